@@ -1,0 +1,190 @@
+package uai
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/goccy/go-yaml"
+	"github.com/goccy/go-yaml/ast"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// An Ontology holds the IDs that a deployment adds to the built-in ones.
+type Ontology struct {
+	Name    string
+	Version ID
+
+	file        string
+	kinds       [kindAny][]definition
+	constrained []definition
+}
+
+// An origin is a line of an ontology file.
+type origin struct {
+	file string
+	line int
+}
+
+func (o origin) String() string { return fmt.Sprintf("%s:%d", o.file, o.line) }
+
+type ontologyFile struct {
+	Name       *scalarText `yaml:"name"`
+	Version    *scalarText `yaml:"version"`
+	Agents     []entry     `yaml:"agents"`
+	Concepts   []entry     `yaml:"concepts"`
+	Relations  []entry     `yaml:"relations"`
+	Types      []entry     `yaml:"types"`
+	Contexts   []entry     `yaml:"contexts"`
+	Modalities []entry     `yaml:"modalities"`
+	Policies   []entry     `yaml:"policies"`
+	Sources    []entry     `yaml:"sources"`
+	Evidence   []entry     `yaml:"evidence"`
+	Acts       []entry     `yaml:"acts"`
+}
+
+type entry struct {
+	ID          *scalarText `yaml:"id"`
+	From        *scalarText `yaml:"from"`
+	To          *scalarText `yaml:"to"`
+	Label       *scalarText `yaml:"label"`
+	Base        *scalarText `yaml:"base"`
+	Constraints *scalarText `yaml:"constraints"`
+}
+
+// scalarText is a YAML scalar as it was typed. YAML's own conversions would
+// read 0100 as 64 and 1.5 as 1.
+type scalarText struct {
+	text string
+	line int
+}
+
+// UnmarshalYAML implements yaml.NodeUnmarshaler.
+func (s *scalarText) UnmarshalYAML(node ast.Node) error {
+	if _, ok := node.(ast.ScalarNode); !ok {
+		return &yaml.SyntaxError{Message: "write a single value here", Token: node.GetToken()}
+	}
+	s.text, s.line = node.GetToken().Value, node.GetToken().Position.Line
+	if block, ok := node.(*ast.LiteralNode); ok {
+		s.text = string(bytes.TrimSpace([]byte(block.Value.Value)))
+	}
+	return nil
+}
+
+// ParseOntology reads the YAML in data. Errors start with file and, where there
+// is one, the line.
+func ParseOntology(file string, data []byte) (*Ontology, error) {
+	var f ontologyFile
+	if err := decodeOntology(data, &f); err != nil {
+		if located, ok := errors.AsType[yaml.Error](err); ok && located.GetToken() != nil {
+			return nil, fmt.Errorf("%s: %s", origin{file, located.GetToken().Position.Line}, located.GetMessage())
+		}
+		return nil, fmt.Errorf("%s: %w", file, err)
+	}
+	if f.Name == nil || f.Name.text == "" || f.Version == nil {
+		return nil, fmt.Errorf("%s: an ontology needs a name and a version", file)
+	}
+	version, err := DecimalID(f.Version.text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: write the version as a whole number", origin{file, f.Version.line})
+	}
+	o := &Ontology{Name: f.Name.text, Version: version, file: file}
+	for kind, entries := range [...][]entry{
+		KindAgent: f.Agents, KindConcept: f.Concepts, KindRelation: f.Relations, KindType: f.Types,
+		KindContext: f.Contexts, KindModality: f.Modalities, KindPolicy: f.Policies,
+		KindSource: f.Sources, KindEvidence: f.Evidence, KindAct: f.Acts,
+	} {
+		if err := o.define(Kind(kind), entries); err != nil {
+			return nil, err
+		}
+	}
+	return o, nil
+}
+
+func decodeOntology(data []byte, f *ontologyFile) error {
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return err
+	}
+	// The YAML parser counts some CRLF line ends twice.
+	dec := yaml.NewDecoder(bytes.NewReader(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))), yaml.Strict())
+	if err := dec.Decode(f); err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	if !errors.Is(dec.Decode(new(ontologyFile)), io.EOF) {
+		return errors.New("there is a second YAML document: give each ontology its own file")
+	}
+	return nil
+}
+
+func (o *Ontology) define(kind Kind, entries []entry) error {
+	var definitions []definition
+	for i, e := range entries {
+		keys := []*scalarText{e.ID, e.From, e.To, e.Label, e.Base, e.Constraints}
+		first := slices.IndexFunc(keys, func(s *scalarText) bool { return s != nil })
+		if first < 0 {
+			return fmt.Errorf("%s: %s entry %d is empty", o.file, kind, i+1)
+		}
+		at := origin{o.file, keys[first].line}
+		d, err := e.definition(kind)
+		if err != nil {
+			return fmt.Errorf("%s: %w", at, err)
+		}
+		d.origin = at
+		definitions = append(definitions, d)
+		if e.Constraints != nil {
+			o.constrained = append(o.constrained, d)
+		}
+		// A built-in act is listed only to require constraints, which defines nothing.
+		if e.Constraints == nil || d.from < ActAssert || d.to > ActNegotiate {
+			o.kinds[kind] = append(o.kinds[kind], d)
+		}
+	}
+	if err := checkDisjoint(kind, definitions); err != nil {
+		return err
+	}
+	return checkDisjoint(kind, slices.Concat(builtin.kinds[kind], o.kinds[kind]))
+}
+
+func (e entry) definition(kind Kind) (d definition, err error) {
+	from, to := e.From, e.To
+	if e.ID != nil && from == nil && to == nil {
+		from, to = e.ID, e.ID
+	} else if e.ID != nil || from == nil || to == nil {
+		return d, errors.New("give either id, or from and to")
+	}
+	if d.from, err = DecimalID(from.text); err != nil {
+		return d, err
+	}
+	if d.to, err = DecimalID(to.text); err != nil {
+		return d, err
+	}
+	if e.Label != nil {
+		d.label = e.Label.text
+	}
+	switch {
+	case d.from > d.to:
+		return d, fmt.Errorf("the range from %d to %d is empty: swap its ends", d.from, d.to)
+	case d.from <= lastReserved && d.to >= firstReserved:
+		return d, fmt.Errorf("IDs %d to %d are the gateway's own: choose others", firstReserved, lastReserved)
+	case e.Constraints != nil && (kind != KindAct || e.Constraints.text != "required"):
+		return d, errors.New("only an act has constraints, and their one value is \"required\"")
+	case e.Base != nil && kind != KindType:
+		return d, errors.New("only a type has a base")
+	case kind == KindType:
+		d.base, err = baseType(e.Base)
+	}
+	return d, err
+}
+
+func baseType(name *scalarText) (ID, error) {
+	for _, d := range builtin.kinds[KindType] {
+		if name != nil && (name.text == d.label || name.text == fmt.Sprint(d.base)) {
+			return d.base, nil
+		}
+	}
+	return 0, errors.New("a type needs a base: integer, timestamp, decimal, boolean, text, bytes or list")
+}

@@ -1,0 +1,167 @@
+package uai
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+)
+
+// A Kind is a part of the registry. Each slot calls for one, and one number
+// can mean different things in different kinds.
+type Kind uint8
+
+// The kinds.
+const (
+	KindAgent Kind = iota
+	KindConcept
+	KindRelation
+	KindType
+	KindContext
+	KindModality
+	KindPolicy
+	KindSource
+	KindEvidence
+	KindAct
+	KindOperator
+	KindSignatureMethod
+
+	kindAny // what subjects, objects and operands call for
+)
+
+func (k Kind) String() string {
+	return [...]string{
+		"agent", "concept", "relation", "type", "context", "modality", "policy",
+		"source", "evidence", "act", "operator", "signature method", "ID",
+	}[k]
+}
+
+// A definition admits the IDs from one number to another, both included.
+type definition struct {
+	from, to ID
+	label    string
+	base     ID     // of a type
+	origin   origin // in an ontology
+}
+
+// A Registry resolves IDs: the built-in ones and those of its ontologies. It
+// never changes, so it is safe for concurrent use.
+type Registry struct {
+	kinds       [kindAny + 1][]definition // each sorted and disjoint
+	constrained []definition              // the acts that require constraints
+	versions    []ID
+}
+
+// NewRegistry joins the ontologies with the built-in IDs. It fails if two of
+// them have one name, or define one ID of one kind.
+func NewRegistry(ontologies ...*Ontology) (*Registry, error) {
+	r := builtin.clone()
+	files := map[string]string{}
+	for _, o := range ontologies {
+		if other, taken := files[o.Name]; taken {
+			return nil, fmt.Errorf("%s and %s are both the ontology %q: keep one", other, o.file, o.Name)
+		}
+		files[o.Name] = o.file
+		r.versions = append(r.versions, o.Version)
+		r.constrained = append(r.constrained, o.constrained...)
+		for kind, definitions := range o.kinds {
+			r.kinds[kind] = append(r.kinds[kind], definitions...)
+		}
+	}
+	for kind := range kindAny {
+		if err := checkDisjoint(kind, r.kinds[kind]); err != nil {
+			return nil, err
+		}
+	}
+	r.index()
+	return r, nil
+}
+
+// WithAgents returns a registry that also has these agents and groups, whether
+// or not an ontology lists them.
+func (r *Registry) WithAgents(names map[ID]string) *Registry {
+	wider := r.clone()
+	for id, name := range names {
+		if !r.Has(KindAgent, id) {
+			wider.kinds[KindAgent] = append(wider.kinds[KindAgent], definition{from: id, to: id, label: name})
+		}
+	}
+	wider.index()
+	return wider
+}
+
+// Has reports whether the registry has the ID in that kind.
+func (r *Registry) Has(kind Kind, id ID) bool { return find(r.kinds[kind], id) != nil }
+
+// Describe names an ID for people, as in "act 3 (request)".
+func (r *Registry) Describe(kind Kind, id ID) string {
+	if d := find(r.kinds[kind], id); d != nil && d.label != "" {
+		return fmt.Sprintf("%s %d (%s)", kind, id, d.label)
+	}
+	return fmt.Sprintf("%s %d", kind, id)
+}
+
+// OntologyVersions returns the version of each ontology.
+func (r *Registry) OntologyVersions() []ID { return slices.Clone(r.versions) }
+
+func (r *Registry) clone() *Registry {
+	c := &Registry{constrained: slices.Clone(r.constrained), versions: slices.Clone(r.versions)}
+	for kind := range kindAny {
+		c.kinds[kind] = slices.Clone(r.kinds[kind])
+	}
+	return c
+}
+
+// index readies the registry for find.
+func (r *Registry) index() {
+	for kind := range kindAny {
+		slices.SortFunc(r.kinds[kind], byFirstID)
+	}
+	r.kinds[kindAny] = union(slices.Concat(r.kinds[:kindAny]...))
+	r.constrained = union(r.constrained)
+}
+
+func byFirstID(a, b definition) int { return cmp.Compare(a.from, b.from) }
+
+func union(definitions []definition) []definition {
+	slices.SortFunc(definitions, byFirstID)
+	var merged []definition
+	for _, d := range definitions {
+		if last := len(merged) - 1; last >= 0 && d.from <= merged[last].to+1 {
+			merged[last].to = max(merged[last].to, d.to)
+		} else {
+			merged = append(merged, definition{from: d.from, to: d.to})
+		}
+	}
+	return merged
+}
+
+func find(definitions []definition, id ID) *definition {
+	for low, high := 0, len(definitions); low < high; {
+		middle := (low + high) / 2
+		switch d := &definitions[middle]; {
+		case id < d.from:
+			high = middle
+		case id > d.to:
+			low = middle + 1
+		default:
+			return d
+		}
+	}
+	return nil
+}
+
+// checkDisjoint sorts the definitions and reports an ID that two of them have.
+func checkDisjoint(kind Kind, definitions []definition) error {
+	slices.SortStableFunc(definitions, byFirstID)
+	for i := 1; i < len(definitions); i++ {
+		a, b := definitions[i-1], definitions[i]
+		if b.from > a.to {
+			continue
+		}
+		if a.origin.line == 0 || b.origin.line == 0 {
+			return fmt.Errorf("%s: %s %d is built in: choose another number", cmp.Or(a.origin, b.origin), kind, b.from)
+		}
+		return fmt.Errorf("%s: %s %d is also defined at %s: keep one", b.origin, kind, b.from, a.origin)
+	}
+	return nil
+}

@@ -1,0 +1,171 @@
+package uai
+
+import (
+	"bytes"
+	"math"
+	"sync"
+)
+
+// The keys of the wrapper that carries a gloss.
+const (
+	canonicalKey = "canonical"
+	glossKey     = "gloss"
+)
+
+// Limits bound a message.
+type Limits struct {
+	Size   int // in bytes, gloss included
+	Claims int // nested ones included
+	Depth  int // as in Place
+}
+
+// DefaultLimits returns the limits of a gateway whose settings name none.
+func DefaultLimits() Limits { return Limits{Size: 1 << 20, Claims: 10_000, Depth: 32} }
+
+// CheckSize refuses a message of size bytes if that is too many.
+func (l Limits) CheckSize(size int) *Error {
+	if size > l.Size {
+		return Errorf(LimitExceeded, "Keep the message within %d bytes.", l.Size)
+	}
+	return nil
+}
+
+// Parse reads a message without asking whether its IDs are in a registry. It is
+// for messages that a gateway has validated. A non-nil error is an [*Error].
+func Parse(data []byte) (*Message, error) {
+	m, fault := read(data, nil, Limits{math.MaxInt32, math.MaxInt32, math.MaxInt32})
+	if fault != nil {
+		return nil, fault
+	}
+	return m, nil
+}
+
+// Validate reads a message and checks it in stages: version, structure, ID
+// decoding, registry, constraints, provenance, confidence. It reports the first
+// fault of the earliest stage that has one. A message that is too large is
+// refused unread. The result shares no memory with data.
+func (r *Registry) Validate(data []byte, limits Limits) (*Message, *Error) {
+	limits.Size = min(limits.Size, math.MaxInt32) // a tape counts in 32 bits
+	return read(data, r, limits)
+}
+
+type stage uint8
+
+const (
+	stageVersion stage = iota
+	stageStructure
+	stageIDs
+	stageRegistry
+	stageConstraints
+	stageProvenance
+	stageConfidence
+	stagePassed
+)
+
+// A reader makes one pass over a tape, and keeps the fault of the earliest stage.
+type reader struct {
+	tape
+	registry *Registry // nil admits every ID
+	limits   Limits
+
+	root   int32 // the canonical array
+	claims int
+	stage  stage // of fault
+	fault  *Error
+}
+
+var readers = sync.Pool{New: func() any { return new(reader) }}
+
+// maxPooledNodes keeps the tape of one huge message from staying in memory.
+const maxPooledNodes = 1 << 14
+
+func read(data []byte, registry *Registry, limits Limits) (*Message, *Error) {
+	if fault := limits.CheckSize(len(data)); fault != nil {
+		return nil, fault
+	}
+	r := readers.Get().(*reader)
+	defer r.release()
+	if fault := r.tape.read(data); fault != nil {
+		return nil, fault
+	}
+	r.registry, r.limits, r.root, r.claims, r.stage, r.fault = registry, limits, 0, 0, stagePassed, nil
+
+	m := new(Message)
+	if r.nodes[0].kind == '{' {
+		if fault := r.unwrap(m); fault != nil {
+			return nil, fault
+		}
+	}
+	if r.message(m); r.fault != nil {
+		return nil, r.address(r.fault)
+	}
+	return m, nil
+}
+
+func (r *reader) release() {
+	if cap(r.nodes) <= maxPooledNodes {
+		r.text, r.input = "", bytes.Buffer{}
+		r.decoder.Reset(&r.input)
+		readers.Put(r)
+	}
+}
+
+// unwrap finds the canonical array and the gloss in the object at the root.
+func (r *reader) unwrap(m *Message) *Error {
+	stray := int32(0)
+	for key := int32(1); key < r.nodes[0].next; key = r.nodes[key+1].next {
+		switch r.content(key) {
+		case canonicalKey:
+			r.root = key + 1
+		case glossKey:
+			m.Gloss = []byte(r.raw(key + 1))
+		default:
+			stray = key
+		}
+	}
+	if r.root == 0 {
+		return Errorf(Malformed, `Send an array of eight slots, bare or under "canonical": `+
+			"the JSON object format for web pages (application/uai+json) shares the name UAI-1 but is another format.").
+			at("", r.compact(0))
+	}
+	if stray != 0 {
+		return r.address(Errorf(Malformed, `Remove the key %.40q: a wrapper has only "canonical" and "gloss".`,
+			r.content(stray)).at("", r.compact(stray)))
+	}
+	return nil
+}
+
+// fail records a fault at node n, unless an earlier one is known. It returns
+// the fault that it recorded, or nil.
+func (r *reader) fail(s stage, class Class, n int32, format string, args ...any) *Error {
+	if s >= r.stage {
+		return nil
+	}
+	r.stage, r.fault = s, Errorf(class, format, args...).at(r.pointer(r.root, n), r.compact(n))
+	return r.fault
+}
+
+// stopped reports whether no fault further on could take the place of the
+// known one.
+func (r *reader) stopped() bool { return r.stage <= stageStructure }
+
+// address gives a fault the failed message's sender and trace ID, where they
+// can be read. A sender outside the registry would make the error invalid.
+func (r *reader) address(fault *Error) *Error {
+	slots := r.slots(r.root)
+	if n := slots[1]; n != 0 && r.nodes[n].kind == '"' {
+		if id, err := ParseID(r.content(n)); err == nil && r.admits(KindAgent, id) {
+			fault.To = id
+		}
+	}
+	if n := slots[6]; n != 0 && r.length(n) == 6 {
+		if n = r.slots(n)[4]; r.nodes[n].kind == '"' {
+			if trace, err := ParseTraceID(r.content(n)); err == nil {
+				fault.Trace = trace
+			}
+		}
+	}
+	return fault
+}
+
+func (r *reader) admits(kind Kind, id ID) bool { return r.registry == nil || r.registry.Has(kind, id) }
