@@ -1,0 +1,49 @@
+# Development tools are built into .tools, one folder a version, and stay out of go.mod.
+TOOLS := $(CURDIR)/.tools
+BUF := $(TOOLS)/v1.75.0/buf
+GEN_GO := $(TOOLS)/v1.36.12/protoc-gen-go
+GEN_GRPC := $(TOOLS)/v1.6.2/protoc-gen-go-grpc
+LINT := $(TOOLS)/v2.15.0/golangci-lint
+GRPCURL := $(TOOLS)/v1.9.4/grpcurl
+
+$(BUF): PACKAGE := github.com/bufbuild/buf/cmd/buf
+$(GEN_GO): PACKAGE := google.golang.org/protobuf/cmd/protoc-gen-go
+$(GEN_GRPC): PACKAGE := google.golang.org/grpc/cmd/protoc-gen-go-grpc
+$(LINT): PACKAGE := github.com/golangci/golangci-lint/v2/cmd/golangci-lint
+$(GRPCURL): PACKAGE := github.com/fullstorydev/grpcurl/cmd/grpcurl
+
+GENERATE := PATH="$(dir $(GEN_GO)):$(dir $(GEN_GRPC)):$$PATH" $(BUF) generate
+
+.PHONY: build test race lint generate check-generated check-readme bench
+
+build:
+	CGO_ENABLED=0 go build -o bin/gateway ./cmd/gateway
+
+test:
+	go test ./...
+
+race:
+	go test -race ./...
+
+lint: $(LINT) $(BUF)
+	go vet ./...
+	go mod tidy -diff
+	$(LINT) run
+	$(BUF) lint
+	$(BUF) format --diff --exit-code
+
+generate: $(BUF) $(GEN_GO) $(GEN_GRPC)
+	$(GENERATE)
+
+check-generated: $(BUF) $(GEN_GO) $(GEN_GRPC)
+	out=$$(mktemp -d) && trap 'rm -rf "$$out"' EXIT && \
+		$(GENERATE) --output "$$out" && diff -r -x '*.proto' proto "$$out/proto"
+
+check-readme: $(GRPCURL)
+	PATH="$(dir $(GRPCURL)):$$PATH" .ci/quick-start
+
+bench:
+	go test -p 1 -run '^$$' -bench . -benchmem ./uai ./gateway
+
+$(BUF) $(GEN_GO) $(GEN_GRPC) $(LINT) $(GRPCURL):
+	GOBIN="$(@D)" go install $(PACKAGE)@$(notdir $(@D))

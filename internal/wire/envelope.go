@@ -1,0 +1,80 @@
+// Package wire converts between the gateway's own types and their protobuf
+// forms, for both ends of a connection and for the store.
+package wire
+
+import (
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// A frame is filled until it has FrameSize bytes or FrameItems entries.
+const (
+	FrameSize  = 1 << 20
+	FrameItems = 1024
+)
+
+// MaxHeld is how many deliveries one stream may hold unanswered, whatever credit
+// it gives.
+const MaxHeld = 8192
+
+// FromEnvelope returns the protobuf form of e, which shares its memory.
+func FromEnvelope(e *provenance.Envelope) *pb.Envelope {
+	out := &pb.Envelope{Id: e.ID, Message: e.Message, Metadata: e.Metadata, Traceparent: e.Traceparent}
+	for _, p := range e.Parts {
+		out.Parts = append(out.Parts, &pb.Part{
+			MediaType: p.MediaType, Filename: p.Filename, Data: p.Data, Url: p.URL, Metadata: p.Metadata,
+		})
+	}
+	return out
+}
+
+// ToEnvelope undoes [FromEnvelope]. Fields that this version does not know are
+// left behind, so nothing is relayed unchecked.
+func ToEnvelope(e *pb.Envelope) provenance.Envelope {
+	out := provenance.Envelope{
+		ID: e.GetId(), Message: e.GetMessage(), Metadata: e.GetMetadata(), Traceparent: e.GetTraceparent(),
+	}
+	for _, p := range e.GetParts() {
+		out.Parts = append(out.Parts, provenance.Part{
+			MediaType: p.GetMediaType(), Filename: p.GetFilename(), Data: p.GetData(), URL: p.GetUrl(), Metadata: p.GetMetadata(),
+		})
+	}
+	return out
+}
+
+// MarshalEnvelope returns an envelope as it is stored.
+func MarshalEnvelope(e *provenance.Envelope) ([]byte, error) { return proto.Marshal(FromEnvelope(e)) }
+
+// UnmarshalEnvelope undoes [MarshalEnvelope].
+func UnmarshalEnvelope(data []byte) (provenance.Envelope, error) {
+	var e pb.Envelope
+	err := proto.Unmarshal(data, &e)
+	return ToEnvelope(&e), err
+}
+
+// FromReceipt returns the protobuf form of r.
+func FromReceipt(r *provenance.Receipt) *pb.Receipt {
+	out := &pb.Receipt{Id: r.ID, Refusal: FromRefusal(r.Refusal), Duplicate: r.Duplicate, Answer: r.Answer}
+	for _, o := range r.Outcomes {
+		out.Outcomes = append(out.Outcomes, &pb.Outcome{
+			Receiver: uint64(o.Receiver), Refusal: FromRefusal(o.Refusal), Duplicate: o.Duplicate,
+		})
+	}
+	return out
+}
+
+// ToReceipt undoes [FromReceipt].
+func ToReceipt(r *pb.Receipt) provenance.Receipt {
+	out := provenance.Receipt{
+		ID: r.GetId(), Refusal: ToRefusal(r.GetRefusal()), Duplicate: r.GetDuplicate(), Answer: r.GetAnswer(),
+	}
+	for _, o := range r.GetOutcomes() {
+		out.Outcomes = append(out.Outcomes, provenance.Outcome{
+			Receiver: uai.ID(o.GetReceiver()), Refusal: ToRefusal(o.GetRefusal()), Duplicate: o.GetDuplicate(),
+		})
+	}
+	return out
+}

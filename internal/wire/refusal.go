@@ -1,0 +1,83 @@
+package wire
+
+import (
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// FromRefusal returns the protobuf form of e, and nil for nil.
+func FromRefusal(e *uai.Error) *pb.Refusal {
+	if e == nil {
+		return nil
+	}
+	return &pb.Refusal{
+		Message:     e.Canonical(),
+		ErrorClass:  uint32(e.Class),
+		Location:    e.Location,
+		Revision:    strings.ToValidUTF8(e.Revision, "?"),
+		Recoverable: e.Recoverable,
+	}
+}
+
+// ToRefusal undoes [FromRefusal].
+func ToRefusal(r *pb.Refusal) *uai.Error {
+	if r == nil {
+		return nil
+	}
+	if m, err := uai.Parse(r.GetMessage()); err == nil {
+		if e, err := uai.ReadError(m); err == nil {
+			return e
+		}
+	}
+	return uai.Errorf(uai.Malformed, "Check the gateway: it refused without a canonical error.")
+}
+
+// Status returns the gRPC error of a call that e refuses.
+func Status(e *uai.Error) error {
+	code := codes.InvalidArgument
+	switch e.Class { //nolint:exhaustive // the rest are faults in the message
+	case uai.NotAuthorized:
+		code = codes.PermissionDenied
+	case uai.UnsupportedCapability:
+		code = codes.FailedPrecondition
+	case uai.LimitExceeded:
+		code = codes.ResourceExhausted
+	case uai.UnknownReceiver:
+		code = codes.NotFound
+	case uai.Busy:
+		code = codes.Unavailable
+	case uai.Conflict:
+		code = codes.AlreadyExists
+	}
+	return StatusWithCode(code, e)
+}
+
+// StatusWithCode is [Status] with a code of the caller's choice.
+func StatusWithCode(code codes.Code, e *uai.Error) error {
+	s, err := status.New(code, strings.ToValidUTF8(e.Error(), "?")).WithDetails(FromRefusal(e))
+	if err != nil {
+		return status.Error(codes.Internal, err.Error())
+	}
+	return s.Err()
+}
+
+// RefusalOf returns the canonical error in a failed call's status, or nil.
+func RefusalOf(err error) *uai.Error {
+	for _, detail := range status.Convert(err).Details() {
+		if refusal, ok := detail.(*pb.Refusal); ok {
+			return ToRefusal(refusal)
+		}
+	}
+	return nil
+}
+
+// Reason cuts why a delivery was refused to what is kept of it. The result
+// shares no memory with text.
+func Reason(text string) string {
+	return strings.Clone(strings.ToValidUTF8(text[:min(len(text), 256)], ""))
+}
