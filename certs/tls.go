@@ -1,0 +1,44 @@
+package certs
+
+import (
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/base64"
+)
+
+// ServerTLS admits only clients with a certificate under one of the CAs.
+func ServerTLS(own tls.Certificate, clientCAs []*x509.Certificate) *tls.Config {
+	return &tls.Config{
+		MinVersion:   tls.VersionTLS13,
+		Certificates: []tls.Certificate{own},
+		ClientAuth:   tls.RequireAndVerifyClientCert,
+		ClientCAs:    pool(clientCAs),
+	}
+}
+
+// ClientTLS trusts only servers with a certificate under one of the CAs.
+func ClientTLS(own tls.Certificate, serverCAs []*x509.Certificate) *tls.Config {
+	return &tls.Config{
+		MinVersion: tls.VersionTLS13,
+		RootCAs:    pool(serverCAs),
+		// Left to choose, crypto/tls sends no certificate to a server that names
+		// other CAs, and the refusal then misleads.
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &own, nil },
+	}
+}
+
+// pool is never nil, which would mean the system's trust store.
+func pool(cas []*x509.Certificate) *x509.CertPool {
+	p := x509.NewCertPool()
+	for _, ca := range cas {
+		p.AddCert(ca)
+	}
+	return p
+}
+
+// Thumbprint returns the x5t#S256 value that binds a token to cert (RFC 8705).
+func Thumbprint(cert *x509.Certificate) string {
+	sum := sha256.Sum256(cert.Raw)
+	return base64.RawURLEncoding.EncodeToString(sum[:])
+}
