@@ -1,0 +1,160 @@
+package relay
+
+import (
+	"context"
+	"crypto/rand"
+	"log/slog"
+	"slices"
+
+	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/internal/wire"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// maxCopies is how many copies one call of Accept starts on, so that a frame of
+// broadcasts costs no more at a time than any other.
+const maxCopies = 4096
+
+// An admission is an envelope on its way to a receipt.
+type admission struct {
+	receiver uai.ID
+	trace    uai.TraceID
+	single   bool
+	outcomes []provenance.Outcome // those without a refusal go to the store
+}
+
+// Accept takes envelopes from a caller, in order, and returns once those that it
+// accepts are on disk. It returns the receipts of the first few, at least one;
+// call it again for the rest.
+func (r *Relay) Accept(ctx context.Context, caller *auth.Caller, envelopes []provenance.Envelope) []provenance.Receipt {
+	room := min(len(envelopes), maxCopies)
+	receipts, admissions := make([]provenance.Receipt, 0, room), make([]admission, 0, room)
+	entries := make([]store.Entry, 0, room)
+	for copies := 0; len(receipts) < len(envelopes) && copies < maxCopies; {
+		var receipt provenance.Receipt
+		a, entry := r.admit(caller, envelopes[len(receipts)], &receipt)
+		if len(entry.Receivers) > 0 {
+			entries = append(entries, entry)
+		}
+		receipts, admissions = append(receipts, receipt), append(admissions, a)
+		copies += max(1, len(a.outcomes))
+	}
+
+	var results []store.Result
+	var storeErr error
+	if len(entries) > 0 {
+		ctx, cancel := context.WithTimeout(ctx, storePatience)
+		defer cancel()
+		results, storeErr = r.Store.Append(ctx, entries)
+	}
+	for i := range admissions {
+		results = admissions[i].conclude(&receipts[i], caller.ID, results, storeErr)
+		if refusal := receipts[i].Refusal; refusal != nil {
+			refusal.To = caller.ID
+			r.Log.LogAttrs(ctx, slog.LevelDebug, "refused a message",
+				slog.String("agent", caller.Name), slog.String("id", receipts[i].ID), slog.Any("error", refusal))
+		}
+	}
+	return receipts
+}
+
+// admit makes every check that needs no store. What it decides for good goes
+// into the receipt, and what is left to store into the entry.
+func (r *Relay) admit(caller *auth.Caller, e provenance.Envelope, receipt *provenance.Receipt) (a admission, entry store.Entry) {
+	if entry.Key = e.ID; e.ID == "" {
+		e.ID = rand.Text()
+	}
+	if len(e.ID) <= provenance.MaxIDSize {
+		receipt.ID = e.ID
+	}
+	m, fault := r.validate(caller, &e)
+	switch {
+	case fault != nil:
+		receipt.Refusal = fault
+		return a, entry
+	case m.Receiver == uai.Gateway:
+		receipt.Answer, receipt.Refusal = r.answer(m, r.own)
+		return a, entry
+	}
+	address, fault := r.address(caller, m)
+	if receipt.Refusal = fault; fault != nil {
+		return a, entry
+	}
+	body, err := wire.MarshalEnvelope(&e)
+	if err != nil {
+		receipt.Refusal = uai.Errorf(uai.Malformed, "Mend the envelope: %v.", err).About(m)
+		return a, entry
+	}
+
+	a = admission{receiver: m.Receiver, trace: m.Provenance.Trace, single: address.Single}
+	entry.Sender, entry.Body, entry.Digest = caller.ID, body, e.Digest()
+	for _, agent := range address.Agents {
+		if agent.ID == caller.ID && !address.Single {
+			continue
+		}
+		refusal := r.check(caller, agent, m, &e)
+		if refusal == nil {
+			entry.Receivers = append(entry.Receivers, agent.ID)
+		}
+		a.outcomes = append(a.outcomes, provenance.Outcome{Receiver: agent.ID, Refusal: refusal})
+	}
+	if len(a.outcomes) == 0 {
+		receipt.Refusal = uai.Errorf(uai.UnknownReceiver, "Choose another receiver: %s has no member but the sender.", address.Name).
+			At(uai.AtReceiver, m.Receiver).About(m)
+	}
+	return a, entry
+}
+
+// conclude fills in the receipt from the first of the results, and returns the
+// rest.
+func (a *admission) conclude(receipt *provenance.Receipt, sender uai.ID, results []store.Result, storeErr error) []store.Result {
+	if len(a.outcomes) == 0 {
+		return results
+	}
+	stored, duplicate := false, false
+	for i := range a.outcomes {
+		o := &a.outcomes[i]
+		switch {
+		case o.Refusal != nil:
+			continue
+		case storeErr != nil:
+			o.Refusal = storeUnavailable()
+		default:
+			o.Refusal, o.Duplicate = notStored(results[0]), results[0] == store.Duplicate
+			stored, duplicate = stored || results[0] == store.Stored, duplicate || o.Duplicate
+			results = results[1:]
+		}
+		if o.Refusal != nil {
+			o.Refusal.At(uai.AtReceiver, a.receiver)
+			o.Refusal.To, o.Refusal.Trace = sender, a.trace
+		}
+	}
+	if receipt.Duplicate = duplicate && !stored; !stored && !duplicate {
+		// If trying again can help with any member, that is the one to report.
+		i := slices.IndexFunc(a.outcomes, func(o provenance.Outcome) bool { return o.Refusal.Recoverable })
+		receipt.Refusal = a.outcomes[max(i, 0)].Refusal
+	}
+	if !a.single {
+		receipt.Outcomes = a.outcomes
+	}
+	return results
+}
+
+func notStored(result store.Result) *uai.Error {
+	switch result {
+	case store.Stored, store.Duplicate:
+	case store.Conflict:
+		return uai.Errorf(uai.Conflict, "Use a new message ID: this one was just used for other content.")
+	case store.MailboxFull:
+		return uai.Errorf(uai.Busy, "Try again later: the receiver's mailbox is full.")
+	case store.ShareFull:
+		return uai.Errorf(uai.Busy, "Try again later: the sender's waiting mail and dead letters fill its share of the receiver's mailbox.")
+	case store.TooLarge:
+		return uai.Errorf(uai.LimitExceeded, "Send less at once: the envelope is larger than one sender's share of a mailbox.")
+	case store.DiskFull:
+		return uai.Errorf(uai.Busy, "Try again later: the gateway's disk is nearly full.")
+	}
+	return nil
+}

@@ -1,0 +1,121 @@
+package relay
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/internal/wire"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// A death is why mail is given up on.
+type death struct {
+	cause  string // for the sender
+	detail string // for the operator alone: it may be the receiver's own words
+}
+
+// death returns nil while mail has time and refusals left.
+func (c *change) death(h *held) *death {
+	switch limits := &c.relay.Limits; {
+	case h.refusals >= limits.Refusals:
+		return &death{fmt.Sprintf("it was refused %d times", h.refusals), h.reason}
+	case c.now.Sub(h.accepted) > limits.Retention:
+		return &death{cause: fmt.Sprintf("it expired after %s", limits.Retention)}
+	}
+	return nil
+}
+
+func (c *change) buryIfDead(h *held) (buried bool, err error) {
+	d := c.death(h)
+	if d == nil {
+		return false, nil
+	}
+	body, err := c.body(h)
+	if body != nil {
+		c.bury(h, body, d)
+	}
+	return err == nil, err
+}
+
+func (c *change) bury(h *held, body []byte, d *death) {
+	// A notice that dies is deleted: the dead letter that it tells of remains.
+	if h.queue.Sender == uai.Gateway {
+		c.settled = append(c.settled, store.Settlement{Ref: h.ref(), Fate: store.Removed})
+		return
+	}
+	c.buried, c.lastReason = c.buried+1, d.cause
+	if d.detail != "" {
+		c.lastReason += ": " + d.detail
+	}
+	c.settled = append(c.settled, store.Settlement{
+		Ref: h.ref(), Fate: store.Buried, Refusals: h.refusals, Reason: c.lastReason, Notice: notice(h.queue.Queue, body, d),
+	})
+}
+
+// notice returns the mail that tells a sender of its dead letter. There is none
+// for an error, which is never answered by another.
+func notice(q store.Queue, body []byte, d *death) []byte {
+	dead, _ := wire.UnmarshalEnvelope(body) // the sender is told even of a damaged one
+	refusal := uai.Errorf(uai.Undeliverable, "Send the message again, or have the operator replay it: %s.", d.cause).
+		At(uai.AtReceiver, q.Receiver)
+	if m, err := uai.Parse(dead.Message); err == nil {
+		if m.Act == uai.ActError {
+			return nil
+		}
+		refusal.About(m)
+	}
+	refusal.To = q.Sender
+	metadata, _ := json.Marshal(provenance.Undelivered{MessageID: dead.ID, Receiver: q.Receiver}) //nolint:errchkjson // a string and a number
+	encoded, _ := wire.MarshalEnvelope(&provenance.Envelope{                                      // its strings were marshalled before
+		ID: rand.Text(), Message: refusal.Canonical(), Metadata: metadata, Traceparent: dead.Traceparent,
+	})
+	return encoded
+}
+
+// A DeadLetter is a store.DeadLetter with its envelope read.
+type DeadLetter struct {
+	store.DeadLetter
+	Envelope provenance.Envelope
+}
+
+// DeadLetters returns a frame's worth of those with IDs above after.
+func (r *Relay) DeadLetters(after uint64) ([]DeadLetter, *uai.Error) {
+	stored, err := r.Store.DeadLetters(after, store.Page{Count: wire.FrameItems, Size: wire.FrameSize})
+	if err != nil {
+		return nil, storeUnavailable()
+	}
+	letters := make([]DeadLetter, len(stored))
+	for i, d := range stored {
+		envelope, _ := wire.UnmarshalEnvelope(d.Body) // a damaged one is listed too, so that it can be dropped
+		letters[i] = DeadLetter{d, envelope}
+	}
+	return letters, nil
+}
+
+// Replay puts dead letters back into their mailboxes, and returns the IDs that
+// it found.
+func (r *Relay) Replay(ctx context.Context, ids []uint64) ([]uint64, *uai.Error) {
+	return exhume(ctx, ids, r.Store.Replay)
+}
+
+// Drop deletes dead letters, and returns the IDs that it found.
+func (r *Relay) Drop(ctx context.Context, ids []uint64) ([]uint64, *uai.Error) {
+	return exhume(ctx, ids, r.Store.Drop)
+}
+
+func exhume(ctx context.Context, ids []uint64, apply func(context.Context, []uint64) ([]uint64, error)) ([]uint64, *uai.Error) {
+	if len(ids) > wire.FrameItems {
+		return nil, uai.Errorf(uai.LimitExceeded, "Name at most %d dead letters in one call.", wire.FrameItems)
+	}
+	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	defer cancel()
+	found, err := apply(ctx, ids)
+	if err != nil {
+		return nil, storeUnavailable()
+	}
+	return found, nil
+}

@@ -1,0 +1,156 @@
+package relay
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// A mailbox decides which of an agent's mail goes to which connection. The mail
+// itself stays in the store: memory holds a cursor for each sender, and a few
+// numbers for each delivery that is out or waits to go out again.
+type mailbox struct {
+	relay    *Relay
+	owner    uai.ID
+	declared atomic.Pointer[intake] // nil if the agent never declared
+
+	declaring         sync.Mutex
+	declarationStored bool // declared is known to be what the store has
+
+	// mu is held while mail is read from the store, and guards the receivers'
+	// fields too.
+	mu     sync.Mutex
+	queues map[uai.ID]*queue // by sender
+	turns  []*queue          // those that may have mail to give, next first
+
+	// The store announces mail under newsMu alone, so it never waits for a read.
+	// Changing receivers takes both locks.
+	newsMu    sync.Mutex
+	news      map[uai.ID]struct{} // senders
+	receivers []*Receiver
+}
+
+// A queue is one sender's mail. Senders take turns, so that one's backlog does
+// not delay another.
+type queue struct {
+	store.Queue
+	cursor     uint64  // all mail up to here is out, waiting, or settled
+	waiting    []*held // by seq
+	unread     bool    // the store may have mail past the cursor
+	hasTurn    bool
+	swept      uint64    // the cursor at the last sweep
+	unfitSince time.Time // since when it has had mail that no connection takes
+}
+
+// held is mail behind its queue's cursor that is not settled.
+type held struct {
+	queue     *queue
+	seq       uint64
+	accepted  time.Time
+	size      int
+	refusals  int
+	notBefore time.Time
+	reason    string      // of the last refusal
+	unfit     []*Receiver // connections that do not take it
+
+	// seen says that the agent itself refused it. Until then it may be a first
+	// delivery, which later mail of its queue must not overtake.
+	seen bool
+}
+
+func (h *held) ref() store.Ref { return store.Ref{Queue: h.queue.Queue, Seq: h.seq} }
+
+func newMailbox(r *Relay, owner uai.ID) *mailbox {
+	return &mailbox{relay: r, owner: owner, queues: map[uai.ID]*queue{}, news: map[uai.ID]struct{}{}}
+}
+
+// announce notes that the store has new mail from a sender.
+func (m *mailbox) announce(sender uai.ID) {
+	m.newsMu.Lock()
+	defer m.newsMu.Unlock()
+	m.news[sender] = struct{}{}
+	m.wakeAll()
+}
+
+// wakeAll needs either lock.
+func (m *mailbox) wakeAll() {
+	for _, r := range m.receivers {
+		r.wakeUp()
+	}
+}
+
+// change runs f under mu, and then tells the store what f settled.
+func (m *mailbox) change(f func(*change)) {
+	c := change{mailbox: m, now: time.Now()}
+	m.mu.Lock()
+	f(&c)
+	m.mu.Unlock()
+	m.relay.Store.Settle(c.settled)
+	if c.buried > 0 {
+		m.relay.Log.Warn("mail became dead letters", "receiver", m.owner, "count", c.buried, "last_reason", c.lastReason)
+	}
+}
+
+// A change is one visit to a mailbox, under its lock.
+type change struct {
+	*mailbox
+	now        time.Time
+	settled    []store.Settlement
+	buried     int
+	lastReason string
+}
+
+func (c *change) readNews() {
+	c.newsMu.Lock()
+	defer c.newsMu.Unlock()
+	for sender := range c.news {
+		q := c.queue(sender)
+		q.unread = true
+		c.giveTurn(q)
+	}
+	clear(c.news)
+}
+
+func (c *change) queue(sender uai.ID) *queue {
+	if c.queues[sender] == nil {
+		c.queues[sender] = &queue{Queue: store.Queue{Receiver: c.owner, Sender: sender}}
+	}
+	return c.queues[sender]
+}
+
+func (c *change) giveTurn(q *queue) {
+	if !q.hasTurn {
+		q.hasTurn, c.turns = true, append(c.turns, q)
+	}
+}
+
+// putBack makes mail wait to go out again.
+func (c *change) putBack(h *held) {
+	q := h.queue
+	i, _ := slices.BinarySearchFunc(q.waiting, h.seq, func(h *held, seq uint64) int { return cmp.Compare(h.seq, seq) })
+	q.waiting = slices.Insert(q.waiting, i, h)
+	c.giveTurn(q)
+}
+
+// advance moves a queue's cursor over mail that was just read.
+func (q *queue) advance(mail *store.Mail) *held {
+	q.cursor = mail.Seq
+	return &held{
+		queue: q, seq: mail.Seq, accepted: mail.Accepted, size: len(mail.Body),
+		refusals: mail.Refusals, notBefore: mail.NotBefore, seen: !mail.NotBefore.IsZero(),
+	}
+}
+
+// body reads held mail again, and returns nil if the store no longer has it.
+func (c *change) body(h *held) ([]byte, error) {
+	mail, err := c.relay.Store.Read(store.Range{Queue: h.queue.Queue, After: h.seq - 1, Page: store.Page{Count: 1}})
+	if err != nil || len(mail) == 0 || mail[0].Seq != h.seq {
+		return nil, err
+	}
+	return mail[0].Body, nil
+}

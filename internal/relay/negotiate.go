@@ -1,0 +1,143 @@
+package relay
+
+import (
+	"context"
+	"reflect"
+
+	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/capability"
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// An intake is what an agent, or one connection of it, says that it takes.
+type intake struct {
+	capability.Declaration
+	maxEnvelope int // 0 for any
+}
+
+func (in *intake) fit(m *uai.Message, e *provenance.Envelope) *uai.Error {
+	// The gateway's notices are small, and must reach any sender.
+	if in.maxEnvelope > 0 && e.Size() > in.maxEnvelope && m.Sender != uai.Gateway {
+		return uai.Errorf(uai.LimitExceeded, "Keep the envelope within %d bytes: that is the most that the receiver takes.", in.maxEnvelope).
+			At(uai.AtReceiver, m.Receiver).About(m)
+	}
+	return in.Fit(m)
+}
+
+// takesAnything reports whether mail can be delivered without being read.
+func (in *intake) takesAnything() bool { return in.maxEnvelope == 0 && in.Unrestricted() }
+
+func readDeclaration(stored store.Declaration) (*intake, error) {
+	m, err := uai.Parse(stored.Capabilities)
+	if err != nil {
+		return nil, err
+	}
+	declared, fault := capability.Read(m)
+	if fault != nil {
+		return nil, fault
+	}
+	return &intake{declared, stored.MaxEnvelope}, nil
+}
+
+// A Hello opens a connection.
+type Hello struct {
+	Capabilities []byte // a capability message to the gateway, or nil for none
+	MaxEnvelope  int    // 0 for any
+	Receive      bool
+	Instance     string // the same each time that one receiver reconnects, or empty
+}
+
+// Handshake returns the negotiate message that answers a hello and, if that
+// asks for deliveries, a receiver that the caller must close. A receiver's
+// capabilities become its agent's declaration.
+func (r *Relay) Handshake(ctx context.Context, caller *auth.Caller, hello Hello) ([]byte, *Receiver, *uai.Error) {
+	if hello.Receive && !caller.Scopes.Allows(auth.ScopeReceive) {
+		return nil, nil, caller.Lacks("to receive", auth.ScopeReceive)
+	}
+	offer := capability.Declaration{}.Message(caller.ID, uai.Gateway, uai.ActCapability)
+	if len(hello.Capabilities) > 0 {
+		var fault *uai.Error
+		if offer, fault = r.readOffer(caller, hello.Capabilities); fault != nil {
+			return nil, nil, fault
+		}
+	}
+	if offer.Receiver != uai.Gateway {
+		return nil, nil, uai.Errorf(uai.BadValue, "Address the handshake to the gateway, %d.", uai.Gateway).
+			At(uai.AtReceiver, offer.Receiver).About(offer)
+	}
+	terms, fault := r.answer(offer, r.own)
+	if fault != nil || !hello.Receive {
+		return terms, nil, fault
+	}
+	declared, _ := capability.Read(offer) // answer has read it
+	takes, mailbox := &intake{declared, hello.MaxEnvelope}, r.mailbox(caller.ID)
+	if len(hello.Capabilities) > 0 {
+		if err := r.declare(ctx, mailbox, takes, hello); err != nil {
+			return nil, nil, storeUnavailable().About(offer)
+		}
+	}
+	return terms, mailbox.attach(takes, hello.Instance), nil
+}
+
+func (r *Relay) declare(ctx context.Context, m *mailbox, takes *intake, hello Hello) error {
+	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	defer cancel()
+	m.declaring.Lock()
+	defer m.declaring.Unlock()
+	if m.declarationStored && reflect.DeepEqual(m.declared.Load(), takes) {
+		return nil
+	}
+	err := r.Store.Declare(ctx, m.owner, store.Declaration{Capabilities: hello.Capabilities, MaxEnvelope: hello.MaxEnvelope})
+	if m.declarationStored = err == nil; err == nil {
+		m.declared.Store(takes)
+	}
+	return err
+}
+
+// Negotiate answers a capability message with the terms that the caller shares
+// with its receiver: the gateway, or an agent that the caller may send to.
+func (r *Relay) Negotiate(caller *auth.Caller, capabilities []byte) ([]byte, *uai.Error) {
+	offer, fault := r.readOffer(caller, capabilities)
+	if fault != nil {
+		return nil, fault
+	}
+	if offer.Receiver == uai.Gateway {
+		return r.answer(offer, r.own)
+	}
+	address, fault := r.address(caller, offer)
+	if fault != nil {
+		return nil, fault
+	}
+	if !address.Single {
+		return nil, uai.Errorf(uai.UnknownReceiver, "Negotiate with one agent: each member of %s has its own terms.", address.Name).
+			At(uai.AtReceiver, offer.Receiver).About(offer)
+	}
+	other := r.own
+	if declared := r.mailbox(offer.Receiver).declared.Load(); declared != nil {
+		other = other.Intersect(declared.Declaration)
+	}
+	return r.answer(offer, other)
+}
+
+// readOffer keeps limits that were set low from shutting out the handshake.
+func (r *Relay) readOffer(caller *auth.Caller, capabilities []byte) (*uai.Message, *uai.Error) {
+	m, fault := r.read(caller, capabilities, uai.DefaultLimits())
+	if fault != nil {
+		fault.To = caller.ID
+	}
+	return m, fault
+}
+
+// answer returns the negotiate message for an offer to the other party.
+func (r *Relay) answer(offer *uai.Message, other capability.Declaration) ([]byte, *uai.Error) {
+	terms, fault := capability.Negotiate(offer, other, r.Registry)
+	if fault != nil {
+		return nil, fault
+	}
+	m := terms.Message(uai.Gateway, offer.Sender, uai.ActNegotiate)
+	m.Provenance.Trace = offer.Provenance.Trace
+	encoded, _ := m.Encode() // it holds only what a valid message held
+	return encoded, nil
+}

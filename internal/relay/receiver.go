@@ -1,0 +1,186 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/internal/wire"
+	"github.com/uaigateway/uai-gateway/provenance"
+)
+
+const (
+	// maxOutSize is how many bytes one connection may hold unanswered.
+	maxOutSize = 64 << 20
+
+	storeRetry = 250 * time.Millisecond
+)
+
+// ErrClosed is returned by a receiver that was closed, or whose place a new
+// connection of the same instance has taken.
+var ErrClosed = errors.New("the receiver is closed")
+
+// A Delivery is mail that is out with one connection.
+type Delivery struct {
+	Tag      uint64
+	Envelope provenance.Envelope
+	Accepted time.Time
+	Refusals int
+}
+
+// A Nack refuses a delivery.
+type Nack struct {
+	Tag    uint64
+	Reason string
+}
+
+// A Receiver is one connection's share of a mailbox. One goroutine may call
+// Next while others call the rest.
+type Receiver struct {
+	mailbox  *mailbox
+	takes    *intake
+	instance string
+	wake     chan struct{}
+
+	// Guarded by mailbox.mu.
+	credit  int64
+	out     map[uint64]*held // by tag
+	outSize int
+	lastTag uint64
+	closed  bool
+}
+
+func (m *mailbox) attach(takes *intake, instance string) *Receiver {
+	r := &Receiver{mailbox: m, takes: takes, instance: instance, wake: make(chan struct{}, 1), out: map[uint64]*held{}}
+	m.change(func(c *change) {
+		if i := slices.IndexFunc(m.receivers, func(old *Receiver) bool { return old.instance == instance }); i >= 0 && instance != "" {
+			c.detach(m.receivers[i], true)
+		}
+		m.newsMu.Lock()
+		defer m.newsMu.Unlock()
+		m.receivers = append(m.receivers, r)
+	})
+	return r
+}
+
+func (r *Receiver) wakeUp() {
+	select {
+	case r.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Next waits until there is mail and credit for it, and returns at most a
+// frame's worth. It waits out a store that is unavailable.
+func (r *Receiver) Next(ctx context.Context) ([]Delivery, error) {
+	for ctx.Err() == nil {
+		var t take
+		var closed bool
+		r.mailbox.change(func(c *change) {
+			if t, closed = newTake(c, r), r.closed; !closed {
+				t.run()
+			}
+		})
+		if closed {
+			return nil, ErrClosed
+		}
+		if len(t.deliveries) > 0 {
+			return t.deliveries, nil
+		}
+		var due <-chan time.Time
+		if !t.retryAt.IsZero() {
+			due = time.After(time.Until(t.retryAt))
+		}
+		select {
+		case <-r.wake:
+		case <-due:
+		case <-ctx.Done():
+		}
+	}
+	return nil, ctx.Err()
+}
+
+// Answer settles deliveries and adds credit. Unknown tags are passed over.
+func (r *Receiver) Answer(acks []uint64, nacks []Nack, credit uint32) {
+	r.mailbox.change(func(c *change) {
+		c.settled = make([]store.Settlement, 0, min(len(acks)+len(nacks), len(r.out)))
+		for _, tag := range acks {
+			if h := r.takeBack(tag); h != nil {
+				c.settled = append(c.settled, store.Settlement{Ref: h.ref(), Fate: store.Removed})
+			}
+		}
+		for _, nack := range nacks {
+			if h := r.takeBack(nack.Tag); h != nil {
+				h.seen = true
+				c.refuse(h, wire.Reason(nack.Reason))
+			}
+		}
+		r.credit = min(r.credit+int64(credit), 1<<40)
+		if r.wakeUp(); len(nacks) > 0 {
+			c.wakeAll()
+		}
+	})
+}
+
+func (r *Receiver) takeBack(tag uint64) *held {
+	h := r.out[tag]
+	if h != nil {
+		delete(r.out, tag)
+		r.outSize -= h.size
+	}
+	return h
+}
+
+// Unanswered returns how many deliveries are out with the connection.
+func (r *Receiver) Unanswered() int {
+	r.mailbox.mu.Lock()
+	defer r.mailbox.mu.Unlock()
+	return len(r.out)
+}
+
+// Close gives unanswered deliveries back to the mailbox. If the connection
+// broke, that counts as a refusal of the oldest, which may be what crashed the
+// agent. Only the first call has an effect.
+func (r *Receiver) Close(broken bool) {
+	r.mailbox.change(func(c *change) { c.detach(r, broken) })
+}
+
+func (c *change) detach(r *Receiver, broken bool) {
+	if r.closed {
+		return
+	}
+	r.closed = true
+	for i, tag := range slices.Sorted(maps.Keys(r.out)) {
+		if h := r.takeBack(tag); i == 0 && broken {
+			c.refuse(h, "the connection broke")
+		} else {
+			c.putBack(h)
+		}
+	}
+	c.newsMu.Lock()
+	defer c.newsMu.Unlock()
+	c.wakeAll()
+	c.receivers = slices.DeleteFunc(c.receivers, func(other *Receiver) bool { return other == r })
+}
+
+// refuse has mail tried again after a backoff, or gives up on it.
+func (c *change) refuse(h *held, reason string) {
+	limits := &c.relay.Limits
+	wait := limits.RetryMin
+	for i := 0; i < h.refusals && wait < limits.RetryMax; i++ {
+		wait *= 2
+	}
+	h.refusals, h.reason, h.notBefore = h.refusals+1, reason, c.now.Add(min(wait, limits.RetryMax))
+	if buried, _ := c.buryIfDead(h); buried { // if the store fails, the next take or sweep tries again
+		return
+	}
+	postponed := store.Settlement{Ref: h.ref(), Fate: store.Postponed, Refusals: h.refusals}
+	if h.seen { // after a restart, a stored time is what lets later mail overtake
+		postponed.NotBefore = h.notBefore
+	}
+	c.settled = append(c.settled, postponed)
+	c.putBack(h)
+}

@@ -1,0 +1,110 @@
+// Package relay is the one path of a message: validate, authorize, fit the
+// receiver's capabilities, store, deliver. It knows no transport and no storage
+// engine. A way in establishes who is calling and hands over envelopes.
+package relay
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/uaigateway/uai-gateway/capability"
+	"github.com/uaigateway/uai-gateway/internal/directory"
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// Limits are the relay's share of the settings.
+type Limits struct {
+	Message   uai.Limits
+	Envelope  int
+	Retention time.Duration
+
+	// A refused delivery waits RetryMin, then twice as long each time up to
+	// RetryMax, and becomes a dead letter at the given number of Refusals.
+	Refusals           int
+	RetryMin, RetryMax time.Duration
+}
+
+// Options are what a relay works with.
+type Options struct {
+	Registry  *uai.Registry // with the directory's agents and groups
+	Directory directory.Directory
+	Store     store.Store
+	Limits    Limits
+	Log       *slog.Logger
+}
+
+// A Relay is safe for concurrent use.
+type Relay struct {
+	Options
+	own capability.Declaration
+
+	mu        sync.RWMutex
+	mailboxes map[uai.ID]*mailbox
+}
+
+// storePatience is how long a caller waits for a disk that neither answers nor
+// fails.
+const storePatience = 30 * time.Second
+
+// New returns a relay that takes up the mail and the declarations in the store.
+func New(o Options) (*Relay, error) {
+	r := &Relay{Options: o, own: capability.Of(o.Registry, o.Limits.Message), mailboxes: map[uai.ID]*mailbox{}}
+	declarations, err := o.Store.Declarations()
+	if err != nil {
+		return nil, err
+	}
+	for agent, stored := range declarations {
+		declared, err := readDeclaration(stored)
+		if err != nil {
+			return nil, fmt.Errorf("reading the stored declaration of agent %d: %w", agent, err)
+		}
+		r.mailbox(agent).declared.Store(declared)
+	}
+	arrived := func(q store.Queue) { r.mailbox(q.Receiver).announce(q.Sender) }
+	o.Store.Watch(arrived)
+	queues, err := o.Store.Queues()
+	for _, q := range queues {
+		arrived(q)
+	}
+	return r, err
+}
+
+// Run turns expired mail into dead letters until ctx ends.
+func (r *Relay) Run(ctx context.Context) {
+	ticker := time.NewTicker(min(max(r.Limits.Retention/10, 50*time.Millisecond), time.Minute))
+	defer ticker.Stop()
+	for {
+		if err := r.sweep(ctx); err != nil && ctx.Err() == nil {
+			r.Log.Error("expired mail has to wait", "error", err)
+		}
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// mailbox returns an agent's mailbox, which lasts as long as the relay.
+func (r *Relay) mailbox(agent uai.ID) *mailbox {
+	r.mu.RLock()
+	m := r.mailboxes[agent]
+	r.mu.RUnlock()
+	if m != nil {
+		return m
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.mailboxes[agent] == nil {
+		r.mailboxes[agent] = newMailbox(r, agent)
+	}
+	return r.mailboxes[agent]
+}
+
+func storeUnavailable() *uai.Error {
+	return uai.Errorf(uai.Busy, "Try again later, under the same message ID: the gateway's store is unavailable.")
+}

@@ -1,0 +1,83 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/internal/wire"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// sweep buries the expired mail that no connection has come for, and forgets
+// queues that have fallen idle.
+func (r *Relay) sweep(ctx context.Context) error {
+	queues, err := r.Store.Queues()
+	if err != nil {
+		return err
+	}
+	filled := make(map[store.Queue]bool, len(queues))
+	for _, q := range queues {
+		filled[q] = true
+		if queueErr := r.sweepQueue(ctx, q); err == nil {
+			err = queueErr
+		}
+	}
+	r.mu.RLock()
+	mailboxes := slices.Collect(maps.Values(r.mailboxes))
+	r.mu.RUnlock()
+	for _, m := range mailboxes {
+		m.change(func(c *change) { c.forgetIdle(filled) })
+	}
+	return err
+}
+
+// sweepQueue works a page at a time, so that deliveries go on in between.
+func (r *Relay) sweepQueue(ctx context.Context, q store.Queue) (err error) {
+	for more := true; more && err == nil; {
+		r.mailbox(q.Receiver).change(func(c *change) {
+			err = c.expire(c.queue(q.Sender))
+			if more = len(c.settled) > 0; more {
+				c.wakeAll()
+			}
+		})
+		if more {
+			err = errors.Join(err, r.Store.Sync(ctx))
+		}
+	}
+	return err
+}
+
+func (c *change) expire(q *queue) (err error) {
+	q.waiting = slices.DeleteFunc(q.waiting, func(h *held) (buried bool) {
+		if err == nil {
+			buried, err = c.buryIfDead(h)
+		}
+		return buried
+	})
+	if err != nil {
+		return err
+	}
+	mail, err := c.relay.Store.Read(store.Range{
+		Queue: q.Queue, After: q.cursor, AcceptedBefore: c.now.Add(-c.relay.Limits.Retention),
+		Page: store.Page{Count: wire.FrameItems, Size: wire.FrameSize},
+	})
+	for i := range mail {
+		h := q.advance(&mail[i])
+		c.bury(h, mail[i].Body, c.death(h))
+	}
+	return err
+}
+
+// forgetIdle drops a queue's cursor only when that cannot bring mail back: all
+// that it passed was read before the last sweep, and the store had none of it
+// at the start of this one.
+func (c *change) forgetIdle(filled map[store.Queue]bool) {
+	maps.DeleteFunc(c.queues, func(_ uai.ID, q *queue) bool {
+		idle := q.cursor == q.swept && !filled[q.Queue] && !q.hasTurn
+		q.swept = q.cursor
+		return idle
+	})
+}

@@ -1,0 +1,188 @@
+package relay
+
+import (
+	"slices"
+	"time"
+
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/internal/wire"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// maxWaiting is how much of one sender's mail may wait for a retry before its
+// queue gives no more first deliveries. It keeps an agent that refuses
+// everything from pulling its whole backlog into memory.
+const maxWaiting = 1024
+
+// A take gathers one frame of deliveries for one connection.
+type take struct {
+	*change
+	to         *Receiver
+	room       store.Page // what may still be read
+	deliveries []Delivery
+	retryAt    time.Time // when to take again even if nothing happens; may be zero
+}
+
+func newTake(c *change, to *Receiver) take {
+	return take{change: c, to: to, room: store.Page{
+		Count: int(min(to.credit, wire.FrameItems, int64(wire.MaxHeld-len(to.out)))),
+		Size:  min(wire.FrameSize, maxOutSize-to.outSize),
+	}}
+}
+
+func (t *take) full() bool { return t.room.Count <= 0 || t.room.Size <= 0 }
+
+func (t *take) retry(at time.Time) {
+	if t.retryAt.IsZero() || at.Before(t.retryAt) {
+		t.retryAt = at
+	}
+}
+
+func (t *take) run() {
+	if t.full() {
+		return
+	}
+	t.readNews()
+	for turns := len(t.turns); turns > 0 && !t.full(); turns-- {
+		q := t.turns[0]
+		t.turns, q.hasTurn = t.turns[1:], false
+		if err := t.from(q); err != nil {
+			t.retry(t.now.Add(storeRetry))
+		}
+		if q.unread || len(q.waiting) > 0 {
+			t.giveTurn(q)
+		} else {
+			q.unfitSince = time.Time{}
+		}
+	}
+	if t.full() { // perhaps with nothing to deliver, all that was read being dead
+		t.retry(t.now)
+	}
+}
+
+// from takes what waits in a queue, and then what is new.
+func (t *take) from(q *queue) error {
+	blocked, err := t.again(q)
+	if blocked || err != nil || !q.unread || t.full() || len(q.waiting) >= maxWaiting {
+		return err
+	}
+	mail, err := t.relay.Store.Read(store.Range{Queue: q.Queue, After: q.cursor, Page: t.room})
+	if err != nil {
+		return err
+	}
+	for i := range mail {
+		if h := q.advance(&mail[i]); !t.offer(h, mail[i].Body) {
+			if q.waiting = append(q.waiting, h); !h.seen {
+				return nil
+			}
+		}
+	}
+	q.unread = t.full()
+	return nil
+}
+
+// again offers the mail that waits in a queue, and reports whether some of it
+// holds up the rest.
+func (t *take) again(q *queue) (blocked bool, err error) {
+	before := len(q.waiting)
+	q.waiting = slices.DeleteFunc(q.waiting, func(h *held) (gone bool) {
+		if blocked || err != nil || t.full() {
+			return false
+		}
+		if t.death(h) != nil || t.due(h) {
+			var body []byte
+			body, err = t.body(h)
+			gone = err == nil && (body == nil || t.offer(h, body))
+		}
+		blocked = !gone && !h.seen
+		return gone
+	})
+	if len(q.waiting) < before && len(t.receivers) > 1 {
+		t.wakeAll() // another connection may have been held up by it
+	}
+	return blocked, err
+}
+
+// due reports whether waiting mail is worth reading now.
+func (t *take) due(h *held) bool {
+	at := h.notBefore
+	if slices.Contains(h.unfit, t.to) {
+		if !t.fitsNobody(h) {
+			return false
+		}
+		at = t.giveUpAt(h)
+	}
+	if at.After(t.now) {
+		t.retry(at)
+		return false
+	}
+	return true
+}
+
+// offer delivers or buries mail, or reports false if it has to wait.
+func (t *take) offer(h *held, body []byte) bool {
+	t.room.Count, t.room.Size = t.room.Count-1, t.room.Size-len(body)
+	if d := t.death(h); d != nil {
+		t.bury(h, body, d)
+		return true
+	}
+	if h.notBefore.After(t.now) {
+		t.retry(h.notBefore)
+		return false
+	}
+	envelope, err := wire.UnmarshalEnvelope(body)
+	if err != nil {
+		t.bury(h, body, &death{cause: "its stored form is damaged"})
+		return true
+	}
+	if misfit := t.fit(h, &envelope); misfit != nil {
+		if !t.due(h) {
+			return false
+		}
+		t.bury(h, body, &death{cause: "no connection of the receiver takes it any more", detail: misfit.Error()})
+		return true
+	}
+	r := t.to
+	r.lastTag++
+	r.credit, r.outSize, r.out[r.lastTag], h.unfit = r.credit-1, r.outSize+h.size, h, nil
+	t.deliveries = append(t.deliveries, Delivery{r.lastTag, envelope, h.accepted, h.refusals})
+	return true
+}
+
+// fit returns why the connection does not take an envelope, and then notes
+// which of the agent's other connections do not either.
+func (t *take) fit(h *held, e *provenance.Envelope) error {
+	if t.to.takes.takesAnything() {
+		return nil
+	}
+	m, err := uai.Parse(e.Message)
+	if err == nil {
+		misfit := t.to.takes.fit(m, e)
+		if misfit == nil {
+			return nil
+		}
+		err = misfit
+	}
+	h.unfit = slices.DeleteFunc(slices.Clone(t.receivers), func(r *Receiver) bool { return m != nil && r.takes.fit(m, e) == nil })
+	return err
+}
+
+func (t *take) fitsNobody(h *held) bool {
+	return !slices.ContainsFunc(t.receivers, func(r *Receiver) bool { return !slices.Contains(h.unfit, r) })
+}
+
+// giveUpAt returns how long mail waits for a connection that takes it, as after
+// a roll-back of its agent. The waits of one queue overlap, so that they do not
+// add up for the mail behind them.
+func (t *take) giveUpAt(h *held) time.Time {
+	q := h.queue
+	if q.unfitSince.IsZero() {
+		q.unfitSince = t.now
+	}
+	since := q.unfitSince
+	if h.accepted.After(since) {
+		since = h.accepted
+	}
+	return since.Add(t.relay.Limits.RetryMax)
+}

@@ -1,0 +1,125 @@
+package pebble
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"syscall"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/bloom"
+
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// An engine is one opening of the database. After a failure it is thrown away
+// whole, with what it holds in memory, and the next one reads the disk anew.
+type engine struct {
+	db         *pebble.DB
+	fuse       *fuse
+	background sync.WaitGroup
+
+	// Owned by the writer.
+	seq       uint64
+	usage     map[store.Queue]usage
+	mailboxes map[uai.ID]int64 // bytes of mail, by receiver
+	periods   []uint64         // the starts of tableSeen's periods, oldest first
+	space     space
+}
+
+// usage is what one queue holds, in bytes.
+type usage struct{ mail, dead int64 }
+
+func openEngine(o Options) (*engine, error) {
+	exists, err := checkFormat(o.FS, o.Dir)
+	if err == nil {
+		err = makeDir(o.FS, o.Dir)
+	}
+	if err != nil {
+		return nil, err
+	}
+	e := &engine{fuse: newFuse(o.FS), usage: map[store.Queue]usage{}, mailboxes: map[uai.ID]int64{}}
+	options := pebbleOptions(e.fuse, o.Log)
+	// Whichever half of a store is missing, it must not come up empty.
+	options.ErrorIfNotExists, options.ErrorIfNotPristine = exists, !exists
+	if e.db, err = pebble.Open(o.Dir, options); err != nil {
+		return nil, errors.Join(e.fuse.err(), explainOpen(err))
+	}
+	if err = errors.Join(e.fuse.err(), e.load()); err == nil && !exists {
+		err = writeFormat(o.FS, o.Dir)
+	}
+	if err != nil {
+		return nil, errors.Join(err, e.db.Close())
+	}
+	return e, nil
+}
+
+func explainOpen(err error) error {
+	switch {
+	case errors.Is(err, syscall.EAGAIN):
+		return errors.New("another gateway has it open: stop that one, or choose another store.dir")
+	case errors.Is(err, pebble.ErrDBDoesNotExist):
+		return fmt.Errorf("it has a %s file but no database: the store is damaged", formatFile)
+	case errors.Is(err, pebble.ErrDBNotPristine):
+		return fmt.Errorf("it has a database but no %s file: the store is damaged, or is another program's", formatFile)
+	}
+	return err
+}
+
+func pebbleOptions(disk *fuse, log *slog.Logger) *pebble.Options {
+	report := func(err error) {
+		if disk.err() == nil { // after that, Pebble only misses what the fuse threw away
+			log.Error("the store reports a fault", "error", err)
+		}
+	}
+	o := &pebble.Options{
+		FS:                    disk,
+		FormatMajorVersion:    pebble.FormatValueSeparation, // part of format 1
+		Logger:                logger{log},
+		CacheSize:             64 << 20, // memtables count against it
+		MemTableSize:          16 << 20,
+		L0StopWritesThreshold: 48,
+		EventListener: &pebble.EventListener{
+			BackgroundError: report,
+			// The default ends the process. The read that met it fails anyway.
+			DataCorruption: func(info pebble.DataCorruptionInfo) { report(info.Details) },
+		},
+	}
+	// Nearly every look-up in tableSeen is for a key that is not there.
+	o.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
+	return o
+}
+
+func (e *engine) load() error {
+	err := scan(e.db, tableSeq, func(_, value *fields) bool {
+		e.seq = value.number()
+		return true
+	})
+	return errors.Join(err, e.loadPeriods(), scan(e.db, tableUsage, func(key, value *fields) bool {
+		q, u := key.queue(), usage{int64(value.number()), int64(value.number())}
+		e.usage[q] = u
+		e.mailboxes[q.Receiver] += u.mail
+		return true
+	}))
+}
+
+func (e *engine) close() error {
+	e.space.stop()
+	e.background.Wait()
+	return errors.Join(e.db.Close(), e.fuse.err())
+}
+
+type logger struct{ log *slog.Logger }
+
+func (l logger) Infof(format string, args ...any) {
+	l.log.Debug("pebble", "detail", fmt.Sprintf(format, args...))
+}
+
+func (l logger) Errorf(format string, args ...any) {
+	l.log.Error("pebble", "detail", fmt.Sprintf(format, args...))
+}
+
+// Fatalf is left to Pebble's broken invariants: disk failures end at the fuse.
+func (logger) Fatalf(format string, args ...any) { panic(fmt.Sprintf(format, args...)) }

@@ -1,0 +1,128 @@
+package pebble
+
+import (
+	"time"
+
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// A body stands in each record while all its copies together take at most
+// maxInline bytes. A larger one is stored once, apart, which also keeps it out
+// of the way when its records are read and rewritten.
+const maxInline = 8 << 10
+
+// append adds the result for each of the entry's receivers to results.
+func (t *txn) append(e *store.Entry, results []store.Result) []store.Result {
+	r := record{accepted: t.now, size: len(e.Body), inline: e.Body}
+	if len(e.Body)*len(e.Receivers) > maxInline {
+		r.shared, r.inline = t.next(), nil
+	}
+	var copies uint64
+	for _, receiver := range e.Receivers {
+		q := store.Queue{Receiver: receiver, Sender: e.Sender}
+		result := t.admit(q, e, r.charge())
+		if result == store.Stored {
+			t.enqueue(q, &r)
+			t.remember(q, e)
+			copies++
+		}
+		results = append(results, result)
+	}
+	if r.shared != 0 && copies > 0 {
+		t.set(key(tableBody, r.shared), e.Body)
+		t.set(key(tableBodyUses, r.shared), appendNumbers(nil, copies))
+	}
+	return results
+}
+
+func (t *txn) admit(q store.Queue, e *store.Entry, charge int64) store.Result {
+	if result, seen := t.recall(q, e); seen {
+		return result
+	}
+	switch u := t.usage[q]; {
+	case charge > t.limits.Share:
+		return store.TooLarge
+	case u.mail+u.dead+charge > t.limits.Share:
+		return store.ShareFull
+	case t.mailboxes[q.Receiver]+charge > t.limits.Mailbox:
+		return store.MailboxFull
+	case !t.space.take(charge):
+		return store.DiskFull
+	}
+	return store.Stored
+}
+
+func (t *txn) enqueue(q store.Queue, r *record) {
+	t.value = r.append(t.value[:0])
+	t.set(mailKey(store.Ref{Queue: q, Seq: t.next()}), t.value)
+	t.account(q, r.charge(), 0)
+}
+
+func (t *txn) settle(settlements []store.Settlement) {
+	for i := range settlements {
+		s := &settlements[i]
+		at := mailKey(s.Ref)
+		t.get(at, func(value *fields) {
+			size, r := len(value.rest), value.record()
+			r.refusals, r.notBefore = s.Refusals, s.NotBefore
+			if s.Fate == store.Postponed {
+				t.set(at, r.append(nil))
+				return
+			}
+			t.delete(at, size)
+			t.account(s.Queue, -r.charge(), 0)
+			if s.Fate == store.Buried {
+				t.bury(s, r)
+			} else {
+				t.release(&r)
+			}
+		})
+	}
+}
+
+func (t *txn) bury(s *store.Settlement, r record) {
+	d := deadRecord{s.Queue, t.now, s.Reason, r}
+	t.set(key(tableDead, t.next()), d.append(nil))
+	t.account(s.Queue, 0, r.charge())
+	if s.Notice != nil {
+		t.enqueue(store.Queue{Receiver: s.Sender, Sender: uai.Gateway},
+			&record{accepted: t.now, size: len(s.Notice), inline: s.Notice})
+	}
+}
+
+// release deletes a shared body with the last record that points at it.
+func (t *txn) release(r *record) {
+	if r.shared == 0 {
+		return
+	}
+	at := key(tableBodyUses, r.shared)
+	t.get(at, func(value *fields) {
+		if uses := value.number(); uses > 1 {
+			t.set(at, appendNumbers(nil, uses-1))
+		} else {
+			t.delete(at, 8)
+			t.delete(key(tableBody, r.shared), r.size)
+		}
+	})
+}
+
+// exhume deletes dead letters, hands each to then, and returns their IDs.
+func (t *txn) exhume(ids []uint64, then func(*deadRecord)) (found []uint64) {
+	for _, id := range ids {
+		at := key(tableDead, id)
+		t.get(at, func(value *fields) {
+			size, d := len(value.rest), value.deadRecord()
+			t.delete(at, size)
+			t.account(d.queue, 0, -d.charge())
+			then(&d)
+			found = append(found, id)
+		})
+	}
+	return found
+}
+
+func (t *txn) replay(d *deadRecord) {
+	d.accepted, d.refusals, d.notBefore = t.now, 0, time.Time{}
+	t.enqueue(d.queue, &d.record)
+}

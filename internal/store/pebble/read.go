@@ -1,0 +1,121 @@
+package pebble
+
+import (
+	"bytes"
+	"cmp"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// Queues implements store.Store.
+func (s *Store) Queues() (queues []store.Queue, err error) {
+	err = s.view(func(e *engine) error {
+		return scan(e.db, tableUsage, func(key, value *fields) bool {
+			if value.number() > 0 {
+				queues = append(queues, key.queue())
+			}
+			return true
+		})
+	})
+	return queues, err
+}
+
+// Read implements store.Store.
+func (s *Store) Read(want store.Range) (mail []store.Mail, err error) {
+	from := mailKey(store.Ref{Queue: want.Queue, Seq: want.After + 1})
+	to := mailKey(store.Ref{Queue: want.Queue, Seq: s.synced.Load() + 1})
+	err = s.page(from, to, want.Page, func(key, value *fields, body func(*record) []byte) bool {
+		ref, r := store.Ref{Queue: key.queue(), Seq: key.number()}, value.record()
+		if !want.AcceptedBefore.IsZero() && !r.accepted.Before(want.AcceptedBefore) {
+			return false
+		}
+		mail = append(mail, store.Mail{Ref: ref, Body: body(&r), Accepted: r.accepted, Refusals: r.refusals, NotBefore: r.notBefore})
+		return true
+	})
+	if err != nil {
+		return nil, err
+	}
+	return mail, nil
+}
+
+// DeadLetters implements store.Store.
+func (s *Store) DeadLetters(after uint64, page store.Page) (letters []store.DeadLetter, err error) {
+	synced := s.synced.Load()
+	from, to := key(tableDead, min(after, synced)+1), key(tableDead, synced+1)
+	err = s.page(from, to, page, func(key, value *fields, body func(*record) []byte) bool {
+		d := value.deadRecord()
+		letters = append(letters, store.DeadLetter{
+			ID: key.number(), Queue: d.queue, Body: body(&d.record),
+			Accepted: d.accepted, Died: d.died, Refusals: d.refusals, Reason: d.reason,
+		})
+		return true
+	})
+	if err != nil {
+		return nil, err
+	}
+	return letters, nil
+}
+
+// Declarations implements store.Store.
+func (s *Store) Declarations() (map[uai.ID]store.Declaration, error) {
+	declared := map[uai.ID]store.Declaration{}
+	err := s.view(func(e *engine) error {
+		return scan(e.db, tableDeclaration, func(key, value *fields) bool {
+			maxEnvelope := int(value.number())
+			declared[uai.ID(key.number())] = store.Declaration{MaxEnvelope: maxEnvelope, Capabilities: bytes.Clone(value.rest)}
+			return true
+		})
+	})
+	return declared, err
+}
+
+// page visits records until their bodies fill the page. It reads a snapshot, in
+// which no body can go before its record.
+func (s *Store) page(from, to []byte, page store.Page, visit func(key, value *fields, body func(*record) []byte) bool) error {
+	return s.view(func(e *engine) error {
+		snapshot := e.db.NewSnapshot()
+		var bodyErr error
+		body := func(r *record) []byte {
+			page.Count, page.Size = page.Count-1, page.Size-r.size
+			if r.shared == 0 {
+				return bytes.Clone(r.inline)
+			}
+			value, closer, err := snapshot.Get(key(tableBody, r.shared))
+			if bodyErr = err; err != nil {
+				return nil
+			}
+			value, bodyErr = bytes.Clone(value), closer.Close()
+			return value
+		}
+		err := scanRange(snapshot, from, to, func(key, value *fields) bool {
+			return visit(key, value, body) && bodyErr == nil && page.Count > 0 && page.Size > 0
+		})
+		return cmp.Or(err, bodyErr, snapshot.Close())
+	})
+}
+
+func scan(db pebble.Reader, table byte, visit func(key, value *fields) bool) error {
+	return scanRange(db, key(table), key(table+1), visit)
+}
+
+// scanRange visits keys, without their table's letter, until visit says to stop.
+func scanRange(db pebble.Reader, from, to []byte, visit func(key, value *fields) bool) error {
+	if bytes.Compare(from, to) >= 0 {
+		return nil
+	}
+	it, err := db.NewIter(&pebble.IterOptions{LowerBound: from, UpperBound: to})
+	if err != nil {
+		return err
+	}
+	var key, value fields
+	for more := it.First(); more; more = it.Next() {
+		key.rest = it.Key()[1:]
+		if value.rest, value.err = it.ValueAndErr(); value.err != nil || !visit(&key, &value) || key.err != nil || value.err != nil {
+			break
+		}
+	}
+	return cmp.Or(key.err, value.err, it.Close())
+}

@@ -1,0 +1,126 @@
+package pebble
+
+import (
+	"encoding/binary"
+	"errors"
+	"time"
+
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// This file is format 1. A key is a table's letter and then numbers, and a value
+// is numbers and then bytes. A number takes 8 bytes, most significant first. A
+// time is nanoseconds since 1970, or 0 for none.
+const (
+	tableDeclaration = 'a' // agent → largest envelope, capability message
+	tableBody        = 'b' // body → its bytes
+	tableBodyUses    = 'c' // body → how many records point at it
+	tableSeen        = 'd' // period's start, sender, receiver, key → time, digest
+	tableMail        = 'm' // receiver, sender, seq → record
+	tableSeq         = 's' // → the last number given to mail, a body or a dead letter
+	tableUsage       = 'u' // receiver, sender → bytes of mail, bytes of dead letters
+	tableDead        = 'x' // ID → receiver, sender, time, length of reason, reason, record
+)
+
+var errDamaged = errors.New("a stored record is damaged")
+
+func key(table byte, numbers ...uint64) []byte {
+	return appendNumbers(append(make([]byte, 0, 1+8*len(numbers)), table), numbers...)
+}
+
+func queueKey(table byte, q store.Queue) []byte {
+	return key(table, uint64(q.Receiver), uint64(q.Sender))
+}
+
+func mailKey(r store.Ref) []byte {
+	return key(tableMail, uint64(r.Receiver), uint64(r.Sender), r.Seq)
+}
+
+func appendNumbers(b []byte, numbers ...uint64) []byte {
+	for _, n := range numbers {
+		b = binary.BigEndian.AppendUint64(b, n)
+	}
+	return b
+}
+
+// fields reads a key or a value from its start, and remembers if it ran short.
+type fields struct {
+	rest []byte
+	err  error
+}
+
+func (f *fields) number() uint64 {
+	if b := f.bytes(8); f.err == nil {
+		return binary.BigEndian.Uint64(b)
+	}
+	return 0
+}
+
+func (f *fields) bytes(n uint64) (b []byte) {
+	if uint64(len(f.rest)) < n {
+		f.err = errDamaged
+		return nil
+	}
+	b, f.rest = f.rest[:n], f.rest[n:]
+	return b
+}
+
+func (f *fields) queue() store.Queue {
+	return store.Queue{Receiver: uai.ID(f.number()), Sender: uai.ID(f.number())}
+}
+
+func (f *fields) time() time.Time {
+	if n := f.number(); n != 0 {
+		return time.Unix(0, int64(n))
+	}
+	return time.Time{}
+}
+
+func nanos(t time.Time) uint64 {
+	if t.IsZero() {
+		return 0
+	}
+	return uint64(t.UnixNano())
+}
+
+// A record is one copy of an entry, in the order of its fields.
+type record struct {
+	accepted  time.Time
+	notBefore time.Time
+	refusals  int
+	size      int    // of the body
+	shared    uint64 // the body's number in tableBody, or 0 if it is inline
+	inline    []byte
+}
+
+func (r *record) append(b []byte) []byte {
+	b = appendNumbers(b, nanos(r.accepted), nanos(r.notBefore), uint64(r.refusals), uint64(r.size), r.shared)
+	return append(b, r.inline...)
+}
+
+func (f *fields) record() record {
+	r := record{accepted: f.time(), notBefore: f.time(), refusals: int(f.number()), size: int(f.number()), shared: f.number()}
+	r.inline = f.rest
+	return r
+}
+
+// charge returns what the record counts for against the limits.
+func (r *record) charge() int64 { return int64(r.size) + store.Overhead }
+
+// A deadRecord is a record and how it died.
+type deadRecord struct {
+	queue  store.Queue
+	died   time.Time
+	reason string
+	record
+}
+
+func (d *deadRecord) append(b []byte) []byte {
+	b = appendNumbers(b, uint64(d.queue.Receiver), uint64(d.queue.Sender), nanos(d.died), uint64(len(d.reason)))
+	return d.record.append(append(b, d.reason...))
+}
+
+func (f *fields) deadRecord() deadRecord {
+	return deadRecord{queue: f.queue(), died: f.time(), reason: string(f.bytes(f.number())), record: f.record()}
+}

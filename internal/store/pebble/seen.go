@@ -1,0 +1,79 @@
+package pebble
+
+import (
+	"bytes"
+	"errors"
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/uaigateway/uai-gateway/internal/store"
+)
+
+// The keys of recent entries are filed by periods as long as the
+// de-duplication window, so that a whole period is forgotten with one write.
+
+// seenDigest is how many bytes of a digest are kept. Only the sender could gain
+// from a collision, by losing its own message.
+const seenDigest = 16
+
+func (t *txn) seenKey(period uint64, q store.Queue, e *store.Entry) []byte {
+	t.key = append(appendNumbers(append(t.key[:0], tableSeen), period, uint64(q.Sender), uint64(q.Receiver)), e.Key...)
+	return t.key
+}
+
+// recall reports whether the entry's key was seen within the window.
+func (t *txn) recall(q store.Queue, e *store.Entry) (result store.Result, seen bool) {
+	if e.Key == "" {
+		return result, false
+	}
+	for _, period := range slices.Backward(t.periods) {
+		found := t.get(t.seenKey(period, q, e), func(value *fields) {
+			seen, result = t.now.Sub(value.time()) < t.limits.Deduplication, store.Conflict
+			if bytes.Equal(value.rest, e.Digest[:seenDigest]) {
+				result = store.Duplicate
+			}
+		})
+		if found {
+			break
+		}
+	}
+	return result, seen
+}
+
+func (t *txn) remember(q store.Queue, e *store.Entry) {
+	if e.Key == "" {
+		return
+	}
+	now := nanos(t.now)
+	if len(t.periods) == 0 || now >= t.periods[len(t.periods)-1]+uint64(t.limits.Deduplication) {
+		t.periods = append(t.periods, now)
+	}
+	t.value = append(appendNumbers(t.value[:0], now), e.Digest[:seenDigest]...)
+	t.set(t.seenKey(t.periods[len(t.periods)-1], q, e), t.value)
+}
+
+// rotatePeriods forgets the periods whose last possible key has left the window.
+func (t *txn) rotatePeriods() {
+	for len(t.periods) > 0 && nanos(t.now) >= t.periods[0]+2*uint64(t.limits.Deduplication) {
+		t.fail(t.batch.DeleteRange(key(tableSeen, t.periods[0]), key(tableSeen, t.periods[0]+1), nil))
+		t.periods = t.periods[1:]
+	}
+}
+
+func (e *engine) loadPeriods() error {
+	it, err := e.db.NewIter(&pebble.IterOptions{LowerBound: key(tableSeen), UpperBound: key(tableSeen + 1)})
+	if err != nil {
+		return err
+	}
+	for more := it.First(); more; {
+		k := fields{rest: it.Key()[1:]}
+		period := k.number()
+		if k.err != nil {
+			return errors.Join(k.err, it.Close())
+		}
+		e.periods = append(e.periods, period)
+		more = it.SeekGE(key(tableSeen, period+1))
+	}
+	return it.Close()
+}

@@ -1,0 +1,129 @@
+// Package pebble is the embedded store. One goroutine does all the writing: it
+// takes whatever is waiting and commits it as one batch, so that every sender
+// shares each fsync.
+package pebble
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// Options describe a store.
+type Options struct {
+	Dir    string
+	Limits store.Limits
+	Log    *slog.Logger
+	FS     vfs.FS // nil for the real disk
+}
+
+// A Store implements store.Store in one folder.
+type Store struct {
+	options Options
+	writes  chan write
+	closing chan struct{}
+	closed  chan struct{}
+	arrived atomic.Pointer[func(store.Queue)]
+
+	// synced is the last number on disk. Pebble shows a batch to readers before
+	// its fsync ends, and they must not see mail that could still be lost.
+	synced atomic.Uint64
+
+	// Set by the writer. Readers hold mu for as long as they use the engine.
+	mu      sync.RWMutex
+	engine  *engine // nil while the store is unavailable
+	failure error
+}
+
+var _ store.Store = (*Store)(nil)
+
+// Open opens the store in o.Dir, making one if there is none.
+func Open(o Options) (*Store, error) {
+	if o.FS == nil {
+		o.FS = vfs.Default
+	}
+	e, err := openEngine(o)
+	if err != nil {
+		return nil, fmt.Errorf("opening the store in %s: %w", o.Dir, err)
+	}
+	s := &Store{
+		options: o, engine: e,
+		writes: make(chan write, maxWaitingWrites), closing: make(chan struct{}), closed: make(chan struct{}),
+	}
+	s.synced.Store(e.seq)
+	s.Watch(func(store.Queue) {})
+	go s.writer()
+	return s, nil
+}
+
+// Watch implements store.Store.
+func (s *Store) Watch(arrived func(store.Queue)) { s.arrived.Store(&arrived) }
+
+// Append implements store.Store.
+func (s *Store) Append(ctx context.Context, entries []store.Entry) ([]store.Result, error) {
+	return await(ctx, s, func(t *txn) (results []store.Result) {
+		for i := range entries {
+			results = t.append(&entries[i], results)
+		}
+		return results
+	})
+}
+
+// Settle implements store.Store.
+func (s *Store) Settle(settlements []store.Settlement) {
+	if len(settlements) == 0 {
+		return
+	}
+	select {
+	case s.writes <- write{apply: func(t *txn) { t.settle(settlements) }}:
+	case <-s.closed:
+	}
+}
+
+// Sync implements store.Store.
+func (s *Store) Sync(ctx context.Context) error {
+	_, err := await(ctx, s, func(*txn) struct{} { return struct{}{} })
+	return err
+}
+
+// Replay implements store.Store.
+func (s *Store) Replay(ctx context.Context, ids []uint64) ([]uint64, error) {
+	return await(ctx, s, func(t *txn) []uint64 { return t.exhume(ids, t.replay) })
+}
+
+// Drop implements store.Store.
+func (s *Store) Drop(ctx context.Context, ids []uint64) ([]uint64, error) {
+	return await(ctx, s, func(t *txn) []uint64 {
+		return t.exhume(ids, func(d *deadRecord) { t.release(&d.record) })
+	})
+}
+
+// Declare implements store.Store.
+func (s *Store) Declare(ctx context.Context, agent uai.ID, d store.Declaration) error {
+	_, err := await(ctx, s, func(t *txn) struct{} {
+		t.set(key(tableDeclaration, uint64(agent)), append(appendNumbers(nil, uint64(d.MaxEnvelope)), d.Capabilities...))
+		return struct{}{}
+	})
+	return err
+}
+
+// Err implements store.Store.
+func (s *Store) Err() error {
+	return s.view(func(*engine) error { return nil })
+}
+
+// Close implements store.Store. Call it once.
+func (s *Store) Close() error {
+	close(s.closing)
+	<-s.closed
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.failure
+}

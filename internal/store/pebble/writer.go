@@ -1,0 +1,188 @@
+package pebble
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/uaigateway/uai-gateway/internal/store"
+)
+
+const (
+	maxWaitingWrites = 1024
+	fullBatch        = 4 << 20 // bytes after which a batch takes no further write
+
+	upkeepInterval = 250 * time.Millisecond
+	maxReopenWait  = 15 * time.Second
+)
+
+// A write is one caller's part of a batch.
+type write struct {
+	apply func(*txn)
+
+	// done is nil for a settlement, for which nobody waits. That one is applied
+	// again after a failure, so it must do no harm twice.
+	done chan<- error
+}
+
+// await has the writer apply a change, and waits until it is on disk.
+func await[T any](ctx context.Context, s *Store, change func(*txn) T) (result T, err error) {
+	var changed T
+	done := make(chan error, 1)
+	w := write{done: done, apply: func(t *txn) {
+		if ctx.Err() == nil {
+			changed = change(t)
+		}
+	}}
+	for writes := s.writes; ; writes = nil {
+		select {
+		case writes <- w:
+			continue
+		case err = <-done:
+		case <-s.closed:
+			err = store.ErrUnavailable
+		case <-ctx.Done():
+		}
+		if err = cmp.Or(err, ctx.Err()); err == nil {
+			result = changed
+		}
+		return result, err
+	}
+}
+
+// writer runs until the store is closed, and opens it again after each failure.
+func (s *Store) writer() {
+	defer close(s.closed)
+	var owed []write
+	for e := s.engine; e != nil; e, owed = s.reopen(e.seq, owed) {
+		var failure error
+		owed, failure = s.serve(e, owed)
+		s.publish(nil, failure)
+		closeErr := e.close()
+		if failure == nil {
+			s.publish(nil, closeErr)
+			return
+		}
+		s.options.Log.Error("the store has failed: senders are refused until it opens again", "error", failure)
+	}
+}
+
+func (s *Store) publish(e *engine, failure error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.engine, s.failure = e, failure
+}
+
+// serve commits writes until the store is closed or fails. It takes the
+// settlements that a failure left undone, and returns those that it leaves.
+func (s *Store) serve(e *engine, owed []write) ([]write, error) {
+	upkeep := time.NewTicker(upkeepInterval)
+	defer upkeep.Stop()
+	for batch := owed; ; batch = batch[:0] {
+		if len(batch) == 0 {
+			select {
+			case w := <-s.writes:
+				batch = append(batch, w)
+			case <-upkeep.C:
+			case <-e.fuse.blown.Done():
+			case <-s.closing:
+				if len(s.writes) == 0 {
+					return nil, nil
+				}
+			}
+		}
+		var err error
+		if batch, err = s.commit(e, batch); err != nil {
+			return refuse(nil, batch...), err
+		}
+		for _, w := range batch {
+			if w.done != nil {
+				w.done <- nil
+			}
+		}
+		clear(batch)
+	}
+}
+
+// commit applies the given writes and any others that are waiting, and returns
+// them all.
+func (s *Store) commit(e *engine, batch []write) ([]write, error) {
+	t := newTxn(e, s.options)
+	for _, w := range batch {
+		w.apply(t)
+	}
+	for len(s.writes) > 0 && t.batch.Len() < fullBatch && len(batch) < maxWaitingWrites {
+		w := <-s.writes
+		w.apply(t)
+		batch = append(batch, w)
+	}
+	if err := t.commit(); err != nil {
+		return batch, err
+	}
+	s.synced.Store(e.seq)
+	arrived := *s.arrived.Load()
+	for q, grew := range t.touched {
+		if grew {
+			arrived(q)
+		}
+	}
+	return batch, nil
+}
+
+// refuse fails the writes that somebody waits for, and adds the rest to owed.
+func refuse(owed []write, writes ...write) []write {
+	for _, w := range writes {
+		if w.done == nil {
+			owed = append(owed, w)
+		} else {
+			w.done <- store.ErrUnavailable
+		}
+	}
+	return owed
+}
+
+// reopen refuses writes until the database opens again, or returns nil when the
+// store is closed first. No number up to seq is given out again.
+func (s *Store) reopen(seq uint64, owed []write) (*engine, []write) {
+	wait := upkeepInterval
+	for retry := time.After(wait); ; {
+		select {
+		case w := <-s.writes:
+			owed = refuse(owed, w)
+		case <-s.closing:
+			return nil, nil
+		case <-retry:
+			e, err := openEngine(s.options)
+			if err != nil {
+				wait = min(2*wait, maxReopenWait)
+				retry = time.After(wait)
+				s.options.Log.Error("the store does not open", "error", err, "retry_in", wait)
+				s.publish(nil, err)
+				continue
+			}
+			e.seq = max(e.seq, seq)
+			s.synced.Store(e.seq)
+			s.publish(e, nil)
+			s.options.Log.Info("the store is open again")
+			for q := range e.usage { // the batch that failed may be there after all
+				(*s.arrived.Load())(q)
+			}
+			return e, owed
+		}
+	}
+}
+
+// view runs a read while the engine cannot be closed under it.
+func (s *Store) view(read func(*engine) error) error {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	err := s.failure
+	if s.engine != nil {
+		if err = cmp.Or(read(s.engine), s.engine.fuse.err()); err == nil {
+			return nil
+		}
+	}
+	return fmt.Errorf("%w: %w", store.ErrUnavailable, cmp.Or(err, errors.New("it is closed")))
+}

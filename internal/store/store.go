@@ -1,0 +1,169 @@
+// Package store is the contract between the relay and whatever keeps its mail.
+// Package storetest holds an engine to it.
+package store
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"time"
+
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// ErrUnavailable is returned while a store cannot be used. A store recovers by
+// itself. A write that failed may still have taken effect, whole.
+var ErrUnavailable = errors.New("the store is unavailable")
+
+// A Store keeps mailboxes, dead letters and declarations. It is safe for
+// concurrent use. Writes take effect in the order in which they are asked for,
+// and those with a context return only once they would survive a power cut.
+type Store interface {
+	// Append is acceptance. It returns a result for each receiver of each entry,
+	// in order, and stores all the copies that it reports as Stored or none.
+	Append(ctx context.Context, entries []Entry) ([]Result, error)
+
+	// Watch names the one function to be told of queues that have gained mail.
+	// It must not block or call the store.
+	Watch(arrived func(Queue))
+
+	// Queues returns the queues that hold mail.
+	Queues() ([]Queue, error)
+
+	// Read returns mail in the order of acceptance.
+	Read(Range) ([]Mail, error)
+
+	// Settle records what became of mail, and passes over mail that is gone. It
+	// does not wait for the disk, so after a crash the mail may be back.
+	Settle([]Settlement)
+
+	// Sync waits until all earlier settlements would survive a power cut.
+	Sync(ctx context.Context) error
+
+	// DeadLetters returns dead letters with IDs above after, in order.
+	DeadLetters(after uint64, page Page) ([]DeadLetter, error)
+
+	// Replay puts dead letters at the end of their queues as new mail, and Drop
+	// deletes them. Both return the IDs that they found.
+	Replay(ctx context.Context, ids []uint64) ([]uint64, error)
+	Drop(ctx context.Context, ids []uint64) ([]uint64, error)
+
+	// Declare replaces an agent's declaration, and Declarations returns them all.
+	Declare(ctx context.Context, agent uai.ID, d Declaration) error
+	Declarations() (map[uai.ID]Declaration, error)
+
+	// Err returns why the store is unavailable, or nil.
+	Err() error
+
+	// Close finishes the writes that were asked for.
+	Close() error
+}
+
+// Limits are what a store enforces as it appends.
+type Limits struct {
+	Mailbox       int64 // bytes of waiting mail for one receiver
+	Share         int64 // bytes of one sender's mail and dead letters for one receiver
+	Deduplication time.Duration
+}
+
+// Overhead is what each copy counts for on top of its body, in bytes.
+const Overhead = 64
+
+// A Queue is one sender's part of one receiver's mailbox.
+type Queue struct{ Receiver, Sender uai.ID }
+
+// A Ref names a piece of mail. Seq is above 0, rises within a queue, and is not
+// used again.
+type Ref struct {
+	Queue
+	Seq uint64
+}
+
+// An Entry is a body to store for one or more different receivers.
+type Entry struct {
+	Sender    uai.ID
+	Receivers []uai.ID
+	Body      []byte
+
+	// Key, unless it is empty, makes a second entry from this sender to one of
+	// these receivers a Duplicate, or a Conflict if its Digest differs.
+	Key    string
+	Digest [sha256.Size]byte
+}
+
+// A Result is what Append did with one copy.
+type Result uint8
+
+// The results.
+const (
+	Stored Result = iota
+	Duplicate
+	Conflict
+	MailboxFull
+	ShareFull
+	TooLarge // for even an empty share
+	DiskFull
+)
+
+// A Page bounds a read. It ends after Count items or once it has Size bytes of
+// bodies, so it has at least one item if there is any.
+type Page struct{ Count, Size int }
+
+// A Range selects mail from a queue.
+type Range struct {
+	Queue
+	After uint64
+	Page
+
+	// AcceptedBefore, unless it is zero, ends the range at the first mail that
+	// is not so old.
+	AcceptedBefore time.Time
+}
+
+// Mail is one receiver's copy of an entry.
+type Mail struct {
+	Ref
+	Body      []byte
+	Accepted  time.Time
+	Refusals  int
+	NotBefore time.Time
+}
+
+// A Fate is what became of mail.
+type Fate uint8
+
+// The fates.
+const (
+	Removed   Fate = iota
+	Postponed      // it stays, with new Refusals and NotBefore
+	Buried         // it becomes a dead letter, with Refusals and Reason
+)
+
+// A Settlement is the fate of one piece of mail.
+type Settlement struct {
+	Ref
+	Fate      Fate
+	Refusals  int
+	NotBefore time.Time
+	Reason    string
+
+	// Notice, if there is one, is stored together with the dead letter as mail
+	// from uai.Gateway to the sender. No limit applies to it.
+	Notice []byte
+}
+
+// A DeadLetter is mail that was given up on.
+type DeadLetter struct {
+	ID uint64
+	Queue
+	Body           []byte
+	Accepted, Died time.Time
+	Refusals       int
+	Reason         string
+}
+
+// A Declaration is what an agent last said that it takes.
+type Declaration struct {
+	Capabilities []byte // a capability message
+	MaxEnvelope  int    // 0 for any
+}
