@@ -1,0 +1,61 @@
+version: "2"
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - errchkjson
+    - errorlint
+    - exhaustive
+    - gocritic
+    - gosec
+    - misspell
+    - modernize
+    - nilerr
+    - noctx
+    - nolintlint
+    - revive
+    - testifylint
+    - unconvert
+    - unparam
+    - usetesting
+  settings:
+    depguard:
+      # Imports point down, as docs/architecture.md describes.
+      rules:
+        bottom:
+          files: ["**/uai/*.go", "**/certs/*.go", "!$test"]
+          deny:
+            - pkg: github.com/uaigateway/uai-gateway
+              desc: uai and certs import nothing of ours
+        relay:
+          files: ["**/internal/relay/*.go", "!$test"]
+          deny:
+            - {pkg: google.golang.org/grpc, desc: the relay knows no transport}
+            - {pkg: net/http, desc: the relay knows no transport}
+            - {pkg: github.com/uaigateway/uai-gateway/internal/store/, desc: the relay knows no storage engine}
+        client:
+          files: ["**/client/*.go", "!$test"]
+          list-mode: lax
+          allow: [github.com/uaigateway/uai-gateway/internal/wire, github.com/uaigateway/uai-gateway/internal/yamlfile]
+          deny:
+            - {pkg: github.com/uaigateway/uai-gateway/internal, desc: the client pulls in no server}
+            - {pkg: github.com/uaigateway/uai-gateway/gateway, desc: the client pulls in no server}
+            - {pkg: github.com/uaigateway/uai-gateway/auth, desc: the client pulls in no issuer}
+    errcheck:
+      exclude-functions: [fmt.Fprintf, fmt.Fprintln, (*os.File).Close]
+    exhaustive:
+      default-signifies-exhaustive: true
+    gosec:
+      excludes:
+        - G115 # conversions between integer types: sizes are bounded by the settings' checks
+        - G304 # reading the files that the user names is the job
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/uaigateway/uai-gateway]
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

@@ -1,0 +1,108 @@
+package client
+
+import (
+	"context"
+	"iter"
+	"slices"
+	"time"
+
+	"golang.org/x/oauth2"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+
+	"github.com/uaigateway/uai-gateway/capability"
+	"github.com/uaigateway/uai-gateway/internal/wire"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// call makes a unary call with a token, again while the gateway is out of reach.
+func call[Request, Response any](
+	ctx context.Context, c *Client, method func(context.Context, Request, ...grpc.CallOption) (Response, error), request Request,
+) (response Response, err error) {
+	err = c.retry(ctx, func(ctx context.Context) error {
+		return c.authorized(ctx, func(bearer metadata.MD, _ *oauth2.Token) (err error) {
+			response, err = method(metadata.NewOutgoingContext(ctx, bearer), request)
+			return err
+		})
+	})
+	return response, err
+}
+
+// Negotiate returns the terms that an offer shares with what another agent has
+// declared, or with uai.Gateway. It changes no declaration.
+func (c *Client) Negotiate(ctx context.Context, with uai.ID, offer capability.Declaration) (capability.Declaration, error) {
+	encoded, err := offer.Message(c.ID(), with, uai.ActCapability).Encode()
+	if err != nil {
+		return capability.Declaration{}, err
+	}
+	response, err := call(ctx, c, c.gateway.Negotiate, &pb.NegotiateRequest{Capabilities: encoded})
+	if err != nil {
+		return capability.Declaration{}, err
+	}
+	return readTerms(response.GetTerms())
+}
+
+// A DeadLetter is an accepted envelope that expired or was given up on.
+type DeadLetter struct {
+	ID        uint64    `json:"id"`
+	Sender    uai.ID    `json:"sender"`
+	Receiver  uai.ID    `json:"receiver"`
+	MessageID string    `json:"message_id"`
+	Message   []byte    `json:"message"`
+	Accepted  time.Time `json:"accepted"`
+	Died      time.Time `json:"died"`
+	Refusals  int       `json:"refusals"`
+	Reason    string    `json:"reason"` // may hold the receiver's own words
+}
+
+// DeadLetters yields every dead letter, oldest first, and ends at an error. It
+// needs the scope uai:admin.
+func (c *Client) DeadLetters(ctx context.Context) iter.Seq2[DeadLetter, error] {
+	return func(yield func(DeadLetter, error) bool) {
+		for after, more := uint64(0), true; more; {
+			page, err := call(ctx, c, pb.NewAdminClient(c.conn).ListDeadLetters, &pb.ListDeadLettersRequest{After: after})
+			if err != nil {
+				yield(DeadLetter{}, err)
+				return
+			}
+			more = len(page.GetDeadLetters()) > 0
+			for _, d := range page.GetDeadLetters() {
+				if after = d.GetId(); !yield(DeadLetter{
+					d.GetId(), uai.ID(d.GetSender()), uai.ID(d.GetReceiver()), d.GetMessageId(), d.GetMessage(),
+					d.GetAccepted().AsTime(), d.GetDied().AsTime(), int(d.GetRefusals()), d.GetReason(),
+				}, nil) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// ReplayDeadLetters puts dead letters at the end of their mailboxes, and returns
+// the IDs that it found. It needs the scope uai:admin.
+func (c *Client) ReplayDeadLetters(ctx context.Context, ids []uint64) ([]uint64, error) {
+	return inChunks(ids, func(chunk []uint64) ([]uint64, error) {
+		response, err := call(ctx, c, pb.NewAdminClient(c.conn).ReplayDeadLetters, &pb.ReplayDeadLettersRequest{Ids: chunk})
+		return response.GetIds(), err
+	})
+}
+
+// DropDeadLetters deletes dead letters, and returns the IDs that it found. It
+// needs the scope uai:admin.
+func (c *Client) DropDeadLetters(ctx context.Context, ids []uint64) ([]uint64, error) {
+	return inChunks(ids, func(chunk []uint64) ([]uint64, error) {
+		response, err := call(ctx, c, pb.NewAdminClient(c.conn).DropDeadLetters, &pb.DropDeadLettersRequest{Ids: chunk})
+		return response.GetIds(), err
+	})
+}
+
+func inChunks(ids []uint64, apply func([]uint64) ([]uint64, error)) (all []uint64, err error) {
+	for chunk := range slices.Chunk(ids, wire.FrameItems) {
+		found, err := apply(chunk)
+		if all = append(all, found...); err != nil {
+			return all, err
+		}
+	}
+	return all, nil
+}

@@ -1,0 +1,155 @@
+package client
+
+import (
+	"context"
+	"crypto/rand"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/uaigateway/uai-gateway/internal/wire"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// The window bounds what has no receipt. Each envelope counts for at least its
+// share of windowItems, so that one number bounds both.
+const (
+	windowSize  = 32 << 20
+	windowItems = 4096
+)
+
+// An outbox holds the envelopes that have no receipt, in order.
+type outbox struct {
+	window *semaphore.Weighted
+	added  chan struct{}
+	prefix string
+	lastID atomic.Uint64
+
+	mu      sync.Mutex
+	sent    []*Pending // on the current stream
+	unsent  []*Pending
+	trouble error // why there is no stream
+	closed  bool
+}
+
+func newOutbox() *outbox {
+	o := &outbox{window: semaphore.NewWeighted(windowSize), added: make(chan struct{}, 1), prefix: rand.Text()[:16] + "-"}
+	o.lastID.Store(36 * 36 * 36 * 36 * 36 * 36 * 36) // from here on they have one width
+	return o
+}
+
+// newID returns IDs in ascending order, which costs a gateway's store less than
+// random ones do.
+func (o *outbox) newID() string { return o.prefix + strconv.FormatUint(o.lastID.Add(1), 36) }
+
+func (p *Pending) weight() int64 {
+	return int64(min(max(p.envelope.Size(), windowSize/windowItems), windowSize))
+}
+
+func (o *outbox) add(p *Pending) {
+	if o.window.Acquire(p.ctx, p.weight()) != nil {
+		p.finish(provenance.Receipt{}, o.whyWaiting(context.Cause(p.ctx)))
+		return
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.closed {
+		o.finish(p, provenance.Receipt{}, ErrClosed)
+		return
+	}
+	o.unsent = append(o.unsent, p)
+	signal(o.added)
+}
+
+func (o *outbox) finish(p *Pending, receipt provenance.Receipt, err error) {
+	o.window.Release(p.weight())
+	p.finish(receipt, err)
+}
+
+// abandoned finishes an envelope if its context has ended.
+func (o *outbox) abandoned(p *Pending) bool {
+	if p.ctx.Err() == nil {
+		return false
+	}
+	o.finish(p, provenance.Receipt{}, withTrouble(context.Cause(p.ctx), o.trouble))
+	return true
+}
+
+// rewind readies all for a new stream, and reports whether there is anything.
+func (o *outbox) rewind() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.sent, o.unsent = nil, slices.DeleteFunc(append(o.sent, o.unsent...), o.abandoned)
+	return len(o.unsent) > 0
+}
+
+// nextFrame takes what is waiting, up to a frame, and refuses what fails check.
+func (o *outbox) nextFrame(check func(*provenance.Envelope) *uai.Error) (frame []*pb.Envelope) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for size, items := 0, 0; len(o.unsent) > 0 && size < wire.FrameSize && items < wire.FrameItems; {
+		p := pop(&o.unsent)
+		if o.abandoned(p) {
+			continue
+		}
+		if fault := check(&p.envelope); fault != nil {
+			o.finish(p, provenance.Receipt{Refusal: fault}, nil)
+			continue
+		}
+		o.sent, frame = append(o.sent, p), append(frame, wire.FromEnvelope(&p.envelope))
+		size, items = size+p.envelope.Size(), items+1+len(p.envelope.Parts)
+	}
+	return frame
+}
+
+// answer reports false unless the receipt is for the oldest envelope.
+func (o *outbox) answer(receipt provenance.Receipt) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if len(o.sent) == 0 || o.sent[0].envelope.ID != receipt.ID {
+		return false
+	}
+	o.finish(pop(&o.sent), receipt, nil)
+	return true
+}
+
+// fail finishes every envelope with err, and for good those still to come.
+func (o *outbox) fail(err error, forGood bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, p := range append(o.sent, o.unsent...) {
+		o.finish(p, provenance.Receipt{}, err)
+	}
+	o.sent, o.unsent, o.closed = nil, nil, o.closed || forGood
+}
+
+func (o *outbox) noteTrouble(err error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.trouble = err
+}
+
+func (o *outbox) whyWaiting(cause error) error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return withTrouble(cause, o.trouble)
+}
+
+func pop(queue *[]*Pending) *Pending {
+	p := (*queue)[0]
+	(*queue)[0], *queue = nil, (*queue)[1:]
+	return p
+}
+
+// signal wakes the one goroutine that waits on c, which has room for one.
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

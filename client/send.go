@@ -1,0 +1,142 @@
+package client
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/uaigateway/uai-gateway/internal/wire"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// Send sends a message and waits until the gateway has it on disk.
+//
+// A refusal is a [*uai.Error]. After a recoverable one, or any other error, the
+// message may be stored all the same: to try again safely, send it in an
+// envelope with the receipt's ID. For a group or a broadcast the error is nil if
+// any member got a copy, and the receipt's outcomes tell of each.
+func (c *Client) Send(ctx context.Context, m *uai.Message) (provenance.Receipt, error) {
+	encoded, err := m.Encode()
+	if err != nil {
+		return provenance.Receipt{}, err
+	}
+	return c.SendEnvelope(ctx, provenance.Envelope{Message: encoded})
+}
+
+// SendEnvelope is [Client.Send] for a message as bytes, with an ID of the
+// caller's choice or with parts. The envelope's bytes must not change afterwards.
+func (c *Client) SendEnvelope(ctx context.Context, e provenance.Envelope) (provenance.Receipt, error) {
+	return c.Post(ctx, e).Wait()
+}
+
+// Post is [Client.SendEnvelope] without the wait, so that one goroutine can keep
+// many envelopes in flight, in order. It blocks while 4,096 of them, or 32 MiB,
+// have no receipt. Once ctx ends the envelope is not sent, or not sent again.
+func (c *Client) Post(ctx context.Context, e provenance.Envelope) *Pending {
+	if e.ID == "" {
+		e.ID = c.outbox.newID()
+	}
+	p := &Pending{ctx: ctx, envelope: e, outbox: c.outbox, done: make(chan struct{})}
+	c.outbox.add(p)
+	return p
+}
+
+// A Pending is an envelope that was posted.
+type Pending struct {
+	ctx      context.Context
+	envelope provenance.Envelope
+	outbox   *outbox
+
+	done    chan struct{}
+	receipt provenance.Receipt
+	err     error
+}
+
+// Wait returns what [Client.Send] would.
+func (p *Pending) Wait() (provenance.Receipt, error) {
+	select {
+	case <-p.done:
+	case <-p.ctx.Done():
+	}
+	select {
+	case <-p.done:
+		return p.receipt, p.err
+	default:
+		return provenance.Receipt{ID: p.envelope.ID}, p.outbox.whyWaiting(context.Cause(p.ctx))
+	}
+}
+
+func (p *Pending) finish(receipt provenance.Receipt, err error) {
+	if receipt.ID = p.envelope.ID; receipt.Refusal != nil {
+		err = receipt.Refusal
+	}
+	p.receipt, p.err = receipt, err
+	close(p.done)
+}
+
+// sendLoop keeps a stream open from the first envelope on, and opens another
+// whenever there is something to send and none.
+func (c *Client) sendLoop() {
+	for {
+		select {
+		case <-c.outbox.added:
+		case <-c.open.Done():
+			return
+		}
+		err := c.retry(c.open, func(ctx context.Context) error {
+			if !c.outbox.rewind() {
+				return nil
+			}
+			s, err := c.connect(ctx, &pb.Hello{})
+			if c.outbox.noteTrouble(err); err != nil {
+				return err
+			}
+			defer s.close()
+			s.workers.Go(func() { c.writeEnvelopes(s) })
+			return lost{c.readReceipts(s)}
+		})
+		if err != nil {
+			c.outbox.fail(err, false)
+		}
+	}
+}
+
+func (c *Client) writeEnvelopes(s *stream) {
+	// Refusing here what the gateway would keeps the stream open: gRPC ends one
+	// that carries a frame past its limit.
+	check := func(e *provenance.Envelope) *uai.Error {
+		fault := uai.Limits{Size: s.welcome.MaxMessageSize}.CheckSize(len(e.Message))
+		if fault == nil {
+			fault = e.Check(s.welcome.MaxEnvelopeSize)
+		}
+		if fault != nil {
+			fault.To = c.ID()
+		}
+		return fault
+	}
+	for s.ctx.Err() == nil {
+		if envelopes := c.outbox.nextFrame(check); len(envelopes) > 0 {
+			s.send(&pb.ConnectRequest{Envelopes: envelopes})
+			continue
+		}
+		select {
+		case <-c.outbox.added:
+		case <-s.ctx.Done():
+		}
+	}
+}
+
+func (c *Client) readReceipts(s *stream) error {
+	for {
+		frame, err := s.grpc.Recv()
+		if err != nil {
+			return canonical(err)
+		}
+		for _, receipt := range frame.GetReceipts() {
+			if !c.outbox.answer(wire.ToReceipt(receipt)) {
+				return fmt.Errorf("the gateway sent a receipt out of turn, for %q", receipt.GetId())
+			}
+		}
+	}
+}

@@ -1,0 +1,81 @@
+package client
+
+import (
+	"context"
+	"crypto/rand"
+	"math"
+
+	"github.com/uaigateway/uai-gateway/capability"
+	"github.com/uaigateway/uai-gateway/internal/wire"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// A Handler acknowledges a delivery by returning nil. An error refuses it: it
+// comes again after a backoff, and in the end becomes a dead letter, whose
+// reason the operator sees. A handler may take as long as it needs. Its context
+// ends with Serve's, or when the connection is lost; an error is then no refusal.
+type Handler func(context.Context, *Delivery) error
+
+// ServeOptions adjust how deliveries are taken. With the zero value an agent
+// declares that it understands everything, and takes one at a time, in order.
+type ServeOptions struct {
+	// Capabilities become the agent's declaration, which the gateway remembers
+	// and holds each later message against.
+	Capabilities capability.Declaration
+
+	// MaxEnvelopeSize is the most that the agent takes, in bytes; 0 for any.
+	MaxEnvelopeSize int
+
+	// KeepDeclaration is for tools that read an agent's mail in its place. They
+	// take any message, and leave the declaration as it is.
+	KeepDeclaration bool
+
+	// Concurrency is how many handlers run at once. Above 1, order is lost.
+	Concurrency int
+
+	// Prefetch is how many deliveries wait here for a free handler. A few hundred
+	// keep a quick handler busy, but no other replica of the agent can have them.
+	Prefetch int
+
+	// Connected is called after each handshake.
+	Connected func(Welcome)
+}
+
+// Serve hands deliveries to a handler until ctx ends, and then returns nil once
+// the running handlers are done. It reconnects by itself. It returns an error if
+// the gateway refuses the agent, or cannot be reached by the time ctx ends.
+func (c *Client) Serve(ctx context.Context, handle Handler) error {
+	return c.ServeWith(ctx, ServeOptions{}, handle)
+}
+
+// ServeWith is [Client.Serve] with options.
+func (c *Client) ServeWith(ctx context.Context, o ServeOptions, handle Handler) (err error) {
+	hello := &pb.Hello{Receive: true, Instance: rand.Text(), MaxEnvelopeSize: uint32(min(max(o.MaxEnvelopeSize, 0), math.MaxInt32))}
+	if !o.KeepDeclaration {
+		if hello.Capabilities, err = o.Capabilities.Message(c.ID(), uai.Gateway, uai.ActCapability).Encode(); err != nil {
+			return err
+		}
+	}
+	handlers := min(max(o.Concurrency, 1), wire.MaxHeld)
+	credit := min(handlers+max(o.Prefetch, 0), wire.MaxHeld)
+	return c.retry(ctx, func(attempt context.Context) error {
+		s, err := c.connect(attempt, hello)
+		if err != nil {
+			return err
+		}
+		defer s.close()
+		if o.Connected != nil {
+			o.Connected(s.welcome)
+		}
+		r := receiver{
+			client: c, stream: s, handle: handle,
+			inbox: make(chan *pb.Delivery, credit), answered: make(chan struct{}, 1),
+			answers: &pb.ConnectRequest{Credit: uint32(credit)},
+		}
+		if err := r.run(attempt, handlers); ctx.Err() == nil {
+			return lost{err}
+		}
+		return nil
+	})
+}

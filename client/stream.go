@@ -1,0 +1,127 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"golang.org/x/oauth2"
+	"google.golang.org/grpc/metadata"
+
+	"github.com/uaigateway/uai-gateway/capability"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// welcomePatience outlasts the gateway's own patience with its disk.
+const welcomePatience = 40 * time.Second
+
+// A Welcome is the gateway's side of a handshake.
+type Welcome struct {
+	Terms           capability.Declaration // what both sides support
+	MaxMessageSize  int
+	MaxEnvelopeSize int
+}
+
+// A stream is one Connect call, past its handshake, that keeps its token fresh.
+type stream struct {
+	grpc    pb.Gateway_ConnectClient
+	welcome Welcome
+	ctx     context.Context
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
+
+	sending    sync.Mutex
+	sendClosed bool
+}
+
+// connect opens a stream, which the caller must close. ctx bounds only the
+// opening, so that the stream can still be left in good order after it ends.
+func (c *Client) connect(ctx context.Context, hello *pb.Hello) (s *stream, err error) {
+	err = c.authorized(ctx, func(bearer metadata.MD, token *oauth2.Token) error {
+		s = new(stream)
+		s.ctx, s.cancel = context.WithCancel(metadata.NewOutgoingContext(c.open, bearer))
+		defer context.AfterFunc(ctx, s.cancel)()
+		defer time.AfterFunc(welcomePatience, s.cancel).Stop()
+		if err := s.handshake(c.gateway, hello); err != nil {
+			s.cancel()
+			return err
+		}
+		s.workers.Go(func() { s.renew(c.tokens, token) })
+		return nil
+	})
+	return s, err
+}
+
+func (s *stream) handshake(gateway pb.GatewayClient, hello *pb.Hello) (err error) {
+	if s.grpc, err = gateway.Connect(s.ctx); err != nil {
+		return err
+	}
+	s.send(&pb.ConnectRequest{Hello: hello})
+	frame, err := s.grpc.Recv()
+	if err != nil {
+		return err
+	}
+	welcome := frame.GetWelcome()
+	s.welcome = Welcome{MaxMessageSize: int(welcome.GetMaxMessageSize()), MaxEnvelopeSize: int(welcome.GetMaxEnvelopeSize())}
+	s.welcome.Terms, err = readTerms(welcome.GetTerms())
+	return err
+}
+
+func readTerms(terms []byte) (capability.Declaration, error) {
+	if m, err := uai.Parse(terms); err == nil {
+		if declaration, fault := capability.Read(m); fault == nil {
+			return declaration, nil
+		}
+	}
+	return capability.Declaration{}, final{errors.New("the gateway's answer is not a negotiate message")}
+}
+
+// send has no error to give: a stream's failure comes out of Recv.
+func (s *stream) send(frame *pb.ConnectRequest) {
+	s.sending.Lock()
+	defer s.sending.Unlock()
+	if !s.sendClosed {
+		s.sendClosed = s.grpc.Send(frame) != nil
+	}
+}
+
+func (s *stream) closeSend() {
+	s.sending.Lock()
+	defer s.sending.Unlock()
+	s.sendClosed = true
+	_ = s.grpc.CloseSend() // it always returns nil
+}
+
+func (s *stream) renew(tokens *tokens, current *oauth2.Token) {
+	for !current.Expiry.IsZero() {
+		select {
+		case <-time.After(max(time.Until(current.Expiry)*11/20, 100*time.Millisecond)):
+		case <-s.ctx.Done():
+			return
+		}
+		if next, err := tokens.get(s.ctx, nil); err == nil && next.AccessToken != current.AccessToken {
+			s.send(&pb.ConnectRequest{Token: next.AccessToken})
+			current = next
+		}
+	}
+}
+
+func (s *stream) close() {
+	s.cancel()
+	s.workers.Wait()
+}
+
+// Handshake asks the gateway for its terms and limits. It declares nothing.
+func (c *Client) Handshake(ctx context.Context) (welcome Welcome, err error) {
+	err = c.retry(ctx, func(ctx context.Context) error {
+		s, err := c.connect(ctx, &pb.Hello{})
+		if err == nil {
+			welcome = s.welcome
+			s.close()
+		}
+		return err
+	})
+	return welcome, err
+}

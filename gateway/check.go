@@ -1,0 +1,197 @@
+package gateway
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/internal/yamlfile"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+const (
+	maxEnvelopeSize = 1 << 30 // gRPC counts a frame in 32 bits
+	maxDepth        = 1000    // JSON nests twice as deep, and reading stops at 4,096
+	maxGrantsSize   = auth.MaxTokenSize / 2
+)
+
+var (
+	// A name stands in scopes, paths and URLs.
+	namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$`)
+	dnsPattern  = regexp.MustCompile(`^[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*$`)
+)
+
+// CheckName refuses what cannot be the name of an agent or a group.
+func CheckName(name string) error {
+	if !namePattern.MatchString(name) {
+		return fmt.Errorf("%.80q is not a name: use up to 63 letters, digits, - and _, starting with a letter or a digit", name)
+	}
+	return nil
+}
+
+// A checker gathers every fault in the settings.
+type checker struct {
+	*Settings
+	faults []error
+	taken  map[[2]string]string // by setting and value, who has it
+}
+
+func (c *checker) fail(at yamlfile.Place, format string, args ...any) {
+	c.faults = append(c.faults, at.Errorf(format, args...))
+}
+
+func (s *Settings) check() error {
+	c := checker{Settings: s, taken: map[[2]string]string{}}
+	c.checkAddresses()
+	c.checkRequired()
+	c.checkLimits()
+	agents := map[string]bool{}
+	for i := range s.Agents {
+		c.checkAgent(&s.Agents[i])
+		agents[s.Agents[i].Name] = s.Agents[i].ID != 0
+	}
+	for i, g := range s.Groups {
+		c.checkGroup(s.at.Key("groups").Index(i), g, agents)
+	}
+	return errors.Join(c.faults...)
+}
+
+func (c *checker) checkAddresses() {
+	for _, l := range c.Listen.named() {
+		_, port, _ := net.SplitHostPort(l.address)
+		if _, err := strconv.ParseUint(port, 10, 16); err != nil {
+			c.fail(c.at.Key("listen").Key(l.key), "write %q as host:port, such as 127.0.0.1:7443", l.address)
+		} else if port != "0" {
+			c.unique(c.at.Key("listen").Key(l.key), "address", l.address, l.key)
+		}
+	}
+	if u, err := url.Parse(c.PublicURL); err != nil || u.Hostname() == "" || c.PublicURL != "https://"+u.Host {
+		c.fail(c.at.Key("public_url"), "write it as https://host or https://host:port, with no path")
+	}
+}
+
+func (c *checker) checkRequired() {
+	for _, setting := range []struct {
+		at          yamlfile.Place
+		value, what string
+	}{
+		{c.at.Key("tls").Key("cert"), c.TLS.Cert, "the gateway's certificate"},
+		{c.at.Key("tls").Key("key"), c.TLS.Key, "the gateway's key"},
+		{c.at.Key("tls").Key("ca"), c.TLS.CA, "the CA of the agents' certificates"},
+		{c.at.Key("store").Key("dir"), c.Store.Dir, "the folder for mail"},
+		{c.at.Key("auth").Key("audience"), c.Auth.Audience, "the audience of tokens"},
+		{c.at.Key("auth").Key("builtin").Key("key"), c.Auth.Builtin.Key, "the key that signs tokens, without which no agent gets one"},
+	} {
+		if setting.value == "" {
+			c.fail(setting.at, "name %s", setting.what)
+		}
+	}
+}
+
+func (c *checker) checkLimits() {
+	at := c.at.Key("limits")
+	if c.Limits.EnvelopeSize > maxEnvelopeSize {
+		c.fail(at.Key("envelope_size"), "keep it within 1GiB")
+	}
+	if c.Limits.MessageSize > c.Limits.EnvelopeSize && c.Limits.MessageSize != defaults().Limits.MessageSize {
+		c.fail(at.Key("message_size"), "raise envelope_size too: a message travels in an envelope")
+	}
+	if c.Limits.Depth > maxDepth {
+		c.fail(at.Key("depth"), "keep it within %d", maxDepth)
+	}
+	if c.Limits.RetryMin > c.Limits.RetryMax {
+		c.fail(at.Key("retry_min"), "keep it within retry_max, which is %s", time.Duration(c.Limits.RetryMax))
+	}
+	if c.Auth.Builtin.TokenLifetime < Duration(time.Second) {
+		c.fail(c.at.Key("auth").Key("builtin").Key("token_lifetime"), "make it 1s or more")
+	}
+}
+
+func (c *checker) unique(at yamlfile.Place, what, value, owner string) {
+	if other, taken := c.taken[[2]string{what, value}]; taken {
+		c.fail(at, "%s has this %s already: choose another", other, what)
+	}
+	c.taken[[2]string{what, value}] = owner
+}
+
+// checkReceiver checks what agents and groups have in common.
+func (c *checker) checkReceiver(at yamlfile.Place, name string, id ID) {
+	if err := CheckName(name); err != nil {
+		c.fail(at.Key("name"), "%w", err)
+	}
+	// Profiles are folders named after agents, and some file systems ignore case.
+	c.unique(at.Key("name"), "name", strings.ToLower(name), name)
+	if uai.ID(id).Reserved() {
+		c.fail(at.Key("id"), "IDs 20000 to 20999 are the gateway's own: choose another")
+	}
+	if id != 0 {
+		c.unique(at.Key("id"), "ID", fmt.Sprint(id), name)
+	}
+}
+
+func (c *checker) checkAgent(a *Agent) {
+	c.checkReceiver(a.at, a.Name, a.ID)
+	if a.ID == 0 && (!slices.Equal(a.Grants, []string{auth.ScopeAdmin}) || len(a.Requires)+len(a.Skills) > 0) {
+		c.fail(a.at.Key("id"), "give the agent an ID above 0: only an operator, whose one grant is %s, needs none", auth.ScopeAdmin)
+	}
+	if u, err := url.Parse(a.Identity); !dnsPattern.MatchString(a.Identity) && (err != nil || !u.IsAbs() || u.String() != a.Identity) {
+		c.fail(a.at.Key("identity"), "give a URI or a DNS name from the agent's certificate, such as spiffe://hub/agent/alice")
+	} else {
+		c.unique(a.at.Key("identity"), "identity", auth.IdentityKey(a.Identity), a.Name)
+	}
+	c.unique(a.at.Key("client_id"), "client ID", cmp.Or(a.ClientID, a.Name), a.Name)
+	c.checkScopes(a.at.Key("grants"), a.Grants)
+	if len(strings.Join(a.Grants, " ")) > maxGrantsSize {
+		c.fail(a.at.Key("grants"), "these do not fit into a token: keep them within %d bytes, or grant %s", maxGrantsSize, auth.ScopeSendAny)
+	}
+	c.checkScopes(a.at.Key("requires"), a.Requires)
+	for i, skill := range a.Skills {
+		c.checkSkill(a.at.Key("skills").Index(i), a, skill)
+	}
+	if a.DefaultSkill != "" && !slices.ContainsFunc(a.Skills, func(s Skill) bool { return s.ID == a.DefaultSkill }) {
+		c.fail(a.at.Key("default_skill"), "name one of the agent's skills")
+	}
+}
+
+func (c *checker) checkSkill(at yamlfile.Place, a *Agent, skill Skill) {
+	if skill.ID == "" {
+		c.fail(at.Key("id"), "give the skill an ID, such as book_flight")
+	}
+	c.unique(at.Key("id"), "skill", a.Name+" "+skill.ID, a.Name)
+	c.checkScopes(at.Key("requires"), skill.Requires)
+	for i, relation := range skill.Relations {
+		// A slip of the finger here would leave the real relation unguarded.
+		if !c.registry.Has(uai.KindRelation, uai.ID(relation)) {
+			c.fail(at.Key("relations").Index(i), "no ontology has relation %d", relation)
+		}
+	}
+}
+
+func (c *checker) checkScopes(at yamlfile.Place, scopes []string) {
+	for i, scope := range scopes {
+		if err := auth.CheckScope(scope); err != nil {
+			c.fail(at.Index(i), "%w", err)
+		}
+	}
+}
+
+func (c *checker) checkGroup(at yamlfile.Place, g Group, agents map[string]bool) {
+	c.checkReceiver(at, g.Name, g.ID)
+	if g.ID == 0 {
+		c.fail(at.Key("id"), "give the group an ID above 0")
+	}
+	for i, member := range g.Members {
+		if !agents[member] {
+			c.fail(at.Key("members").Index(i), "there is no agent %q with an ID", member)
+		}
+		c.unique(at.Key("members").Index(i), "member", g.Name+" "+member, g.Name)
+	}
+}

@@ -1,0 +1,94 @@
+package gateway
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"net/url"
+	"time"
+
+	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/auth/issuer"
+	"github.com/uaigateway/uai-gateway/certs"
+	"github.com/uaigateway/uai-gateway/internal/yamlfile"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// secrets are what comes of the keys and certificates that the settings name.
+type secrets struct {
+	tls     *tls.Config
+	clients auth.Clients
+	issuer  *issuer.Issuer
+}
+
+// CheckSecrets reads the keys and certificates as a starting gateway does.
+func (s *Settings) CheckSecrets() error {
+	_, err := s.loadSecrets()
+	return err
+}
+
+func (s *Settings) loadSecrets() (secrets, error) {
+	own, ownErr := s.loadCertificate()
+	clients, cas, clientsErr := s.loadClients()
+	tokens, issuerErr := s.loadIssuer()
+	return secrets{certs.ServerTLS(own, cas), clients, tokens}, errors.Join(ownErr, clientsErr, issuerErr)
+}
+
+func (s *Settings) loadCertificate() (tls.Certificate, error) {
+	at := s.at.Key("tls")
+	own, err := certs.LoadKeyPair(s.TLS.Cert, s.TLS.Key)
+	if err != nil {
+		return own, at.Errorf("%w", err)
+	}
+	if time.Now().After(own.Leaf.NotAfter) {
+		return own, at.Key("cert").Errorf("replace %s: it expired at %s", s.TLS.Cert, own.Leaf.NotAfter.Format(time.RFC3339))
+	}
+	public, err := url.Parse(s.PublicURL)
+	if err == nil {
+		err = own.Leaf.VerifyHostname(public.Hostname())
+	}
+	if err != nil {
+		return own, s.at.Key("public_url").Errorf("use a host that %s names: %w", s.TLS.Cert, err)
+	}
+	return own, nil
+}
+
+// loadClients also returns every CA that some client is known under.
+func (s *Settings) loadClients() (auth.Clients, []*x509.Certificate, error) {
+	var all []*x509.Certificate
+	var faults []error
+	byFile := map[string][]*x509.Certificate{}
+	load := func(file string, at yamlfile.Place) []*x509.Certificate {
+		if _, tried := byFile[file]; !tried {
+			cas, err := certs.LoadCerts(file)
+			if err != nil {
+				faults = append(faults, at.Errorf("%w", err))
+			}
+			byFile[file], all = cas, append(all, cas...)
+		}
+		return byFile[file]
+	}
+	load(s.TLS.CA, s.at.Key("tls").Key("ca"))
+	clients := make([]*auth.Client, len(s.Agents))
+	for i, a := range s.Agents {
+		clients[i] = &auth.Client{
+			Name: a.Name, ID: cmp.Or(uai.ID(a.ID), uai.UnknownParty), ClientID: cmp.Or(a.ClientID, a.Name),
+			Identity: a.Identity, CAs: load(cmp.Or(a.CA, s.TLS.CA), a.at.Key("ca")), Grants: auth.NewScopes(a.Grants...),
+		}
+	}
+	return auth.NewClients(clients), all, errors.Join(faults...)
+}
+
+func (s *Settings) loadIssuer() (tokens *issuer.Issuer, err error) {
+	key, err := certs.LoadKey(s.Auth.Builtin.Key)
+	if err == nil {
+		tokens, err = issuer.New(issuer.Options{
+			URL: s.PublicURL, Audience: s.Auth.Audience, Key: key, Lifetime: time.Duration(s.Auth.Builtin.TokenLifetime),
+		})
+	}
+	if err != nil {
+		return nil, s.at.Key("auth").Key("builtin").Key("key").Errorf("%w", err)
+	}
+	return tokens, nil
+}

@@ -1,0 +1,116 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/internal/admin"
+	"github.com/uaigateway/uai-gateway/internal/grpcapi"
+	"github.com/uaigateway/uai-gateway/internal/relay"
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/internal/store/pebble"
+)
+
+const (
+	httpPatience   = 10 * time.Second
+	healthInterval = 250 * time.Millisecond
+)
+
+// A Server is one gateway.
+type Server struct {
+	settings *Settings
+	secrets  secrets
+	log      *slog.Logger
+	store    store.Store
+	relay    *relay.Relay
+	grpc     *grpcapi.Server
+}
+
+// New reads the secrets and opens the store, which [Server.Run] closes.
+func New(settings *Settings, log *slog.Logger) (*Server, error) {
+	secrets, err := settings.loadSecrets()
+	if err != nil {
+		return nil, err
+	}
+	mail, err := pebble.Open(pebble.Options{Dir: settings.Store.Dir, Limits: settings.Limits.store(), Log: log})
+	if err != nil {
+		return nil, err
+	}
+	path, err := relay.New(relay.Options{
+		Registry: settings.registry, Directory: settings.directory(), Store: mail, Limits: settings.Limits.relay(), Log: log,
+	})
+	if err != nil {
+		return nil, errors.Join(err, mail.Close())
+	}
+	return &Server{settings, secrets, log, mail, path, grpcapi.New(grpcapi.Options{
+		Relay: path, Auth: auth.NewAuthenticator(secrets.clients, secrets.issuer.Trust()), TLS: secrets.tls, Log: log,
+	})}, nil
+}
+
+// Run serves until ctx ends or a listener fails. Then it stops being ready,
+// tells its agents, finishes what is in flight within limits.shutdown, and closes
+// the listeners and the store. Call it once.
+func (s *Server) Run(ctx context.Context, listeners Listeners) error {
+	group, running := errgroup.WithContext(ctx)
+	ready := func() error {
+		if running.Err() != nil {
+			return errors.New("the gateway is stopping")
+		}
+		if s.store.Err() != nil { // its cause names files, and is in the log
+			return store.ErrUnavailable
+		}
+		return nil
+	}
+	tokens, health := s.httpServer(s.secrets.issuer.Handler(s.secrets.clients)), s.httpServer(admin.Handler(ready))
+	tokens.TLSConfig = s.secrets.tls.Clone()
+
+	s.grpc.SetReady(true)
+	group.Go(func() error { return s.grpc.Serve(listeners.GRPC) })
+	group.Go(func() error { return unlessClosed(tokens.ServeTLS(listeners.HTTPS, "", "")) })
+	group.Go(func() error { return unlessClosed(health.Serve(listeners.Admin)) })
+	group.Go(func() error {
+		s.relay.Run(running)
+		return nil
+	})
+	at := listeners.Addresses()
+	s.log.Info("the gateway is ready", "name", s.settings.Name, "grpc", at.GRPC, "https", at.HTTPS, "admin", at.Admin)
+
+	for ticker := time.Tick(healthInterval); running.Err() == nil; {
+		select {
+		case <-ticker:
+			s.grpc.SetReady(ready() == nil)
+		case <-running.Done():
+		}
+	}
+
+	within := time.Duration(s.settings.Limits.Shutdown)
+	s.log.Info("the gateway is stopping", "within", within)
+	s.grpc.Shutdown(within) // tokens and readiness are served until it is done
+	_, _ = tokens.Close(), health.Close()
+	return errors.Join(group.Wait(), s.store.Close())
+}
+
+func (s *Server) httpServer(handler http.Handler) *http.Server {
+	return &http.Server{
+		Handler:        handler,
+		ReadTimeout:    httpPatience,
+		WriteTimeout:   httpPatience,
+		IdleTimeout:    time.Minute,
+		MaxHeaderBytes: 2 * auth.MaxTokenSize,
+		// These are failed handshakes, with which anybody could fill the log.
+		ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
+	}
+}
+
+func unlessClosed(err error) error {
+	if errors.Is(err, http.ErrServerClosed) {
+		return nil
+	}
+	return err
+}

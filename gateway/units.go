@@ -1,0 +1,77 @@
+package gateway
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/goccy/go-yaml/ast"
+
+	"github.com/uaigateway/uai-gateway/internal/yamlfile"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// The kinds of number in settings. All but an ID are above zero.
+type (
+	// An ID is written in decimal.
+	ID uai.ID
+	// A Count is a whole number.
+	Count int
+	// A Percent is written as 50%.
+	Percent int
+	// A Size is in bytes, written as 512, 64KiB, 16MiB or 1GiB.
+	Size int64
+	// A Duration is written as 500ms, 10s, 5m, 1h30m or 7d.
+	Duration time.Duration
+)
+
+// UnmarshalYAML implements yaml.NodeUnmarshaler.
+func (id *ID) UnmarshalYAML(node ast.Node) error {
+	return yamlfile.Scalar(node, (*uai.ID)(id), uai.DecimalID)
+}
+
+// UnmarshalYAML implements yaml.NodeUnmarshaler.
+func (c *Count) UnmarshalYAML(node ast.Node) error {
+	return yamlfile.Scalar(node, c, func(text string) (Count, error) {
+		return parseQuantity(text, map[string]Count{"": 1}, math.MaxInt32, "a whole number above 0")
+	})
+}
+
+// UnmarshalYAML implements yaml.NodeUnmarshaler.
+func (p *Percent) UnmarshalYAML(node ast.Node) error {
+	return yamlfile.Scalar(node, p, func(text string) (Percent, error) {
+		return parseQuantity(text, map[string]Percent{"%": 1}, 100, "a share from 1% to 100%")
+	})
+}
+
+// UnmarshalYAML implements yaml.NodeUnmarshaler.
+func (s *Size) UnmarshalYAML(node ast.Node) error {
+	units := map[string]Size{"": 1, "B": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30, "TiB": 1 << 40}
+	return yamlfile.Scalar(node, s, func(text string) (Size, error) {
+		return parseQuantity(text, units, 1<<50, "a size such as 512, 64KiB, 16MiB or 1GiB")
+	})
+}
+
+// UnmarshalYAML implements yaml.NodeUnmarshaler.
+func (d *Duration) UnmarshalYAML(node ast.Node) error {
+	const day, longest = Duration(24 * time.Hour), Duration(36500 * 24 * time.Hour)
+	return yamlfile.Scalar(node, d, func(text string) (Duration, error) {
+		if parsed, _ := time.ParseDuration(text); parsed > 0 && Duration(parsed) <= longest {
+			return Duration(parsed), nil
+		}
+		return parseQuantity(text, map[string]Duration{"d": day}, longest, "a time such as 500ms, 10s, 5m, 1h30m or 7d")
+	})
+}
+
+// parseQuantity reads a whole number and one of the units.
+func parseQuantity[T ~int | ~int64](text string, units map[string]T, most T, expected string) (T, error) {
+	suffix := strings.TrimLeft(text, "0123456789")
+	n, _ := strconv.ParseInt(text[:len(text)-len(suffix)], 10, 64) // 0 or too large if it fails
+	unit := units[strings.TrimSpace(suffix)]
+	if n < 1 || unit == 0 || n > int64(most/unit) {
+		return 0, fmt.Errorf("%.40q is not %s", text, expected)
+	}
+	return T(n) * unit, nil
+}

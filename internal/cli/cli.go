@@ -1,0 +1,108 @@
+// Package cli is the command line, one file a command.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/uaigateway/uai-gateway/internal/setup"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// The exit statuses.
+const (
+	exitSuccess = 0
+	exitRefused = 1 // or invalid
+	exitOther   = 2
+)
+
+// invalid marks an error as a verdict on the user's input.
+type invalid struct{ error }
+
+func (i invalid) Unwrap() error { return i.error }
+
+// exit ends a command that has said all there is to say.
+type exit int
+
+func (e exit) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
+
+// Main runs the command in os.Args and returns its exit status.
+func Main() int {
+	root := newRoot()
+	cmd, err := root.ExecuteContextC(context.Background())
+	return report(cmd, err)
+}
+
+func newRoot() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "gateway",
+		Short: "A gateway between AI agents that speak UAI-1",
+		Long: "A gateway between AI agents that speak UAI-1.\n\n" +
+			"Exit status: 0 success, 1 refused or invalid, 2 anything else.",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see %q", err, cmd.CommandPath()+" --help")
+	})
+	root.AddCommand(
+		demoCommand(), initCommand(), agentCommand(), checkCommand(), serveCommand(), sendCommand(), listenCommand(),
+		validateCommand(), idCommand(), tokenCommand(), deadLettersCommand(), versionCommand(),
+	)
+	return root
+}
+
+// group returns a command that only holds others.
+func group(use, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: use, Short: short, Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return fmt.Errorf("name a command; see %q", cmd.CommandPath()+" --help")
+		},
+	}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+func report(cmd *cobra.Command, err error) int {
+	if status, ok := errors.AsType[exit](err); ok {
+		return int(status)
+	}
+	if err == nil {
+		return exitSuccess
+	}
+	complain(cmd, err)
+	refusal, refused := errors.AsType[*uai.Error](err)
+	if out := outputOf(cmd); refused && out.json {
+		_ = out.canonical(refusal) // the status and standard error tell of it too
+	}
+	_, isInvalid := errors.AsType[invalid](err)
+	if _, setupRefused := errors.AsType[setup.Refused](err); refused || isInvalid || setupRefused {
+		return exitRefused
+	}
+	return exitOther
+}
+
+func complain(cmd *cobra.Command, err error) {
+	fmt.Fprintln(cmd.ErrOrStderr(), printableLines("gateway: "+err.Error()))
+}
+
+// untilSignal returns a context that SIGINT or SIGTERM ends. A second signal
+// ends the process.
+func untilSignal(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
+}
+
+func newLog(w io.Writer, level slog.Level) *slog.Logger {
+	return slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: level}))
+}

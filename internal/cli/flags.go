@@ -1,0 +1,59 @@
+package cli
+
+import (
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/gateway"
+)
+
+// patience is how long a command that does one thing tries to reach the
+// gateway. It covers a quick restart.
+const patience = 3 * time.Second
+
+func requireFlag(cmd *cobra.Command, name, usage string) *string {
+	value := cmd.Flags().String(name, "", usage)
+	cobra.CheckErr(cmd.MarkFlagRequired(name))
+	return value
+}
+
+func addProfileFlag(cmd *cobra.Command) *string {
+	return requireFlag(cmd, "profile", "the `folder` with the caller's certificate and the gateway's addresses")
+}
+
+func addConfigFlag(cmd *cobra.Command) *string {
+	return requireFlag(cmd, "config", "the gateway's settings `file`")
+}
+
+// openClient opens a profile. Without a log of its own the client is quiet, and
+// gives up soon.
+func openClient(dir string, o client.Options) (*client.Client, error) {
+	profile, err := client.LoadProfile(dir)
+	if err != nil {
+		return nil, err
+	}
+	if o.Log == nil {
+		o.Log, o.Patience = slog.New(slog.DiscardHandler), patience
+	}
+	return client.New(profile, o)
+}
+
+// loadSettings calls settings invalid unless the file itself cannot be read.
+func loadSettings(file string, secrets bool) (*gateway.Settings, error) {
+	data, err := os.ReadFile(file)
+	if err != nil {
+		return nil, err
+	}
+	settings, err := gateway.LoadWith(file, map[string][]byte{file: data})
+	if err == nil && secrets {
+		err = settings.CheckSecrets()
+	}
+	if err != nil {
+		return nil, invalid{err}
+	}
+	return settings, nil
+}

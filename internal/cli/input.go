@@ -1,0 +1,58 @@
+package cli
+
+import (
+	"bytes"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// readFile reads a file, or standard input for "-", and stops after most bytes.
+func readFile(cmd *cobra.Command, name string, most int) ([]byte, error) {
+	in := cmd.InOrStdin()
+	if name != "-" {
+		f, err := os.Open(name)
+		if err != nil {
+			return nil, err
+		}
+		defer f.Close()
+		in = f
+	}
+	return io.ReadAll(io.LimitReader(in, int64(most)))
+}
+
+// readMessage returns a file's message as it goes on the wire. That is the
+// file's own bytes, unless it starts with a byte-order mark. A file that cannot
+// hold a message within the limit is refused without being read to its end.
+func readMessage(cmd *cobra.Command, name string, limit int) ([]byte, *uai.Error, error) {
+	longest := 2*limit + 3 // as UTF-16, or after a mark
+	raw, err := readFile(cmd, name, longest+1)
+	if err != nil {
+		return nil, nil, err
+	}
+	if len(raw) > longest {
+		return nil, uai.Limits{Size: limit}.CheckSize(len(raw)), nil
+	}
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
+	if err == nil && wasRepaired(raw, text) {
+		return nil, uai.Errorf(uai.Malformed, "Save the file again, as UTF-8: its UTF-16 is broken, and is never repaired."), nil
+	}
+	return text, nil, err
+}
+
+// wasRepaired reports whether decoding UTF-16 put U+FFFD in place of something
+// broken. That is a digit, so the repair would turn one ID into another.
+func wasRepaired(raw, text []byte) bool {
+	for mark, order := range map[string]unicode.Endianness{"\xff\xfe": unicode.LittleEndian, "\xfe\xff": unicode.BigEndian} {
+		if bytes.HasPrefix(raw, []byte(mark)) {
+			again, err := unicode.UTF16(order, unicode.IgnoreBOM).NewEncoder().Bytes(text)
+			return err != nil || !bytes.Equal(again, raw[len(mark):])
+		}
+	}
+	return false
+}

@@ -1,0 +1,124 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+const listenPrefetch = 255
+
+func listenCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "listen --profile DIR",
+		Short: "Print an agent's deliveries",
+		Long: "Print each delivery's message, and acknowledge it once it is printed. Who sent it goes to\n" +
+			"standard error. The agent's declared capabilities stay as they are.",
+		Args: cobra.NoArgs,
+	}
+	profile := addProfileFlag(cmd)
+	count := cmd.Flags().Uint("count", 0, "stop after `N` deliveries")
+	timeout := cmd.Flags().Duration("timeout", 0, "stop after this `time`, with exit status 1 if that is before --count")
+	addJSONFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		agent, err := openClient(*profile, client.Options{Log: newLog(cmd.ErrOrStderr(), slog.LevelInfo)})
+		if err != nil {
+			return err
+		}
+		defer agent.Close()
+		ctx, stop := untilSignal(cmd.Context())
+		defer stop()
+		if *timeout != 0 {
+			ctx, stop = context.WithTimeout(ctx, *timeout)
+			defer stop()
+		}
+		return listen(ctx, cmd, agent, *count)
+	}
+	return cmd
+}
+
+func listen(ctx context.Context, cmd *cobra.Command, agent *client.Client, count uint) error {
+	serving, done := context.WithCancel(ctx)
+	defer done()
+	options := client.ServeOptions{KeepDeclaration: true, Prefetch: listenPrefetch}
+	if count > 0 {
+		options.Prefetch = int(min(count-1, listenPrefetch))
+	}
+	var printed uint
+	var printErr error
+	err := agent.ServeWith(serving, options, func(_ context.Context, d *client.Delivery) error {
+		if printErr = printDelivery(cmd, d); printErr == nil {
+			printed++
+		}
+		if printErr != nil || printed == count {
+			done()
+		}
+		return printErr
+	})
+	// The bare cause means that the gateway was never found wanting.
+	if err == context.Cause(serving) { //nolint:errorlint // a wrapped one is a failure to connect
+		err = nil
+	}
+	if err = errors.Join(printErr, err); err == nil && printed < count {
+		if err = fmt.Errorf("stopped after %d of %d deliveries", printed, count); errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			err = invalid{fmt.Errorf("time ran out after %d of %d deliveries", printed, count)}
+		}
+	}
+	return err
+}
+
+type deliveryJSON struct {
+	ID          string          `json:"id"`
+	Sender      uai.ID          `json:"sender"`
+	Receiver    uai.ID          `json:"receiver"`
+	Act         uai.ID          `json:"act"`
+	Accepted    time.Time       `json:"accepted"`
+	Refusals    int             `json:"refusals"`
+	Message     []byte          `json:"message"`
+	Parts       []partJSON      `json:"parts,omitempty"`
+	Metadata    json.RawMessage `json:"metadata,omitempty"`
+	Traceparent string          `json:"traceparent,omitempty"`
+}
+
+type partJSON struct {
+	MediaType string          `json:"media_type,omitempty"`
+	Filename  string          `json:"filename,omitempty"`
+	Data      []byte          `json:"data,omitempty"`
+	URL       string          `json:"url,omitempty"`
+	Metadata  json.RawMessage `json:"metadata,omitempty"`
+}
+
+func printDelivery(cmd *cobra.Command, d *client.Delivery) error {
+	out, e, m := outputOf(cmd), &d.Envelope, d.Message
+	if out.json {
+		result := deliveryJSON{e.ID, m.Sender, m.Receiver, m.Act, d.Accepted, d.Refusals, e.Message, nil, e.Metadata, e.Traceparent}
+		for _, p := range e.Parts {
+			result.Parts = append(result.Parts, partJSON{p.MediaType, p.Filename, p.Data, p.URL, p.Metadata})
+		}
+		return out.result(result, "")
+	}
+	about := fmt.Sprintf("from %d, as %s", m.Sender, e.ID)
+	if dead, ok := d.Undelivered(); ok {
+		about = fmt.Sprintf("from the gateway, about %s to %d: %v", dead.MessageID, dead.Receiver, d.Err())
+	}
+	if len(e.Parts) > 0 {
+		about += fmt.Sprintf(", with %d parts that only --json prints", len(e.Parts))
+	}
+	fmt.Fprintln(cmd.ErrOrStderr(), printable(about))
+	text := printableLines(string(e.Message))
+	if !strings.HasSuffix(text, "\n") {
+		text += "\n"
+	}
+	_, err := io.WriteString(out.w, text)
+	return err
+}

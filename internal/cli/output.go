@@ -1,0 +1,78 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+	"unicode"
+
+	"github.com/spf13/cobra"
+
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// An output writes a command's results, for people or with --json for programs.
+// Nothing that goes through it can drive a terminal.
+type output struct {
+	w    io.Writer
+	json bool
+}
+
+func addJSONFlag(cmd *cobra.Command) {
+	cmd.Flags().Bool("json", false, "print one JSON value a line")
+}
+
+func outputOf(cmd *cobra.Command) output {
+	asJSON, _ := cmd.Flags().GetBool("json") // false for a command without the flag
+	return output{cmd.OutOrStdout(), asJSON}
+}
+
+func (o output) line(format string, args ...any) error {
+	_, err := fmt.Fprintln(o.w, printable(fmt.Sprintf(format, args...)))
+	return err
+}
+
+// result writes value with --json, and else the formatted line.
+func (o output) result(value any, format string, args ...any) error {
+	if !o.json {
+		return o.line(format, args...)
+	}
+	encoded, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return o.line("%s", encoded)
+}
+
+func (o output) canonical(refusal *uai.Error) error { return o.line("%s", refusal.Canonical()) }
+
+// refusal writes why a file's message is refused.
+func (o output) refusal(file string, refusal *uai.Error) error {
+	if o.json {
+		return o.canonical(refusal)
+	}
+	return o.line("%s: %v", file, refusal)
+}
+
+// printable writes control characters as JSON would escape them, so it changes
+// no JSON value.
+func printable(text string) string { return escapeControls(text, "") }
+
+// printableLines keeps tabs and line ends. A carriage return on its own would
+// overwrite a line, and in JSON can only be white space.
+func printableLines(text string) string {
+	return escapeControls(strings.NewReplacer("\r\n", "\r\n", "\r", " ").Replace(text), "\t\r\n")
+}
+
+func escapeControls(text, except string) string {
+	var out strings.Builder
+	for _, r := range text {
+		if unicode.In(r, unicode.Cc, unicode.Bidi_Control) && !strings.ContainsRune(except, r) {
+			fmt.Fprintf(&out, `\u%04x`, r)
+		} else {
+			out.WriteRune(r)
+		}
+	}
+	return out.String()
+}

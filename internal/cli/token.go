@@ -1,0 +1,31 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/uaigateway/uai-gateway/client"
+)
+
+func tokenCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "token --profile DIR",
+		Short: "Print an access token",
+		Long:  "Print a short-lived access token, which works only together with the profile's certificate.",
+		Args:  cobra.NoArgs,
+	}
+	profile := addProfileFlag(cmd)
+	scopes := cmd.Flags().StringSlice("scope", nil, "ask for this `scope` only, not for all that is granted; repeat for more")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		agent, err := openClient(*profile, client.Options{Scopes: *scopes})
+		if err != nil {
+			return err
+		}
+		defer agent.Close()
+		token, err := agent.Token(cmd.Context())
+		if err != nil {
+			return err
+		}
+		return outputOf(cmd).line("%s", token.AccessToken)
+	}
+	return cmd
+}

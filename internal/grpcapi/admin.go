@@ -1,0 +1,53 @@
+package grpcapi
+
+import (
+	"context"
+	"log/slog"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/uaigateway/uai-gateway/internal/relay"
+	"github.com/uaigateway/uai-gateway/internal/wire"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+)
+
+type adminService struct {
+	pb.UnimplementedAdminServer
+	relay *relay.Relay
+	log   *slog.Logger
+}
+
+func (a *adminService) ListDeadLetters(_ context.Context, r *pb.ListDeadLettersRequest) (*pb.ListDeadLettersResponse, error) {
+	letters, fault := a.relay.DeadLetters(r.GetAfter())
+	if fault != nil {
+		return nil, wire.Status(fault)
+	}
+	var response pb.ListDeadLettersResponse
+	for _, d := range letters {
+		response.DeadLetters = append(response.DeadLetters, &pb.DeadLetter{
+			Id: d.ID, Sender: uint64(d.Sender), Receiver: uint64(d.Receiver),
+			MessageId: d.Envelope.ID, Message: d.Envelope.Message,
+			Accepted: timestamppb.New(d.Accepted), Died: timestamppb.New(d.Died),
+			Refusals: uint32(d.Refusals), Reason: d.Reason,
+		})
+	}
+	return &response, nil
+}
+
+func (a *adminService) ReplayDeadLetters(ctx context.Context, r *pb.ReplayDeadLettersRequest) (*pb.ReplayDeadLettersResponse, error) {
+	found, fault := a.relay.Replay(ctx, r.GetIds())
+	if fault != nil {
+		return nil, wire.Status(fault)
+	}
+	a.log.Info("dead letters were replayed", "by", callerOf(ctx).Name, "count", len(found))
+	return &pb.ReplayDeadLettersResponse{Ids: found}, nil
+}
+
+func (a *adminService) DropDeadLetters(ctx context.Context, r *pb.DropDeadLettersRequest) (*pb.DropDeadLettersResponse, error) {
+	found, fault := a.relay.Drop(ctx, r.GetIds())
+	if fault != nil {
+		return nil, wire.Status(fault)
+	}
+	a.log.Info("dead letters were dropped", "by", callerOf(ctx).Name, "count", len(found))
+	return &pb.DropDeadLettersResponse{Ids: found}, nil
+}

@@ -1,0 +1,88 @@
+package grpcapi
+
+import (
+	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/uaigateway/uai-gateway/internal/wire"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// maxEntries bounds the envelopes, parts and tags in one request. An entry can
+// take two bytes on the wire and a hundred times that once it is decoded.
+const maxEntries = 1 << 16
+
+// A request takes the fault of its own decoding past gRPC, which would answer
+// with a bare internal error.
+type request struct {
+	message proto.Message
+	fault   *uai.Error
+}
+
+// decode receives a request through the codec.
+func decode(recv func(any) error, message any) error {
+	r := request{message: message.(proto.Message)}
+	if err := recv(&r); err != nil || r.fault == nil {
+		return err
+	}
+	return wire.Status(r.fault)
+}
+
+// codec is gRPC's protobuf codec, for requests that it counts first.
+type codec struct{ encoding.CodecV2 }
+
+func (codec) Unmarshal(data mem.BufferSlice, v any) error {
+	r := v.(*request)
+	buffer := data.MaterializeToBuffer(mem.DefaultBufferPool())
+	defer buffer.Free()
+	if countEntries(buffer.ReadOnlyData(), r.message.ProtoReflect().Descriptor()) > maxEntries {
+		r.fault = uai.Errorf(uai.LimitExceeded, "Put at most %d envelopes, parts and tags into one request.", maxEntries)
+	} else if err := (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(buffer.ReadOnlyData(), r.message); err != nil {
+		r.fault = uai.Errorf(uai.Malformed, "Send the request as protobuf, with its strings in UTF-8.")
+	}
+	return nil
+}
+
+// countEntries counts the elements of repeated fields at any depth. No request
+// holds its own type, and the only packed fields are of varints.
+func countEntries(encoded []byte, message protoreflect.MessageDescriptor) (count int) {
+	fields := message.Fields()
+	for len(encoded) > 0 && count <= maxEntries {
+		number, wireType, tagSize := protowire.ConsumeTag(encoded)
+		if tagSize < 0 {
+			break
+		}
+		size := protowire.ConsumeFieldValue(number, wireType, encoded[tagSize:])
+		if size < 0 {
+			break
+		}
+		value, field := encoded[tagSize:tagSize+size], fields.ByNumber(number)
+		if encoded = encoded[tagSize+size:]; field == nil {
+			continue
+		}
+		if field.IsList() {
+			count++
+		}
+		if wireType != protowire.BytesType {
+			continue
+		}
+		if content, _ := protowire.ConsumeBytes(value); field.Message() != nil {
+			count += countEntries(content, field.Message())
+		} else if field.IsPacked() {
+			count += countVarints(content) - 1
+		}
+	}
+	return count
+}
+
+func countVarints(packed []byte) (count int) {
+	for _, b := range packed {
+		if b < 0x80 {
+			count++
+		}
+	}
+	return max(count, 1)
+}

@@ -1,0 +1,143 @@
+// Package grpcapi is the gRPC way in: the services Gateway and Admin, with
+// health and reflection.
+package grpcapi
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/encoding"
+	protocodec "google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/health"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/reflection"
+
+	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/internal/relay"
+	"github.com/uaigateway/uai-gateway/internal/wire"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+)
+
+const (
+	// openingPatience bounds the TLS handshake, and the wait for a hello.
+	openingPatience = 10 * time.Second
+
+	maxStreamsPerConnection = 128
+
+	// frameSlack is what a request may have on top of its largest envelope: a
+	// frame that was nearly full, and the IDs and framing of all that is in it.
+	frameSlack = 2 * wire.FrameSize
+)
+
+// Options are what a server works with.
+type Options struct {
+	Relay *relay.Relay
+	Auth  *auth.Authenticator
+	TLS   *tls.Config
+	Log   *slog.Logger
+}
+
+// A Server serves the gRPC listener.
+type Server struct {
+	Options
+	grpc   *grpc.Server
+	health *health.Server
+
+	// A shutdown drains first, and closes once no delivery is out any more.
+	draining, closing context.Context
+	drain, close      context.CancelFunc
+
+	mu        sync.Mutex     // orders receiving.Add with drain
+	receiving sync.WaitGroup // streams that take deliveries
+	sessions  sync.WaitGroup
+}
+
+// New returns a server that is not ready yet.
+func New(o Options) *Server {
+	s := &Server{Options: o, health: health.NewServer()}
+	s.draining, s.drain = context.WithCancel(context.Background())
+	s.closing, s.close = context.WithCancel(context.Background())
+	s.grpc = grpc.NewServer(
+		grpc.Creds(credentials.NewTLS(o.TLS)),
+		grpc.ForceServerCodecV2(codec{encoding.GetCodecV2(protocodec.Name)}),
+		// gRPC refuses a longer request by its length prefix, before reading it.
+		grpc.MaxRecvMsgSize(o.Relay.Limits.Envelope+frameSlack),
+		grpc.MaxHeaderListSize(2*auth.MaxTokenSize),
+		grpc.MaxConcurrentStreams(maxStreamsPerConnection),
+		grpc.ConnectionTimeout(openingPatience),
+		// Pings find an agent whose machine has vanished, and free its deliveries.
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 20 * time.Second}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
+		grpc.WaitForHandlers(true),
+	)
+	registrar := guard{s.grpc, o.Auth, o.Log}
+	pb.RegisterGatewayServer(registrar, &gatewayService{server: s})
+	pb.RegisterAdminServer(registrar, &adminService{relay: o.Relay, log: o.Log})
+	healthpb.RegisterHealthServer(registrar, s.health)
+	reflection.Register(registrar)
+	s.SetReady(false)
+	return s
+}
+
+// SetReady sets what the health service answers, until a shutdown begins.
+func (s *Server) SetReady(ready bool) {
+	status := healthpb.HealthCheckResponse_NOT_SERVING
+	if ready {
+		status = healthpb.HealthCheckResponse_SERVING
+	}
+	for _, service := range []string{"", pb.Gateway_ServiceDesc.ServiceName, pb.Admin_ServiceDesc.ServiceName} {
+		s.health.SetServingStatus(service, status)
+	}
+}
+
+// Serve returns nil after a shutdown.
+func (s *Server) Serve(listener net.Listener) error {
+	if err := s.grpc.Serve(listener); !errors.Is(err, grpc.ErrServerStopped) {
+		return err
+	}
+	return nil
+}
+
+// Shutdown tells the agents, and gives them most of the time to answer their
+// deliveries. Until then it accepts envelopes, since a handler may need to send
+// before it can finish. It cuts whatever is open when the time is up.
+func (s *Server) Shutdown(within time.Duration) {
+	cut := time.AfterFunc(within, s.grpc.Stop)
+	defer cut.Stop()
+	giveUp := time.AfterFunc(within*4/5, s.close)
+	defer giveUp.Stop()
+
+	s.health.Shutdown()
+	s.mu.Lock()
+	s.drain()
+	s.mu.Unlock()
+	s.sessions.Go(func() {
+		s.receiving.Wait()
+		s.close()
+	})
+	<-s.closing.Done()
+	// What is left is receipts on their way, and watchers that would never leave.
+	cut.Reset(within / 5)
+	s.grpc.GracefulStop()
+	s.sessions.Wait()
+}
+
+// startReceiving reports false once a shutdown has begun. Otherwise the caller
+// owes a call of s.receiving.Done.
+func (s *Server) startReceiving() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.draining.Err() != nil {
+		return false
+	}
+	s.receiving.Add(1)
+	return true
+}

@@ -1,0 +1,256 @@
+package grpcapi
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/internal/relay"
+	"github.com/uaigateway/uai-gateway/internal/wire"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// A session is one Connect stream. One goroutine reads its frames, one takes its
+// envelopes to the relay and writes their receipts, and one writes deliveries.
+//
+// It ends in good order when its intake is closed, after the last receipt, and
+// at once when end is called.
+type session struct {
+	server *Server
+	stream pb.Gateway_ConnectServer
+	end    context.CancelCauseFunc
+	intake *intake
+	caller atomic.Pointer[auth.Caller] // changes with each token
+
+	// Set by the handshake.
+	receiver *relay.Receiver // nil if the stream only sends
+	expiry   *time.Timer
+
+	sending   sync.Mutex
+	goingAway atomic.Bool // the agent has been told, and gets no more deliveries
+}
+
+func (s *session) run(ctx context.Context) {
+	first, err := s.handshake(ctx)
+	if err != nil {
+		s.end(err)
+		return
+	}
+	log := s.server.Log.With("agent", s.caller.Load().Name, "receives", s.receiver != nil)
+	log.Info("an agent connected")
+
+	s.expiry = time.AfterFunc(math.MaxInt64, s.checkExpiry)
+	s.expiry.Reset(time.Until(s.caller.Load().Expires()))
+	defer s.expiry.Stop()
+	defer context.AfterFunc(s.server.closing, s.leave)()
+	context.AfterFunc(ctx, func() { s.intake.close(ctx.Err()) })
+
+	var workers sync.WaitGroup
+	workers.Go(func() { s.accept(ctx) })
+	workers.Go(func() { s.deliver(ctx) })
+	if err := s.read(first); errors.Is(err, io.EOF) {
+		s.intake.close(err)
+	} else {
+		s.end(err)
+	}
+	<-ctx.Done()
+	if s.receiver != nil {
+		s.receiver.Close(s.server.closing.Err() == nil && s.caller.Load().Expired() == nil)
+		s.server.receiving.Done()
+	}
+	workers.Wait()
+	log.Info("an agent left")
+}
+
+// handshake answers the hello, and returns the frame that it came in.
+func (s *session) handshake(ctx context.Context) (*pb.ConnectRequest, error) {
+	caller := s.caller.Load()
+	late := time.AfterFunc(openingPatience, func() {
+		s.end(s.refuse(uai.Malformed, "Open the stream with a hello, at once."))
+	})
+	first, err := s.stream.Recv()
+	late.Stop()
+	hello := first.GetHello()
+	switch err = cmp.Or(err, stillValid(ctx)); {
+	case err != nil:
+		return nil, err
+	case hello == nil:
+		return nil, s.refuse(uai.Malformed, "Open the stream with a hello.")
+	case len(hello.GetInstance()) > provenance.MaxIDSize:
+		return nil, s.refuse(uai.LimitExceeded, "Keep the name of the instance within 128 bytes.")
+	case hello.GetReceive() && !s.server.startReceiving():
+		return nil, s.stopping()
+	}
+	terms, receiver, fault := s.server.Relay.Handshake(ctx, caller, relay.Hello{
+		Capabilities: hello.GetCapabilities(), MaxEnvelope: int(hello.GetMaxEnvelopeSize()),
+		Receive: hello.GetReceive(), Instance: hello.GetInstance(),
+	})
+	if fault != nil {
+		if hello.GetReceive() {
+			s.server.receiving.Done()
+		}
+		return nil, wire.Status(fault)
+	}
+	limits := s.server.Relay.Limits
+	s.receiver, first.Hello = receiver, nil
+	s.send(&pb.ConnectResponse{Welcome: &pb.Welcome{
+		Terms: terms, MaxMessageSize: uint32(limits.Message.Size), MaxEnvelopeSize: uint32(limits.Envelope),
+	}})
+	return first, nil
+}
+
+func (s *session) read(frame *pb.ConnectRequest) (err error) {
+	for ; err == nil; frame, err = s.stream.Recv() {
+		if frame.GetHello() != nil {
+			return s.refuse(uai.Malformed, "Say hello once, in the first frame.")
+		}
+		if token := frame.GetToken(); token != "" {
+			if err := s.renew(token); err != nil {
+				return err
+			}
+		}
+		if s.receiver != nil && len(frame.GetAcks())+len(frame.GetNacks())+int(frame.GetCredit()) > 0 {
+			nacks := make([]relay.Nack, len(frame.GetNacks()))
+			for i, nack := range frame.GetNacks() {
+				nacks[i] = relay.Nack{Tag: nack.GetTag(), Reason: nack.GetReason()}
+			}
+			s.receiver.Answer(frame.GetAcks(), nacks, frame.GetCredit())
+		}
+		s.intake.put(frame.GetEnvelopes())
+		s.leaveIfAnswered()
+	}
+	return err
+}
+
+func (s *session) renew(token string) error {
+	caller, fault := s.server.Auth.Authenticate(s.caller.Load().Peer, token)
+	if fault != nil {
+		return wire.StatusWithCode(codes.Unauthenticated, fault)
+	}
+	if s.receiver != nil && !caller.Scopes.Allows(auth.ScopeReceive) {
+		return wire.Status(caller.Lacks("to receive", auth.ScopeReceive))
+	}
+	s.caller.Store(caller)
+	s.expiry.Reset(time.Until(caller.Expires()))
+	return nil
+}
+
+func (s *session) checkExpiry() {
+	caller := s.caller.Load()
+	if fault := caller.Expired(); fault != nil {
+		s.end(wire.StatusWithCode(codes.Unauthenticated, fault))
+	} else if s.stream.Context().Err() == nil { // the clock was set back, or a renewal came just now
+		s.expiry.Reset(time.Until(caller.Expires()))
+	}
+}
+
+// accept relays envelopes until the intake is closed, and then ends the stream.
+func (s *session) accept(ctx context.Context) {
+	for ctx.Err() == nil {
+		envelopes, closed := s.intake.take()
+		if closed != nil {
+			if s.receiver != nil && ctx.Err() == nil {
+				s.receiver.Close(false)
+				// An agent that has left in good order does not get back what it acknowledged.
+				_ = s.server.Relay.Store.Sync(ctx) // if the disk fails it may, which is allowed
+			}
+			s.end(closed)
+		}
+		for len(envelopes) > 0 && ctx.Err() == nil {
+			caller := s.caller.Load()
+			// Unanswered, these are sent again with a new token, and keep their order.
+			if fault := caller.Expired(); fault != nil {
+				s.end(wire.StatusWithCode(codes.Unauthenticated, fault))
+				return
+			}
+			receipts := s.server.Relay.Accept(ctx, caller, envelopes)
+			envelopes = envelopes[len(receipts):]
+			if ctx.Err() == nil {
+				s.sendReceipts(receipts)
+			}
+		}
+	}
+}
+
+func (s *session) sendReceipts(receipts []provenance.Receipt) {
+	frame, size := new(pb.ConnectResponse), 0
+	for i := range receipts {
+		receipt := wire.FromReceipt(&receipts[i])
+		frame.Receipts = append(frame.Receipts, receipt)
+		if size += proto.Size(receipt); size >= wire.FrameSize || i == len(receipts)-1 {
+			s.send(frame)
+			frame, size = new(pb.ConnectResponse), 0
+		}
+	}
+}
+
+// deliver writes deliveries until the gateway drains, and then says so.
+func (s *session) deliver(ctx context.Context) {
+	delivering, stop := context.WithCancel(ctx)
+	defer stop()
+	defer context.AfterFunc(s.server.draining, stop)()
+	for s.receiver != nil && delivering.Err() == nil {
+		deliveries, err := s.receiver.Next(delivering)
+		if errors.Is(err, relay.ErrClosed) {
+			s.intake.close(s.refuse(uai.Conflict, "Give each receiver its own instance name: a newer stream has taken this one's."))
+			return
+		}
+		if len(deliveries) > 0 {
+			s.send(deliveryFrame(deliveries))
+		}
+	}
+	if <-delivering.Done(); ctx.Err() == nil {
+		s.send(&pb.ConnectResponse{GoingAway: true})
+		s.goingAway.Store(true)
+		s.leaveIfAnswered()
+	}
+}
+
+func deliveryFrame(deliveries []relay.Delivery) *pb.ConnectResponse {
+	frame := &pb.ConnectResponse{Deliveries: make([]*pb.Delivery, len(deliveries))}
+	for i := range deliveries {
+		d := &deliveries[i]
+		frame.Deliveries[i] = &pb.Delivery{
+			Tag: d.Tag, Envelope: wire.FromEnvelope(&d.Envelope), Accepted: timestamppb.New(d.Accepted), Refusals: uint32(d.Refusals),
+		}
+	}
+	return frame
+}
+
+func (s *session) send(frame *pb.ConnectResponse) {
+	s.sending.Lock()
+	defer s.sending.Unlock()
+	if err := s.stream.Send(frame); err != nil {
+		s.end(err)
+	}
+}
+
+func (s *session) leaveIfAnswered() {
+	if s.goingAway.Load() && s.receiver != nil && s.receiver.Unanswered() == 0 {
+		s.leave()
+	}
+}
+
+func (s *session) leave() { s.intake.close(s.stopping()) }
+
+func (s *session) stopping() error {
+	return s.refuse(uai.Busy, "Connect again in a moment: the gateway is stopping.")
+}
+
+func (s *session) refuse(class uai.Class, revision string) error {
+	fault := uai.Errorf(class, "%s", revision)
+	fault.To = s.caller.Load().ID
+	return wire.Status(fault)
+}

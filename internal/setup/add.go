@@ -1,0 +1,173 @@
+package setup
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/certs"
+	"github.com/uaigateway/uai-gateway/gateway"
+	"github.com/uaigateway/uai-gateway/internal/yamlfile"
+)
+
+// An Addition is one more agent for a gateway.
+type Addition struct {
+	Agent
+	Identity string   // in a certificate from elsewhere; empty to issue one
+	Callers  []string // who are granted sending to it
+}
+
+// AddAgent adds an agent to a settings file, keeping the file's comments and
+// layout. It returns the folder of the new profile, if it made one.
+func AddAgent(settingsFile string, add Addition) (profile string, err error) {
+	unlock, err := lock(settingsFile)
+	if err != nil {
+		return "", err
+	}
+	defer func() { err = errors.Join(err, unlock()) }()
+
+	before, err := gateway.Load(settingsFile)
+	if err != nil {
+		return "", Refused{err}
+	}
+	entry := newEntry(trustDomain(before.Name), add.Agent)
+	entry.Identity = cmp.Or(add.Identity, entry.Identity)
+	drafts, err := draftAddition(settingsFile, before, &entry, add.Callers)
+	if err != nil {
+		return "", Refused{err}
+	}
+	after, err := gateway.LoadWith(settingsFile, drafts)
+	if err != nil {
+		return "", refuse("the settings would not be valid with %s:\n%w", add.Name, err)
+	}
+	if !addedAsAsked(before, after, &entry, add.Callers) {
+		return "", refuse("add %s to %s by hand: its YAML is of a form that this command cannot extend", add.Name, settingsFile)
+	}
+
+	var b bundle
+	if add.Identity == "" {
+		ca, err := certs.LoadAuthority(after.TLS.CA, filepath.Join(filepath.Dir(after.TLS.CA), caKeyFile))
+		if err != nil {
+			return "", fmt.Errorf("without the CA's key, get a certificate elsewhere and give --identity: %w", err)
+		}
+		profile = ProfileDir(filepath.Dir(settingsFile), add.Name)
+		trusted, err := os.ReadFile(after.TLS.CA)
+		b.err = err
+		b.addProfile(profile, after, &entry, ca, trusted)
+	}
+	if err := b.write(); err != nil {
+		return "", err
+	}
+	if err := save(drafts, settingsFile); err != nil {
+		return "", errors.Join(err, b.remove())
+	}
+	return profile, nil
+}
+
+// draftAddition returns the new content of each file that changes.
+func draftAddition(settingsFile string, s *gateway.Settings, entry *gateway.Agent, callers []string) (map[string][]byte, error) {
+	files, insertions := map[string]*yamlfile.File{}, map[string][]yamlfile.Insertion{}
+	insert := func(name string, mapping func(yamlfile.Place) yamlfile.Place, key, item string) (err error) {
+		if files[name] == nil {
+			if files[name], err = yamlfile.Read(name); err != nil {
+				return err
+			}
+		}
+		insertion, err := mapping(files[name].Top()).Append(key, item)
+		insertions[name] = append(insertions[name], insertion)
+		return err
+	}
+	scope := auth.SendScope(entry.Name)
+	for _, caller := range slices.Compact(slices.Sorted(slices.Values(callers))) {
+		i := slices.IndexFunc(s.Agents, func(a gateway.Agent) bool { return a.Name == caller && a.ID != 0 })
+		if i < 0 {
+			return nil, fmt.Errorf("there is no agent %q to be a caller", caller)
+		}
+		a := &s.Agents[i]
+		if auth.NewScopes(a.Grants...).Allows(scope) {
+			continue
+		}
+		if err := insert(a.File(), func(top yamlfile.Place) yamlfile.Place {
+			if a.File() == settingsFile {
+				return top.Key("agents").Index(i)
+			}
+			return top
+		}, "grants", yamlText(scope)); err != nil {
+			return nil, err
+		}
+	}
+	item := fmt.Sprintf("{name: %s, id: %d, identity: %s, grants: %s}",
+		yamlText(entry.Name), entry.ID, yamlText(entry.Identity), yamlList(entry.Grants))
+	if err := insert(settingsFile, func(top yamlfile.Place) yamlfile.Place { return top }, "agents", item); err != nil {
+		return nil, err
+	}
+	drafts := map[string][]byte{}
+	for name, f := range files {
+		drafts[name] = f.With(insertions[name]...)
+	}
+	return drafts, nil
+}
+
+// addedAsAsked reports whether the new agent is there, and no grant has changed
+// but the callers'. An anchor could share a caller's entry with others.
+func addedAsAsked(before, after *gateway.Settings, entry *gateway.Agent, callers []string) bool {
+	want := map[string][]string{entry.Name: entry.Grants}
+	for _, a := range before.Agents {
+		want[a.Name] = a.Grants
+		if scope := auth.SendScope(entry.Name); slices.Contains(callers, a.Name) && !auth.NewScopes(a.Grants...).Allows(scope) {
+			want[a.Name] = append(slices.Clip(a.Grants), scope)
+		}
+	}
+	return len(after.Agents) == len(want) &&
+		!slices.ContainsFunc(after.Agents, func(a gateway.Agent) bool { return !slices.Equal(a.Grants, want[a.Name]) })
+}
+
+// save replaces the settings file last: a grant that names nobody does no harm.
+func save(drafts map[string][]byte, settingsFile string) error {
+	for name, data := range drafts {
+		if name != settingsFile {
+			if err := replace(name, data); err != nil {
+				return err
+			}
+		}
+	}
+	return replace(settingsFile, drafts[settingsFile])
+}
+
+func replace(name string, data []byte) error {
+	name, err := filepath.EvalSymlinks(name)
+	if err != nil {
+		return err
+	}
+	old, err := os.Stat(name)
+	if err != nil {
+		return err
+	}
+	next := file{fmt.Sprintf("%s.%d.new", name, os.Getpid()), data, old.Mode().Perm()}
+	if err := next.create(); err != nil {
+		return err
+	}
+	return cmp.Or(os.Chmod(next.name, next.mode), os.Rename(next.name, name))
+}
+
+// lock keeps two additions at once from losing one of them.
+func lock(settingsFile string) (unlock func() error, err error) {
+	if _, err := os.Stat(settingsFile); err != nil {
+		return nil, err
+	}
+	held := file{name: settingsFile + ".lock", mode: secret}
+	for deadline := time.Now().Add(10 * time.Second); ; time.Sleep(20 * time.Millisecond) {
+		if err := held.create(); !errors.Is(err, fs.ErrExist) {
+			return func() error { return os.Remove(held.name) }, err
+		}
+		if time.Now().After(deadline) {
+			return nil, fmt.Errorf("another command is changing the settings: if none is, remove %s", held.name)
+		}
+	}
+}

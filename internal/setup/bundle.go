@@ -1,0 +1,134 @@
+package setup
+
+import (
+	"cmp"
+	"crypto"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/uaigateway/uai-gateway/certs"
+	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/gateway"
+)
+
+// File modes.
+const (
+	public fs.FileMode = 0o644
+	secret fs.FileMode = 0o600
+)
+
+// A bundle is new files that are written together. It keeps its first error.
+type bundle struct {
+	files []file
+	err   error
+}
+
+type file struct {
+	name string
+	data []byte
+	mode fs.FileMode
+}
+
+func (b *bundle) add(name string, data []byte, mode fs.FileMode) {
+	b.files = append(b.files, file{name, data, mode})
+}
+
+func (b *bundle) addKey(name string, key crypto.Signer) {
+	data, err := certs.EncodeKey(key)
+	b.err = cmp.Or(b.err, err)
+	b.add(name, data, secret)
+}
+
+func (b *bundle) addPair(certFile, keyFile string, pair certs.Pair) {
+	b.add(certFile, certs.EncodeCert(pair.Cert), public)
+	b.addKey(keyFile, pair.Key)
+}
+
+func (b *bundle) addProfile(dir string, s *gateway.Settings, a *gateway.Agent, ca certs.Authority, trusted []byte) {
+	pair, err := ca.Issue(certs.Request{Name: a.Name, Identity: a.Identity})
+	publicURL, urlErr := url.Parse(s.PublicURL)
+	host, port, addressErr := net.SplitHostPort(s.Listen.GRPC)
+	if b.err = cmp.Or(b.err, err, urlErr, addressErr); b.err != nil {
+		return
+	}
+	if everywhere(host) {
+		host = publicURL.Hostname()
+	}
+	text := "name: " + yamlText(a.Name) + "\n"
+	if a.ID != 0 {
+		text += fmt.Sprintf("id: %d\n", a.ID)
+	}
+	text += "grpc: " + yamlText(net.JoinHostPort(host, port)) + "\nurl: " + yamlText(s.PublicURL) + "\n"
+	b.add(filepath.Join(dir, client.ProfileFile), []byte(text), public)
+	b.add(filepath.Join(dir, client.CAFile), trusted, public)
+	b.addPair(filepath.Join(dir, client.CertFile), filepath.Join(dir, client.KeyFile), pair)
+}
+
+// write creates all of the files, or none.
+func (b *bundle) write() error {
+	if b.err != nil {
+		return b.err
+	}
+	for _, f := range b.files {
+		if _, err := os.Lstat(f.name); err == nil {
+			return refuse("%s exists already, and is not overwritten", f.name)
+		}
+	}
+	for i, f := range b.files {
+		err := os.MkdirAll(filepath.Dir(f.name), 0o755) //nolint:gosec // each key has its own mode
+		if err == nil {
+			err = f.create()
+		}
+		if err != nil {
+			return errors.Join(err, (&bundle{files: b.files[:i]}).remove())
+		}
+	}
+	return nil
+}
+
+func (b *bundle) remove() (err error) {
+	for _, f := range b.files {
+		err = errors.Join(err, os.Remove(f.name))
+	}
+	return err
+}
+
+func (f file) create() error {
+	out, err := os.OpenFile(f.name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, f.mode)
+	if err != nil {
+		return err
+	}
+	_, err = out.Write(f.data)
+	if err = errors.Join(err, out.Sync(), out.Close()); err != nil {
+		return errors.Join(err, os.Remove(f.name))
+	}
+	return nil
+}
+
+var plainText = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_.-]*$`)
+
+// yamlText quotes whatever some YAML reader could take for other than text.
+func yamlText(s string) string {
+	words := []string{"null", "true", "false", "yes", "no", "on", "off", "y", "n"}
+	if plainText.MatchString(s) && !slices.Contains(words, strings.ToLower(s)) {
+		return s
+	}
+	return strconv.Quote(s)
+}
+
+func yamlList(items []string) string {
+	quoted := make([]string, len(items))
+	for i, item := range items {
+		quoted[i] = yamlText(item)
+	}
+	return "[" + strings.Join(quoted, ", ") + "]"
+}

@@ -1,0 +1,220 @@
+// Package setup writes the files of a new gateway, and adds agents to them.
+package setup
+
+import (
+	"bytes"
+	"cmp"
+	_ "embed"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"text/template"
+
+	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/certs"
+	"github.com/uaigateway/uai-gateway/gateway"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// The names that Init gives to files and folders.
+const (
+	SettingsFile = "gateway.yaml"
+	Operator     = "operator"
+
+	agentsDir = "agents"
+	caKeyFile = "ca-key.pem"
+)
+
+// A Refused error says that the request was wrong, and nothing was changed.
+type Refused struct{ error }
+
+func (r Refused) Unwrap() error { return r.error }
+
+func refuse(format string, args ...any) error { return Refused{fmt.Errorf(format, args...)} }
+
+// An Agent is one to register.
+type Agent struct {
+	Name string
+	ID   uai.ID
+}
+
+// ParseAgent reads NAME=ID.
+func ParseAgent(text string) (Agent, error) {
+	name, number, found := strings.Cut(text, "=")
+	if !found {
+		return Agent{}, refuse("write %q as NAME=ID, such as alice=9001", text)
+	}
+	if err := gateway.CheckName(name); err != nil {
+		return Agent{}, Refused{err}
+	}
+	id, err := uai.DecimalID(number)
+	if err != nil {
+		return Agent{}, Refused{err}
+	}
+	return Agent{name, id}, nil
+}
+
+// ProfileDir returns where an agent's profile lies in a gateway's folder.
+func ProfileDir(dir, agent string) string { return filepath.Join(dir, agentsDir, agent) }
+
+// A Plan describes a new gateway.
+type Plan struct {
+	Dir        string
+	Agents     []Agent
+	Ontologies []string // files to copy
+	Hosts      []string // under which others reach it
+	Listen     gateway.Addresses
+}
+
+//go:embed gateway.yaml.tmpl
+var settingsText string
+
+var settingsTemplate = template.Must(template.New("").Funcs(template.FuncMap{"text": yamlText, "list": yamlList}).Parse(settingsText))
+
+// Init writes a gateway's folder: all of it, or nothing. It overwrites nothing.
+func Init(p Plan) error {
+	hosts, err := p.certificateHosts()
+	if err != nil {
+		return err
+	}
+	var b bundle
+	settings, err := p.draftSettings(&b)
+	if err != nil {
+		return err
+	}
+	ca, err := certs.NewAuthority(settings.Name)
+	if err != nil {
+		return err
+	}
+	own, err := ca.Issue(certs.Request{Name: settings.Name, Identity: "spiffe://" + settings.Name + "/gateway", Hosts: hosts})
+	if err != nil {
+		return err
+	}
+	issuerKey, err := certs.NewKey()
+	if err != nil {
+		return err
+	}
+	b.addPair(settings.TLS.CA, filepath.Join(p.Dir, caKeyFile), ca.Pair)
+	b.addPair(settings.TLS.Cert, settings.TLS.Key, own)
+	b.addKey(settings.Auth.Builtin.Key, issuerKey)
+	for i := range settings.Agents {
+		a := &settings.Agents[i]
+		dir := ProfileDir(p.Dir, a.Name)
+		if a.ID == 0 {
+			dir = filepath.Join(p.Dir, Operator)
+		}
+		b.addProfile(dir, settings, a, ca, certs.EncodeCert(ca.Cert))
+	}
+	return b.write()
+}
+
+// draftSettings adds the settings and the ontologies to the bundle, and returns
+// them as a gateway would read them.
+func (p Plan) draftSettings(b *bundle) (*gateway.Settings, error) {
+	dir, err := filepath.Abs(p.Dir)
+	if err != nil {
+		return nil, err
+	}
+	draft := gateway.Settings{Name: trustDomain(filepath.Base(dir)), Listen: p.Listen, PublicURL: p.publicURL()}
+	drafts := map[string][]byte{}
+	for i, source := range p.Ontologies {
+		data, err := os.ReadFile(source)
+		if err != nil {
+			return nil, err
+		}
+		if _, err := uai.ParseOntology(source, data); err != nil {
+			return nil, Refused{err}
+		}
+		name := "ontology.yaml"
+		if i > 0 {
+			name = fmt.Sprintf("ontology-%d.yaml", i+1)
+		}
+		copied := filepath.Join(p.Dir, name)
+		if there, _ := os.ReadFile(copied); !bytes.Equal(there, data) { // it may be the source itself
+			b.add(copied, data, public)
+		}
+		draft.Ontologies, drafts[copied] = append(draft.Ontologies, name), data
+	}
+	draft.Agents = []gateway.Agent{{Name: Operator, Identity: "spiffe://" + draft.Name + "/operator", Grants: []string{auth.ScopeAdmin}}}
+	for _, a := range p.Agents {
+		entry := newEntry(draft.Name, a)
+		for _, other := range p.Agents {
+			if other != a {
+				entry.Grants = append(entry.Grants, auth.SendScope(other.Name))
+			}
+		}
+		draft.Agents = append(draft.Agents, entry)
+	}
+
+	var text bytes.Buffer
+	if err := settingsTemplate.Execute(&text, draft); err != nil {
+		return nil, err
+	}
+	file := filepath.Join(p.Dir, SettingsFile)
+	drafts[file] = text.Bytes()
+	b.add(file, text.Bytes(), public)
+	settings, err := gateway.LoadWith(file, drafts)
+	if err != nil {
+		return nil, refuse("the settings would not be valid:\n%w", err)
+	}
+	return settings, nil
+}
+
+func newEntry(domain string, a Agent) gateway.Agent {
+	return gateway.Agent{
+		Name: a.Name, ID: gateway.ID(a.ID), Identity: "spiffe://" + domain + "/agent/" + a.Name,
+		Grants: []string{auth.ScopeReceive, auth.ScopeDiscover},
+	}
+}
+
+var (
+	domainLabel = regexp.MustCompile(`[a-z0-9_-]+`)
+	notInDomain = regexp.MustCompile(`[^a-z0-9_.-]+`)
+	hostPattern = regexp.MustCompile(`^[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*$`)
+)
+
+// trustDomain returns the nearest thing to a name that SPIFFE allows.
+func trustDomain(name string) string {
+	labels := domainLabel.FindAllString(notInDomain.ReplaceAllString(strings.ToLower(name), "-"), -1)
+	return cmp.Or(strings.Trim(strings.Join(labels, "."), "-."), "gateway")
+}
+
+// certificateHosts returns every name under which a profile may dial the gateway.
+func (p Plan) certificateHosts() ([]string, error) {
+	hosts := append([]string{"localhost", "127.0.0.1"}, p.Hosts...)
+	for _, address := range []string{p.Listen.GRPC, p.Listen.HTTPS} {
+		host, port, err := net.SplitHostPort(address)
+		if err != nil || port == "0" {
+			return nil, refuse("write %q as host:port, with a port that agents can dial", address)
+		}
+		if !everywhere(host) && !slices.Contains(hosts, host) {
+			hosts = append(hosts, host)
+		}
+	}
+	for _, host := range hosts {
+		if net.ParseIP(host) == nil && !hostPattern.MatchString(host) {
+			return nil, refuse("write the host %q as a DNS name or an IP address, with no scheme or port", host)
+		}
+	}
+	return hosts, nil
+}
+
+// publicURL uses the first host, unless the listener is out of its reach.
+func (p Plan) publicURL() string {
+	host, port, _ := net.SplitHostPort(p.Listen.HTTPS) // certificateHosts has checked it
+	switch ip, _ := netip.ParseAddr(host); {
+	case len(p.Hosts) > 0 && !ip.IsLoopback() && host != "localhost":
+		host = p.Hosts[0]
+	case everywhere(host) || host == "127.0.0.1":
+		host = "localhost"
+	}
+	return "https://" + net.JoinHostPort(host, port)
+}
+
+// everywhere reports whether a listener's host stands for all interfaces.
+func everywhere(host string) bool { return host == "" || net.ParseIP(host).IsUnspecified() }

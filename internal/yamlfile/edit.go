@@ -1,0 +1,105 @@
+package yamlfile
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/goccy/go-yaml/ast"
+	"github.com/goccy/go-yaml/token"
+)
+
+// An Insertion is text to add to a file. Adding text, rather than writing the
+// file anew, keeps its owner's comments and layout. Parse the result before
+// saving it: YAML has more forms than an insertion allows for.
+type Insertion struct {
+	offset int
+	text   string
+}
+
+// Append returns the insertion that adds an item, given as one line of YAML, to
+// the list under a key of this mapping.
+func (p Place) Append(key, item string) (Insertion, error) {
+	f, list := p.file, p.Key(key)
+	mapping, _ := p.value().(*ast.MappingNode)
+	switch node := list.node.(type) {
+	case *ast.SequenceNode:
+		if !node.IsFlowStyle {
+			return f.appendToBlock(node.Start, item), nil
+		}
+		return f.appendToFlow(node.End, item), nil
+	case *ast.NullNode:
+		if node.GetToken().Type == token.ImplicitNullType {
+			i := slices.IndexFunc(mapping.Values, func(entry *ast.MappingValueNode) bool { return entry.Value == node })
+			return Insertion{f.offset(mapping.Values[i].Start) + 1, " [" + item + "]"}, nil
+		}
+	case nil:
+		if mapping != nil && mapping.IsFlowStyle {
+			return f.appendToFlow(mapping.End, key+": ["+item+"]"), nil
+		}
+		if mapping != nil {
+			last := mapping.Values[len(mapping.Values)-1].Key.GetToken()
+			return Insertion{f.offset(last), key + ": [" + item + "]\n" + strings.Repeat(" ", last.Position.Column-1)}, nil
+		}
+	}
+	return Insertion{}, list.Errorf("add %s by hand, or write this as a plain list without anchors", item)
+}
+
+func (f *File) appendToFlow(end *token.Token, item string) Insertion {
+	last := end.Prev
+	for last.Type == token.CommentType {
+		last = last.Prev
+	}
+	switch last.Type { //nolint:exhaustive // any other token ends an item
+	case token.SequenceStartType, token.MappingStartType:
+	case token.CollectEntryType:
+		item = " " + item
+	default:
+		item = ", " + item
+	}
+	return Insertion{f.offset(end), item}
+}
+
+// appendToBlock inserts after the last line that belongs to the list.
+func (f *File) appendToBlock(dash *token.Token, item string) Insertion {
+	indent := dash.Position.Column - 1
+	start := f.offset(dash) - indent
+	end := start
+	for line := range strings.Lines(f.text[start:]) {
+		start += len(line)
+		content := strings.TrimSpace(line)
+		depth := len(line) - len(strings.TrimLeft(line, " "))
+		if depth > indent && content != "" || depth == indent && (content == "-" || strings.HasPrefix(content, "- ")) {
+			end = start - len(line) + len(strings.TrimSuffix(line, "\n"))
+		} else if content != "" && content[0] != '#' {
+			break
+		}
+	}
+	return Insertion{end, "\n" + strings.Repeat(" ", indent) + "- " + item}
+}
+
+// offset returns where a token starts, in bytes. The lexer counts characters.
+func (f *File) offset(t *token.Token) (offset int) {
+	number := 0
+	for line := range strings.Lines(f.text) {
+		if number++; number == t.Position.Line {
+			characters := []rune(line)
+			return offset + len(string(characters[:min(t.Position.Column-1, len(characters))]))
+		}
+		offset += len(line)
+	}
+	return offset
+}
+
+// With returns the file's content with the insertions, as UTF-8.
+func (f *File) With(insertions ...Insertion) []byte {
+	text := f.text
+	for _, in := range slices.Backward(slices.SortedStableFunc(slices.Values(insertions),
+		func(a, b Insertion) int { return cmp.Compare(a.offset, b.offset) })) {
+		text = text[:in.offset] + in.text + text[in.offset:]
+	}
+	if f.crlf {
+		text = strings.ReplaceAll(text, "\n", "\r\n")
+	}
+	return []byte(text)
+}
