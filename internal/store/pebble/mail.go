@@ -30,7 +30,7 @@ func (t *txn) append(e *store.Entry, results []store.Result) []store.Result {
 		results = append(results, result)
 	}
 	if r.shared != 0 && copies > 0 {
-		t.set(key(tableBody, r.shared), e.Body)
+		t.put(key(tableBody, r.shared), e.Body)
 		t.set(key(tableBodyUses, r.shared), appendNumbers(nil, copies))
 	}
 	return results
@@ -55,7 +55,7 @@ func (t *txn) admit(q store.Queue, e *store.Entry, charge int64) store.Result {
 
 func (t *txn) enqueue(q store.Queue, r *record) {
 	t.value = r.append(t.value[:0])
-	t.set(mailKey(store.Ref{Queue: q, Seq: t.next()}), t.value)
+	t.put(mailKey(store.Ref{Queue: q, Seq: t.next()}), t.value)
 	t.account(q, r.charge(), 0)
 }
 

@@ -49,8 +49,8 @@ func (t *txn) remember(q store.Queue, e *store.Entry) {
 	if len(t.periods) == 0 || now >= t.periods[len(t.periods)-1]+uint64(t.limits.Deduplication) {
 		t.periods = append(t.periods, now)
 	}
-	t.value = append(appendNumbers(t.value[:0], now), e.Digest[:seenDigest]...)
-	t.set(t.seenKey(t.periods[len(t.periods)-1], q, e), t.value)
+	value := append(appendNumbers(make([]byte, 0, 8+seenDigest), now), e.Digest[:seenDigest]...)
+	t.set(t.seenKey(t.periods[len(t.periods)-1], q, e), value)
 }
 
 // rotatePeriods forgets the periods whose last possible key has left the window.

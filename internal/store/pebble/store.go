@@ -108,7 +108,7 @@ func (s *Store) Drop(ctx context.Context, ids []uint64) ([]uint64, error) {
 // Declare implements store.Store.
 func (s *Store) Declare(ctx context.Context, agent uai.ID, d store.Declaration) error {
 	_, err := await(ctx, s, func(t *txn) struct{} {
-		t.set(key(tableDeclaration, uint64(agent)), append(appendNumbers(nil, uint64(d.MaxEnvelope)), d.Capabilities...))
+		t.put(key(tableDeclaration, uint64(agent)), append(appendNumbers(nil, uint64(d.MaxEnvelope)), d.Capabilities...))
 		return struct{}{}
 	})
 	return err

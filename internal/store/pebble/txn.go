@@ -2,7 +2,7 @@ package pebble
 
 import (
 	"cmp"
-	"errors"
+	"encoding/binary"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -21,11 +21,25 @@ type txn struct {
 	err     error
 	touched map[store.Queue]bool // true if the queue gained mail
 
+	// Reads go to written first, and then to an iterator. The keys of one lane
+	// mostly ascend, and then a seek costs a fraction of a Get.
+	written map[string][]byte // nil for a deleted key
+	lanes   map[lane]*pebble.Iterator
+
 	key, value []byte // scratch
 }
 
+// A lane is a table, or one period of tableSeen.
+type lane struct {
+	table  byte
+	period uint64
+}
+
 func newTxn(e *engine, o Options) *txn {
-	t := &txn{engine: e, limits: o.Limits, batch: e.db.NewIndexedBatch(), now: time.Now(), touched: map[store.Queue]bool{}}
+	t := &txn{
+		engine: e, limits: o.Limits, batch: e.db.NewBatch(), now: time.Now(),
+		touched: map[store.Queue]bool{}, written: map[string][]byte{}, lanes: map[lane]*pebble.Iterator{},
+	}
 	t.rotatePeriods()
 	e.checkSpace(o, t.now)
 	return t
@@ -33,27 +47,55 @@ func newTxn(e *engine, o Options) *txn {
 
 func (t *txn) fail(err error) { t.err = cmp.Or(t.err, err) }
 
-// get calls read with the key's value, which is valid only during the call, and
-// reports whether there was one.
+// get calls read with the key's value, which is valid until the next read of
+// that table, and reports whether there was one.
 func (t *txn) get(key []byte, read func(*fields)) bool {
-	value, closer, err := t.batch.Get(key)
-	if err != nil {
-		if !errors.Is(err, pebble.ErrNotFound) {
-			t.fail(err)
-		}
+	value, overwritten := t.written[string(key)]
+	if !overwritten {
+		value = t.seek(key)
+	}
+	if value == nil {
 		return false
 	}
 	f := fields{rest: value}
 	read(&f)
-	t.fail(cmp.Or(f.err, closer.Close()))
+	t.fail(f.err)
 	return true
 }
 
-func (t *txn) set(key, value []byte) { t.fail(t.batch.Set(key, value, nil)) }
+func (t *txn) seek(key []byte) (value []byte) {
+	l := lane{table: key[0]}
+	if l.table == tableSeen {
+		l.period = binary.BigEndian.Uint64(key[1:])
+	}
+	it, err := t.lanes[l], error(nil)
+	if it == nil {
+		if it, err = t.db.NewIter(nil); err != nil {
+			t.fail(err)
+			return nil
+		}
+		t.lanes[l] = it
+	}
+	if it.SeekPrefixGE(key) { // a key's prefix is all of it
+		value, err = it.ValueAndErr()
+	}
+	t.fail(cmp.Or(err, it.Error()))
+	return value
+}
+
+// put writes a key that this txn does not read afterwards.
+func (t *txn) put(key, value []byte) { t.fail(t.batch.Set(key, value, nil)) }
+
+// set writes a key that it may, and keeps the value.
+func (t *txn) set(key, value []byte) {
+	t.put(key, value)
+	t.written[string(key)] = value
+}
 
 // delete tells Pebble how much it frees, so that compactions come for it.
 func (t *txn) delete(key []byte, size int) {
 	t.space.freed += int64(size)
+	t.written[string(key)] = nil
 	t.fail(t.batch.DeleteSized(key, uint32(size), nil))
 }
 
@@ -71,16 +113,19 @@ func (t *txn) account(q store.Queue, mail, dead int64) {
 }
 
 func (t *txn) commit() error {
+	for _, it := range t.lanes {
+		t.fail(it.Close())
+	}
 	for q := range t.touched {
 		if u := t.usage[q]; u == (usage{}) {
 			delete(t.usage, q)
 			t.fail(t.batch.Delete(queueKey(tableUsage, q), nil))
 		} else {
-			t.set(queueKey(tableUsage, q), appendNumbers(t.value[:0], uint64(u.mail), uint64(u.dead)))
+			t.put(queueKey(tableUsage, q), appendNumbers(t.value[:0], uint64(u.mail), uint64(u.dead)))
 		}
 	}
 	if len(t.touched) > 0 {
-		t.set(key(tableSeq), appendNumbers(t.value[:0], t.seq))
+		t.put(key(tableSeq), appendNumbers(t.value[:0], t.seq))
 	}
 	if t.fail(t.fuse.err()); t.err == nil && !t.batch.Empty() {
 		t.fail(t.batch.Commit(pebble.Sync))
