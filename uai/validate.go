@@ -76,9 +76,6 @@ type reader struct {
 
 var readers = sync.Pool{New: func() any { return new(reader) }}
 
-// maxPooledNodes keeps the tape of one huge message from staying in memory.
-const maxPooledNodes = 1 << 14
-
 func read(data []byte, registry *Registry, limits Limits) (*Message, *Error) {
 	if fault := limits.CheckSize(len(data)); fault != nil {
 		return nil, fault
@@ -103,11 +100,9 @@ func read(data []byte, registry *Registry, limits Limits) (*Message, *Error) {
 }
 
 func (r *reader) release() {
-	if cap(r.nodes) <= maxPooledNodes {
-		r.text, r.input = "", bytes.Buffer{}
-		r.decoder.Reset(&r.input)
-		readers.Put(r)
-	}
+	r.text, r.input = "", bytes.Buffer{}
+	r.decoder.Reset(&r.input)
+	readers.Put(r)
 }
 
 // unwrap finds the canonical array and the gloss in the object at the root.

@@ -1,0 +1,182 @@
+// Package gatewaytest runs gateways for tests, with real sockets, certificates
+// and stores.
+package gatewaytest
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/uaigateway/uai-gateway/gateway"
+	"github.com/uaigateway/uai-gateway/internal/setup"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// The agents of every hub, who may all send to each other, and the IDs in its
+// ontology.
+const (
+	Alice uai.ID = 9001
+	Bob   uai.ID = 9002
+	Carol uai.ID = 9003
+	Ghost uai.ID = 9099 // in the ontology, but not registered
+
+	Flight     uai.ID = 1300
+	WantsSeats uai.ID = 510
+	Books      uai.ID = 511
+	Trip       uai.ID = 7100
+)
+
+const ontology = `name: test
+version: 3
+agents: [{id: 9099, label: ghost}]
+concepts: [{id: 1300, label: flight}]
+relations: [{id: 510, label: wants-seats}, {id: 511, label: books}]
+contexts: [{id: 7100, label: trip}]
+evidence: [{from: 5000, to: 5999}]
+`
+
+// An Edit changes the text of a hub's settings.
+type Edit func(settings string) string
+
+// With adds top-level settings.
+func With(yaml string) Edit { return func(s string) string { return s + yaml + "\n" } }
+
+// WithAgent adds a line to an agent's entry.
+func WithAgent(id uai.ID, line string) Edit {
+	return Replacing(fmt.Sprintf("    id: %d\n", id), fmt.Sprintf("    id: %d\n    %s\n", id, line))
+}
+
+// Granting gives an agent more grants.
+func Granting(name string, scopes ...string) Edit {
+	start := "/agent/" + name + "\"\n    grants: ["
+	return Replacing(start, start+`"`+strings.Join(scopes, `", "`)+`", `)
+}
+
+// WithTokenLifetime sets how long tokens last.
+func WithTokenLifetime(lifetime string) Edit {
+	return Replacing("  builtin:\n", "  builtin:\n    token_lifetime: "+lifetime+"\n")
+}
+
+// Replacing replaces the first occurrence of a text.
+func Replacing(old, replacement string) Edit {
+	return func(s string) string { return strings.Replace(s, old, replacement, 1) }
+}
+
+// A Hub is a gateway's folder, and the gateway in it while that runs.
+type Hub struct {
+	t         testing.TB
+	Dir       string
+	Addresses gateway.Addresses
+	stop      func() error
+}
+
+// Start returns a running hub, which stops with the test.
+func Start(t testing.TB, edits ...Edit) *Hub {
+	t.Helper()
+	h := Prepare(t, edits...)
+	h.Start()
+	return h
+}
+
+// Prepare returns a hub that does not run yet.
+func Prepare(t testing.TB, edits ...Edit) *Hub {
+	t.Helper()
+	root := t.TempDir()
+	h := &Hub{t: t, Dir: filepath.Join(root, "hub"), Addresses: FreeAddresses(t)}
+	ontologyFile := filepath.Join(root, "ontology.yaml")
+	require.NoError(t, os.WriteFile(ontologyFile, []byte(ontology), 0o600))
+	require.NoError(t, setup.Init(setup.Plan{
+		Dir: h.Dir, Listen: h.Addresses, Ontologies: []string{ontologyFile},
+		Agents: []setup.Agent{{Name: "alice", ID: Alice}, {Name: "bob", ID: Bob}, {Name: "carol", ID: Carol}},
+	}))
+	h.Edit(edits...)
+	t.Cleanup(h.Stop)
+	return h
+}
+
+// FreeAddresses returns loopback addresses that nobody listens on. They lie
+// below the ports that systems hand out, so they stay free across a restart.
+func FreeAddresses(t testing.TB) (a gateway.Addresses) {
+	t.Helper()
+	var err error
+	for range 100 {
+		port := 10000 + 3*rand.N(7000) //nolint:gosec // not a secret
+		at := func(offset int) string { return fmt.Sprintf("127.0.0.1:%d", port+offset) }
+		a = gateway.Addresses{GRPC: at(0), HTTPS: at(1), Admin: at(2)}
+		var listeners gateway.Listeners
+		if listeners, err = gateway.Listen(t.Context(), a); err == nil {
+			listeners.Close()
+			break
+		}
+	}
+	require.NoError(t, err)
+	return a
+}
+
+// SettingsFile returns the name of the hub's settings file.
+func (h *Hub) SettingsFile() string { return filepath.Join(h.Dir, setup.SettingsFile) }
+
+// Edit changes the settings for the next start.
+func (h *Hub) Edit(edits ...Edit) {
+	h.t.Helper()
+	data, err := os.ReadFile(h.SettingsFile())
+	require.NoError(h.t, err)
+	text := string(data)
+	for _, edit := range edits {
+		before := text
+		text = edit(text)
+		require.NotEqual(h.t, before, text, "an edit changed nothing")
+	}
+	require.NoError(h.t, os.WriteFile(h.SettingsFile(), []byte(text), 0o600)) //nolint:gosec // in the test's own folder
+}
+
+// Settings loads the hub's settings.
+func (h *Hub) Settings() *gateway.Settings {
+	h.t.Helper()
+	settings, err := gateway.Load(h.SettingsFile())
+	require.NoError(h.t, err)
+	return settings
+}
+
+// Start runs the gateway in this process.
+func (h *Hub) Start() {
+	h.t.Helper()
+	listeners, err := gateway.Listen(h.t.Context(), h.Addresses)
+	require.NoError(h.t, err)
+	server, err := gateway.New(h.Settings(), slog.New(slog.NewTextHandler(h.t.Output(), &slog.HandlerOptions{Level: slog.LevelError})))
+	require.NoError(h.t, err)
+	ctx, cancel := context.WithCancel(context.Background())
+	ended := make(chan error, 1)
+	go func() { ended <- server.Run(ctx, listeners) }()
+	h.stop = func() error {
+		cancel()
+		return <-ended
+	}
+}
+
+// Stop shuts the gateway down in good order, if it runs.
+func (h *Hub) Stop() { h.BeginStop()() }
+
+// BeginStop starts a shutdown, and returns what waits for its end.
+func (h *Hub) BeginStop() (wait func()) {
+	stop, ended := h.stop, make(chan error, 1)
+	if h.stop = nil; stop == nil {
+		return func() {}
+	}
+	go func() { ended <- stop() }()
+	return func() { require.NoError(h.t, <-ended) }
+}
+
+// Restart stops the gateway and starts it again.
+func (h *Hub) Restart() {
+	h.t.Helper()
+	h.Stop()
+	h.Start()
+}
