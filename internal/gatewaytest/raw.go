@@ -3,6 +3,7 @@ package gatewaytest
 import (
 	"context"
 	"crypto/tls"
+	"net/http"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -101,4 +102,18 @@ func (s *Stream) Fetch(count int) (deliveries []*pb.Delivery, numbers []int) {
 		numbers = append(numbers, Number(m))
 	}
 	return deliveries, numbers
+}
+
+// Probe returns the status of a path on the admin listener, or 0 if nobody answers.
+func (h *Hub) Probe(path string) int {
+	h.t.Helper()
+	request, err := http.NewRequestWithContext(h.t.Context(), http.MethodGet, "http://"+h.Addresses.Admin+path, nil)
+	require.NoError(h.t, err)
+	request.Close = true
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return 0
+	}
+	require.NoError(h.t, response.Body.Close())
+	return response.StatusCode
 }

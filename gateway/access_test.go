@@ -1,0 +1,258 @@
+package gateway_test
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/golang-jwt/jwt/v5"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	reflectionpb "google.golang.org/grpc/reflection/grpc_reflection_v1"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/certs"
+	"github.com/uaigateway/uai-gateway/client"
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/internal/wire"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+func authority(t *testing.T, hub *gt.Hub) certs.Authority {
+	t.Helper()
+	ca, err := certs.LoadAuthority(filepath.Join(hub.Dir, "ca.pem"), filepath.Join(hub.Dir, "ca-key.pem"))
+	require.NoError(t, err)
+	return ca
+}
+
+func newAuthority(t *testing.T) certs.Authority {
+	t.Helper()
+	ca, err := certs.NewAuthority("hub")
+	require.NoError(t, err)
+	return ca
+}
+
+// presenting returns TLS settings that trust the hub and show a new certificate.
+func presenting(t *testing.T, hub *gt.Hub, ca certs.Authority, r certs.Request) *tls.Config {
+	t.Helper()
+	pair, err := ca.Issue(r)
+	require.NoError(t, err)
+	return certs.ClientTLS(pair.TLS(), []*x509.Certificate{authority(t, hub).Cert})
+}
+
+// reissue returns alice's token with a change, signed with the issuer's own key.
+func reissue(t *testing.T, hub *gt.Hub, change func(*jwt.Token, *auth.Claims)) string {
+	t.Helper()
+	var claims auth.Claims
+	token, _, err := jwt.NewParser().ParseUnverified(hub.Token("alice"), &claims)
+	require.NoError(t, err)
+	key, err := certs.LoadKey(filepath.Join(hub.Dir, "issuer-key.pem"))
+	require.NoError(t, err)
+	change(token, &claims)
+	signed, err := token.SignedString(key)
+	require.NoError(t, err)
+	return signed
+}
+
+// tryBothWays sends a message through Send and through Connect.
+func tryBothWays(t *testing.T, conn *grpc.ClientConn, token string, m *uai.Message) [2]error {
+	t.Helper()
+	envelope, gateway := &pb.Envelope{Message: gt.Encode(t, m)}, pb.NewGatewayClient(conn)
+	_, sendErr := gateway.Send(gt.Bearer(t, token), &pb.SendRequest{Envelope: envelope})
+	stream, err := gateway.Connect(gt.Bearer(t, token))
+	if err == nil {
+		_ = stream.Send(&pb.ConnectRequest{Hello: &pb.Hello{}, Envelopes: []*pb.Envelope{envelope}})
+		_ = stream.CloseSend()
+	}
+	for frame := new(pb.ConnectResponse); err == nil; frame, err = stream.Recv() {
+		for _, receipt := range frame.GetReceipts() {
+			if receipt.GetRefusal() != nil {
+				err = wire.Status(wire.ToRefusal(receipt.GetRefusal()))
+			}
+			return [2]error{sendErr, err}
+		}
+	}
+	return [2]error{sendErr, err}
+}
+
+func TestTheseGetNowhere(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	const aliceIdentity = "spiffe://hub/agent/alice"
+	alice, token := hub.Profile("alice").TLS, hub.Token("alice")
+	anonymous := alice.Clone()
+	anonymous.GetClientCertificate = nil
+	narrow, err := hub.ClientWith(hub.Profile("alice"), client.Options{Scopes: []string{"uai:send:carol"}}).Token(t.Context())
+	require.NoError(t, err)
+	unsigned, err := jwt.NewWithClaims(jwt.SigningMethodNone, jwt.MapClaims{"client_id": "alice"}).SignedString(jwt.UnsafeAllowNoneSignatureType)
+	require.NoError(t, err)
+
+	// What each case departs from does get through.
+	good := reissue(t, hub, func(*jwt.Token, *auth.Claims) {})
+	require.Equal(t, [2]error{}, tryBothWays(t, hub.Dial(alice), good, gt.Numbered(gt.Alice, gt.Bob, 1)))
+	require.Equal(t, []int{1, 1}, gt.TakeNumbers(t, hub.Client("bob"), 2))
+
+	for _, c := range []struct {
+		name   string
+		tls    *tls.Config
+		token  string
+		sender uai.ID
+		code   codes.Code
+		says   string // empty if the TLS handshake fails
+	}{
+		{"no certificate", anonymous, token, gt.Alice, codes.Unavailable, ""},
+		{"another CA", presenting(t, hub, newAuthority(t), certs.Request{Identity: aliceIdentity}), token, gt.Alice, codes.Unavailable, ""},
+		{
+			"an expired certificate", presenting(t, hub, authority(t, hub), certs.Request{Identity: aliceIdentity, NotAfter: time.Now().Add(-time.Minute)}),
+			token, gt.Alice, codes.Unavailable, "",
+		},
+		{
+			"an unregistered certificate", presenting(t, hub, authority(t, hub), certs.Request{Name: "alice", Identity: "spiffe://hub/agent/mallory"}),
+			token, gt.Alice, codes.Unauthenticated, "register this certificate",
+		},
+		{
+			"a token of another certificate of the agent", presenting(t, hub, authority(t, hub), certs.Request{Identity: aliceIdentity}),
+			good, gt.Alice, codes.Unauthenticated, "not bound",
+		},
+		{"no token", alice, "", gt.Alice, codes.Unauthenticated, "Send an access token"},
+		{"not a JWT", alice, "secret", gt.Alice, codes.Unauthenticated, "not a JWT"},
+		{"an oversized token", alice, strings.Repeat("x", auth.MaxTokenSize+1), gt.Alice, codes.Unauthenticated, "at most"},
+		{"an unsigned token", alice, unsigned, gt.Alice, codes.Unauthenticated, "signature"},
+		{"another gateway's token", alice, gt.Start(t).Token("alice"), gt.Alice, codes.Unauthenticated, "signature"},
+		{"an expired token", alice, reissue(t, hub, func(_ *jwt.Token, c *auth.Claims) {
+			c.ExpiresAt = jwt.NewNumericDate(time.Now().Add(-time.Second))
+		}), gt.Alice, codes.Unauthenticated, "expired"},
+		{"no expiry", alice, reissue(t, hub, func(_ *jwt.Token, c *auth.Claims) { c.ExpiresAt = nil }), gt.Alice, codes.Unauthenticated, "required claim"},
+		{"another audience", alice, reissue(t, hub, func(_ *jwt.Token, c *auth.Claims) { c.Audience[0] = "x" }), gt.Alice, codes.Unauthenticated, "audience"},
+		{"another issuer", alice, reissue(t, hub, func(_ *jwt.Token, c *auth.Claims) { c.Issuer = "x" }), gt.Alice, codes.Unauthenticated, "issuer"},
+		{"not an access token", alice, reissue(t, hub, func(t *jwt.Token, _ *auth.Claims) { t.Header["typ"] = "JWT" }), gt.Alice, codes.Unauthenticated, "type"},
+		{"an unbound token", alice, reissue(t, hub, func(_ *jwt.Token, c *auth.Claims) { c.Confirmation.Thumbprint = "" }), gt.Alice, codes.Unauthenticated, "not bound"},
+		{"another agent's token", hub.Profile("carol").TLS, token, gt.Alice, codes.Unauthenticated, "another client's"},
+		{"another agent's ID as sender", alice, token, gt.Carol, codes.PermissionDenied, "Write 9001 as the sender"},
+		{"the gateway's ID as sender", alice, token, uai.Gateway, codes.PermissionDenied, "Write 9001 as the sender"},
+		{"a missing scope", alice, narrow.AccessToken, gt.Alice, codes.PermissionDenied, "uai:send:bob"},
+		{"an operator", hub.Profile("operator").TLS, hub.Token("operator"), uai.UnknownParty, codes.PermissionDenied, "uai:send:bob"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			for _, err := range tryBothWays(t, hub.Dial(c.tls), c.token, gt.Numbered(c.sender, gt.Bob, 2)) {
+				require.Equal(t, c.code, status.Code(err), "%v", err)
+				if c.says == "" {
+					continue
+				}
+				refusal := wire.RefusalOf(err)
+				require.ErrorIs(t, refusal, uai.NotAuthorized)
+				assert.Contains(t, refusal.Revision, c.says)
+				_, invalid := hub.Settings().Registry().Validate(refusal.Canonical(), uai.DefaultLimits())
+				assert.Nil(t, invalid)
+				if c.token != "" {
+					assert.NotContains(t, string(refusal.Canonical()), c.token[len(c.token)-6:])
+				}
+			}
+		})
+	}
+	gt.NothingFrom(t, hub.Client("alice"), hub.Client("bob"))
+	gt.NothingFrom(t, hub.Client("carol"), hub.Client("bob"))
+}
+
+// The list of calls comes from the running server, so a new one fails here
+// until it has a rule and this table says what that must be.
+func TestEveryCallHasAnAccessRule(t *testing.T) {
+	t.Parallel()
+	const certificate, token, admin = 1, 2, 3
+	needs := map[string]int{
+		"grpc.health.v1.Health": certificate, "grpc.reflection.v1.ServerReflection": certificate,
+		"grpc.reflection.v1alpha.ServerReflection": certificate, "uai.gateway.v1.Gateway": token, "uai.gateway.v1.Admin": admin,
+	}
+	hub := gt.Start(t)
+	callers := []struct {
+		conn  *grpc.ClientConn
+		token string
+	}{
+		{hub.Dial(presenting(t, hub, authority(t, hub), certs.Request{Identity: "spiffe://hub/stranger"})), hub.Token("operator")},
+		certificate: {hub.Dial(hub.Profile("alice").TLS), ""},
+		token:       {hub.Dial(hub.Profile("alice").TLS), hub.Token("alice")},
+		admin:       {hub.Dial(hub.Profile("operator").TLS), hub.Token("operator")},
+	}
+
+	reflection, err := reflectionpb.NewServerReflectionClient(callers[certificate].conn).ServerReflectionInfo(gt.Bearer(t, ""))
+	require.NoError(t, err)
+	require.NoError(t, reflection.Send(&reflectionpb.ServerReflectionRequest{MessageRequest: &reflectionpb.ServerReflectionRequest_ListServices{}}))
+	listed, err := reflection.Recv()
+	require.NoError(t, err)
+	require.Len(t, listed.GetListServicesResponse().GetService(), len(needs))
+
+	for _, service := range listed.GetListServicesResponse().GetService() {
+		descriptor, err := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(service.GetName()))
+		require.NoError(t, err)
+		methods := descriptor.(protoreflect.ServiceDescriptor).Methods()
+		for i := range methods.Len() {
+			method := "/" + service.GetName() + "/" + string(methods.Get(i).Name())
+			for has, caller := range callers {
+				stream, err := caller.conn.NewStream(gt.Bearer(t, caller.token), &grpc.StreamDesc{ServerStreams: true, ClientStreams: true}, method)
+				require.NoError(t, err)
+				_, _ = stream.SendMsg(new(emptypb.Empty)), stream.CloseSend()
+				code := status.Code(stream.RecvMsg(new(emptypb.Empty)))
+				assert.Equal(t, has < needs[service.GetName()], code == codes.Unauthenticated || code == codes.PermissionDenied,
+					"%s for caller %d: %v", method, has, code)
+			}
+		}
+	}
+
+	health, err := healthpb.NewHealthClient(callers[certificate].conn).Check(gt.Bearer(t, ""), &healthpb.HealthCheckRequest{})
+	require.NoError(t, err)
+	assert.Equal(t, healthpb.HealthCheckResponse_SERVING, health.GetStatus())
+}
+
+func TestAnIdentityCountsOnlyUnderItsOwnCA(t *testing.T) {
+	t.Parallel()
+	hub, partner := gt.Prepare(t, gt.WithAgent(gt.Carol, "ca: partner.pem")), newAuthority(t)
+	require.NoError(t, os.WriteFile(filepath.Join(hub.Dir, "partner.pem"), certs.EncodeCert(partner.Cert), 0o600))
+	hub.Start()
+	tokenFor := func(name string, ca certs.Authority) error {
+		profile := hub.Profile(name)
+		profile.TLS = presenting(t, hub, ca, certs.Request{Identity: "spiffe://hub/agent/" + name})
+		_, err := hub.ClientWith(profile, client.Options{}).Token(t.Context())
+		return err
+	}
+	require.NoError(t, tokenFor("carol", partner))
+	require.NoError(t, tokenFor("alice", authority(t, hub)))
+	gt.Refused(t, tokenFor("alice", partner), uai.NotAuthorized, "")
+	gt.Refused(t, tokenFor("carol", authority(t, hub)), uai.NotAuthorized, "")
+}
+
+func TestGrantsAreTheCeilingOfAToken(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	conn := hub.Dial(hub.Profile("alice").TLS)
+	token := reissue(t, hub, func(_ *jwt.Token, c *auth.Claims) { c.Scope = "uai:send:* uai:broadcast uai:admin" })
+	assert.Equal(t, [2]error{}, tryBothWays(t, conn, token, gt.Numbered(gt.Alice, gt.Bob, 1)))
+	for _, receiver := range []uai.ID{gt.Alice, uai.Broadcast} {
+		gt.Refused(t, wire.RefusalOf(tryBothWays(t, conn, token, gt.Numbered(gt.Alice, receiver, 1))[0]), uai.NotAuthorized, "/2")
+	}
+	_, err := pb.NewAdminClient(conn).ListDeadLetters(gt.Bearer(t, token), &pb.ListDeadLettersRequest{})
+	assert.Equal(t, codes.PermissionDenied, status.Code(err))
+}
+
+func TestAStreamKeepsToItsToken(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	shortLived := reissue(t, hub, func(_ *jwt.Token, c *auth.Claims) { c.ExpiresAt = jwt.NewNumericDate(time.Now().Add(2 * time.Second)) })
+	sendOnly := reissue(t, hub, func(_ *jwt.Token, c *auth.Claims) { c.Scope = "uai:send:bob" })
+	for token, says := range map[string]string{shortLived: "expired", sendOnly: "uai:receive", hub.Token("bob"): "another client's"} {
+		stream := hub.Connect("alice", &pb.Hello{Receive: true})
+		stream.Write(&pb.ConnectRequest{Token: token})
+		assert.Contains(t, gt.Refused(t, wire.RefusalOf(stream.End()), uai.NotAuthorized, "").Revision, says)
+	}
+}

@@ -1,0 +1,103 @@
+package gateway_test
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/uaigateway/uai-gateway/capability"
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/internal/wire"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+func TestARefusalIsAReceiptAndTheStreamGoesOn(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.With("limits: {message_size: 1KiB, envelope_size: 4KiB}"))
+	good := gt.Encode(t, gt.Numbered(gt.Alice, gt.Bob, 1))
+	withPart := func(p *pb.Part) *pb.Envelope { return &pb.Envelope{Message: good, Parts: []*pb.Part{p}} }
+	cases := []struct {
+		envelope *pb.Envelope
+		class    uai.Class
+		location string
+	}{
+		{&pb.Envelope{}, uai.Malformed, ""},
+		{&pb.Envelope{Message: append([]byte("\uFEFF"), good...)}, uai.Malformed, ""},
+		{&pb.Envelope{Message: bytes.Replace(good, []byte(gt.WantsSeats.Digits()), []byte("\xff"), 1)}, uai.Malformed, ""},
+		{&pb.Envelope{Message: bytes.Replace(good, []byte(gt.WantsSeats.Digits()), []byte("free-text"), 1)}, uai.BadID, "/4/0/1"},
+		{&pb.Envelope{Message: bytes.Repeat([]byte("x"), 1025)}, uai.LimitExceeded, ""},
+		{&pb.Envelope{Message: good, Id: strings.Repeat("x", 129)}, uai.LimitExceeded, ""},
+		{&pb.Envelope{Message: good, Parts: slices.Repeat([]*pb.Part{{}}, 1025)}, uai.LimitExceeded, ""},
+		{&pb.Envelope{Message: good, Metadata: []byte("[]")}, uai.Malformed, ""},
+		{&pb.Envelope{Message: good, Traceparent: "00-x\r\nSet-Cookie: a"}, uai.Malformed, ""},
+		{withPart(&pb.Part{Data: make([]byte, 4096)}), uai.LimitExceeded, ""},
+		{withPart(&pb.Part{Data: []byte("x"), Url: "https://files.example"}), uai.Malformed, ""},
+		{withPart(&pb.Part{Url: "../../etc"}), uai.Malformed, ""},
+		{withPart(&pb.Part{MediaType: "png"}), uai.Malformed, ""},
+		{withPart(&pb.Part{Metadata: []byte(`{"a":1,"a":2}`)}), uai.Malformed, ""},
+	}
+	frame := new(pb.ConnectRequest)
+	for _, c := range cases {
+		frame.Envelopes = append(frame.Envelopes, c.envelope, &pb.Envelope{Message: good})
+	}
+	stream := hub.Connect("alice", &pb.Hello{})
+	stream.Write(frame)
+	var receipts []*pb.Receipt
+	for len(receipts) < len(frame.GetEnvelopes()) {
+		receipts = append(receipts, stream.Read().GetReceipts()...)
+	}
+	for i, c := range cases {
+		refusal := receipts[2*i].GetRefusal()
+		gt.Refused(t, wire.ToRefusal(refusal), c.class, c.location)
+		assert.EqualValues(t, c.class, refusal.GetErrorClass())
+		m, invalid := hub.Settings().Registry().Validate(refusal.GetMessage(), uai.DefaultLimits())
+		require.Nil(t, invalid)
+		assert.Equal(t, gt.Alice, m.Receiver)
+		assert.Nil(t, receipts[2*i+1].GetRefusal())
+	}
+	gt.Take(t, hub.Client("bob"), len(cases))
+	gt.NothingFrom(t, hub.Client("alice"), hub.Client("bob"))
+}
+
+func TestAFrameThatBreaksTheProtocolEndsOnlyItsStream(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.With("limits: {envelope_size: 1MiB}"))
+	gateway := pb.NewGatewayClient(hub.Dial(hub.Profile("alice").TLS))
+	end := func(frames ...any) error {
+		stream, err := gateway.Connect(gt.Bearer(t, hub.Token("alice")))
+		require.NoError(t, err)
+		for _, frame := range frames {
+			_ = stream.SendMsg(frame)
+		}
+		for err == nil {
+			_, err = stream.Recv()
+		}
+		return err
+	}
+	hello := &pb.ConnectRequest{Hello: &pb.Hello{}}
+	declaring := func(sender, receiver uai.ID) *pb.ConnectRequest {
+		return &pb.ConnectRequest{Hello: &pb.Hello{Capabilities: gt.Encode(t, capability.Declaration{}.Message(sender, receiver, uai.ActCapability))}}
+	}
+	refused := func(err error, class uai.Class, location string) {
+		t.Helper()
+		gt.Refused(t, wire.RefusalOf(err), class, location)
+	}
+	refused(end(&pb.ConnectRequest{Credit: 1}), uai.Malformed, "")
+	refused(end(hello, hello), uai.Malformed, "")
+	refused(end(hello, wrapperspb.Bytes([]byte("\xff\xff\xff"))), uai.Malformed, "")
+	refused(end(declaring(gt.Bob, uai.Gateway)), uai.NotAuthorized, "/1")
+	refused(end(declaring(gt.Alice, gt.Bob)), uai.BadValue, "/2")
+	refused(end(hello, &pb.ConnectRequest{Envelopes: slices.Repeat([]*pb.Envelope{{}}, 100_000)}), uai.LimitExceeded, "")
+	refused(end(hello, &pb.ConnectRequest{Envelopes: []*pb.Envelope{{Parts: slices.Repeat([]*pb.Part{{}}, 100_000)}}}), uai.LimitExceeded, "")
+	refused(end(hello, &pb.ConnectRequest{Acks: make([]uint64, 100_000)}), uai.LimitExceeded, "")
+	assert.Equal(t, codes.ResourceExhausted, status.Code(end(hello, &pb.ConnectRequest{Envelopes: []*pb.Envelope{{Message: make([]byte, 4<<20)}}})))
+	gt.NothingFrom(t, hub.Client("alice"), hub.Client("bob"))
+}

@@ -1,0 +1,159 @@
+package gateway_test
+
+import (
+	"context"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/uaigateway/uai-gateway/capability"
+	"github.com/uaigateway/uai-gateway/client"
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+var queriesOnly = capability.Declaration{Acts: capability.Only(uai.ActQuery)}
+
+// declare connects an agent just long enough for the handshake.
+func declare(t *testing.T, agent *client.Client, o client.ServeOptions) (welcome client.Welcome, err error) {
+	ctx, leave := context.WithCancel(t.Context())
+	defer leave()
+	o.Connected = func(w client.Welcome) {
+		welcome = w
+		leave()
+	}
+	err = agent.ServeWith(ctx, o, nil)
+	return welcome, err
+}
+
+func bobTakes(t *testing.T, d capability.Declaration) *pb.Hello {
+	return &pb.Hello{Receive: true, Capabilities: gt.Encode(t, d.Message(gt.Bob, uai.Gateway, uai.ActCapability))}
+}
+
+func query(n int) *uai.Message {
+	m := gt.Numbered(gt.Alice, gt.Bob, n)
+	m.Act = uai.ActQuery
+	return m
+}
+
+func TestTheHandshakeGivesSharedTerms(t *testing.T) {
+	t.Parallel()
+	bob := gt.Start(t, gt.With("limits: {claims: 3, depth: 1, message_size: 300}")).Client("bob")
+	welcome, err := declare(t, bob, client.ServeOptions{Capabilities: capability.Declaration{
+		ProtocolVersions: capability.Only(1, 2), Acts: capability.Only(uai.ActQuery, 99), MostClaims: 2, GreatestDepth: 5,
+	}})
+	require.NoError(t, err)
+	assert.Equal(t, client.Welcome{MaxMessageSize: 300, MaxEnvelopeSize: 16 << 20, Terms: capability.Declaration{
+		ProtocolVersions: capability.Only(1), OntologyVersions: capability.Only(3), Acts: capability.Only(uai.ActQuery), MostClaims: 2, GreatestDepth: 1,
+	}}, welcome)
+
+	_, err = declare(t, bob, client.ServeOptions{Capabilities: capability.Declaration{ProtocolVersions: capability.Only(2)}})
+	gt.Refused(t, err, uai.UnsupportedCapability, "/4/0/2")
+	_, err = declare(t, bob, client.ServeOptions{Capabilities: capability.Declaration{OntologyVersions: capability.Only(2)}})
+	gt.Refused(t, err, uai.UnsupportedCapability, "/4/1/2")
+}
+
+func TestADeclarationIsRememberedAndOnlyAHandshakeChangesIt(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	alice, bob := hub.Client("alice"), hub.Client("bob")
+	_, err := declare(t, bob, client.ServeOptions{Capabilities: queriesOnly, MaxEnvelopeSize: 1000})
+	require.NoError(t, err)
+	hub.Restart()
+
+	everything := capability.Declaration{}
+	_, err = bob.Negotiate(t.Context(), uai.Gateway, everything)
+	require.NoError(t, err)
+	receipt, err := bob.Send(t.Context(), everything.Message(gt.Bob, uai.Gateway, uai.ActCapability))
+	require.NoError(t, err)
+	answer, fault := hub.Settings().Registry().Validate(receipt.Answer, uai.DefaultLimits())
+	require.Nil(t, fault)
+	assert.Equal(t, []uai.ID{uai.Gateway, gt.Bob, uai.ActNegotiate}, []uai.ID{answer.Sender, answer.Receiver, answer.Act})
+	_, err = alice.Send(t.Context(), query(1))
+	require.NoError(t, err)
+	assert.Equal(t, []int{1}, gt.TakeNumbers(t, bob, 1))
+
+	_, err = alice.Send(t.Context(), gt.Numbered(gt.Alice, gt.Bob, 2))
+	gt.Refused(t, err, uai.UnsupportedCapability, "/3")
+	_, err = alice.SendEnvelope(t.Context(), provenance.Envelope{Message: gt.Encode(t, query(3)), Parts: []provenance.Part{{Data: make([]byte, 1000)}}})
+	gt.Refused(t, err, uai.LimitExceeded, "/2")
+
+	_, err = declare(t, bob, client.ServeOptions{})
+	require.NoError(t, err)
+	gt.NothingFrom(t, alice, bob)
+}
+
+func TestNegotiateWithAnAgent(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, withTeam, gt.Granting("alice", "uai:send:team"))
+	alice := hub.Client("alice")
+	_, err := declare(t, hub.Client("bob"), client.ServeOptions{Capabilities: queriesOnly})
+	require.NoError(t, err)
+	offer := capability.Declaration{Acts: capability.Only(uai.ActQuery, uai.ActRequest)}
+	for with, want := range map[uai.ID]capability.Set{gt.Bob: queriesOnly.Acts, gt.Carol: offer.Acts, uai.Gateway: offer.Acts} {
+		terms, err := alice.Negotiate(t.Context(), with, offer)
+		require.NoError(t, err)
+		assert.Equal(t, want, terms.Acts)
+		assert.Equal(t, 10_000, terms.MostClaims)
+	}
+	_, err = scoped(hub, "alice", "uai:discover").Negotiate(t.Context(), gt.Bob, offer)
+	gt.Refused(t, err, uai.NotAuthorized, "/2")
+	_, err = alice.Negotiate(t.Context(), team, offer)
+	gt.Refused(t, err, uai.UnknownReceiver, "/2")
+}
+
+func TestOnlyTheGatewayAsksForAllNine(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	alice := hub.Client("alice")
+	_, err := declare(t, hub.Client("bob"), client.ServeOptions{Capabilities: queriesOnly})
+	require.NoError(t, err)
+	m := queriesOnly.Message(gt.Alice, gt.Bob, uai.ActCapability)
+	m.Claims = m.Claims[:3]
+	_, err = alice.Send(t.Context(), m)
+	require.NoError(t, err)
+	m.Receiver = uai.Gateway
+	_, err = alice.Send(t.Context(), m)
+	gt.Refused(t, err, uai.UnsupportedCapability, "/4")
+	_, err = alice.Send(t.Context(), gt.Numbered(gt.Alice, uai.Gateway, 1))
+	gt.Refused(t, err, uai.UnsupportedCapability, "/3")
+}
+
+func TestMailWaitsForAConnectionThatItFits(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	alice := hub.Client("alice")
+	gt.SendNumbers(t, alice, gt.Bob, 1)
+	narrow := hub.Connect("bob", bobTakes(t, queriesOnly))
+	_, err := alice.Send(t.Context(), query(2))
+	require.NoError(t, err)
+	fromCarol := query(3)
+	fromCarol.Sender = gt.Carol
+	_, err = hub.Client("carol").Send(t.Context(), fromCarol)
+	require.NoError(t, err)
+
+	// Alice's query may not overtake her request, but carol's is not held up.
+	_, numbers := narrow.Fetch(1)
+	assert.Equal(t, []int{3}, numbers)
+	narrow.Write(&pb.ConnectRequest{Credit: 1})
+	_, numbers = hub.Connect("bob", &pb.Hello{Receive: true}).Fetch(1)
+	assert.Equal(t, []int{1}, numbers)
+	assert.Len(t, narrow.Read().GetDeliveries(), 1)
+}
+
+func TestMailThatFitsNoConnectionBecomesADeadLetter(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.With("limits: {retry_min: 10ms, retry_max: 100ms}"))
+	alice := hub.Client("alice")
+	gt.SendNumbers(t, alice, gt.Bob, 1, 2)
+	_, err := alice.Send(t.Context(), query(3))
+	require.NoError(t, err)
+	_, numbers := hub.Connect("bob", bobTakes(t, queriesOnly)).Fetch(1)
+	assert.Equal(t, []int{3}, numbers)
+	for _, notice := range gt.Take(t, alice, 2) {
+		assert.Contains(t, gt.Refused(t, notice.Err(), uai.Undeliverable, "/2").Revision, "no connection")
+	}
+}

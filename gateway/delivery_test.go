@@ -1,0 +1,202 @@
+package gateway_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/uaigateway/uai-gateway/client"
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/internal/wire"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+func receiving() *pb.Hello { return &pb.Hello{Receive: true} }
+
+func refusalsOf(deliveries []*pb.Delivery) (counts []uint32) {
+	for _, d := range deliveries {
+		counts = append(counts, d.GetRefusals())
+	}
+	return counts
+}
+
+func deadLetters(t *testing.T, operator *client.Client) (letters []client.DeadLetter) {
+	t.Helper()
+	for d, err := range operator.DeadLetters(t.Context()) {
+		require.NoError(t, err)
+		letters = append(letters, d)
+	}
+	return letters
+}
+
+// serve runs a handler for the rest of the test.
+func serve(t *testing.T, agent *client.Client, handle client.Handler) {
+	ended := make(chan error)
+	go func() { ended <- agent.Serve(t.Context(), handle) }()
+	t.Cleanup(func() { <-ended })
+}
+
+func TestConnectionsShareAMailboxByTheirCredit(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	first, second := hub.Connect("bob", receiving()), hub.Connect("bob", receiving())
+	gt.SendNumbers(t, hub.Client("alice"), gt.Bob, 1, 2, 3, 4, 5)
+	held, numbers := first.Fetch(2)
+	assert.Equal(t, []int{1, 2}, numbers)
+	_, numbers = second.Fetch(1)
+	assert.Equal(t, []int{3}, numbers)
+
+	// Leaving in good order gives back what is unanswered, in front and unblamed.
+	first.Write(&pb.ConnectRequest{Acks: []uint64{held[0].GetTag(), held[0].GetTag(), 999}})
+	require.NoError(t, first.CloseSend())
+	require.ErrorIs(t, first.End(), io.EOF)
+	again, numbers := second.Fetch(3)
+	assert.Equal(t, []int{2, 4, 5}, numbers)
+	assert.Equal(t, []uint32{0, 0, 0}, refusalsOf(again))
+}
+
+func TestABrokenConnectionRefusesOnlyItsOldestAndKeepsTheOrder(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.With("limits: {retry_min: 50ms}"))
+	gt.SendNumbers(t, hub.Client("alice"), gt.Bob, 1, 2, 3)
+	crashing := hub.Connect("bob", receiving())
+	crashing.Fetch(3)
+	crashing.Break()
+	again, numbers := hub.Connect("bob", receiving()).Fetch(3)
+	assert.Equal(t, []int{1, 2, 3}, numbers)
+	assert.Equal(t, []uint32{1, 0, 0}, refusalsOf(again))
+}
+
+func TestAnInstanceTakesOverFromItsStalledStream(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.With("limits: {retry_min: 10ms}"))
+	gt.SendNumbers(t, hub.Client("alice"), gt.Bob, 1, 2, 3)
+	hello := &pb.Hello{Receive: true, Instance: "replica"}
+	stalled := hub.Connect("bob", hello)
+	stalled.Fetch(2)
+	_, numbers := hub.Connect("bob", hello).Fetch(3)
+	assert.Equal(t, []int{1, 2, 3}, numbers)
+	gt.Refused(t, wire.RefusalOf(stalled.End()), uai.Conflict, "")
+}
+
+func TestARefusedDeliveryWaitsAndHoldsUpNothing(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.With("limits: {retry_min: 1h, retry_max: 1h}"))
+	alice := hub.Client("alice")
+	gt.SendNumbers(t, alice, gt.Bob, 1, 2)
+	bob := hub.Connect("bob", receiving())
+	held, _ := bob.Fetch(1)
+	bob.Write(&pb.ConnectRequest{Nacks: []*pb.Nack{{Tag: held[0].GetTag()}}})
+	_, numbers := bob.Fetch(1)
+	assert.Equal(t, []int{2}, numbers)
+	require.NoError(t, bob.CloseSend())
+	require.ErrorIs(t, bob.End(), io.EOF)
+
+	hub.Restart()
+	assert.Equal(t, []int{2}, gt.TakeNumbers(t, hub.Client("bob"), 1))
+	gt.NothingFrom(t, alice, hub.Client("bob"))
+}
+
+func TestRefusalsBackOffAndEndInADeadLetter(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.With("limits: {refusals: 5, retry_min: 20ms, retry_max: 80ms}"))
+	alice, operator := hub.Client("alice"), hub.Client("operator")
+	m := gt.Numbered(gt.Alice, gt.Bob, 1)
+	sent, err := alice.Send(t.Context(), m)
+	require.NoError(t, err)
+
+	attempts := make(chan time.Time, 9)
+	serve(t, hub.Client("bob"), func(_ context.Context, d *client.Delivery) error {
+		assert.Equal(t, len(attempts)%5, d.Refusals)
+		if attempts <- time.Now(); len(attempts) > 5 {
+			return nil
+		}
+		return errors.New("the password is hunter2")
+	})
+	notice := gt.Take(t, alice, 1)[0]
+	refusal := gt.Refused(t, notice.Err(), uai.Undeliverable, "/2")
+	assert.Equal(t, m.Provenance.Trace, refusal.Trace)
+	assert.NotContains(t, string(notice.Envelope.Message), "hunter2")
+	dead, isNotice := notice.Undelivered()
+	assert.True(t, isNotice)
+	assert.Equal(t, provenance.Undelivered{MessageID: sent.ID, Receiver: gt.Bob}, dead)
+	_, invalid := hub.Settings().Registry().Validate(notice.Envelope.Message, uai.DefaultLimits())
+	assert.Nil(t, invalid)
+
+	letters := deadLetters(t, operator)
+	require.Len(t, letters, 1)
+	assert.Equal(t, client.DeadLetter{
+		ID: letters[0].ID, Sender: gt.Alice, Receiver: gt.Bob, MessageID: sent.ID, Message: gt.Encode(t, m),
+		Accepted: letters[0].Accepted, Died: letters[0].Died, Refusals: 5, Reason: "it was refused 5 times: the password is hunter2",
+	}, letters[0])
+
+	replayed, err := operator.ReplayDeadLetters(t.Context(), []uint64{letters[0].ID})
+	require.NoError(t, err)
+	assert.Equal(t, []uint64{letters[0].ID}, replayed)
+	gt.Eventually(t, func() bool { return len(attempts) == 6 })
+	assert.Empty(t, deadLetters(t, operator))
+
+	last := <-attempts
+	for _, wait := range []time.Duration{20, 40, 80, 80} {
+		next := <-attempts
+		assert.GreaterOrEqual(t, next.Sub(last), wait*time.Millisecond)
+		last = next
+	}
+}
+
+func TestMailExpiresWithNobodyConnected(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.With("limits: {retention: 2s}"))
+	alice, operator := hub.Client("alice"), hub.Client("operator")
+	_, err := alice.Send(t.Context(), uai.NewMessage(gt.Alice, gt.Bob, uai.ActError))
+	require.NoError(t, err)
+	sent, err := alice.Send(t.Context(), gt.Numbered(gt.Alice, gt.Bob, 1))
+	require.NoError(t, err)
+
+	// The error died first, and is not answered.
+	notice := gt.Take(t, alice, 1)[0]
+	dead, _ := notice.Undelivered()
+	assert.Equal(t, sent.ID, dead.MessageID)
+	assert.Contains(t, gt.Refused(t, notice.Err(), uai.Undeliverable, "/2").Revision, "expired after 2s")
+	assert.Len(t, deadLetters(t, operator), 2)
+	gt.NothingFrom(t, alice, hub.Client("bob"))
+}
+
+func TestADeliveryStaysWithItsConnection(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.With("limits: {retention: 1s, retry_min: 1ms, retry_max: 1ms}"))
+	alice, thinking := hub.Client("alice"), hub.Connect("bob", receiving())
+	gt.SendNumbers(t, alice, gt.Bob, 1)
+	thinking.Fetch(1)
+	gt.SendNumbers(t, alice, gt.Bob, 2)
+	gt.Take(t, alice, 1) // the second has expired, so the first is past its time too
+	assert.Len(t, deadLetters(t, hub.Client("operator")), 1)
+	gt.NothingFrom(t, alice, hub.Client("bob"))
+}
+
+func TestDeadLettersArePaged(t *testing.T) {
+	t.Parallel()
+	const count = 2500
+	hub := gt.Start(t, gt.With("limits: {retention: 1ms}"))
+	operator := hub.Client("operator")
+	flood(t, hub.Client("alice"), gt.Bob, count, 0)
+	gt.Eventually(t, func() bool { return len(deadLetters(t, operator)) == count })
+	var ids []uint64
+	for i, d := range deadLetters(t, operator) {
+		m, err := uai.Parse(d.Message)
+		require.NoError(t, err)
+		require.Equal(t, i, gt.Number(m))
+		ids = append(ids, d.ID)
+	}
+	dropped, err := operator.DropDeadLetters(t.Context(), ids)
+	require.NoError(t, err)
+	assert.Equal(t, ids, dropped)
+	assert.Empty(t, deadLetters(t, operator))
+}

@@ -1,0 +1,56 @@
+package gateway_test
+
+import (
+	"context"
+	"net/http"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/uaigateway/uai-gateway/client"
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/internal/wire"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+func TestAShutdownLetsAHandlerFinish(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.With("limits: {shutdown: 1h}"))
+	alice, bob, idle := hub.Client("alice"), hub.Client("bob"), hub.Connect("carol", receiving())
+	assert.Equal(t, http.StatusOK, hub.Probe("/readyz"))
+	gt.SendNumbers(t, alice, gt.Bob, 1, 2)
+	began, proceed := make(chan int, 9), make(chan struct{})
+	serve(t, bob, func(ctx context.Context, d *client.Delivery) error {
+		began <- gt.Number(d.Message)
+		<-proceed
+		_, err := bob.Send(ctx, gt.Numbered(gt.Bob, gt.Alice, gt.Number(d.Message)))
+		return err
+	})
+	assert.Equal(t, 1, gt.Await(t, began))
+
+	stopped := hub.BeginStop()
+	assert.True(t, idle.Read().GetGoingAway())
+	gt.Refused(t, wire.RefusalOf(idle.End()), uai.Busy, "")
+	assert.Equal(t, http.StatusServiceUnavailable, hub.Probe("/readyz"))
+	assert.Equal(t, http.StatusOK, hub.Probe("/healthz"))
+	close(proceed)
+	stopped()
+
+	hub.Start()
+	assert.Equal(t, []int{1, 2}, gt.TakeNumbers(t, alice, 2), "each was handled once")
+}
+
+func TestAShutdownDoesNotWaitForAFrozenAgent(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.With("limits: {shutdown: 300ms}"))
+	frozen := hub.Connect("bob", receiving())
+	flood(t, hub.Client("alice"), gt.Bob, 40, 1<<20)
+	frozen.Fetch(1)
+	frozen.Write(&pb.ConnectRequest{Credit: 99})
+	hub.Restart()
+	first := gt.Take(t, hub.Client("bob"), 1)[0]
+	require.Zero(t, gt.Number(first.Message))
+	assert.Zero(t, first.Refusals, "the agent is not to blame")
+}

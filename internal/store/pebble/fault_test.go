@@ -1,0 +1,172 @@
+package pebble
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/internal/store/storetest"
+)
+
+// afterPowerCut returns the queue as a disk that kept only what was synced has it.
+func afterPowerCut(t *testing.T, disk *vfs.MemFS) []string {
+	t.Helper()
+	s := open(t, options("var/store", disk.CrashClone(vfs.CrashCloneCfg{})))
+	defer s.Close()
+	return storetest.Bodies(t, s, queue)
+}
+
+func TestWhatIsConfirmedSurvivesAPowerCut(t *testing.T) {
+	disk := vfs.NewCrashableMem()
+	s := open(t, options("var/store", disk))
+	defer s.Close()
+	var want []string
+	for i := range 5 {
+		want = append(want, fmt.Sprint(i))
+		_, err := put(t, s, want[i])
+		require.NoError(t, err)
+		require.Equal(t, want, afterPowerCut(t, disk))
+	}
+	removeAll(t, s)
+	require.NoError(t, s.Sync(t.Context()))
+	assert.Empty(t, afterPowerCut(t, disk))
+}
+
+func TestMailIsNotReadableBeforeItIsSynced(t *testing.T) {
+	var holding atomic.Bool
+	reached, release := make(chan struct{}), make(chan struct{})
+	s := open(t, options("store", errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if op.Kind == errorfs.OpFileSyncData && holding.Swap(false) {
+			close(reached)
+			<-release
+		}
+		return nil
+	}))))
+	defer s.Close()
+	holding.Store(true)
+	confirmed := make(chan error, 1)
+	go func() {
+		_, err := put(t, s, "mail")
+		confirmed <- err
+	}()
+	<-reached
+	eventually(t, func() bool { // Pebble shows the batch by now
+		queues, _ := s.Queues()
+		return len(queues) == 1
+	})
+	assert.Empty(t, storetest.Bodies(t, s, queue))
+	assert.Empty(t, confirmed)
+	close(release)
+	require.NoError(t, <-confirmed)
+	assert.Equal(t, []string{"mail"}, storetest.Bodies(t, s, queue))
+}
+
+// The disk fails from its nth write on, which lands in log writes, syncs, log
+// rotations, flushes and manifest updates in turn.
+func TestAFailingDiskRefusesAndLosesNothing(t *testing.T) {
+	for _, n := range []int64{0, 1, 2, 3, 5, 8, 13, 21, 34, 55, 89, 100, 110, 120, 144, 180, 233} {
+		t.Run(fmt.Sprint(n), func(t *testing.T) {
+			t.Parallel()
+			var writesLeft atomic.Int64
+			writesLeft.Store(1 << 60)
+			disk := vfs.NewCrashableMem()
+			s := open(t, options("var/store", errorfs.Wrap(disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
+				if op.Kind.ReadOrWrite() == errorfs.OpIsWrite && writesLeft.Add(-1) < 0 {
+					return errorfs.ErrInjected
+				}
+				return nil
+			}))))
+			writesLeft.Store(n)
+
+			var accepted []string
+			var refused string
+			for i := 0; refused == ""; i++ {
+				body := fmt.Sprint(i, strings.Repeat(".", 20_000))
+				if _, err := put(t, s, body); err == nil {
+					accepted = append(accepted, body)
+				} else {
+					require.ErrorIs(t, err, store.ErrUnavailable)
+					refused = body
+				}
+			}
+			require.ErrorIs(t, s.Err(), store.ErrUnavailable)
+			survivors := afterPowerCut(t, disk)
+			require.GreaterOrEqual(t, len(survivors), len(accepted))
+
+			writesLeft.Store(1 << 60)
+			eventually(t, func() bool { return s.Err() == nil })
+			_, err := put(t, s, refused)
+			require.NoError(t, err)
+			want := strings.Join(append(accepted, refused), "|")
+			assert.True(t, want == strings.Join(storetest.Bodies(t, s, queue), "|"), "after recovery") //nolint:testifylint // too long to print
+			assert.True(t, want == strings.Join(afterPowerCut(t, disk), "|"), "after a power cut")     //nolint:testifylint // too long to print
+			require.NoError(t, s.Close())
+		})
+	}
+}
+
+func TestAcknowledgementsOutlastAFailure(t *testing.T) {
+	var failing atomic.Bool
+	s := open(t, options("store", errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if op.Kind.ReadOrWrite() == errorfs.OpIsWrite && failing.Load() {
+			return errorfs.ErrInjected
+		}
+		return nil
+	}))))
+	defer s.Close()
+	_, err := put(t, s, "mail")
+	require.NoError(t, err)
+	failing.Store(true)
+	removeAll(t, s)
+	require.ErrorIs(t, s.Sync(t.Context()), store.ErrUnavailable)
+	failing.Store(false)
+	eventually(t, func() bool { return s.Sync(t.Context()) == nil })
+	assert.Empty(t, storetest.Bodies(t, s, queue))
+}
+
+// A smallDisk has as much room as its tables leave of its size.
+type smallDisk struct {
+	vfs.FS
+	size uint64
+}
+
+func (d smallDisk) GetDiskUsage(dir string) (vfs.DiskUsage, error) {
+	names, err := d.List(dir)
+	var used uint64
+	for _, name := range names {
+		if info, err := d.Stat(d.PathJoin(dir, name)); err == nil && strings.HasSuffix(name, ".sst") {
+			used += uint64(info.Size())
+		}
+	}
+	return vfs.DiskUsage{TotalBytes: d.size, AvailBytes: d.size - min(used, d.size)}, err
+}
+
+func TestANearlyFullDiskRefusesUntilMailIsAcknowledged(t *testing.T) {
+	t.Parallel()
+	s := open(t, options("store", smallDisk{vfs.NewMem(), 4 << 20}))
+	defer s.Close()
+	random := rand.NewChaCha8([32]byte{})
+	refused := func() bool {
+		body := make([]byte, 256<<10)
+		_, _ = random.Read(body)
+		result, err := put(t, s, string(body))
+		assert.NoError(t, err)
+		return result == store.DiskFull
+	}
+	eventually(t, func() bool {
+		assert.NoError(t, s.view(func(e *engine) error { return e.db.Flush() }))
+		usage, _ := s.options.FS.GetDiskUsage("store")
+		return refused() && usage.AvailBytes < 1<<20+256<<10
+	})
+	require.NoError(t, s.Err(), "it must go on delivering")
+	removeAll(t, s)
+	eventually(t, func() bool { return !refused() })
+}

@@ -1,0 +1,124 @@
+package pebble
+
+import (
+	"crypto/sha256"
+	"flag"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/internal/store/storetest"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+func filled(t *testing.T) (dir string) {
+	t.Helper()
+	dir = t.TempDir()
+	s := open(t, options(dir, nil))
+	_, err := put(t, s, "mail")
+	require.NoError(t, err)
+	require.NoError(t, s.Close())
+	return dir
+}
+
+func fingerprint(t *testing.T, dir string) map[string][sha256.Size]byte {
+	t.Helper()
+	entries, err := os.ReadDir(dir)
+	require.NoError(t, err)
+	sums := map[string][sha256.Size]byte{}
+	for _, entry := range entries {
+		data, err := os.ReadFile(filepath.Join(dir, entry.Name()))
+		require.NoError(t, err)
+		sums[entry.Name()] = sha256.Sum256(data)
+	}
+	return sums
+}
+
+func TestANewerFormatIsRefusedUntouched(t *testing.T) {
+	dir := filled(t)
+	require.NoError(t, os.WriteFile(filepath.Join(dir, formatFile), []byte("2\n"), 0o600))
+	before := fingerprint(t, dir)
+	_, err := Open(options(dir, nil))
+	require.ErrorContains(t, err, "it has format 2, and this gateway reads up to format 1")
+	assert.Equal(t, before, fingerprint(t, dir))
+}
+
+func TestHalfAStoreDoesNotComeUpEmpty(t *testing.T) {
+	for _, pattern := range []string{formatFile, "marker.*", "MANIFEST-*"} {
+		dir := filled(t)
+		lost, err := filepath.Glob(filepath.Join(dir, pattern))
+		require.NoError(t, err)
+		require.NotEmpty(t, lost)
+		for _, name := range lost {
+			require.NoError(t, os.Remove(name))
+		}
+		_, err = Open(options(dir, nil))
+		assert.Error(t, err, pattern)
+	}
+}
+
+var writeSample = flag.String("write-sample", "", "write a sample store of the current format into this new folder")
+
+var sampleBody = strings.Repeat("shared ", 2000)
+
+func makeSample(t *testing.T, dir string) {
+	t.Helper()
+	s := open(t, options(dir, nil))
+	_, err := s.Append(t.Context(), []store.Entry{
+		storetest.Entry(1, "a", "dead", 2), storetest.Entry(1, "b", "postponed", 2), storetest.Entry(1, "c", sampleBody, 2, 3),
+	})
+	require.NoError(t, err)
+	require.NoError(t, s.Close())
+	s = open(t, options(dir, nil)) // so that some is in a table, and some in the log
+	mail, err := s.Read(store.Range{Queue: queue, Page: store.Page{Count: 2, Size: 99}})
+	require.NoError(t, err)
+	s.Settle([]store.Settlement{
+		{Ref: mail[0].Ref, Fate: store.Buried, Refusals: 10, Reason: "why", Notice: []byte("notice")},
+		{Ref: mail[1].Ref, Fate: store.Postponed, Refusals: 2, NotBefore: time.Unix(2_000_000_000, 0)},
+	})
+	require.NoError(t, s.Declare(t.Context(), 2, store.Declaration{Capabilities: []byte("declared"), MaxEnvelope: 4096}))
+	require.NoError(t, s.Close())
+}
+
+// Each folder in testdata is a store as some release wrote it. Never change one.
+func TestEveryFormatOpensWhole(t *testing.T) {
+	if *writeSample != "" {
+		makeSample(t, *writeSample)
+	}
+	samples, err := filepath.Glob("testdata/format-*")
+	require.NoError(t, err)
+	require.Len(t, samples, formatVersion)
+	for _, sample := range samples {
+		o := options(t.TempDir(), nil)
+		o.Limits = store.Limits{Mailbox: 1 << 20, Share: int64(len("deadpostponed"+sampleBody)) + 3*store.Overhead, Deduplication: 100 * 365 * 24 * time.Hour}
+		require.NoError(t, os.CopyFS(o.Dir, os.DirFS(sample)))
+		s := open(t, o)
+
+		assert.Equal(t, []string{"postponed", sampleBody}, storetest.Bodies(t, s, queue))
+		assert.Equal(t, []string{sampleBody}, storetest.Bodies(t, s, store.Queue{Sender: 1, Receiver: 3}))
+		assert.Equal(t, []string{"notice"}, storetest.Bodies(t, s, store.Queue{Sender: uai.Gateway, Receiver: 1}))
+		mail, err := s.Read(store.Range{Queue: queue, Page: store.Page{Count: 1}})
+		require.NoError(t, err)
+		assert.Equal(t, []int64{2, 2_000_000_000}, []int64{int64(mail[0].Refusals), mail[0].NotBefore.Unix()})
+
+		dead, err := s.DeadLetters(0, store.Page{Count: 9, Size: 99})
+		require.NoError(t, err)
+		require.Len(t, dead, 1)
+		assert.Equal(t, []any{queue, "dead", 10, "why"}, []any{dead[0].Queue, string(dead[0].Body), dead[0].Refusals, dead[0].Reason})
+
+		declared, err := s.Declarations()
+		require.NoError(t, err)
+		assert.Equal(t, map[uai.ID]store.Declaration{2: {Capabilities: []byte("declared"), MaxEnvelope: 4096}}, declared)
+
+		results, err := s.Append(t.Context(), []store.Entry{storetest.Entry(1, "a", "dead", 2), storetest.Entry(1, "new", "", 2)})
+		require.NoError(t, err)
+		assert.Equal(t, []store.Result{store.Duplicate, store.ShareFull}, results)
+		require.NoError(t, s.Close())
+	}
+}
