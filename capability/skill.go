@@ -3,6 +3,7 @@ package capability
 import (
 	"iter"
 	"slices"
+	"strings"
 
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -58,16 +59,22 @@ func (s *Skill) namedIn(m *uai.Message) (Use, bool) {
 		if slices.Contains(s.Relations, claim.Relation) {
 			return Use{s, at.Pointer(1), claim.Relation}, true
 		}
-		// An ask that is not plain text could be read as any skill.
-		if name, isText := askedName(claim); claim.Relation == uai.RelAsksForSkill && (!isText || name == s.ID) {
+		if claim.Relation == uai.RelAsksForSkill && s.couldBeMeant(claim) {
 			return Use{s, at.Pointer(2), claim.Object}, true
 		}
 	}
 	return Use{}, false
 }
 
-// askedFor reports whether m itself asks for one of the skills. An ask that it
-// only quotes, denies or supposes does not say what its parts are for.
+// couldBeMeant allows for a receiver that reads an ask generously. One that is
+// not plain text could be read as any skill.
+func (s *Skill) couldBeMeant(ask *uai.Claim) bool {
+	name, isText := askedName(ask)
+	return !isText || strings.EqualFold(strings.TrimSpace(name), s.ID)
+}
+
+// askedFor reports whether m itself asks for one of the skills. An ask that is
+// nested, or is not true, does not say what its parts are for.
 func (s Skills) askedFor(m *uai.Message) bool {
 	return slices.ContainsFunc(m.Claims, func(c uai.Claim) bool {
 		name, isText := askedName(&c)

@@ -13,9 +13,12 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// EncodeCert returns a certificate as PEM.
-func EncodeCert(cert *x509.Certificate) []byte {
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert.Raw})
+// EncodeCert returns one certificate or several as PEM.
+func EncodeCert(certs ...*x509.Certificate) (encoded []byte) {
+	for _, cert := range certs {
+		encoded = append(encoded, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert.Raw})...)
+	}
+	return encoded
 }
 
 // EncodeKey returns a private key as PKCS #8 in PEM.

@@ -40,6 +40,7 @@ func TestARefusalIsAReceiptAndTheStreamGoesOn(t *testing.T) {
 		{&pb.Envelope{Message: good, Traceparent: "00-x\r\nSet-Cookie: a"}, uai.Malformed, ""},
 		{withPart(&pb.Part{Data: make([]byte, 4096)}), uai.LimitExceeded, ""},
 		{withPart(&pb.Part{Data: []byte("x"), Url: "https://files.example"}), uai.Malformed, ""},
+		{withPart(&pb.Part{MediaType: "a/" + strings.Repeat("b", 1023)}), uai.LimitExceeded, ""},
 		{withPart(&pb.Part{Url: "../../etc"}), uai.Malformed, ""},
 		{withPart(&pb.Part{MediaType: "png"}), uai.Malformed, ""},
 		{withPart(&pb.Part{Metadata: []byte(`{"a":1,"a":2}`)}), uai.Malformed, ""},
@@ -95,9 +96,9 @@ func TestAFrameThatBreaksTheProtocolEndsOnlyItsStream(t *testing.T) {
 	refused(end(hello, wrapperspb.Bytes([]byte("\xff\xff\xff"))), uai.Malformed, "")
 	refused(end(declaring(gt.Bob, uai.Gateway)), uai.NotAuthorized, "/1")
 	refused(end(declaring(gt.Alice, gt.Bob)), uai.BadValue, "/2")
-	refused(end(hello, &pb.ConnectRequest{Envelopes: slices.Repeat([]*pb.Envelope{{}}, 100_000)}), uai.LimitExceeded, "")
-	refused(end(hello, &pb.ConnectRequest{Envelopes: []*pb.Envelope{{Parts: slices.Repeat([]*pb.Part{{}}, 100_000)}}}), uai.LimitExceeded, "")
-	refused(end(hello, &pb.ConnectRequest{Acks: make([]uint64, 100_000)}), uai.LimitExceeded, "")
-	assert.Equal(t, codes.ResourceExhausted, status.Code(end(hello, &pb.ConnectRequest{Envelopes: []*pb.Envelope{{Message: make([]byte, 4<<20)}}})))
+	refused(end(hello, &pb.ConnectRequest{Envelopes: slices.Repeat([]*pb.Envelope{{}}, 8193)}), uai.LimitExceeded, "")
+	refused(end(hello, &pb.ConnectRequest{Envelopes: []*pb.Envelope{{Parts: slices.Repeat([]*pb.Part{{}}, 8192)}}}), uai.LimitExceeded, "")
+	refused(end(hello, &pb.ConnectRequest{Acks: make([]uint64, 8193)}), uai.LimitExceeded, "")
+	assert.Equal(t, codes.ResourceExhausted, status.Code(end(hello, &pb.ConnectRequest{Envelopes: []*pb.Envelope{{Message: make([]byte, 5<<20)}}})))
 	gt.NothingFrom(t, hub.Client("alice"), hub.Client("bob"))
 }

@@ -127,6 +127,7 @@ func TestSkillsNeedTheirScopes(t *testing.T) {
 		"its relation, nested":      {gt.Bob, uai.ActRequest, quoting(booking), nil, "/4/0/2/1/0/1"},
 		"its relation, in an error": {gt.Bob, uai.ActError, booking, nil, "/4/0/1"},
 		"asking for it":             {gt.Bob, uai.ActRequest, ask(uai.Text("book")), nil, "/4/0/2"},
+		"asking loosely":            {gt.Bob, uai.ActRequest, ask(uai.Text(" Book")), nil, "/4/0/2"},
 		"asking obscurely":          {gt.Bob, uai.ActRequest, ask(uai.ListOf(uai.Text("book"))), nil, "/4/0/2"},
 		"parts and no ask":          {gt.Bob, uai.ActRequest, quoting(ask(uai.Text("search"))), part, "/2"},
 		"parts and a denied ask":    {gt.Bob, uai.ActRequest, denied, part, "/2"},

@@ -19,7 +19,7 @@ func TestAShutdownLetsAHandlerFinish(t *testing.T) {
 	t.Parallel()
 	hub := gt.Start(t, gt.With("limits: {shutdown: 1h}"))
 	alice, bob, idle := hub.Client("alice"), hub.Client("bob"), hub.Connect("carol", receiving())
-	assert.Equal(t, http.StatusOK, hub.Probe("/readyz"))
+	assert.Equal(t, http.StatusOK, gt.Probe(hub.Addresses.Admin, "/readyz"))
 	gt.SendNumbers(t, alice, gt.Bob, 1, 2)
 	began, proceed := make(chan int, 9), make(chan struct{})
 	serve(t, bob, func(ctx context.Context, d *client.Delivery) error {
@@ -33,8 +33,8 @@ func TestAShutdownLetsAHandlerFinish(t *testing.T) {
 	stopped := hub.BeginStop()
 	assert.True(t, idle.Read().GetGoingAway())
 	gt.Refused(t, wire.RefusalOf(idle.End()), uai.Busy, "")
-	assert.Equal(t, http.StatusServiceUnavailable, hub.Probe("/readyz"))
-	assert.Equal(t, http.StatusOK, hub.Probe("/healthz"))
+	assert.Equal(t, http.StatusServiceUnavailable, gt.Probe(hub.Addresses.Admin, "/readyz"))
+	assert.Equal(t, http.StatusOK, gt.Probe(hub.Addresses.Admin, "/healthz"))
 	close(proceed)
 	stopped()
 

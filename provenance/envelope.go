@@ -9,6 +9,7 @@ import (
 	"mime"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -22,7 +23,11 @@ const (
 	MaxIDSize = 128
 	MaxParts  = 1024
 
+	// These are parsed, which takes many times their size in memory.
 	maxTraceparent = 512
+	maxName        = 1 << 10 // a media type or a file name
+	maxURL         = 8 << 10
+	maxMetadata    = 1 << 20
 )
 
 // An Envelope is a UAI-1 message and what travels beside it.
@@ -87,6 +92,9 @@ func (e *Envelope) Check(maxSize int) *uai.Error {
 		return uai.Errorf(uai.LimitExceeded, "Keep the envelope's ID within %d bytes.", MaxIDSize)
 	case len(e.Parts) > MaxParts:
 		return uai.Errorf(uai.LimitExceeded, "Send at most %d parts in one envelope.", MaxParts)
+	case len(e.Metadata) > maxMetadata || slices.ContainsFunc(e.Parts, Part.oversized):
+		return uai.Errorf(uai.LimitExceeded, "Keep metadata within %d bytes, a URL within %d, and a media type or file name within %d.",
+			maxMetadata, maxURL, maxName)
 	case !utf8.ValidString(e.ID):
 		return uai.Errorf(uai.Malformed, "Write the envelope's ID in UTF-8.")
 	case !isMetadata(e.Metadata):
@@ -102,7 +110,11 @@ func (e *Envelope) Check(maxSize int) *uai.Error {
 	return nil
 }
 
-func (p *Part) fault() (revision string) {
+func (p Part) oversized() bool {
+	return len(p.MediaType) > maxName || len(p.Filename) > maxName || len(p.URL) > maxURL || len(p.Metadata) > maxMetadata
+}
+
+func (p Part) fault() (revision string) {
 	switch {
 	case !utf8.ValidString(p.MediaType) || !utf8.ValidString(p.Filename) || !utf8.ValidString(p.URL):
 		return "write the media type, file name and URL in UTF-8"

@@ -1,9 +1,10 @@
 package uai
 
 import (
-	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -11,55 +12,60 @@ import (
 // Encode writes the message as compact JSON, wrapped if it has a gloss. It
 // fails on what JSON or an ID cannot hold, and does not validate the rest.
 func (m *Message) Encode() ([]byte, error) {
-	var buf bytes.Buffer
-	w := writer{enc: jsontext.NewEncoder(&buf)}
+	w := writer{json: make([]byte, 0, 256), enough: math.MaxInt}
 	if m.Gloss == nil {
 		w.message(m)
 	} else {
-		w.token(jsontext.BeginObject)
-		w.token(jsontext.String(canonicalKey))
+		w.json = append(w.json, `{"`+canonicalKey+`":`...)
 		w.message(m)
-		w.token(jsontext.String(glossKey))
-		w.raw(m.Gloss)
-		w.token(jsontext.EndObject)
+		w.json = append(w.json, `,"`+glossKey+`":`...)
+		w.value(Value{text: string(m.Gloss)})
+		w.json = append(w.json, '}')
 	}
 	if w.err != nil {
 		return nil, fmt.Errorf("encoding a UAI-1 message: %w", w.err)
 	}
-	return bytes.TrimSuffix(buf.Bytes(), []byte("\n")), nil
+	return w.json, nil
 }
 
-// A writer keeps its first error and writes nothing after it.
+// quote returns at least the first bytes of an operand as it stands in a
+// message, at a cost that does not grow with the rest.
+func quote(o Operand, bytes int) string {
+	w := writer{enough: bytes}
+	w.operand(o)
+	return string(w.json)
+}
+
+// A writer stops at its first error, or when it has enough bytes.
 type writer struct {
-	enc *jsontext.Encoder
-	err error
+	json   []byte
+	enough int
+	depth  int
+	err    error
 }
 
-func (w *writer) fail(err error) {
-	if w.err == nil {
-		w.err = fmt.Errorf("near %s: %w", w.enc.StackPointer(), err)
+func (w *writer) fail(err error) { w.err = cmp.Or(w.err, err) }
+
+func (w *writer) stopped() bool { return w.err != nil || len(w.json) >= w.enough }
+
+// separate comes before each value.
+func (w *writer) separate() {
+	if n := len(w.json); n > 0 && w.json[n-1] != '[' && w.json[n-1] != ':' {
+		w.json = append(w.json, ',')
 	}
 }
 
-func (w *writer) token(t jsontext.Token) {
-	if w.err == nil {
-		w.err = w.enc.WriteToken(t)
-	}
-}
-
-func (w *writer) raw(json []byte) {
-	if w.err == nil {
-		w.err = w.enc.WriteValue(json)
-	}
-}
-
-// array skips its content after an error, so a claim that holds itself ends at
-// the encoder's depth limit.
 func (w *writer) array(content func()) {
-	if w.token(jsontext.BeginArray); w.err == nil {
-		content()
-		w.token(jsontext.EndArray)
+	if w.depth++; w.depth > maxNesting { // as in a claim that holds itself
+		w.fail(errors.New("it nests too deep"))
 	}
+	if !w.stopped() {
+		w.separate()
+		w.json = append(w.json, '[')
+		content()
+		w.json = append(w.json, ']')
+	}
+	w.depth--
 }
 
 func (w *writer) ids(ids ...ID) {
@@ -67,16 +73,19 @@ func (w *writer) ids(ids ...ID) {
 		if id > MaxID {
 			w.fail(fmt.Errorf("%d needs more than %d digits", id, idDigits))
 		}
-		w.token(jsontext.String(id.Digits()))
+		w.value(Value{id.Digits(), true})
 	}
 }
 
 func (w *writer) value(v Value) {
-	if v.quoted {
-		w.token(jsontext.String(v.text))
+	var err error
+	w.separate()
+	if text := v.text[:min(len(v.text), w.enough)]; v.quoted {
+		w.json, err = jsontext.AppendQuote(w.json, text)
 	} else {
-		w.raw([]byte(v.text))
+		w.json, err = jsontext.AppendFormat(w.json, text)
 	}
+	w.fail(err)
 }
 
 func (w *writer) message(m *Message) {
@@ -108,7 +117,7 @@ func (w *writer) provenance(p *Provenance) {
 		w.operand(Timestamp(p.Time))
 		w.ids(p.Modality)
 		w.array(func() { w.ids(p.Evidence...) })
-		w.token(jsontext.String(p.Trace.Digits()))
+		w.value(Value{p.Trace.Digits(), true})
 		w.ids(p.Policy)
 	})
 }
@@ -126,8 +135,8 @@ func (w *writer) operand(o Operand) {
 		w.array(func() {
 			w.ids(o.Type)
 			w.array(func() {
-				for _, item := range o.Items {
-					w.operand(item)
+				for i := 0; i < len(o.Items) && !w.stopped(); i++ {
+					w.operand(o.Items[i])
 				}
 			})
 		})
@@ -143,7 +152,7 @@ func (w *writer) operand(o Operand) {
 			w.ids(o.Operator)
 			for _, operand := range o.Operands {
 				if operand == nil {
-					w.token(jsontext.Int(0))
+					w.value(Value{text: "0"})
 				} else {
 					w.operand(operand)
 				}
@@ -152,12 +161,4 @@ func (w *writer) operand(o Operand) {
 	default:
 		w.fail(errors.New("an object is missing"))
 	}
-}
-
-// quote returns an operand as it stands in a message.
-func quote(o Operand) string {
-	var buf bytes.Buffer
-	w := writer{enc: jsontext.NewEncoder(&buf)}
-	w.operand(o)
-	return string(bytes.TrimSpace(buf.Bytes()))
 }

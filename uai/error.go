@@ -77,10 +77,13 @@ func Errorf(class Class, format string, args ...any) *Error {
 }
 
 // At sets the location and the failing value, and returns e.
-func (e *Error) At(location string, value Operand) *Error { return e.at(location, quote(value)) }
+func (e *Error) At(location string, value Operand) *Error {
+	return e.at(location, quote(value, maxFailingValue))
+}
 
 func (e *Error) at(location, value string) *Error {
-	e.Location, e.Value = location, strings.ToValidUTF8(value[:min(len(value), maxFailingValue)], "")
+	// The copy lets go of the rest, which can be a whole message.
+	e.Location, e.Value = location, strings.Clone(strings.ToValidUTF8(value[:min(len(value), maxFailingValue)], ""))
 	return e
 }
 

@@ -9,6 +9,8 @@ import (
 
 	"github.com/goccy/go-yaml"
 	"github.com/goccy/go-yaml/ast"
+	"github.com/goccy/go-yaml/lexer"
+	"github.com/goccy/go-yaml/token"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -109,8 +111,14 @@ func decodeOntology(data []byte, f *ontologyFile) error {
 	if err != nil {
 		return err
 	}
-	// The YAML parser counts some CRLF line ends twice.
-	dec := yaml.NewDecoder(bytes.NewReader(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))), yaml.Strict())
+	// The YAML library counts some CRLF line ends twice, and panics on a tag where a list belongs.
+	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
+	for _, t := range lexer.Tokenize(string(text)) {
+		if t.Type == token.TagType {
+			return &yaml.SyntaxError{Message: "remove the tag, or put a value that starts with ! in quotes", Token: t}
+		}
+	}
+	dec := yaml.NewDecoder(bytes.NewReader(text), yaml.Strict())
 	if err := dec.Decode(f); err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}

@@ -15,6 +15,7 @@ const ontologyHead = "name: a\n# a comment\nversion: 1\n"
 
 func TestOntologyFaultsNameTheLine(t *testing.T) {
 	for body, want := range map[string]string{
+		"concepts: !!str x":                                "a.yaml:4: remove the tag",
 		"concept: []":                                      `a.yaml:4: unknown field "concept"`,
 		"concepts:\n  - {id: 1, lable: x}":                 `a.yaml:5: unknown field "lable"`,
 		"concepts:\n  - id: 7\n  - id: 7":                  "a.yaml:6: concept 7 is also defined at a.yaml:5",

@@ -76,8 +76,11 @@ func (v Value) BigInt() (*big.Int, bool) {
 
 // Float returns the float64 nearest to a number.
 func (v Value) Float() (float64, bool) {
-	f, err := strconv.ParseFloat(v.text, 64)
-	return f, err == nil && v.isNumber()
+	if !v.isNumber() {
+		return 0, false
+	}
+	f, err := parseFloat(v.text)
+	return f, err == nil
 }
 
 // Bool returns a boolean.
@@ -133,41 +136,4 @@ func (v Value) fits(base ID) (ok bool, form string) {
 	default:
 		return false, "a list as an array of objects"
 	}
-}
-
-// parseTimestamp follows RFC 3339 where time.Parse departs from it: that takes
-// a one-digit hour, a comma and an offset of 24 hours or 60 minutes, and
-// refuses lower-case letters and leap seconds.
-func parseTimestamp(s string) (time.Time, bool) {
-	const seconds = len("2006-01-02T15:04:")
-	s = strings.ToUpper(s)
-	if len(s) < seconds+3 || s[seconds-4] != ':' || s[seconds+2] == ',' {
-		return time.Time{}, false
-	}
-	if offset := s[len(s)-5:]; s[len(s)-1] != 'Z' && (offset[:2] > "23" || offset[3:] > "59") {
-		return time.Time{}, false
-	}
-	if s[seconds:seconds+2] == "60" {
-		t, err := time.Parse(time.RFC3339, s[:seconds]+"59"+s[seconds+2:])
-		return t.Add(time.Second), err == nil && t.UTC().Hour() == 23 && t.UTC().Minute() == 59
-	}
-	t, err := time.Parse(time.RFC3339, s)
-	return t, err == nil
-}
-
-// parseConfidence reads a JSON number and reports whether it lies from 0 to 1,
-// exactly: a number just outside may round to either end.
-func parseConfidence(number string) (float64, bool) {
-	f, _ := strconv.ParseFloat(number, 64) // an overflow is infinite, so out of range
-	if f != 0 && f != 1 {
-		return f, 0 < f && f < 1
-	}
-	if exponent := strings.IndexAny(number, "eE"); exponent >= 0 {
-		number = number[:exponent]
-	}
-	significant := strings.Trim(number, "-0.")
-	if f == 0 {
-		return 0, significant == "" || number[0] != '-'
-	}
-	return 1, significant == "1" || significant[0] == '9'
 }

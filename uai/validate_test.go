@@ -1,6 +1,8 @@
 package uai_test
 
 import (
+	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -89,6 +91,7 @@ var faults = []struct {
 	{"confidence 1.5", withVerdict("#1,1.5"), uai.BadValue, "/4/0/5"},
 	{"confidence that rounds to 1", withVerdict("#1,1.00000000000000000000001"), uai.BadValue, "/4/0/5"},
 	{"confidence that rounds to 0", withVerdict("#1,-1e-999"), uai.BadValue, "/4/0/5"},
+	{"an exponent that outruns its zeros", withVerdict("#1,0." + strings.Repeat("0", 10_000) + "5e100000"), uai.BadValue, "/4/0/5"},
 	{"huge exponent", withVerdict("#1,1e999999999999999999999"), uai.BadValue, "/4/0/5"},
 
 	{"provenance null", withProvenance("null"), uai.MissingProvenance, "/6"},
@@ -148,6 +151,7 @@ func TestValid(t *testing.T) {
 		"confidence -0":          withVerdict("#0,-0.0"),
 		"confidence 10e-1":       withVerdict("#1,10e-1"),
 		"confidence just below":  withVerdict("#1,0.99999999999999999999999"),
+		"a long confidence":      withVerdict("#1,5" + strings.Repeat("0", 200_000) + "e-200001"),
 		"any kind as object":     withObject("#7100"),
 		"an ontology's list":     withObject("[#351,[[#350,1],#9001]]"),
 		"an ontology's act":      message{act: "#40"}.bytes(),
@@ -177,6 +181,22 @@ func TestErrorAnswersTheFailedMessage(t *testing.T) {
 
 	_, fault = registry.Validate([]byte("[\r\n1,\r\n2 3]"), uai.DefaultLimits())
 	assert.Contains(t, fault.Revision, "line 3")
+}
+
+// A broadcast makes one such error for each agent that refuses it.
+func TestQuotingAValueCostsNoMoreThanWhatIsKept(t *testing.T) {
+	long := uai.Text(strings.Repeat("é", 1<<19))
+	for want, value := range map[string]uai.Operand{
+		ids(`[#20103,"`) + strings.Repeat("é", 124):          long,
+		ids(`[#20105,[` + strings.Repeat("#41,", 100))[:256]: uai.ListOf(slices.Repeat([]uai.Object{uai.ID(41)}, 1<<18)...),
+	} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		e := uai.Errorf(uai.BadValue, "").At("", value)
+		runtime.ReadMemStats(&after)
+		assert.Equal(t, want, e.Value)
+		assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(100<<10))
+	}
 }
 
 func TestTimestampsFollowRFC3339(t *testing.T) {

@@ -104,16 +104,13 @@ func (s *Stream) Fetch(count int) (deliveries []*pb.Delivery, numbers []int) {
 	return deliveries, numbers
 }
 
-// Probe returns the status of a path on the admin listener, or 0 if nobody answers.
-func (h *Hub) Probe(path string) int {
-	h.t.Helper()
-	request, err := http.NewRequestWithContext(h.t.Context(), http.MethodGet, "http://"+h.Addresses.Admin+path, nil)
-	require.NoError(h.t, err)
-	request.Close = true
-	response, err := http.DefaultClient.Do(request)
+// Probe returns the status of a path on an admin listener, or 0 if nobody answers.
+func Probe(address, path string) int {
+	client := http.Client{Timeout: Patience, Transport: &http.Transport{DisableKeepAlives: true}}
+	response, err := client.Get("http://" + address + path) //nolint:noctx // the client has a timeout
 	if err != nil {
 		return 0
 	}
-	require.NoError(h.t, response.Body.Close())
+	_ = response.Body.Close()
 	return response.StatusCode
 }

@@ -12,8 +12,9 @@ import (
 )
 
 // maxEntries bounds the envelopes, parts and tags in one request. An entry can
-// take two bytes on the wire and a hundred times that once it is decoded.
-const maxEntries = 1 << 16
+// take two bytes on the wire and a hundred times that once it is decoded. One
+// request can still answer all that its stream holds.
+const maxEntries = wire.MaxHeld
 
 // A request takes the fault of its own decoding past gRPC, which would answer
 // with a bare internal error.

@@ -33,8 +33,9 @@ const (
 	maxStreamsPerConnection = 128
 
 	// frameSlack is what a request may have on top of its largest envelope: a
-	// frame that was nearly full, and the IDs and framing of all that is in it.
-	frameSlack = 2 * wire.FrameSize
+	// frame that was nearly full and the IDs and framing of all that is in it, or
+	// a refusal of each delivery that a stream can hold.
+	frameSlack = 3 * wire.FrameSize
 )
 
 // Options are what a server works with.

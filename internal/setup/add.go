@@ -57,9 +57,9 @@ func AddAgent(settingsFile string, add Addition) (profile string, err error) {
 			return "", fmt.Errorf("without the CA's key, get a certificate elsewhere and give --identity: %w", err)
 		}
 		profile = ProfileDir(filepath.Dir(settingsFile), add.Name)
-		trusted, err := os.ReadFile(after.TLS.CA)
+		trusted, err := certs.LoadCerts(after.TLS.CA) // and not its bytes, among which a key may be
 		b.err = err
-		b.addProfile(profile, after, &entry, ca, trusted)
+		b.addProfile(profile, after, &entry, ca, trusted...)
 	}
 	if err := b.write(); err != nil {
 		return "", err

@@ -3,6 +3,7 @@ package setup
 import (
 	"cmp"
 	"crypto"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -53,7 +54,7 @@ func (b *bundle) addPair(certFile, keyFile string, pair certs.Pair) {
 	b.addKey(keyFile, pair.Key)
 }
 
-func (b *bundle) addProfile(dir string, s *gateway.Settings, a *gateway.Agent, ca certs.Authority, trusted []byte) {
+func (b *bundle) addProfile(dir string, s *gateway.Settings, a *gateway.Agent, ca certs.Authority, trusted ...*x509.Certificate) {
 	pair, err := ca.Issue(certs.Request{Name: a.Name, Identity: a.Identity})
 	publicURL, urlErr := url.Parse(s.PublicURL)
 	host, port, addressErr := net.SplitHostPort(s.Listen.GRPC)
@@ -69,7 +70,7 @@ func (b *bundle) addProfile(dir string, s *gateway.Settings, a *gateway.Agent, c
 	}
 	text += "grpc: " + yamlText(net.JoinHostPort(host, port)) + "\nurl: " + yamlText(s.PublicURL) + "\n"
 	b.add(filepath.Join(dir, client.ProfileFile), []byte(text), public)
-	b.add(filepath.Join(dir, client.CAFile), trusted, public)
+	b.add(filepath.Join(dir, client.CAFile), certs.EncodeCert(trusted...), public)
 	b.addPair(filepath.Join(dir, client.CertFile), filepath.Join(dir, client.KeyFile), pair)
 }
 

@@ -108,7 +108,7 @@ func Init(p Plan) error {
 		if a.ID == 0 {
 			dir = filepath.Join(p.Dir, Operator)
 		}
-		b.addProfile(dir, settings, a, ca, certs.EncodeCert(ca.Cert))
+		b.addProfile(dir, settings, a, ca, ca.Cert)
 	}
 	return b.write()
 }

@@ -28,11 +28,6 @@ func (p Place) Append(key, item string) (Insertion, error) {
 			return f.appendToBlock(node.Start, item), nil
 		}
 		return f.appendToFlow(node.End, item), nil
-	case *ast.NullNode:
-		if node.GetToken().Type == token.ImplicitNullType {
-			i := slices.IndexFunc(mapping.Values, func(entry *ast.MappingValueNode) bool { return entry.Value == node })
-			return Insertion{f.offset(mapping.Values[i].Start) + 1, " [" + item + "]"}, nil
-		}
 	case nil:
 		if mapping != nil && mapping.IsFlowStyle {
 			return f.appendToFlow(mapping.End, key+": ["+item+"]"), nil

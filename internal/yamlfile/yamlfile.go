@@ -3,17 +3,15 @@
 package yamlfile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/goccy/go-yaml"
 	"github.com/goccy/go-yaml/ast"
-	"github.com/goccy/go-yaml/lexer"
 	"github.com/goccy/go-yaml/parser"
-	"github.com/goccy/go-yaml/token"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -43,12 +41,9 @@ func Parse(name string, data []byte) (*File, error) {
 	}
 	// The parser counts some CRLF line ends twice.
 	f := &File{Name: name, text: strings.ReplaceAll(text, "\r\n", "\n"), crlf: strings.Contains(text, "\r\n")}
-	tokens := lexer.Tokenize(f.text)
-	for _, t := range tokens {
-		// Every scalar stays as it was typed: YAML would read the name 007 as 7.
-		if slices.Contains(converted, t.Type) {
-			t.Type = token.StringType
-		}
+	tokens, err := tokenize(f.text)
+	if err != nil {
+		return nil, f.locate(err)
 	}
 	parsed, err := parser.Parse(tokens, 0)
 	if err != nil {
@@ -66,19 +61,14 @@ func Parse(name string, data []byte) (*File, error) {
 	return f, nil
 }
 
-var converted = []token.Type{
-	token.IntegerType, token.OctetIntegerType, token.HexIntegerType, token.BinaryIntegerType,
-	token.FloatType, token.InfinityType, token.NanType, token.BoolType,
-}
-
-// Decode fills the struct that v points to, and refuses a key that it lacks.
-// A field that is not a string, a list or a struct needs an UnmarshalYAML
-// method that calls [Scalar].
-func (f *File) Decode(v any) error {
+// Decode fills the struct that v points to, and refuses a key that it lacks and
+// a blank value, except under the named keys at the top. A field that is not a
+// string, a list or a struct needs an UnmarshalYAML method that calls [Scalar].
+func (f *File) Decode(v any, mayBeBlank ...string) error {
 	if f.root == nil {
 		return fmt.Errorf("%s is empty", f.Name)
 	}
-	return f.locate(yaml.NodeToValue(f.root, v, yaml.Strict()))
+	return cmp.Or(f.locate(yaml.NodeToValue(f.root, v, yaml.Strict())), f.Top().checkBlanks(mayBeBlank))
 }
 
 // Scalar sets *v from a node's text.
@@ -99,52 +89,4 @@ func (f *File) locate(err error) error {
 		return fmt.Errorf("%s: %w", f.Name, err)
 	}
 	return nil
-}
-
-// A Place is a value in a file, which need not be there.
-type Place struct {
-	file *File
-	path string
-	node ast.Node // nil if it is not there
-	line int      // its own, or that of the nearest value that holds it
-}
-
-// Top returns the whole document.
-func (f *File) Top() Place { return Place{file: f, node: f.root, line: 1} }
-
-// Key returns the value under a key.
-func (p Place) Key(key string) Place {
-	child := Place{file: p.file, path: strings.TrimPrefix(p.path+"."+key, "."), line: p.line}
-	if mapping, ok := p.value().(*ast.MappingNode); ok {
-		for _, entry := range mapping.Values {
-			if name := entry.Key.GetToken(); name.Value == key {
-				child.node, child.line = entry.Value, name.Position.Line
-			}
-		}
-	}
-	return child
-}
-
-// Index returns an item of a list.
-func (p Place) Index(i int) Place {
-	child := Place{file: p.file, path: fmt.Sprintf("%s[%d]", p.path, i), line: p.line}
-	if list, ok := p.value().(*ast.SequenceNode); ok && i < len(list.Values) {
-		child.node, child.line = list.Values[i], list.Values[i].GetToken().Position.Line
-	}
-	return child
-}
-
-func (p Place) value() ast.Node {
-	if anchor, ok := p.node.(*ast.AnchorNode); ok {
-		return anchor.Value
-	}
-	return p.node
-}
-
-// File returns the name of the file that the place is in.
-func (p Place) File() string { return p.file.Name }
-
-// Errorf returns an error that starts with the file, the line and the setting.
-func (p Place) Errorf(format string, args ...any) error {
-	return fmt.Errorf("%s:%d: %s: %w", p.file.Name, p.line, p.path, fmt.Errorf(format, args...))
 }

@@ -1,0 +1,221 @@
+package client_test
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+	"golang.org/x/oauth2"
+
+	"github.com/uaigateway/uai-gateway/client"
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func upTo(count int) (numbers []int) {
+	for n := range count {
+		numbers = append(numbers, n)
+	}
+	return numbers
+}
+
+func post(t *testing.T, from *client.Client, n int) *client.Pending {
+	return from.Post(t.Context(), provenance.Envelope{Message: gt.Encode(t, gt.Numbered(from.ID(), gt.Bob, n))})
+}
+
+func TestWhatHasNoReceiptIsResentAndStoredOnce(t *testing.T) {
+	t.Parallel()
+	const count = 3000
+	hub := gt.Start(t)
+	profile := hub.Profile("alice")
+	var cuts func() int
+	profile.GRPC, cuts = cuttingProxy(t, profile.GRPC, 48<<10)
+	alice := hub.ClientWith(profile, client.Options{})
+
+	duplicates := 0
+	for start := 0; start < count; start += 100 {
+		var pending []*client.Pending
+		for n := range 100 {
+			pending = append(pending, post(t, alice, start+n))
+		}
+		for _, p := range pending {
+			receipt, err := p.Wait()
+			require.NoError(t, err)
+			if receipt.Duplicate {
+				duplicates++
+			}
+		}
+	}
+	assert.Positive(t, cuts())
+	assert.Positive(t, duplicates, "no receipt was lost, so nothing was tested")
+	assert.Equal(t, upTo(count), gt.TakeNumbers(t, hub.Client("bob"), count))
+	gt.NothingFrom(t, hub.Client("alice"), hub.Client("bob"))
+}
+
+func TestFirstDeliveriesKeepTheirOrderOverBrokenConnections(t *testing.T) {
+	t.Parallel()
+	const count = 1000
+	hub := gt.Start(t, gt.With("limits: {retry_min: 5ms, retry_max: 20ms, refusals: 100}"))
+	alice := hub.Client("alice")
+	for n := range count {
+		post(t, alice, n)
+	}
+	profile := hub.Profile("bob")
+	var cuts func() int
+	profile.GRPC, cuts = cuttingProxy(t, profile.GRPC, 64<<10)
+
+	ctx, done := context.WithTimeout(t.Context(), gt.Patience)
+	defer done()
+	next := 0
+	err := hub.ClientWith(profile, client.Options{}).ServeWith(ctx, client.ServeOptions{Prefetch: 20}, func(_ context.Context, d *client.Delivery) error {
+		assert.LessOrEqual(t, gt.Number(d.Message), next)
+		if next = max(next, gt.Number(d.Message)+1); next == count {
+			done()
+		}
+		return nil
+	})
+	require.NoError(t, err)
+	assert.Equal(t, count, next)
+	assert.Positive(t, cuts())
+}
+
+func TestAgentsMayStartBeforeTheirGateway(t *testing.T) {
+	t.Parallel()
+	hub := gt.Prepare(t)
+	alice := hub.Client("alice")
+	ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
+	defer cancel()
+	receipt, err := alice.Send(ctx, gt.Numbered(gt.Alice, gt.Bob, 1))
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	assert.NotEmpty(t, receipt.ID)
+
+	_, err = hub.ClientWith(hub.Profile("carol"), client.Options{Patience: time.Millisecond}).Send(t.Context(), gt.Numbered(gt.Carol, gt.Bob, 2))
+	require.ErrorContains(t, err, "cannot be reached")
+
+	pending := post(t, alice, 3)
+	hub.Start()
+	_, err = pending.Wait()
+	require.NoError(t, err)
+	assert.Equal(t, []int{3}, gt.TakeNumbers(t, hub.Client("bob"), 1), "what was given up on is not sent later")
+}
+
+func TestTokensAreRenewedWithinTheStream(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.WithTokenLifetime("2s"))
+	alice := hub.Client("alice")
+	first := hub.ClientWith(hub.Profile("alice"), client.Options{Tokens: oauth2.StaticTokenSource(&oauth2.Token{AccessToken: hub.Token("alice")})})
+	ctx, done := context.WithTimeout(t.Context(), gt.Patience)
+	defer done()
+	connections, handled := 0, 0
+	gt.SendNumbers(t, alice, gt.Bob, 1)
+	err := hub.Client("bob").ServeWith(ctx, client.ServeOptions{Connected: func(client.Welcome) { connections++ }},
+		func(ctx context.Context, _ *client.Delivery) error {
+			defer done()
+			handled++
+			time.Sleep(4 * time.Second) // longer than any one token lasts
+			assert.NoError(t, ctx.Err())
+			return nil
+		})
+	require.NoError(t, err)
+	assert.Equal(t, []int{1, 1}, []int{connections, handled})
+	gt.NothingFrom(t, alice, hub.Client("bob"))
+
+	_, err = first.Send(t.Context(), gt.Numbered(gt.Alice, gt.Bob, 2))
+	assert.Contains(t, gt.Refused(t, err, uai.NotAuthorized, "").Revision, "expired")
+}
+
+func TestARefusedTokenIsReplaced(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	alice := hub.Client("alice")
+	gt.SendNumbers(t, alice, gt.Bob, 1)
+	hub.Edit(gt.Replacing("audience: uai-gateway", "audience: renamed"))
+	hub.Restart()
+	gt.SendNumbers(t, alice, gt.Bob, 2)
+	assert.Equal(t, []int{1, 2}, gt.TakeNumbers(t, hub.Client("bob"), 2))
+}
+
+func TestWhatCannotSucceedIsNotTriedAgain(t *testing.T) {
+	t.Parallel()
+	hub, other := gt.Start(t), gt.Prepare(t)
+	send := func(profile client.Profile, o client.Options) error {
+		o.Patience = time.Hour
+		_, err := hub.ClientWith(profile, o).Send(t.Context(), gt.Numbered(gt.Alice, gt.Bob, 1))
+		return err
+	}
+	assert.Contains(t, gt.Refused(t, send(hub.Profile("alice"), client.Options{Scopes: []string{"uai:admin"}}), uai.NotAuthorized, "").Revision, "uai:admin")
+
+	foreign := hub.Profile("alice")
+	foreign.TLS.GetClientCertificate = other.Profile("alice").TLS.GetClientCertificate
+	gt.Refused(t, send(foreign, client.Options{}), uai.NotAuthorized, "")
+
+	distrustful := hub.Profile("alice")
+	distrustful.TLS.RootCAs = other.Profile("alice").TLS.RootCAs
+	assert.ErrorContains(t, send(distrustful, client.Options{}), "does not vouch for this gateway")
+}
+
+func TestAnEnvelopePastTheLimitDoesNotCostTheStream(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.With("limits: {envelope_size: 1MiB}"))
+	alice := hub.Client("alice")
+	before := post(t, alice, 1)
+	huge := alice.Post(t.Context(), provenance.Envelope{Message: make([]byte, 40<<20)})
+	unwritable := alice.Post(t.Context(), provenance.Envelope{ID: "\xff"})
+	after := post(t, alice, 2)
+	_, err := huge.Wait()
+	gt.Refused(t, err, uai.LimitExceeded, "")
+	_, err = unwritable.Wait()
+	gt.Refused(t, err, uai.Malformed, "")
+	for _, p := range []*client.Pending{before, after} {
+		receipt, err := p.Wait()
+		require.NoError(t, err)
+		assert.False(t, receipt.Duplicate)
+	}
+}
+
+func TestHandlersRunSideBySide(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	alice, bob := hub.Client("alice"), hub.Client("bob")
+	gt.SendNumbers(t, alice, gt.Bob, 0, 1, 2, 3)
+	ctx, done := context.WithTimeout(t.Context(), gt.Patience)
+	defer done()
+	var began sync.WaitGroup
+	began.Add(4)
+	go func() {
+		began.Wait()
+		done()
+	}()
+	require.NoError(t, bob.ServeWith(ctx, client.ServeOptions{Concurrency: 4}, func(ctx context.Context, d *client.Delivery) error {
+		began.Done()
+		if <-ctx.Done(); gt.Number(d.Message)%2 == 1 {
+			return errors.New("interrupted")
+		}
+		return nil
+	}))
+	require.ErrorIs(t, ctx.Err(), context.Canceled)
+	for i, d := range gt.Take(t, bob, 2) {
+		assert.Equal(t, []int{2*i + 1, 0}, []int{gt.Number(d.Message), d.Refusals}, "an interruption is no refusal")
+	}
+}
+
+func TestCloseEndsEveryCall(t *testing.T) {
+	t.Parallel()
+	alice := gt.Prepare(t).Client("alice")
+	pending, served := post(t, alice, 1), make(chan error)
+	go func() { served <- alice.Serve(t.Context(), nil) }()
+	alice.Close()
+	for _, p := range []*client.Pending{pending, post(t, alice, 2)} {
+		_, err := p.Wait()
+		require.ErrorIs(t, err, client.ErrClosed)
+	}
+	assert.ErrorIs(t, gt.Await(t, served), client.ErrClosed)
+}

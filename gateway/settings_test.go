@@ -1,0 +1,142 @@
+package gateway_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/uaigateway/uai-gateway/gateway"
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+)
+
+const leastSettings = "tls: {cert: c.pem, key: k.pem, ca: ca.pem}\n# a comment\nauth: {builtin: {key: i.pem}}\n"
+
+func load(text string) (*gateway.Settings, error) {
+	file := filepath.Join("etc", "g.yaml")
+	return gateway.LoadWith(file, map[string][]byte{file: []byte(text)})
+}
+
+func TestSettingsFaultsNameTheLine(t *testing.T) {
+	const a = "agents:\n  - name: a\n    id: 1\n    identity: a.example\n" // lines 4 to 7
+	for body, want := range map[string]string{
+		"limit: {}":                                           `:4: unknown field "limit"`,
+		a + "    require: [x]":                                `:8: unknown field "require"`,
+		"name: a\nname: b":                                    ":5: ",
+		"name: a\n---\nname: b":                               ":6: this starts a second YAML document",
+		"listen:\n\tgrpc: x":                                  ":5: ",
+		"listen: {grpc: 7443}":                                ":4: listen.grpc: write",
+		"listen: {grpc: '127.0.0.1:8443'}":                    "listen.https: grpc has this address already",
+		"public_url: http://hub.example":                      ":4: public_url: write it as https",
+		"public_url: https://hub.example/x":                   ":4: public_url: write it as https",
+		"ontologies: [gone.yaml]":                             ":4: ontologies[0]: open " + filepath.Join("etc", "gone.yaml"),
+		"limits:\n  retention: 7":                             `:5: "7" is not a time`,
+		"limits:\n  retention: 0s":                            `:5: "0s" is not a time`,
+		"limits:\n  mailbox_size: 1GB":                        `:5: "1GB" is not a size`,
+		"limits:\n  claims: 1.5":                              `:5: "1.5" is not a whole number`,
+		"limits:\n  sender_share: 0.5":                        `:5: "0.5" is not a share`,
+		"limits:\n  message_size: 20MiB":                      ":5: limits.message_size: raise envelope_size",
+		"limits:\n  retry_min: 1h":                            ":5: limits.retry_min: keep it within retry_max",
+		"agents: [{name: a, identity: a}]":                    ":4: agents[0].id: give the agent an ID",
+		"agents: [{name: a, id: 20000, identity: a}]":         "agents[0].id: IDs 20000 to 20999",
+		"agents: [{name: a.b, id: 1, identity: a}]":           `agents[0].name: "a.b" is not a name`,
+		"agents: [{name: a, id: 1}]":                          "agents[0].identity: give a URI or a DNS name",
+		a + "  - {name: A, id: 2, identity: b}":               ":8: agents[1].name: a has this name already",
+		a + "  - {name: b, id: 1, identity: b}":               ":8: agents[1].id: a has this ID already",
+		a + "  - {name: b, id: 2, identity: A.example}":       ":8: agents[1].identity: a has this identity already",
+		a + "  - {name: b, id: 2, identity: b, client_id: a}": ":8: agents[1].client_id: a has this client ID already",
+		a + "    grants:\n      - uai:read":                   `:9: agents[0].grants[0]: there is no scope "uai:read"`,
+		a + "    requires: [a b]":                             `:8: agents[0].requires[0]: "a b" is not a scope`,
+		a + "    requires: vip":                               ":8: ",
+		a + "    skills: [{id: s, relations: [510]}]":         ":8: agents[0].skills[0].relations[0]: no ontology has relation 510",
+		a + "    requires: # [vip]":                           ":8: agents[0].requires: this is blank",
+		a + "    requires:\n      -":                          ":9: agents[0].requires[0]: ",
+		a + "    ca: ''":                                      ":8: agents[0].ca: this is blank",
+		a + "    requires: !!str vip":                         ":8: remove the tag",
+		a + "    default_skill: s":                            ":8: agents[0].default_skill: name one of",
+		a + "groups: [{name: g, id: 1}]":                      ":8: groups[0].id: a has this ID already",
+		a + "groups: [{name: g, id: 2, members: [b]}]":        `:8: groups[0].members[0]: there is no agent "b"`,
+		a + "groups: [{name: g, id: 2, members: [a, a]}]":     ":8: groups[0].members[1]: g has this member already",
+	} {
+		for _, lineEnd := range []string{"\n", "\r\n"} {
+			_, err := load(strings.ReplaceAll(leastSettings+body, "\n", lineEnd))
+			assert.ErrorContains(t, err, want)
+		}
+	}
+}
+
+func TestSettingsAreReadAsTyped(t *testing.T) {
+	s, err := load("\uFEFF---\n" + leastSettings + `
+limits: {retention: 30d, mailbox_size: 2 GiB, sender_share: 25%, retry_min: 1m30s}
+agents:
+  - {name: 007, id: 0100, identity: a, grants: &usual [uai:receive, uai:send:*, uai:send:7]}
+  - {name: no, id: 16000000000000000001, identity: b, grants: *usual}
+  - {<<: {grants: *usual}, name: c, id: 3, identity: c}
+groups:
+  # - {name: g, id: 9}
+`)
+	require.NoError(t, err)
+	assert.Equal(t, []any{"007", gateway.ID(100)}, []any{s.Agents[0].Name, s.Agents[0].ID})
+	assert.Equal(t, []any{"no", gateway.ID(16000000000000000001)}, []any{s.Agents[1].Name, s.Agents[1].ID})
+	assert.Equal(t, []any{"c", gateway.ID(3)}, []any{s.Agents[2].Name, s.Agents[2].ID})
+	for _, a := range s.Agents {
+		assert.Equal(t, []string{"uai:receive", "uai:send:*", "uai:send:7"}, a.Grants)
+	}
+	assert.Equal(t, gateway.Limits{
+		MessageSize: 1 << 20, EnvelopeSize: 16 << 20, Claims: 10_000, Depth: 32, MailboxSize: 2 << 30, SenderShare: 25,
+		Retention: gateway.Duration(720 * time.Hour), Refusals: 10, RetryMin: gateway.Duration(90 * time.Second),
+		RetryMax: gateway.Duration(5 * time.Minute), Deduplication: gateway.Duration(10 * time.Minute), Shutdown: gateway.Duration(10 * time.Second),
+	}, s.Limits)
+	assert.Equal(t, []string{filepath.Join("etc", "c.pem"), filepath.Join("etc", "data"), "https://localhost:8443"}, []string{s.TLS.Cert, s.Store.Dir, s.PublicURL})
+}
+
+func TestABlankSectionKeepsItsDefaults(t *testing.T) {
+	s, err := load(leastSettings + "limits:\n  # depth: 3\n")
+	require.NoError(t, err)
+	assert.EqualValues(t, 32, s.Limits.Depth)
+}
+
+func TestSecretsAreChecked(t *testing.T) {
+	t.Parallel()
+	for want, edit := range map[string]gt.Edit{
+		"tls: ":                        gt.Replacing("key: gateway-key.pem", "key: ca-key.pem"),
+		"holds no PEM certificate":     gt.Replacing("ca: ca.pem", "ca: ca-key.pem"),
+		"agents[2].ca: open":           gt.WithAgent(gt.Bob, "ca: gone.pem"),
+		"holds no unencrypted PEM key": gt.Replacing("key: issuer-key.pem", "key: ca.pem"),
+		"public_url: use a host that ": gt.Replacing("https://localhost", "https://hub.example"),
+	} {
+		assert.ErrorContains(t, gt.Prepare(t, edit).Settings().CheckSecrets(), want)
+	}
+}
+
+func TestAgentsInTheirOwnFiles(t *testing.T) {
+	t.Parallel()
+	hub := gt.Prepare(t, gt.With("agents_dir: more"))
+	dir := filepath.Join(hub.Dir, "more")
+	require.NoError(t, os.Mkdir(dir, 0o700))
+	for name, text := range map[string]string{"dave.yml": "name: dave\nid: 4\nidentity: dave\nca: partner.pem", ".dave.yaml": "[", "notes.txt": "["} {
+		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
+	}
+	agents := hub.Settings().Agents
+	assert.Equal(t, []string{"dave", filepath.Join(dir, "partner.pem")}, []string{agents[4].Name, agents[4].CA})
+
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "eve.yaml"), []byte("name: eve\nidentity: eve\nid: 4"), 0o600))
+	_, err := gateway.Load(hub.SettingsFile())
+	assert.ErrorContains(t, err, "eve.yaml:3: id: dave has this ID already")
+}
+
+func FuzzLoad(f *testing.F) {
+	f.Add(leastSettings + "agents:\n  - &a {name: a, id: 1, identity: a, grants: [uai:receive]}\n  - <<: *a\n    skills:\n      - {id: s}\nlimits: {depth: 3}")
+	f.Fuzz(func(t *testing.T, text string) {
+		if strings.Contains(text, "ontologies") || strings.Contains(text, "agents_dir") {
+			t.Skip("these read other files")
+		}
+		if _, err := load(text); err != nil {
+			require.ErrorContains(t, err, "g.yaml")
+		}
+	})
+}

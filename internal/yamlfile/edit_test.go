@@ -1,0 +1,43 @@
+package yamlfile_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/uaigateway/uai-gateway/internal/yamlfile"
+)
+
+func TestAppendKeepsTheRestOfTheFile(t *testing.T) {
+	for before, after := range map[string]string{
+		"k: [a] # why\n":        "k: [a, X] # why\n",
+		"k: []":                 "k: [X]",
+		"k: [\n  a, # one\n]\n": "k: [\n  a, # one\n X]\n",
+		"{é: \"ü\\n\", k: ['a''s', \"b\\\"\"]}": "{é: \"ü\\n\", k: ['a''s', \"b\\\"\", X]}",
+		"{a: b}": "{a: b, k: [X]}",
+		"# top\nk:\n  - a # one\n\n  - b\n\n# c\nc: d\n": "# top\nk:\n  - a # one\n\n  - b\n  - X\n\n# c\nc: d\n",
+		"k:\n- a: 1\n  b:\n  - 2\nc: d":                  "k:\n- a: 1\n  b:\n  - 2\n- X\nc: d",
+		"k:\n  - a":                                      "k:\n  - a\n  - X",
+		"{k: [a:b]}":                                     "{k: [a:b, X]}",
+		"a: b\nc: d\n":                                   "a: b\nk: [X]\nc: d\n",
+	} {
+		for _, lineEnd := range []string{"\n", "\r\n"} {
+			f, err := yamlfile.Parse("f.yaml", []byte(strings.ReplaceAll(before, "\n", lineEnd)))
+			require.NoError(t, err)
+			insertion, err := f.Top().Append("k", "X")
+			require.NoError(t, err)
+			assert.Equal(t, strings.ReplaceAll(after, "\n", lineEnd), string(f.With(insertion)))
+		}
+	}
+}
+
+func TestAppendLeavesASharedListAlone(t *testing.T) {
+	for _, text := range []string{"a: &x [b]\nk: *x", "k: &x [b]\na: *x"} {
+		f, err := yamlfile.Parse("f.yaml", []byte(text))
+		require.NoError(t, err)
+		_, err = f.Top().Append("k", "X")
+		assert.ErrorContains(t, err, "by hand")
+	}
+}

@@ -1,0 +1,36 @@
+package yamlfile
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/goccy/go-yaml"
+	"github.com/goccy/go-yaml/lexer"
+	"github.com/goccy/go-yaml/token"
+)
+
+var converted = []token.Type{
+	token.IntegerType, token.OctetIntegerType, token.HexIntegerType, token.BinaryIntegerType,
+	token.FloatType, token.InfinityType, token.NanType, token.BoolType,
+}
+
+// tokenize keeps every scalar as it was typed. The library would read the name
+// 007 as 7, and {grants: [uai:receive]} as holding a second mapping.
+func tokenize(text string) (tokens token.Tokens, err error) {
+	for _, t := range lexer.Tokenize(text) {
+		if t.Type == token.TagType { // the decoder panics on one where a list belongs
+			return nil, &yaml.SyntaxError{Message: "remove the tag, or put a value that starts with ! in quotes", Token: t}
+		}
+		if slices.Contains(converted, t.Type) {
+			t.Type = token.StringType
+		}
+		if n := len(tokens); n >= 2 && t.Type == token.StringType && strings.HasPrefix(t.Origin, t.Value) &&
+			tokens[n-1].Type == token.MappingValueType && tokens[n-2].Type == token.StringType {
+			whole := tokens[n-2] // a colon with no space after it is part of a scalar
+			whole.Value, whole.Origin, tokens = whole.Value+":"+t.Value, whole.Origin+":"+t.Origin, tokens[:n-1]
+			continue
+		}
+		tokens.Add(t)
+	}
+	return tokens, nil
+}
