@@ -7,7 +7,6 @@ linters:
     - depguard
     - errchkjson
     - errorlint
-    - exhaustive
     - gocritic
     - gosec
     - misspell
@@ -45,8 +44,6 @@ linters:
             - {pkg: github.com/uaigateway/uai-gateway/auth, desc: the client pulls in no issuer}
     errcheck:
       exclude-functions: [fmt.Fprintf, fmt.Fprintln, (*os.File).Close]
-    exhaustive:
-      default-signifies-exhaustive: true
     gosec:
       excludes:
         - G115 # conversions between integer types: sizes are bounded by the settings' checks

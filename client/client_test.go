@@ -207,6 +207,38 @@ func TestHandlersRunSideBySide(t *testing.T) {
 	}
 }
 
+type stuckSource chan struct{}
+
+func (s stuckSource) Token() (*oauth2.Token, error) {
+	<-s
+	return nil, errors.New("too late")
+}
+
+func TestACallCanGiveUpOnATokenSource(t *testing.T) {
+	t.Parallel()
+	hub, source := gt.Prepare(t), make(stuckSource)
+	defer close(source)
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
+	defer cancel()
+	_, err := hub.ClientWith(hub.Profile("alice"), client.Options{Tokens: source}).Token(ctx)
+	assert.ErrorIs(t, err, context.DeadlineExceeded)
+}
+
+func TestARefusedResendSaysThatItMayBeStored(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	profile := hub.Profile("alice")
+	profile.GRPC, _ = cuttingProxy(t, profile.GRPC, 16<<10)
+	alice := hub.ClientWith(profile, client.Options{})
+	refused := func() error {
+		_, err := alice.Send(t.Context(), gt.Numbered(gt.Alice, gt.Ghost, 1))
+		gt.Refused(t, err, uai.UnknownReceiver, "/2")
+		return err
+	}
+	require.NotErrorIs(t, refused(), client.ErrMayBeStored)
+	gt.Eventually(t, func() bool { return errors.Is(refused(), client.ErrMayBeStored) })
+}
+
 func TestCloseEndsEveryCall(t *testing.T) {
 	t.Parallel()
 	alice := gt.Prepare(t).Client("alice")

@@ -84,8 +84,17 @@ func (o *outbox) abandoned(p *Pending) bool {
 func (o *outbox) rewind() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.sent, o.unsent = nil, slices.DeleteFunc(append(o.sent, o.unsent...), o.abandoned)
+	o.unsent = slices.DeleteFunc(o.takeAll(), o.abandoned)
 	return len(o.unsent) > 0
+}
+
+// takeAll empties the outbox after a stream has ended.
+func (o *outbox) takeAll() (all []*Pending) {
+	for _, p := range o.sent {
+		p.orphaned = true
+	}
+	all, o.sent, o.unsent = slices.Concat(o.sent, o.unsent), nil, nil
+	return all
 }
 
 // nextFrame takes what is waiting, up to a frame, and refuses what fails check.
@@ -122,10 +131,10 @@ func (o *outbox) answer(receipt provenance.Receipt) bool {
 func (o *outbox) fail(err error, forGood bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for _, p := range append(o.sent, o.unsent...) {
+	for _, p := range o.takeAll() {
 		o.finish(p, provenance.Receipt{}, err)
 	}
-	o.sent, o.unsent, o.closed = nil, nil, o.closed || forGood
+	o.closed = o.closed || forGood
 }
 
 func (o *outbox) noteTrouble(err error) {

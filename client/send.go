@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/uaigateway/uai-gateway/internal/wire"
@@ -10,12 +11,16 @@ import (
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
+// ErrMayBeStored is joined to the error of an envelope that had gone out on a
+// stream that broke. Even a refusal is then the answer to the resend alone.
+var ErrMayBeStored = errors.New("an earlier attempt may have been stored")
+
 // Send sends a message and waits until the gateway has it on disk.
 //
-// A refusal is a [*uai.Error]. After a recoverable one, or any other error, the
-// message may be stored all the same: to try again safely, send it in an
-// envelope with the receipt's ID. For a group or a broadcast the error is nil if
-// any member got a copy, and the receipt's outcomes tell of each.
+// A refusal is a [*uai.Error]. The message may be stored all the same if the
+// error is uai.Busy, [ErrMayBeStored] or the context's: to try again safely, send
+// the same bytes in an envelope with the receipt's ID. For a group or a broadcast
+// the error is nil if any member got a copy, and the receipt tells of each.
 func (c *Client) Send(ctx context.Context, m *uai.Message) (provenance.Receipt, error) {
 	encoded, err := m.Encode()
 	if err != nil {
@@ -47,6 +52,7 @@ type Pending struct {
 	ctx      context.Context
 	envelope provenance.Envelope
 	outbox   *outbox
+	orphaned bool // it went out on a stream that gave no receipt; guarded by outbox.mu
 
 	done    chan struct{}
 	receipt provenance.Receipt
@@ -70,6 +76,9 @@ func (p *Pending) Wait() (provenance.Receipt, error) {
 func (p *Pending) finish(receipt provenance.Receipt, err error) {
 	if receipt.ID = p.envelope.ID; receipt.Refusal != nil {
 		err = receipt.Refusal
+	}
+	if err != nil && p.orphaned {
+		err = fmt.Errorf("%w (%w)", err, ErrMayBeStored)
 	}
 	p.receipt, p.err = receipt, err
 	close(p.done)

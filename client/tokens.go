@@ -11,12 +11,13 @@ import (
 
 	"golang.org/x/oauth2"
 	"golang.org/x/oauth2/clientcredentials"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
 // tokenPath is where a gateway's token endpoint lies under its URL.
-const tokenPath = "/oauth/token"
+const tokenPath = "/oauth/token" //nolint:gosec // not a credential
 
 // tokens keeps an access token for the first half of its life. The other half
 // is for riding out an issuer that cannot be reached.
@@ -31,7 +32,7 @@ type tokens struct {
 func newTokens(profile Profile, options Options) *tokens {
 	t := &tokens{turn: make(chan struct{}, 1)}
 	if options.Tokens != nil {
-		t.fetch = func(context.Context) (*oauth2.Token, error) { return options.Tokens.Token() }
+		t.fetch = interruptible(options.Tokens)
 		return t
 	}
 	https := &http.Client{
@@ -48,6 +49,20 @@ func newTokens(profile Profile, options Options) *tokens {
 		return token, explainTokenError(profile, err)
 	}
 	return t
+}
+
+// interruptible lets a caller give up on a source, which takes no context. The
+// next caller waits for the same fetch.
+func interruptible(source oauth2.TokenSource) func(context.Context) (*oauth2.Token, error) {
+	var fetches singleflight.Group
+	return func(ctx context.Context) (*oauth2.Token, error) {
+		select {
+		case fetched := <-fetches.DoChan("", func() (any, error) { return source.Token() }):
+			return fetched.Val.(*oauth2.Token), fetched.Err
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
 }
 
 // explainTokenError tells an issuer's refusal from a failure to reach it.

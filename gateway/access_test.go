@@ -77,11 +77,11 @@ func tryBothWays(t *testing.T, conn *grpc.ClientConn, token string, m *uai.Messa
 		_ = stream.CloseSend()
 	}
 	for frame := new(pb.ConnectResponse); err == nil; frame, err = stream.Recv() {
-		for _, receipt := range frame.GetReceipts() {
-			if receipt.GetRefusal() != nil {
-				err = wire.Status(wire.ToRefusal(receipt.GetRefusal()))
+		if receipts := frame.GetReceipts(); len(receipts) > 0 {
+			if refusal := receipts[0].GetRefusal(); refusal != nil {
+				err = wire.Status(wire.ToRefusal(refusal))
 			}
-			return [2]error{sendErr, err}
+			break
 		}
 	}
 	return [2]error{sendErr, err}

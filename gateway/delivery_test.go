@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"sync"
 	"testing"
 	"time"
 
@@ -38,9 +39,9 @@ func deadLetters(t *testing.T, operator *client.Client) (letters []client.DeadLe
 
 // serve runs a handler for the rest of the test.
 func serve(t *testing.T, agent *client.Client, handle client.Handler) {
-	ended := make(chan error)
-	go func() { ended <- agent.Serve(t.Context(), handle) }()
-	t.Cleanup(func() { <-ended })
+	var serving sync.WaitGroup
+	serving.Go(func() { _ = agent.Serve(t.Context(), handle) }) // the gateway may be gone by then
+	t.Cleanup(serving.Wait)
 }
 
 func TestConnectionsShareAMailboxByTheirCredit(t *testing.T) {
@@ -186,7 +187,7 @@ func TestDeadLettersArePaged(t *testing.T) {
 	const count = 2500
 	hub := gt.Start(t, gt.With("limits: {retention: 1ms}"))
 	operator := hub.Client("operator")
-	flood(t, hub.Client("alice"), gt.Bob, count, 0)
+	flood(t, hub.Client("alice"), count, 0)
 	gt.Eventually(t, func() bool { return len(deadLetters(t, operator)) == count })
 	var ids []uint64
 	for i, d := range deadLetters(t, operator) {

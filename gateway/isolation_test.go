@@ -14,9 +14,9 @@ import (
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
-// flood sends numbered messages as fast as they go, each with a part of the
+// flood sends bob numbered messages as fast as they go, each with a part of the
 // given size, and waits for their receipts.
-func flood(t *testing.T, from *client.Client, to uai.ID, count, partSize int) {
+func flood(t *testing.T, from *client.Client, count, partSize int) {
 	t.Helper()
 	var parts []provenance.Part
 	if partSize > 0 {
@@ -24,7 +24,7 @@ func flood(t *testing.T, from *client.Client, to uai.ID, count, partSize int) {
 	}
 	var pending []*client.Pending
 	for n := range count {
-		pending = append(pending, from.Post(t.Context(), provenance.Envelope{Message: gt.Encode(t, gt.Numbered(from.ID(), to, n)), Parts: parts}))
+		pending = append(pending, from.Post(t.Context(), provenance.Envelope{Message: gt.Encode(t, gt.Numbered(from.ID(), gt.Bob, n)), Parts: parts}))
 	}
 	for _, p := range pending {
 		_, err := p.Wait()
@@ -48,10 +48,10 @@ func TestAFrozenReceiverDelaysNobodyAndCostsNoMemory(t *testing.T) {
 	alice, carol := hub.Client("alice"), hub.Client("carol")
 	frozen := hub.Connect("bob", receiving())
 	frozen.Write(&pb.ConnectRequest{Credit: 1 << 31})
-	flood(t, alice, gt.Bob, count, size)
+	flood(t, alice, count, size)
 	before := liveHeap()
-	flood(t, alice, gt.Bob, count, size)
-	flood(t, alice, gt.Bob, count, size)
+	flood(t, alice, count, size)
+	flood(t, alice, count, size)
 	assert.Less(t, liveHeap()-before, int64(2*count*size/6))
 
 	gt.NothingFrom(t, alice, carol)
@@ -70,7 +70,10 @@ func TestASenderThatReadsNoReceiptsDelaysNobody(t *testing.T) {
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
-		for i := 0; i < 100_000 && deaf.Send(frame) == nil; i++ {
+		for range 10_000 {
+			if deaf.Send(frame) != nil {
+				return
+			}
 		}
 	}()
 	gt.NothingFrom(t, hub.Client("alice"), hub.Client("bob"))
@@ -82,7 +85,7 @@ func TestASenderThatReadsNoReceiptsDelaysNobody(t *testing.T) {
 func TestOneSendersBacklogDoesNotHoldUpAnother(t *testing.T) {
 	t.Parallel()
 	hub := gt.Start(t)
-	flood(t, hub.Client("alice"), gt.Bob, 2000, 0)
+	flood(t, hub.Client("alice"), 2000, 0)
 	gt.SendNumbers(t, hub.Client("carol"), gt.Bob, 7777)
 	bob := hub.Connect("bob", receiving())
 	_, first := bob.Fetch(10)

@@ -2,8 +2,11 @@ package gateway_test
 
 import (
 	"context"
+	"io"
+	"net"
 	"net/http"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -42,11 +45,26 @@ func TestAShutdownLetsAHandlerFinish(t *testing.T) {
 	assert.Equal(t, []int{1, 2}, gt.TakeNumbers(t, alice, 2), "each was handled once")
 }
 
+func TestAShutdownCutsAConnectionThatNeverSpoke(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	silent, err := new(net.Dialer).DialContext(t.Context(), "tcp", hub.Addresses.GRPC)
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, silent.Close()) }()
+	gt.NothingFrom(t, hub.Client("alice"), hub.Client("bob")) // the gateway has accepted it by now
+
+	stopped := hub.BeginStop()
+	require.NoError(t, silent.SetReadDeadline(time.Now().Add(8*time.Second))) // its own time runs out after ten
+	_, err = silent.Read(make([]byte, 1))
+	require.ErrorIs(t, err, io.EOF)
+	stopped()
+}
+
 func TestAShutdownDoesNotWaitForAFrozenAgent(t *testing.T) {
 	t.Parallel()
 	hub := gt.Start(t, gt.With("limits: {shutdown: 300ms}"))
 	frozen := hub.Connect("bob", receiving())
-	flood(t, hub.Client("alice"), gt.Bob, 40, 1<<20)
+	flood(t, hub.Client("alice"), 40, 1<<20)
 	frozen.Fetch(1)
 	frozen.Write(&pb.ConnectRequest{Credit: 99})
 	hub.Restart()

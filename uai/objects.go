@@ -24,8 +24,8 @@ func (r *reader) claim(n int32, depth int) (c Claim) {
 	c.Truth = r.truth(slots[4])
 	if length == 6 {
 		c.Confidence = r.confidence(slots[5])
-	} else if fault := r.fail(stageConfidence, MissingConfidence, n, confidenceRevision); fault != nil {
-		fault.Location += "/5"
+	} else if r.fail(stageConfidence, MissingConfidence, n, confidenceRevision) {
+		r.fault.Location += "/5"
 	}
 	return c
 }

@@ -39,7 +39,7 @@ func TestOntologyFaultsNameTheLine(t *testing.T) {
 	} {
 		for _, lineEnd := range []string{"\n", "\r\n"} {
 			_, err := uai.ParseOntology("a.yaml", []byte(strings.ReplaceAll(ontologyHead+body, "\n", lineEnd)))
-			assert.ErrorContains(t, err, want)
+			require.ErrorContains(t, err, want)
 		}
 	}
 	for _, text := range []string{"", "name: a", "version: 1"} {

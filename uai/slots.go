@@ -53,7 +53,8 @@ func readArray[T any](r *reader, n int32, what string, element func(int32) T) []
 func (r *reader) version(n int32, length int) {
 	const revision = `Write version 1 in the first slot, as the ID "\"".`
 	if length == 0 {
-		r.fail(stageVersion, UnsupportedVersion, r.root, revision).Location = AtVersion
+		r.fail(stageVersion, UnsupportedVersion, r.root, revision)
+		r.fault.Location = AtVersion
 		return
 	}
 	if r.nodes[n].kind == '"' {

@@ -34,7 +34,7 @@ type tape struct {
 	open    []int32
 }
 
-func (t *tape) read(data []byte) *Error {
+func (t *tape) load(data []byte) *Error {
 	t.text, t.nodes, t.open = string(data), t.nodes[:0], t.open[:0]
 	t.input = *bytes.NewBuffer(data)
 	t.decoder.Reset(&t.input)
@@ -94,7 +94,7 @@ func (t *tape) raw(n int32) string { return t.text[t.nodes[n].start:t.nodes[n].e
 
 // compact returns a node without white space or needless escapes.
 func (t *tape) compact(n int32) string {
-	text, _ := jsontext.AppendFormat(nil, t.raw(n)) // read has accepted it
+	text, _ := jsontext.AppendFormat(nil, t.raw(n)) // load has accepted it
 	return string(text)
 }
 
@@ -107,7 +107,7 @@ func (t *tape) content(n int32) string {
 	if strings.IndexByte(quoted, '\\') < 0 {
 		return quoted[1 : len(quoted)-1]
 	}
-	text, _ := jsontext.AppendUnquote(nil, quoted) // read has accepted it
+	text, _ := jsontext.AppendUnquote(nil, quoted) // load has accepted it
 	return string(text)
 }
 

@@ -82,7 +82,7 @@ func read(data []byte, registry *Registry, limits Limits) (*Message, *Error) {
 	}
 	r := readers.Get().(*reader)
 	defer r.release()
-	if fault := r.tape.read(data); fault != nil {
+	if fault := r.load(data); fault != nil {
 		return nil, fault
 	}
 	r.registry, r.limits, r.root, r.claims, r.stage, r.fault = registry, limits, 0, 0, stagePassed, nil
@@ -130,14 +130,14 @@ func (r *reader) unwrap(m *Message) *Error {
 	return nil
 }
 
-// fail records a fault at node n, unless an earlier one is known. It returns
-// the fault that it recorded, or nil.
-func (r *reader) fail(s stage, class Class, n int32, format string, args ...any) *Error {
+// fail records a fault at node n, unless an earlier one is known, and reports
+// whether it did.
+func (r *reader) fail(s stage, class Class, n int32, format string, args ...any) bool {
 	if s >= r.stage {
-		return nil
+		return false
 	}
 	r.stage, r.fault = s, Errorf(class, format, args...).at(r.pointer(r.root, n), r.compact(n))
-	return r.fault
+	return true
 }
 
 // stopped reports whether no fault further on could take the place of the

@@ -14,7 +14,7 @@ import (
 // The issuer's paths under its URL.
 const (
 	MetadataPath = "/.well-known/oauth-authorization-server"
-	TokenPath    = "/oauth/token"
+	TokenPath    = "/oauth/token" //nolint:gosec // not a credential
 	KeysPath     = "/oauth/jwks"
 )
 
@@ -126,5 +126,5 @@ func respond[T any](w http.ResponseWriter, status int, body T) {
 	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("Pragma", "no-cache")
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(body) // it fails only if the client has gone
+	_ = json.NewEncoder(w).Encode(body) //nolint:errchkjson // it fails only if the client has gone
 }

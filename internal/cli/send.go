@@ -138,7 +138,7 @@ func (s sending) report(out output) (refused bool, err error) {
 		result.Outcomes, lines = append(result.Outcomes, outcome), append(lines, fmt.Sprintf("  to %d: %s", o.Receiver, line))
 	}
 	switch {
-	case receipt.Refusal != nil:
+	case receipt.Refusal != nil && !errors.Is(err, client.ErrMayBeStored):
 		refused, err = true, out.refusal(s.file, receipt.Refusal)
 	case err != nil:
 		return false, fmt.Errorf("%s has no receipt; to be sure, send it again with --id %s: %w", s.file, receipt.ID, err)

@@ -119,14 +119,14 @@ func NothingFrom(t testing.TB, from, to *client.Client) {
 
 // Refused checks that err is a refusal of this class at this location, and
 // returns it.
-func Refused(t testing.TB, err error, class uai.Class, location string) *uai.Error {
+func Refused(t testing.TB, err error, class uai.Class, location string) uai.Error {
 	t.Helper()
 	refusal, ok := errors.AsType[*uai.Error](err)
 	require.True(t, ok && refusal != nil, "not a refusal: %v", err)
 	require.Equal(t, class, refusal.Class, "%v", refusal)
 	require.Equal(t, location, refusal.Location, "%v", refusal)
 	require.NotEmpty(t, refusal.Revision)
-	return refusal
+	return *refusal
 }
 
 // Await returns the next value from a channel.

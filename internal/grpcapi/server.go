@@ -67,7 +67,7 @@ func New(o Options) *Server {
 	s.draining, s.drain = context.WithCancel(context.Background())
 	s.closing, s.close = context.WithCancel(context.Background())
 	s.grpc = grpc.NewServer(
-		grpc.Creds(credentials.NewTLS(o.TLS)),
+		grpc.Creds(interruptible{credentials.NewTLS(o.TLS), s.closing}),
 		grpc.ForceServerCodecV2(codec{encoding.GetCodecV2(protocodec.Name)}),
 		// gRPC refuses a longer request by its length prefix, before reading it.
 		grpc.MaxRecvMsgSize(o.Relay.Limits.Envelope+frameSlack),
@@ -86,6 +86,18 @@ func New(o Options) *Server {
 	reflection.Register(registrar)
 	s.SetReady(false)
 	return s
+}
+
+// interruptible cuts unfinished TLS handshakes when a context ends. Even a
+// forced stop of a gRPC server waits for them.
+type interruptible struct {
+	credentials.TransportCredentials
+	until context.Context
+}
+
+func (i interruptible) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	defer context.AfterFunc(i.until, func() { _ = conn.Close() })()
+	return i.TransportCredentials.ServerHandshake(conn)
 }
 
 // SetReady sets what the health service answers, until a shutdown begins.

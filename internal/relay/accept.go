@@ -127,7 +127,7 @@ func (a *admission) conclude(receipt *provenance.Receipt, sender uai.ID, results
 			results = results[1:]
 		}
 		if o.Refusal != nil {
-			o.Refusal.At(uai.AtReceiver, a.receiver)
+			o.Refusal = o.Refusal.At(uai.AtReceiver, a.receiver)
 			o.Refusal.To, o.Refusal.Trace = sender, a.trace
 		}
 	}

@@ -60,13 +60,13 @@ func (c *change) bury(h *held, body []byte, d *death) {
 // for an error, which is never answered by another.
 func notice(q store.Queue, body []byte, d *death) []byte {
 	dead, _ := wire.UnmarshalEnvelope(body) // the sender is told even of a damaged one
-	refusal := uai.Errorf(uai.Undeliverable, "Send the message again, or have the operator replay it: %s.", d.cause).
+	refusal := uai.Errorf(uai.Undeliverable, "Send the message again under a new ID, or have the operator replay it: %s.", d.cause).
 		At(uai.AtReceiver, q.Receiver)
 	if m, err := uai.Parse(dead.Message); err == nil {
 		if m.Act == uai.ActError {
 			return nil
 		}
-		refusal.About(m)
+		refusal.Trace = m.Provenance.Trace
 	}
 	refusal.To = q.Sender
 	metadata, _ := json.Marshal(provenance.Undelivered{MessageID: dead.ID, Receiver: q.Receiver}) //nolint:errchkjson // a string and a number

@@ -40,7 +40,7 @@ func ToRefusal(r *pb.Refusal) *uai.Error {
 // Status returns the gRPC error of a call that e refuses.
 func Status(e *uai.Error) error {
 	code := codes.InvalidArgument
-	switch e.Class { //nolint:exhaustive // the rest are faults in the message
+	switch e.Class {
 	case uai.NotAuthorized:
 		code = codes.PermissionDenied
 	case uai.UnsupportedCapability:

@@ -45,7 +45,7 @@ func (f *File) appendToFlow(end *token.Token, item string) Insertion {
 	for last.Type == token.CommentType {
 		last = last.Prev
 	}
-	switch last.Type { //nolint:exhaustive // any other token ends an item
+	switch last.Type {
 	case token.SequenceStartType, token.MappingStartType:
 	case token.CollectEntryType:
 		item = " " + item

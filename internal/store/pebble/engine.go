@@ -33,6 +33,17 @@ type engine struct {
 type usage struct{ mail, dead int64 }
 
 func openEngine(o Options) (*engine, error) {
+	e, err := tryOpen(o)
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		if dropErr := dropOrphans(o); dropErr != nil {
+			return nil, errors.Join(err, dropErr)
+		}
+		return tryOpen(o)
+	}
+	return e, err
+}
+
+func tryOpen(o Options) (*engine, error) {
 	exists, err := checkFormat(o.FS, o.Dir)
 	if err == nil {
 		err = makeDir(o.FS, o.Dir)
@@ -69,11 +80,6 @@ func explainOpen(err error) error {
 }
 
 func pebbleOptions(disk *fuse, log *slog.Logger) *pebble.Options {
-	report := func(err error) {
-		if disk.err() == nil { // after that, Pebble only misses what the fuse threw away
-			log.Error("the store reports a fault", "error", err)
-		}
-	}
 	o := &pebble.Options{
 		FS:                    disk,
 		FormatMajorVersion:    pebble.FormatValueSeparation, // part of format 1
@@ -82,9 +88,14 @@ func pebbleOptions(disk *fuse, log *slog.Logger) *pebble.Options {
 		MemTableSize:          16 << 20,
 		L0StopWritesThreshold: 48,
 		EventListener: &pebble.EventListener{
-			BackgroundError: report,
-			// The default ends the process. The read that met it fails anyway.
-			DataCorruption: func(info pebble.DataCorruptionInfo) { report(info.Details) },
+			// Left alone, Pebble would try the failed work again at once and for ever.
+			BackgroundError: disk.blow,
+			// The default ends the process.
+			DataCorruption: func(info pebble.DataCorruptionInfo) {
+				if disk.err() == nil { // after that, it only misses what the fuse threw away
+					log.Error("the store is damaged", "file", info.Path, "error", info.Details.Error())
+				}
+			},
 		},
 	}
 	// Nearly every look-up in tableSeen is for a key that is not there.

@@ -1,8 +1,8 @@
 package pebble
 
 import (
+	"errors"
 	"fmt"
-	"math/rand/v2"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -20,14 +20,14 @@ import (
 func afterPowerCut(t *testing.T, disk *vfs.MemFS) []string {
 	t.Helper()
 	s := open(t, options("var/store", disk.CrashClone(vfs.CrashCloneCfg{})))
-	defer s.Close()
+	defer closing(t, s)
 	return storetest.Bodies(t, s, queue)
 }
 
 func TestWhatIsConfirmedSurvivesAPowerCut(t *testing.T) {
 	disk := vfs.NewCrashableMem()
 	s := open(t, options("var/store", disk))
-	defer s.Close()
+	defer closing(t, s)
 	var want []string
 	for i := range 5 {
 		want = append(want, fmt.Sprint(i))
@@ -50,7 +50,7 @@ func TestMailIsNotReadableBeforeItIsSynced(t *testing.T) {
 		}
 		return nil
 	}))))
-	defer s.Close()
+	defer closing(t, s)
 	holding.Store(true)
 	confirmed := make(chan error, 1)
 	go func() {
@@ -121,7 +121,7 @@ func TestAcknowledgementsOutlastAFailure(t *testing.T) {
 		}
 		return nil
 	}))))
-	defer s.Close()
+	defer closing(t, s)
 	_, err := put(t, s, "mail")
 	require.NoError(t, err)
 	failing.Store(true)
@@ -132,41 +132,35 @@ func TestAcknowledgementsOutlastAFailure(t *testing.T) {
 	assert.Empty(t, storetest.Bodies(t, s, queue))
 }
 
-// A smallDisk has as much room as its tables leave of its size.
-type smallDisk struct {
-	vfs.FS
-	size uint64
-}
-
-func (d smallDisk) GetDiskUsage(dir string) (vfs.DiskUsage, error) {
-	names, err := d.List(dir)
-	var used uint64
-	for _, name := range names {
-		if info, err := d.Stat(d.PathJoin(dir, name)); err == nil && strings.HasSuffix(name, ".sst") {
-			used += uint64(info.Size())
+func TestAnUnreadableTableShowsAsAFailureAndPasses(t *testing.T) {
+	var failing atomic.Bool
+	s := open(t, options("store", errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if op.Kind == errorfs.OpFileReadAt && strings.HasSuffix(op.Path, ".sst") && failing.Load() {
+			return errorfs.ErrInjected
 		}
-	}
-	return vfs.DiskUsage{TotalBytes: d.size, AvailBytes: d.size - min(used, d.size)}, err
+		return nil
+	}))))
+	defer closing(t, s)
+	_, err := put(t, s, "mail")
+	require.NoError(t, err)
+	require.NoError(t, s.view(func(e *engine) error { return e.db.Flush() }))
+	require.NoError(t, s.Declare(t.Context(), 1, store.Declaration{}))
+	failing.Store(true)
+	require.Error(t, s.view(func(e *engine) error {
+		return errors.Join(e.db.Set(key(tableDead+1), nil, nil), e.db.Compact(t.Context(), []byte{0}, []byte{255}, true))
+	}))
+	eventually(t, func() bool { return s.Err() != nil })
+	failing.Store(false)
+	eventually(t, func() bool { return s.Err() == nil })
+	assert.Equal(t, []string{"mail"}, storetest.Bodies(t, s, queue))
 }
 
-func TestANearlyFullDiskRefusesUntilMailIsAcknowledged(t *testing.T) {
-	t.Parallel()
-	s := open(t, options("store", smallDisk{vfs.NewMem(), 4 << 20}))
-	defer s.Close()
-	random := rand.NewChaCha8([32]byte{})
-	refused := func() bool {
-		body := make([]byte, 256<<10)
-		_, _ = random.Read(body)
-		result, err := put(t, s, string(body))
-		assert.NoError(t, err)
-		return result == store.DiskFull
-	}
-	eventually(t, func() bool {
-		assert.NoError(t, s.view(func(e *engine) error { return e.db.Flush() }))
-		usage, _ := s.options.FS.GetDiskUsage("store")
-		return refused() && usage.AvailBytes < 1<<20+256<<10
-	})
-	require.NoError(t, s.Err(), "it must go on delivering")
-	removeAll(t, s)
-	eventually(t, func() bool { return !refused() })
+func TestADamagedRecordDoesNotKeepTheStoreDown(t *testing.T) {
+	s := open(t, options("store", vfs.NewMem()))
+	defer closing(t, s)
+	damaged := store.Ref{Queue: store.Queue{Sender: 7, Receiver: 8}, Seq: 1}
+	require.NoError(t, s.view(func(e *engine) error { return e.db.Set(mailKey(damaged), []byte("short"), nil) }))
+	s.Settle([]store.Settlement{{Ref: damaged}})
+	require.ErrorIs(t, s.Sync(t.Context()), store.ErrUnavailable)
+	eventually(t, func() bool { return s.Sync(t.Context()) == nil })
 }

@@ -88,6 +88,15 @@ func (f *fuse) RemoveAll(name string) error {
 	return f.FS.RemoveAll(name)
 }
 
+// GetDiskUsage fails only in the one way that Pebble does not take for a fault.
+func (f *fuse) GetDiskUsage(path string) (vfs.DiskUsage, error) {
+	usage, err := f.FS.GetDiskUsage(path)
+	if err != nil {
+		err = vfs.ErrUnsupported
+	}
+	return usage, err
+}
+
 func (f *fuse) Unwrap() vfs.FS { return f.FS }
 
 type fusedFile struct {

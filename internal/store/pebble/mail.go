@@ -21,7 +21,13 @@ func (t *txn) append(e *store.Entry, results []store.Result) []store.Result {
 	var copies uint64
 	for _, receiver := range e.Receivers {
 		q := store.Queue{Receiver: receiver, Sender: e.Sender}
-		result := t.admit(q, e, r.charge())
+		result, onDisk := t.admit(q, e, r.charge()), r.charge()
+		if r.shared != 0 && copies > 0 {
+			onDisk = store.Overhead
+		}
+		if result == store.Stored && !t.space.take(onDisk) {
+			result = store.DiskFull
+		}
 		if result == store.Stored {
 			t.enqueue(q, &r)
 			t.remember(q, e)
@@ -47,8 +53,6 @@ func (t *txn) admit(q store.Queue, e *store.Entry, charge int64) store.Result {
 		return store.ShareFull
 	case t.mailboxes[q.Receiver]+charge > t.limits.Mailbox:
 		return store.MailboxFull
-	case !t.space.take(charge):
-		return store.DiskFull
 	}
 	return store.Stored
 }

@@ -57,7 +57,7 @@ func (t *txn) remember(q store.Queue, e *store.Entry) {
 func (t *txn) rotatePeriods() {
 	for len(t.periods) > 0 && nanos(t.now) >= t.periods[0]+2*uint64(t.limits.Deduplication) {
 		t.fail(t.batch.DeleteRange(key(tableSeen, t.periods[0]), key(tableSeen, t.periods[0]+1), nil))
-		t.periods = t.periods[1:]
+		t.periods, t.space.freed = t.periods[1:], true
 	}
 }
 

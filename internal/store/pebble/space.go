@@ -11,7 +11,7 @@ const (
 	// The store takes no new mail into the last maxReserve bytes of its disk, or
 	// the last quarter of a small one. Acknowledgements need room too, and they
 	// are what frees it.
-	maxReserve = 128 << 20
+	maxReserve = 256 << 20
 
 	spaceInterval   = 100 * time.Millisecond
 	reclaimInterval = 2 * time.Second
@@ -23,7 +23,7 @@ type space struct {
 	measured time.Time
 	short    bool // mail was refused for lack of room
 
-	freed      int64 // bytes deleted since the last reclaim began
+	freed      bool // something was deleted since the last reclaim began
 	reclaimed  time.Time
 	reclaiming atomic.Bool
 	cancel     context.CancelFunc
@@ -53,16 +53,18 @@ func (e *engine) checkSpace(o Options, now time.Time) {
 	}
 	// Pebble gives space back as new writes push old ones down, so it must be
 	// asked once those are refused.
-	if !s.short || s.freed == 0 || now.Sub(s.reclaimed) < reclaimInterval || s.reclaiming.Swap(true) {
+	if !s.short || !s.freed || now.Sub(s.reclaimed) < reclaimInterval || s.reclaiming.Swap(true) {
 		return
 	}
 	o.Log.Warn("the disk is nearly full: senders are refused while the store reclaims space")
 	s.stop()
 	ctx, cancel := context.WithCancel(e.fuse.blown)
-	s.freed, s.reclaimed, s.cancel = 0, now, cancel
+	s.freed, s.reclaimed, s.cancel = false, now, cancel
 	e.background.Go(func() {
 		defer s.reclaiming.Store(false)
-		if err := e.db.Compact(ctx, []byte{0}, []byte{math.MaxUint8}, false); err != nil && ctx.Err() == nil {
+		// In one piece, this would need room for a second copy of a whole level.
+		const inPieces = true
+		if err := e.db.Compact(ctx, []byte{0}, []byte{math.MaxUint8}, inPieces); err != nil && ctx.Err() == nil {
 			o.Log.Error("the store could not reclaim space", "error", err)
 		}
 	})

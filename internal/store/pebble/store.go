@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
@@ -35,6 +36,8 @@ type Store struct {
 	// synced is the last number on disk. Pebble shows a batch to readers before
 	// its fsync ends, and they must not see mail that could still be lost.
 	synced atomic.Uint64
+
+	reopenWait time.Duration // the writer's own; it grows while failures follow each other
 
 	// Set by the writer. Readers hold mu for as long as they use the engine.
 	mu      sync.RWMutex

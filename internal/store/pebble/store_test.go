@@ -27,6 +27,8 @@ func open(t *testing.T, o Options) *Store {
 	return s
 }
 
+func closing(t *testing.T, s *Store) { assert.NoError(t, s.Close()) }
+
 func eventually(t *testing.T, condition func() bool) {
 	t.Helper()
 	require.Eventually(t, condition, 30*time.Second, 5*time.Millisecond)
@@ -68,7 +70,7 @@ func TestALargeBodyIsStoredOnceAndNothingIsLeftBehind(t *testing.T) {
 	o := options("store", vfs.NewMem())
 	o.Limits.Deduplication = 50 * time.Millisecond
 	s := open(t, o)
-	defer s.Close()
+	defer closing(t, s)
 	stored := func() (size int) {
 		assert.NoError(t, s.view(func(e *engine) error {
 			return scanRange(e.db, []byte{0}, []byte{255}, func(_, value *fields) bool {

@@ -94,7 +94,7 @@ func (t *txn) set(key, value []byte) {
 
 // delete tells Pebble how much it frees, so that compactions come for it.
 func (t *txn) delete(key []byte, size int) {
-	t.space.freed += int64(size)
+	t.space.freed = true
 	t.written[string(key)] = nil
 	t.fail(t.batch.DeleteSized(key, uint32(size), nil))
 }

@@ -58,14 +58,23 @@ func (s *Store) writer() {
 	var owed []write
 	for e := s.engine; e != nil; e, owed = s.reopen(e.seq, owed) {
 		var failure error
+		opened := time.Now()
 		owed, failure = s.serve(e, owed)
+		if e.fuse.err() == nil {
+			// What failed is a read, perhaps one of theirs, which would fail again.
+			// Their mail comes back after a restart.
+			owed = nil
+		}
+		if time.Since(opened) > 2*s.reopenWait {
+			s.reopenWait = 0
+		}
 		s.publish(nil, failure)
 		closeErr := e.close()
 		if failure == nil {
 			s.publish(nil, closeErr)
 			return
 		}
-		s.options.Log.Error("the store has failed: senders are refused until it opens again", "error", failure)
+		s.options.Log.Error("the store has failed: senders are refused until it opens again", "error", failure.Error())
 	}
 }
 
@@ -146,8 +155,11 @@ func refuse(owed []write, writes ...write) []write {
 // reopen refuses writes until the database opens again, or returns nil when the
 // store is closed first. No number up to seq is given out again.
 func (s *Store) reopen(seq uint64, owed []write) (*engine, []write) {
-	wait := upkeepInterval
-	for retry := time.After(wait); ; {
+	backOff := func() <-chan time.Time {
+		s.reopenWait = min(max(2*s.reopenWait, upkeepInterval), maxReopenWait)
+		return time.After(s.reopenWait)
+	}
+	for retry := backOff(); ; {
 		select {
 		case w := <-s.writes:
 			owed = refuse(owed, w)
@@ -156,9 +168,8 @@ func (s *Store) reopen(seq uint64, owed []write) (*engine, []write) {
 		case <-retry:
 			e, err := openEngine(s.options)
 			if err != nil {
-				wait = min(2*wait, maxReopenWait)
-				retry = time.After(wait)
-				s.options.Log.Error("the store does not open", "error", err, "retry_in", wait)
+				retry = backOff()
+				s.options.Log.Error("the store does not open", "error", err.Error(), "retry_in", s.reopenWait)
 				s.publish(nil, err)
 				continue
 			}

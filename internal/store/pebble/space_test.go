@@ -1,0 +1,99 @@
+package pebble
+
+import (
+	"crypto/rand"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/internal/store/storetest"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// A smallDisk has as much room as the tables in "store" leave of its size, and
+// takes no write without room.
+type smallDisk struct {
+	vfs.FS
+	files vfs.FS
+	size  uint64
+}
+
+func newSmallDisk(files vfs.FS, size uint64) *smallDisk {
+	d := &smallDisk{files: files, size: size}
+	d.FS = errorfs.Wrap(files, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if op.Kind == errorfs.OpFileWrite && d.room() == 0 {
+			return syscall.ENOSPC
+		}
+		return nil
+	}))
+	return d
+}
+
+func (d *smallDisk) room() uint64 {
+	names, _ := d.files.List("store")
+	room := d.size
+	for _, name := range names {
+		if info, err := d.files.Stat("store/" + name); err == nil && strings.HasSuffix(name, ".sst") {
+			room -= min(room, uint64(info.Size()))
+		}
+	}
+	return room
+}
+
+func (d *smallDisk) GetDiskUsage(string) (vfs.DiskUsage, error) {
+	return vfs.DiskUsage{TotalBytes: d.size, AvailBytes: d.room()}, nil
+}
+
+func TestANearlyFullDiskRefusesUntilMailIsAcknowledged(t *testing.T) {
+	t.Parallel()
+	const size, body = 8 << 20, 256 << 10
+	disk := newSmallDisk(vfs.NewMem(), size)
+	s := open(t, options("store", disk))
+	defer closing(t, s)
+	refused := func() bool {
+		random := make([]byte, body)
+		rand.Read(random)
+		result, err := put(t, s, string(random))
+		return err != nil || result == store.DiskFull
+	}
+	eventually(t, func() bool {
+		return s.view(func(e *engine) error { return e.db.Flush() }) == nil && refused() && disk.room() < size/4+body
+	})
+	eventually(t, func() bool { return s.Err() == nil })
+	removeAll(t, s)
+	eventually(t, func() bool { return !refused() })
+}
+
+func TestASharedBodyNeedsRoomOnce(t *testing.T) {
+	s := open(t, options("store", newSmallDisk(vfs.NewMem(), 4<<20)))
+	defer closing(t, s)
+	results, err := s.Append(t.Context(), []store.Entry{storetest.Entry(1, "", strings.Repeat("x", 1<<20), []uai.ID{2, 3, 4, 5, 6}...)})
+	require.NoError(t, err)
+	assert.Equal(t, make([]store.Result, 5), results)
+}
+
+func TestADiskThatAFailedCompactionFilledOpensAgain(t *testing.T) {
+	files := vfs.NewMem()
+	o := options("store", newSmallDisk(files, 1<<20))
+	for _, body := range []string{"in a table", "in the log"} {
+		s := open(t, o)
+		_, err := put(t, s, body)
+		require.NoError(t, err)
+		closing(t, s)
+	}
+	orphan, err := files.Create("store/000099.sst", vfs.WriteCategoryUnspecified)
+	require.NoError(t, err)
+	_, err = orphan.Write(make([]byte, 1<<20))
+	require.NoError(t, err)
+	require.NoError(t, orphan.Close())
+
+	s := open(t, o)
+	defer closing(t, s)
+	assert.Equal(t, []string{"in a table", "in the log"}, storetest.Bodies(t, s, queue))
+}
