@@ -147,7 +147,7 @@ func TestAnUnreadableTableShowsAsAFailureAndPasses(t *testing.T) {
 	require.NoError(t, s.Declare(t.Context(), 1, store.Declaration{}))
 	failing.Store(true)
 	require.Error(t, s.view(func(e *engine) error {
-		return errors.Join(e.db.Set(key(tableDead+1), nil, nil), e.db.Compact(t.Context(), []byte{0}, []byte{255}, true))
+		return errors.Join(e.db.Set(key(tableDead+1), nil, nil), e.db.Compact(e.fuse.blown, []byte{0}, []byte{255}, true))
 	}))
 	eventually(t, func() bool { return s.Err() != nil })
 	failing.Store(false)
