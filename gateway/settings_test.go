@@ -94,10 +94,11 @@ groups:
 	assert.Equal(t, []string{filepath.Join("etc", "c.pem"), filepath.Join("etc", "data"), "https://localhost:8443"}, []string{s.TLS.Cert, s.Store.Dir, s.PublicURL})
 }
 
-func TestABlankSectionKeepsItsDefaults(t *testing.T) {
-	s, err := load(leastSettings + "limits:\n  # depth: 3\n")
+func TestABlankSectionAndANoBreakSpaceDoNoHarm(t *testing.T) {
+	s, err := load(leastSettings + "limits:\n  # depth: 3\nname:\u00a0copied\n")
 	require.NoError(t, err)
 	assert.EqualValues(t, 32, s.Limits.Depth)
+	assert.Equal(t, "copied", s.Name)
 }
 
 func TestSecretsAreChecked(t *testing.T) {

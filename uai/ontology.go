@@ -1,18 +1,11 @@
 package uai
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 
 	"github.com/goccy/go-yaml"
-	"github.com/goccy/go-yaml/ast"
-	"github.com/goccy/go-yaml/lexer"
-	"github.com/goccy/go-yaml/token"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 // An Ontology holds the IDs that a deployment adds to the built-in ones.
@@ -57,25 +50,6 @@ type entry struct {
 	Constraints *scalarText `yaml:"constraints"`
 }
 
-// scalarText is a YAML scalar as it was typed. YAML's own conversions would
-// read 0100 as 64 and 1.5 as 1.
-type scalarText struct {
-	text string
-	line int
-}
-
-// UnmarshalYAML implements yaml.NodeUnmarshaler.
-func (s *scalarText) UnmarshalYAML(node ast.Node) error {
-	if _, ok := node.(ast.ScalarNode); !ok {
-		return &yaml.SyntaxError{Message: "write a single value here", Token: node.GetToken()}
-	}
-	s.text, s.line = node.GetToken().Value, node.GetToken().Position.Line
-	if block, ok := node.(*ast.LiteralNode); ok {
-		s.text = string(bytes.TrimSpace([]byte(block.Value.Value)))
-	}
-	return nil
-}
-
 // ParseOntology reads the YAML in data. Errors start with file and, where there
 // is one, the line.
 func ParseOntology(file string, data []byte) (*Ontology, error) {
@@ -104,28 +78,6 @@ func ParseOntology(file string, data []byte) (*Ontology, error) {
 		}
 	}
 	return o, nil
-}
-
-func decodeOntology(data []byte, f *ontologyFile) error {
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err != nil {
-		return err
-	}
-	// The YAML library counts some CRLF line ends twice, and panics on a tag where a list belongs.
-	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
-	for _, t := range lexer.Tokenize(string(text)) {
-		if t.Type == token.TagType {
-			return &yaml.SyntaxError{Message: "remove the tag, or put a value that starts with ! in quotes", Token: t}
-		}
-	}
-	dec := yaml.NewDecoder(bytes.NewReader(text), yaml.Strict())
-	if err := dec.Decode(f); err != nil && !errors.Is(err, io.EOF) {
-		return err
-	}
-	if !errors.Is(dec.Decode(new(ontologyFile)), io.EOF) {
-		return errors.New("there is a second YAML document: give each ontology its own file")
-	}
-	return nil
 }
 
 func (o *Ontology) define(kind Kind, entries []entry) error {

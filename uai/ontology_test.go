@@ -52,7 +52,7 @@ func TestOntologyAsPeopleSaveIt(t *testing.T) {
 	text := ontologyHead + "concepts:\n  - {id: 0100, label: 007}\n  - {id: \"7\", label: café}\n"
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
 	require.NoError(t, err)
-	for _, saved := range []string{text, "\uFEFF" + text, utf16, "---\n" + text + "...\n", text + "---\n"} {
+	for _, saved := range []string{text, "\uFEFF" + text, utf16, "---\n" + text + "...\n", text + "---\n", strings.ReplaceAll(text, " ", "\u00a0")} {
 		ontology, err := uai.ParseOntology("a.yaml", []byte(saved))
 		require.NoError(t, err)
 		registry, err := uai.NewRegistry(ontology)

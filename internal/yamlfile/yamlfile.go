@@ -39,8 +39,9 @@ func Parse(name string, data []byte) (*File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	// The parser counts some CRLF line ends twice.
-	f := &File{Name: name, text: strings.ReplaceAll(text, "\r\n", "\n"), crlf: strings.Contains(text, "\r\n")}
+	// The parser counts some CRLF line ends twice. No-break spaces come with text
+	// copied from a web page.
+	f := &File{Name: name, text: strings.NewReplacer("\r\n", "\n", "\u00a0", " ").Replace(text), crlf: strings.Contains(text, "\r\n")}
 	tokens, err := tokenize(f.text)
 	if err != nil {
 		return nil, f.locate(err)

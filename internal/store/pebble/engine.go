@@ -1,6 +1,7 @@
 package pebble
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -56,9 +57,9 @@ func tryOpen(o Options) (*engine, error) {
 	// Whichever half of a store is missing, it must not come up empty.
 	options.ErrorIfNotExists, options.ErrorIfNotPristine = exists, !exists
 	if e.db, err = pebble.Open(o.Dir, options); err != nil {
-		return nil, errors.Join(e.fuse.err(), explainOpen(err))
+		return nil, cmp.Or(e.fuse.err(), explainOpen(err))
 	}
-	if err = errors.Join(e.fuse.err(), e.load()); err == nil && !exists {
+	if err = cmp.Or(e.fuse.err(), e.load()); err == nil && !exists {
 		err = writeFormat(o.FS, o.Dir)
 	}
 	if err != nil {

@@ -22,6 +22,7 @@ type space struct {
 	room     int64 // above the reserve
 	measured time.Time
 	short    bool // mail was refused for lack of room
+	warned   time.Time
 
 	freed      bool // something was deleted since the last reclaim began
 	reclaimed  time.Time
@@ -51,12 +52,15 @@ func (e *engine) checkSpace(o Options, now time.Time) {
 	if disk, err := o.FS.GetDiskUsage(o.Dir); err == nil && disk.TotalBytes > 0 {
 		s.room = int64(min(disk.AvailBytes, math.MaxInt64)) - int64(min(maxReserve, disk.TotalBytes/4))
 	}
+	if s.short = s.short && s.room < maxReserve; s.short && now.Sub(s.warned) > time.Minute {
+		o.Log.Warn("the disk is nearly full: senders are refused until mail is acknowledged or space is freed")
+		s.warned = now
+	}
 	// Pebble gives space back as new writes push old ones down, so it must be
 	// asked once those are refused.
 	if !s.short || !s.freed || now.Sub(s.reclaimed) < reclaimInterval || s.reclaiming.Swap(true) {
 		return
 	}
-	o.Log.Warn("the disk is nearly full: senders are refused while the store reclaims space")
 	s.stop()
 	ctx, cancel := context.WithCancel(e.fuse.blown)
 	s.freed, s.reclaimed, s.cancel = false, now, cancel
