@@ -16,62 +16,60 @@ import (
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
-// A smallDisk has as much room as the tables in "store" leave of its size, and
-// takes no write without room.
+// A smallDisk reports as much room as the tables in "store" leave of its size.
 type smallDisk struct {
 	vfs.FS
-	files vfs.FS
-	size  uint64
+	size uint64
 }
 
-func newSmallDisk(files vfs.FS, size uint64) *smallDisk {
-	d := &smallDisk{files: files, size: size}
-	d.FS = errorfs.Wrap(files, errorfs.InjectorFunc(func(op errorfs.Op) error {
-		if op.Kind == errorfs.OpFileWrite && d.room() == 0 {
-			return syscall.ENOSPC
-		}
-		return nil
-	}))
-	return d
-}
-
-func (d *smallDisk) room() uint64 {
-	names, _ := d.files.List("store")
+func (d smallDisk) room() uint64 {
+	names, _ := d.List("store")
 	room := d.size
 	for _, name := range names {
-		if info, err := d.files.Stat("store/" + name); err == nil && strings.HasSuffix(name, ".sst") {
+		if info, err := d.Stat("store/" + name); err == nil && strings.HasSuffix(name, ".sst") {
 			room -= min(room, uint64(info.Size()))
 		}
 	}
 	return room
 }
 
-func (d *smallDisk) GetDiskUsage(string) (vfs.DiskUsage, error) {
+func (d smallDisk) GetDiskUsage(string) (vfs.DiskUsage, error) {
 	return vfs.DiskUsage{TotalBytes: d.size, AvailBytes: d.room()}, nil
+}
+
+// enforced returns the disk as one that takes no write without room.
+func (d smallDisk) enforced() vfs.FS {
+	return errorfs.Wrap(d, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if op.Kind == errorfs.OpFileWrite && d.room() == 0 {
+			return syscall.ENOSPC
+		}
+		return nil
+	}))
 }
 
 func TestANearlyFullDiskRefusesUntilMailIsAcknowledged(t *testing.T) {
 	t.Parallel()
-	const size, body = 8 << 20, 256 << 10
-	disk := newSmallDisk(vfs.NewMem(), size)
+	const size, body = 4 << 20, 256 << 10
+	disk := smallDisk{vfs.NewMem(), size}
 	s := open(t, options("store", disk))
 	defer closing(t, s)
 	refused := func() bool {
 		random := make([]byte, body)
 		rand.Read(random)
 		result, err := put(t, s, string(random))
-		return err != nil || result == store.DiskFull
+		assert.NoError(t, err)
+		return result == store.DiskFull
 	}
 	eventually(t, func() bool {
 		return s.view(func(e *engine) error { return e.db.Flush() }) == nil && refused() && disk.room() < size/4+body
 	})
-	eventually(t, func() bool { return s.Err() == nil })
+	require.NoError(t, s.Err(), "it must go on delivering")
 	removeAll(t, s)
 	eventually(t, func() bool { return !refused() })
 }
 
 func TestASharedBodyNeedsRoomOnce(t *testing.T) {
-	s := open(t, options("store", newSmallDisk(vfs.NewMem(), 4<<20)))
+	s := open(t, options("store", smallDisk{vfs.NewMem(), 4 << 20}))
 	defer closing(t, s)
 	results, err := s.Append(t.Context(), []store.Entry{storetest.Entry(1, "", strings.Repeat("x", 1<<20), []uai.ID{2, 3, 4, 5, 6}...)})
 	require.NoError(t, err)
@@ -80,7 +78,7 @@ func TestASharedBodyNeedsRoomOnce(t *testing.T) {
 
 func TestADiskThatAFailedCompactionFilledOpensAgain(t *testing.T) {
 	files := vfs.NewMem()
-	o := options("store", newSmallDisk(files, 1<<20))
+	o := options("store", smallDisk{files, 1 << 20}.enforced())
 	for _, body := range []string{"in a table", "in the log"} {
 		s := open(t, o)
 		_, err := put(t, s, body)
