@@ -48,8 +48,11 @@ func (s *session) run(ctx context.Context) {
 		s.end(err)
 		return
 	}
-	log := s.server.Log.With("agent", s.caller.Load().Name, "receives", s.receiver != nil)
-	log.Info("an agent connected")
+	if s.receiver != nil {
+		name := s.caller.Load().Name
+		s.server.Log.Info("an agent is receiving", "agent", name)
+		defer s.server.Log.Info("an agent has stopped receiving", "agent", name)
+	}
 
 	s.expiry = time.AfterFunc(math.MaxInt64, s.checkExpiry)
 	s.expiry.Reset(time.Until(s.caller.Load().Expires()))
@@ -71,7 +74,6 @@ func (s *session) run(ctx context.Context) {
 		s.server.receiving.Done()
 	}
 	workers.Wait()
-	log.Info("an agent left")
 }
 
 // handshake answers the hello, and returns the frame that it came in.

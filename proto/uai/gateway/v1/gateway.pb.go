@@ -23,7 +23,8 @@ const (
 )
 
 // A frame from the agent, with whatever it has waiting: aim for at most 1 MiB,
-// unless one envelope is larger.
+// unless one envelope is larger. It holds at most 8,192 envelopes, parts, acks
+// and nacks in all.
 type ConnectRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In the first frame, and in no other.

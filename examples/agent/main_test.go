@@ -1,0 +1,30 @@
+package main
+
+import (
+	"os/exec"
+	"testing"
+
+	"github.com/rogpeppe/go-internal/testscript"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"agent": main}) }
+
+func TestARequestIsAcknowledged(t *testing.T) {
+	hub := gt.Start(t)
+	bob := exec.CommandContext(t.Context(), "agent", hub.ProfileDir("bob")) //nolint:gosec // TestMain put this program on the path
+	require.NoError(t, bob.Start())
+	t.Cleanup(func() { _ = bob.Wait() })
+
+	alice, request := hub.Client("alice"), gt.Numbered(gt.Alice, gt.Bob, 7)
+	_, err := alice.Send(t.Context(), request)
+	require.NoError(t, err)
+	reply := gt.Take(t, alice, 1)[0].Message
+	assert.Equal(t, uai.ActAcknowledge, reply.Act)
+	assert.Equal(t, request.Claims, reply.Claims)
+	assert.Equal(t, request.Provenance.Trace, reply.Provenance.Trace)
+}
