@@ -44,7 +44,11 @@ func (c *Caller) Expired() *uai.Error {
 // Lacks returns the refusal for missing scopes. The purpose ends its sentence,
 // as in "to send to bob".
 func (c *Caller) Lacks(purpose string, scopes ...string) *uai.Error {
-	return c.Refuse("Get a token with the scope %s, which %s needs %s.", strings.Join(scopes, " and the scope "), c.Name, purpose)
+	remedy := "Get a token with"
+	if c.Grants.Missing(scopes) != nil {
+		remedy = "Have the operator grant"
+	}
+	return c.Refuse("%s the scope %s, which %s needs %s.", remedy, strings.Join(scopes, " and the scope "), c.Name, purpose)
 }
 
 func (p Peer) tokenExpired() *uai.Error {

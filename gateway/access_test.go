@@ -142,8 +142,8 @@ func TestTheseGetNowhere(t *testing.T) {
 		{"another agent's token", hub.Profile("carol").TLS, token, gt.Alice, codes.Unauthenticated, "another client's"},
 		{"another agent's ID as sender", alice, token, gt.Carol, codes.PermissionDenied, "Write 9001 as the sender"},
 		{"the gateway's ID as sender", alice, token, uai.Gateway, codes.PermissionDenied, "Write 9001 as the sender"},
-		{"a missing scope", alice, narrow.AccessToken, gt.Alice, codes.PermissionDenied, "uai:send:bob"},
-		{"an operator", hub.Profile("operator").TLS, hub.Token("operator"), uai.UnknownParty, codes.PermissionDenied, "uai:send:bob"},
+		{"a missing scope", alice, narrow.AccessToken, gt.Alice, codes.PermissionDenied, "Get a token with the scope uai:send:bob"},
+		{"an operator", hub.Profile("operator").TLS, hub.Token("operator"), uai.UnknownParty, codes.PermissionDenied, "is an operator"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			for _, err := range tryBothWays(t, hub.Dial(c.tls), c.token, gt.Numbered(c.sender, gt.Bob, 2)) {
@@ -175,15 +175,15 @@ func TestEveryCallHasAnAccessRule(t *testing.T) {
 		"grpc.health.v1.Health": certificate, "grpc.reflection.v1.ServerReflection": certificate,
 		"grpc.reflection.v1alpha.ServerReflection": certificate, "uai.gateway.v1.Gateway": token, "uai.gateway.v1.Admin": admin,
 	}
-	hub := gt.Start(t)
+	hub := gt.Start(t, gt.Granting("carol", "uai:admin"))
 	callers := []struct {
 		conn  *grpc.ClientConn
 		token string
 	}{
-		{hub.Dial(presenting(t, hub, authority(t, hub), certs.Request{Identity: "spiffe://hub/stranger"})), hub.Token("operator")},
+		{hub.Dial(presenting(t, hub, authority(t, hub), certs.Request{Identity: "spiffe://hub/stranger"})), hub.Token("carol")},
 		certificate: {hub.Dial(hub.Profile("alice").TLS), ""},
 		token:       {hub.Dial(hub.Profile("alice").TLS), hub.Token("alice")},
-		admin:       {hub.Dial(hub.Profile("operator").TLS), hub.Token("operator")},
+		admin:       {hub.Dial(hub.Profile("carol").TLS), hub.Token("carol")},
 	}
 
 	reflection, err := reflectionpb.NewServerReflectionClient(callers[certificate].conn).ServerReflectionInfo(gt.Bearer(t, ""))
@@ -239,7 +239,8 @@ func TestGrantsAreTheCeilingOfAToken(t *testing.T) {
 	token := reissue(t, hub, func(_ *jwt.Token, c *auth.Claims) { c.Scope = "uai:send:* uai:broadcast uai:admin" })
 	assert.Equal(t, [2]error{}, tryBothWays(t, conn, token, gt.Numbered(gt.Alice, gt.Bob, 1)))
 	for _, receiver := range []uai.ID{gt.Alice, uai.Broadcast} {
-		gt.Refused(t, wire.RefusalOf(tryBothWays(t, conn, token, gt.Numbered(gt.Alice, receiver, 1))[0]), uai.NotAuthorized, "/2")
+		refusal := wire.RefusalOf(tryBothWays(t, conn, token, gt.Numbered(gt.Alice, receiver, 1))[0])
+		assert.Contains(t, gt.Refused(t, refusal, uai.NotAuthorized, "/2").Revision, "Have the operator grant")
 	}
 	_, err := pb.NewAdminClient(conn).ListDeadLetters(gt.Bearer(t, token), &pb.ListDeadLettersRequest{})
 	assert.Equal(t, codes.PermissionDenied, status.Code(err))

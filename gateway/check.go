@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -94,6 +95,9 @@ func (c *checker) checkRequired() {
 			c.fail(setting.at, "name %s", setting.what)
 		}
 	}
+	if info, err := os.Stat(c.Store.Dir); err == nil && !info.IsDir() {
+		c.fail(c.at.Key("store").Key("dir"), "name a folder: %s is a file", c.Store.Dir)
+	}
 }
 
 func (c *checker) checkLimits() {
@@ -101,7 +105,7 @@ func (c *checker) checkLimits() {
 	if c.Limits.EnvelopeSize > maxEnvelopeSize {
 		c.fail(at.Key("envelope_size"), "keep it within 1GiB")
 	}
-	if c.Limits.MessageSize > c.Limits.EnvelopeSize && c.Limits.MessageSize != defaults().Limits.MessageSize {
+	if c.Limits.MessageSize > c.Limits.EnvelopeSize && at.Key("message_size").Written() {
 		c.fail(at.Key("message_size"), "raise envelope_size too: a message travels in an envelope")
 	}
 	if c.Limits.Depth > maxDepth {
@@ -117,7 +121,7 @@ func (c *checker) checkLimits() {
 
 func (c *checker) unique(at yamlfile.Place, what, value, owner string) {
 	if other, taken := c.taken[[2]string{what, value}]; taken {
-		c.fail(at, "%s has this %s already: choose another", other, what)
+		c.fail(at, "%s has this %s already: change or remove one", other, what)
 	}
 	c.taken[[2]string{what, value}] = owner
 }

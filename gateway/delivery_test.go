@@ -152,9 +152,25 @@ func TestRefusalsBackOffAndEndInADeadLetter(t *testing.T) {
 	}
 }
 
+func TestAnAgentThatRefusesEverythingIsNotGivenItsWholeBacklog(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.With("limits: {retry_min: 1h, retry_max: 1h}"))
+	flood(t, hub.Client("alice"), 1100, 0)
+	bob := hub.Connect("bob", receiving())
+	held, _ := bob.Fetch(1024)
+	frame := &pb.ConnectRequest{Credit: 5}
+	for _, d := range held {
+		frame.Nacks = append(frame.Nacks, &pb.Nack{Tag: d.GetTag()})
+	}
+	bob.Write(frame)
+	gt.SendNumbers(t, hub.Client("carol"), gt.Bob, 7777)
+	_, numbers := bob.Fetch(1)
+	assert.Equal(t, []int{7777}, numbers)
+}
+
 func TestMailExpiresWithNobodyConnected(t *testing.T) {
 	t.Parallel()
-	hub := gt.Start(t, gt.With("limits: {retention: 2s}"))
+	hub := gt.Start(t, gt.With("limits: {retention: 4s}"))
 	alice, operator := hub.Client("alice"), hub.Client("operator")
 	_, err := alice.Send(t.Context(), uai.NewMessage(gt.Alice, gt.Bob, uai.ActError))
 	require.NoError(t, err)
@@ -165,14 +181,14 @@ func TestMailExpiresWithNobodyConnected(t *testing.T) {
 	notice := gt.Take(t, alice, 1)[0]
 	dead, _ := notice.Undelivered()
 	assert.Equal(t, sent.ID, dead.MessageID)
-	assert.Contains(t, gt.Refused(t, notice.Err(), uai.Undeliverable, "/2").Revision, "expired after 2s")
+	assert.Contains(t, gt.Refused(t, notice.Err(), uai.Undeliverable, "/2").Revision, "expired after 4s")
 	assert.Len(t, deadLetters(t, operator), 2)
 	gt.NothingFrom(t, alice, hub.Client("bob"))
 }
 
 func TestADeliveryStaysWithItsConnection(t *testing.T) {
 	t.Parallel()
-	hub := gt.Start(t, gt.With("limits: {retention: 1s, retry_min: 1ms, retry_max: 1ms}"))
+	hub := gt.Start(t, gt.With("limits: {retention: 4s, retry_min: 1ms, retry_max: 1ms}"))
 	alice, thinking := hub.Client("alice"), hub.Connect("bob", receiving())
 	gt.SendNumbers(t, alice, gt.Bob, 1)
 	thinking.Fetch(1)

@@ -1,11 +1,14 @@
 package gateway
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"fmt"
 	"net/url"
+	"slices"
 	"time"
 
 	"github.com/uaigateway/uai-gateway/auth"
@@ -62,6 +65,9 @@ func (s *Settings) loadClients() (auth.Clients, []*x509.Certificate, error) {
 	load := func(file string, at yamlfile.Place) []*x509.Certificate {
 		if _, tried := byFile[file]; !tried {
 			cas, err := certs.LoadCerts(file)
+			if err == nil && !slices.ContainsFunc(cas, canBeTrusted) {
+				err = fmt.Errorf("%s holds no CA's certificate: name the one that signed the agents'", file)
+			}
 			if err != nil {
 				faults = append(faults, at.Errorf("%w", err))
 			}
@@ -78,6 +84,11 @@ func (s *Settings) loadClients() (auth.Clients, []*x509.Certificate, error) {
 		}
 	}
 	return auth.NewClients(clients), all, errors.Join(faults...)
+}
+
+// canBeTrusted allows for an agent's self-signed certificate as its own CA.
+func canBeTrusted(cert *x509.Certificate) bool {
+	return cert.IsCA || bytes.Equal(cert.RawIssuer, cert.RawSubject)
 }
 
 func (s *Settings) loadIssuer() (tokens *issuer.Issuer, err error) {

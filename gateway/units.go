@@ -50,7 +50,7 @@ func (p *Percent) UnmarshalYAML(node ast.Node) error {
 func (s *Size) UnmarshalYAML(node ast.Node) error {
 	units := map[string]Size{"": 1, "B": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30, "TiB": 1 << 40}
 	return yamlfile.Scalar(node, s, func(text string) (Size, error) {
-		return parseQuantity(text, units, 1<<50, "a size such as 512, 64KiB, 16MiB or 1GiB")
+		return parseQuantity(text, units, 1<<50, "a size above zero, as 512, 64KiB, 16MiB or 1GiB")
 	})
 }
 
@@ -61,7 +61,7 @@ func (d *Duration) UnmarshalYAML(node ast.Node) error {
 		if parsed, _ := time.ParseDuration(text); parsed > 0 && Duration(parsed) <= longest {
 			return Duration(parsed), nil
 		}
-		return parseQuantity(text, map[string]Duration{"d": day}, longest, "a time such as 500ms, 10s, 5m, 1h30m or 7d")
+		return parseQuantity(text, map[string]Duration{"d": day}, longest, "a time above zero, as 500ms, 10s or 1h30m, or whole days as 7d")
 	})
 }
 

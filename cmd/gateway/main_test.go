@@ -27,6 +27,7 @@ func TestScripts(t *testing.T) {
 		Setup: func(env *testscript.Env) error {
 			addresses := gt.FreeAddresses(t)
 			env.Vars = append(env.Vars, "GRPC="+addresses.GRPC, "HTTPS="+addresses.HTTPS, "ADMIN="+addresses.Admin)
+			env.Setenv("GORACE", "atexit_sleep_ms=0") // or each command takes a second more
 			return os.CopyFS(env.WorkDir, os.DirFS(filepath.Join("..", "..", "examples", "quickstart")))
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){

@@ -87,7 +87,8 @@ func send(cmd *cobra.Command, agent *client.Client, id string, files []string) e
 			s := sending{file: files[0]}
 			var message []byte
 			if message, s.refusal, readErr = readMessage(cmd, s.file, welcome.MaxMessageSize); readErr != nil {
-				files = nil // those after it would arrive out of order
+				// Those after it would arrive out of order.
+				files, readErr = nil, fmt.Errorf("nothing was sent from %s on: %w", s.file, readErr)
 				break
 			}
 			if s.refusal == nil {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -18,9 +19,11 @@ func validateCommand() *cobra.Command {
 	}
 	ontologies := cmd.Flags().StringArray("ontology", nil, "an ontology `file`; repeat for more")
 	config := cmd.Flags().String("config", "", "use the ontologies, agents and limits in this settings `file`")
-	cmd.MarkFlagsMutuallyExclusive("ontology", "config")
 	addJSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, files []string) error {
+		if *config != "" && len(*ontologies) > 0 {
+			return errors.New("give --ontology or --config, not both")
+		}
 		if *config != "" {
 			settings, err := loadSettings(*config, false)
 			if err != nil {

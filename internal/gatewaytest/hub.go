@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -101,23 +102,27 @@ func Prepare(t testing.TB, edits ...Edit) *Hub {
 	return h
 }
 
-// FreeAddresses returns loopback addresses that nobody listens on. They lie
-// below the ports that systems hand out, so they stay free across a restart.
-func FreeAddresses(t testing.TB) (a gateway.Addresses) {
+// FreeAddresses returns loopback addresses that stay free while no gateway is on
+// them, as across a restart. They lie below the ports that systems hand out, and
+// a listener on the port before them keeps other tests away.
+func FreeAddresses(t testing.TB) gateway.Addresses {
 	t.Helper()
-	var err error
 	for range 100 {
-		port := 10000 + 3*rand.N(7000) //nolint:gosec // not a secret
+		port := 10000 + 4*rand.N(5000) //nolint:gosec // not a secret
 		at := func(offset int) string { return fmt.Sprintf("127.0.0.1:%d", port+offset) }
-		a = gateway.Addresses{GRPC: at(0), HTTPS: at(1), Admin: at(2)}
-		var listeners gateway.Listeners
-		if listeners, err = gateway.Listen(t.Context(), a); err == nil {
+		claim, err := new(net.ListenConfig).Listen(t.Context(), "tcp", at(0))
+		if err != nil {
+			continue
+		}
+		t.Cleanup(func() { _ = claim.Close() })
+		addresses := gateway.Addresses{GRPC: at(1), HTTPS: at(2), Admin: at(3)}
+		if listeners, err := gateway.Listen(t.Context(), addresses); err == nil {
 			listeners.Close()
-			break
+			return addresses
 		}
 	}
-	require.NoError(t, err)
-	return a
+	require.FailNow(t, "no ports are free")
+	return gateway.Addresses{}
 }
 
 // SettingsFile returns the name of the hub's settings file.

@@ -21,6 +21,9 @@ func (r *Relay) validate(caller *auth.Caller, e *provenance.Envelope) (*uai.Mess
 }
 
 func (r *Relay) read(caller *auth.Caller, message []byte, limits uai.Limits) (*uai.Message, *uai.Error) {
+	if caller.ID == uai.UnknownParty {
+		return nil, caller.Refuse("Use an agent's profile: %s is an operator, who sends no messages.", caller.Name)
+	}
 	m, fault := r.Registry.Validate(message, limits)
 	if fault != nil {
 		return nil, fault

@@ -49,6 +49,9 @@ func (p Place) value() ast.Node {
 	return p.node
 }
 
+// Written reports whether the file has the value.
+func (p Place) Written() bool { return p.node != nil }
+
 // File returns the name of the file that the place is in.
 func (p Place) File() string { return p.file.Name }
 

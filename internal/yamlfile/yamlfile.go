@@ -84,7 +84,13 @@ func Scalar[T any](node ast.Node, v *T, parse func(string) (T, error)) (err erro
 
 func (f *File) locate(err error) error {
 	if located, ok := errors.AsType[yaml.Error](err); ok && located.GetToken() != nil {
-		return fmt.Errorf("%s:%d: %s", f.Name, located.GetToken().Position.Line, located.GetMessage())
+		message := located.GetMessage()
+		if unexpected, ok := located.(*yaml.UnexpectedNodeTypeError); ok && unexpected.Expected == ast.SequenceType {
+			message = "write a list here, as [a, b]"
+		} else if _, ok := located.(*yaml.TypeError); ok {
+			message = "write a single value here, with no space after a colon in it"
+		}
+		return fmt.Errorf("%s:%d: %s", f.Name, located.GetToken().Position.Line, message)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", f.Name, err)
