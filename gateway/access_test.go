@@ -228,8 +228,9 @@ func TestAnIdentityCountsOnlyUnderItsOwnCA(t *testing.T) {
 	}
 	require.NoError(t, tokenFor("carol", partner))
 	require.NoError(t, tokenFor("alice", authority(t, hub)))
-	gt.Refused(t, tokenFor("alice", partner), uai.NotAuthorized, "")
-	gt.Refused(t, tokenFor("carol", authority(t, hub)), uai.NotAuthorized, "")
+	for _, err := range []error{tokenFor("alice", partner), tokenFor("carol", authority(t, hub))} {
+		assert.Contains(t, gt.Refused(t, err, uai.NotAuthorized, "").Revision, "under its CA, no agent")
+	}
 }
 
 func TestGrantsAreTheCeilingOfAToken(t *testing.T) {

@@ -98,7 +98,7 @@ groups:
 }
 
 func TestABlankSectionAndANoBreakSpaceDoNoHarm(t *testing.T) {
-	s, err := load(leastSettings + "limits:\n  # depth: 3\nname:\u00a0copied\n")
+	s, err := load(leastSettings + "limits:\n  # depth: 3\ngroups:\nname:\u00a0copied\n")
 	require.NoError(t, err)
 	assert.EqualValues(t, 32, s.Limits.Depth)
 	assert.Equal(t, "copied", s.Name)
