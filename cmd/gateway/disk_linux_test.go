@@ -9,6 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/internal/wire"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -19,6 +21,9 @@ func TestAFailingDiskRefusesSendersAndTheGatewayGoesOn(t *testing.T) {
 	hub := gt.Prepare(t)
 	pid, alice, bob := serve(t, hub).Process.Pid, hub.Client("alice"), hub.Client("bob")
 	gt.SendNumbers(t, alice, gt.Bob, 1, 2)
+	gt.SendNumbers(t, alice, gt.Carol, 9)
+	carol := hub.Connect("carol", &pb.Hello{Receive: true})
+	held, _ := carol.Fetch(1)
 
 	var usual unix.Rlimit
 	require.NoError(t, unix.Prlimit(pid, unix.RLIMIT_FSIZE, nil, &usual))
@@ -27,6 +32,11 @@ func TestAFailingDiskRefusesSendersAndTheGatewayGoesOn(t *testing.T) {
 	_, err := alice.SendEnvelope(t.Context(), third)
 	assert.True(t, gt.Refused(t, err, uai.Busy, "/2").Recoverable)
 	assert.Equal(t, http.StatusServiceUnavailable, gt.Probe(hub.Addresses.Admin, "/readyz"))
+
+	// A clean end would tell carol that her acknowledgement is on disk.
+	carol.Write(&pb.ConnectRequest{Acks: []uint64{held[0].GetTag()}})
+	require.NoError(t, carol.CloseSend())
+	gt.Refused(t, wire.RefusalOf(carol.End()), uai.Busy, "")
 
 	require.NoError(t, unix.Prlimit(pid, unix.RLIMIT_FSIZE, &usual, nil))
 	gt.Eventually(t, func() bool { return gt.Probe(hub.Addresses.Admin, "/readyz") == http.StatusOK })

@@ -164,9 +164,9 @@ func (s *session) accept(ctx context.Context) {
 		envelopes, closed := s.intake.take()
 		if closed != nil {
 			if s.receiver != nil && ctx.Err() == nil {
-				s.receiver.Close(false)
-				// An agent that has left in good order does not get back what it acknowledged.
-				_ = s.server.Relay.Store.Sync(ctx) // if the disk fails it may, which is allowed
+				if fault := s.receiver.Leave(ctx); fault != nil {
+					closed = wire.Status(fault)
+				}
 			}
 			s.end(closed)
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
 )
 
 const (
@@ -146,6 +147,20 @@ func (r *Receiver) Unanswered() int {
 // agent. Only the first call has an effect.
 func (r *Receiver) Close(broken bool) {
 	r.mailbox.change(func(c *change) { c.detach(r, broken) })
+}
+
+// Leave closes the receiver in good order, and waits until its answers are on
+// disk.
+func (r *Receiver) Leave(ctx context.Context) *uai.Error {
+	r.Close(false)
+	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	defer cancel()
+	if r.mailbox.relay.Store.Sync(ctx) == nil {
+		return nil
+	}
+	fault := uai.Errorf(uai.Busy, "Expect acknowledged deliveries to come again: the gateway's store is unavailable.")
+	fault.To = r.mailbox.owner
+	return fault
 }
 
 func (c *change) detach(r *Receiver, broken bool) {
