@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"regexp"
 	"time"
 )
 
@@ -66,6 +67,11 @@ func LoadAuthority(certFile, keyFile string) (Authority, error) {
 	}
 	return Authority{Pair{loaded.Leaf, key}}, nil
 }
+
+var dnsName = regexp.MustCompile(`^[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*$`)
+
+// IsDNSName reports whether text has the form of one DNS name, with no wildcard.
+func IsDNSName(text string) bool { return dnsName.MatchString(text) }
 
 // A Request describes a certificate to issue.
 type Request struct {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/certs"
 	"github.com/uaigateway/uai-gateway/internal/yamlfile"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -24,11 +25,8 @@ const (
 	maxGrantsSize   = auth.MaxTokenSize / 2
 )
 
-var (
-	// A name stands in scopes, paths and URLs.
-	namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$`)
-	dnsPattern  = regexp.MustCompile(`^[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*$`)
-)
+// A name stands in scopes, paths and URLs.
+var namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$`)
 
 // CheckName refuses what cannot be the name of an agent or a group.
 func CheckName(name string) error {
@@ -146,7 +144,7 @@ func (c *checker) checkAgent(a *Agent) {
 	if a.ID == 0 && (!slices.Equal(a.Grants, []string{auth.ScopeAdmin}) || len(a.Requires)+len(a.Skills) > 0) {
 		c.fail(a.at.Key("id"), "give the agent an ID above 0: only an operator, whose one grant is %s, needs none", auth.ScopeAdmin)
 	}
-	if u, err := url.Parse(a.Identity); !dnsPattern.MatchString(a.Identity) && (err != nil || !u.IsAbs() || u.String() != a.Identity) {
+	if u, err := url.Parse(a.Identity); !certs.IsDNSName(a.Identity) && (err != nil || !u.IsAbs() || u.String() != a.Identity) {
 		c.fail(a.at.Key("identity"), "give a URI or a DNS name from the agent's certificate, such as spiffe://hub/agent/alice")
 	} else {
 		c.unique(a.at.Key("identity"), "identity", auth.IdentityKey(a.Identity), a.Name)

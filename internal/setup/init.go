@@ -175,7 +175,6 @@ func newEntry(domain string, a Agent) gateway.Agent {
 var (
 	domainLabel = regexp.MustCompile(`[a-z0-9_-]+`)
 	notInDomain = regexp.MustCompile(`[^a-z0-9_.-]+`)
-	hostPattern = regexp.MustCompile(`^[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*$`)
 )
 
 // trustDomain returns the nearest thing to a name that SPIFFE allows.
@@ -197,7 +196,7 @@ func (p Plan) certificateHosts() ([]string, error) {
 		}
 	}
 	for _, host := range hosts {
-		if net.ParseIP(host) == nil && !hostPattern.MatchString(host) {
+		if net.ParseIP(host) == nil && !certs.IsDNSName(host) {
 			return nil, refuse("write the host %q as a DNS name or an IP address, with no scheme or port", host)
 		}
 	}
