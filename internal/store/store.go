@@ -26,6 +26,10 @@ type Store interface {
 	// in order, and stores all the copies that it reports as Stored or none.
 	Append(ctx context.Context, entries []Entry) ([]Result, error)
 
+	// Origin returns a random name that goes with the store's sequence numbers, of at
+	// most 64 bytes of ASCII. A store that is filled from a backup gets a new one.
+	Origin() string
+
 	// Watch names the one function to be told of queues that have gained mail.
 	// It must not block or call the store.
 	Watch(arrived func(Queue))
@@ -103,7 +107,8 @@ type Entry struct {
 	Copies   []Copy
 	Deadline time.Time // or zero; one that is centuries away may be brought nearer
 
-	Task *TaskStep // or nil
+	Task *TaskStep  // or nil
+	From *Forwarded // or nil
 
 	// Key, unless it is empty, makes a second entry from this sender to one of
 	// these receivers a Duplicate, or a Conflict if its Digest differs.
@@ -139,6 +144,7 @@ const (
 	TaskFull
 	TasksFull
 	TooManyWebhooks
+	Skipped // see Forwarded
 )
 
 // A Page bounds a read. It ends after Count items or once it has Size bytes of
@@ -196,6 +202,10 @@ type Settlement struct {
 
 	// Task, if the mail is in one, gets the notice in its log instead, and fails.
 	Task string
+
+	// Abroad are parties to that task at other gateways. They get the notice as mail
+	// too, whatever the task's state.
+	Abroad []uai.ID
 }
 
 // A DeadLetter is mail that was given up on.

@@ -53,8 +53,9 @@ type Tasks interface {
 	WatchTasks(changed func(*task.Task))
 }
 
-// A TaskStep puts an entry into a task's log. Such an entry has at most one copy,
-// and always one result. Its Key is remembered for as long as the task is.
+// A TaskStep puts an entry into a task's log. Such an entry has at most one copy for
+// each party, and always one result. Its Key is remembered for as long as the task is.
+// A task in transit keeps neither a log nor keys, and its Size stays 0.
 type TaskStep struct {
 	task.Step
 	ID      string

@@ -19,6 +19,12 @@ type Owner struct {
 	User   provenance.User `json:"user,omitzero"`
 }
 
+// Tenures are those of a task's two parties, as one gateway counts them.
+type Tenures struct {
+	Owner uint64 `json:"owner,omitzero"`
+	Agent uint64 `json:"agent,omitzero"`
+}
+
 // A Task is all that is kept of one beside its log. Stores keep it as JSON, so
 // these names are a part of their formats.
 type Task struct {
@@ -33,6 +39,10 @@ type Task struct {
 	OutputModes []string `json:"output_modes,omitempty"`
 	Trace       string   `json:"trace"`            // in Radix 63404
 	Native      bool     `json:"native,omitempty"` // its first message was in UAI-1, and did not only stand for parts
+
+	// A task whose owner is at another gateway follows the one there, which alone decides.
+	Minted  *Tenures `json:"minted,omitempty"`  // what its IDs were derived from there
+	Transit bool     `json:"transit,omitempty"` // its agent is elsewhere too
 
 	State   provenance.TaskState `json:"state"`
 	Updated time.Time            `json:"updated"`

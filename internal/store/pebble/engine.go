@@ -26,6 +26,7 @@ type engine struct {
 	// Owned by the writer.
 	limits store.Limits
 	seq    uint64
+	origin string // it is first written with the next number
 	usage  map[store.Queue]usage
 	seats  roster
 
@@ -114,6 +115,7 @@ func pebbleOptions(disk *fuse, log *slog.Logger) *pebble.Options {
 func (e *engine) load() error {
 	err := scan(e.db, tableSeq, func(_, value *fields) bool {
 		e.seq = value.number()
+		e.origin = string(value.rest)
 		return true
 	})
 	return errors.Join(err, e.loadPeriods(), e.seats.load(e.db), scan(e.db, tableUsage, func(key, value *fields) bool {

@@ -111,11 +111,14 @@ func (t *txn) bury(s *store.Settlement, r record) {
 	d := deadRecord{s.Queue, t.now, s.Reason, r}
 	t.set(key(tableDead, t.next()), d.append(nil))
 	t.account(s.Queue, 0, r.charge())
+	told := s.Abroad
 	if s.Task != "" {
 		t.failTask(s.Task, s.Notice)
 	} else if s.Notice != nil {
-		t.enqueue(store.Queue{Receiver: s.Sender, Sender: uai.Gateway},
-			&record{accepted: t.now, size: len(s.Notice), inline: s.Notice})
+		told = []uai.ID{s.Sender}
+	}
+	for _, party := range told {
+		t.enqueue(store.Queue{Receiver: party, Sender: uai.Gateway}, &record{accepted: t.now, size: len(s.Notice), inline: s.Notice})
 	}
 }
 

@@ -31,8 +31,9 @@ const (
 	tableTask        = 't' // task → the number that it was written under, JSON
 	tableTaskUsage   = 'v' // agent, owner, their tenures unless both are 0 → bytes of logs
 	tableMail        = 'm' // receiver, sender, seq → record
-	tableSeq         = 's' // → the last number given to mail, a body, a dead letter or a task
+	tableSeq         = 's' // → the last number given to mail, a body, a dead letter or a task; the store's origin
 	tableUsage       = 'u' // receiver, sender → bytes of mail, bytes of dead letters
+	tableMark        = 'w' // receiver, sender, peer → seq, time, origin
 	tableDead        = 'x' // ID → receiver, sender, time, length of reason, reason, record
 )
 

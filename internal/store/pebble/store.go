@@ -4,7 +4,9 @@
 package pebble
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -29,6 +31,7 @@ type Options struct {
 // A Store implements store.Store in one folder.
 type Store struct {
 	options     Options
+	origin      string
 	writes      chan write
 	closing     chan struct{}
 	closed      chan struct{}
@@ -59,8 +62,9 @@ func Open(o Options) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("opening the store in %s: %w", o.Dir, err)
 	}
+	e.origin = cmp.Or(e.origin, rand.Text())
 	s := &Store{
-		options: o, engine: e,
+		options: o, origin: e.origin, engine: e,
 		writes: make(chan write, maxWaitingWrites), closing: make(chan struct{}), closed: make(chan struct{}),
 	}
 	s.synced.Store(e.seq)
@@ -74,14 +78,22 @@ func Open(o Options) (*Store, error) {
 // SetLimits implements store.Store.
 func (s *Store) SetLimits(limits store.Limits) { s.limits.Store(&limits) }
 
+// Origin implements store.Store.
+func (s *Store) Origin() string { return s.origin }
+
 // Watch implements store.Store.
 func (s *Store) Watch(arrived func(store.Queue)) { s.arrived.Store(&arrived) }
 
 // Append implements store.Store.
 func (s *Store) Append(ctx context.Context, entries []store.Entry) ([]store.Result, error) {
 	return await(ctx, s, func(t *txn) (results []store.Result) {
+		stopped := map[store.Source]bool{}
 		for i := range entries {
-			results = t.append(&entries[i], results)
+			if e := &entries[i]; e.From != nil {
+				results = append(results, t.arrive(e, stopped))
+			} else {
+				results = t.append(e, results)
+			}
 		}
 		return results
 	})

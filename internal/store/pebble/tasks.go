@@ -148,17 +148,23 @@ func (t *txn) step(e *store.Entry) store.Result {
 		}
 	}
 
-	if len(e.Body)*(1+len(e.Copies)) > maxInline {
+	uses := 1 + len(e.Copies)
+	if after.Transit {
+		uses, after.Size = len(e.Copies), 0
+	}
+	if len(e.Body)*uses > maxInline {
 		logged.shared, logged.inline = t.next(), nil
-		t.share(logged.shared, e.Body, uint64(1+len(e.Copies)))
+		t.share(logged.shared, e.Body, uint64(uses))
 	}
 	for _, c := range e.Copies {
 		mail := logged
 		mail.deadline, mail.tail = e.Deadline, c.Tail
 		t.enqueue(store.Queue{Receiver: c.Receiver, Sender: e.Sender}, &mail)
 	}
-	t.set(taskKey(tableEvent, s.ID, event.Number), (&eventRecord{event, e.Key, logged}).append(nil))
-	t.set(stepKey(s.ID, s.Role, e.Key), bytes.Clone(e.Digest[:seenDigest]))
+	if !after.Transit {
+		t.set(taskKey(tableEvent, s.ID, event.Number), (&eventRecord{event, e.Key, logged}).append(nil))
+		t.set(stepKey(s.ID, s.Role, e.Key), bytes.Clone(e.Digest[:seenDigest]))
+	}
 	if before != nil {
 		t.index(before, -1)
 	}

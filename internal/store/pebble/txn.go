@@ -127,7 +127,7 @@ func (t *txn) commit() error {
 		}
 	}
 	if t.seq != t.start {
-		t.put(key(tableSeq), appendNumbers(t.value[:0], t.seq))
+		t.put(key(tableSeq), append(appendNumbers(t.value[:0], t.seq), t.origin...))
 	}
 	if t.fail(t.fuse.err()); t.err == nil && !t.batch.Empty() {
 		t.fail(t.batch.Commit(pebble.Sync))

@@ -177,7 +177,7 @@ func (s *Store) reopen(seq uint64, owed []write) (*engine, []write) {
 				s.publish(nil, err)
 				continue
 			}
-			e.seq = max(e.seq, seq)
+			e.seq, e.origin = max(e.seq, seq), s.origin
 			s.synced.Store(e.seq)
 			s.publish(e, nil)
 			s.options.Log.Info("the store is open again")
