@@ -85,5 +85,5 @@ func TestALargeBodyIsStoredOnceAndNothingIsLeftBehind(t *testing.T) {
 	require.NoError(t, err)
 	assert.InDelta(t, size, stored(), 1000)
 	removeAll(t, s)
-	eventually(t, func() bool { return stored() == 8 }) // the last number
+	eventually(t, func() bool { return stored() == 8+len(s.Origin()) }) // the last number
 }
