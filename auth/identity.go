@@ -14,10 +14,13 @@ import (
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
-// A Client is a party that the settings admit: an agent or an operator.
+// A Client is a party that the settings admit: an agent, an operator or another gateway.
 type Client struct {
 	Name string
 	ID   uai.ID // uai.UnknownParty for an operator, who has no mail
+
+	// Gateway is set for another gateway, to the name of its entry. It has no tokens.
+	Gateway string
 
 	// Its tokens are from this issuer, for this client.
 	Issuer, ClientID string

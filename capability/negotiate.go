@@ -50,13 +50,18 @@ func Negotiate(offer *uai.Message, other Declaration, registry *uai.Registry) (D
 	if terms.OntologyVersions.empty() && !offered.OntologyVersions.empty() && !other.OntologyVersions.empty() {
 		return Declaration{}, disagree(offer, uai.RelOntologyVersions, "ontology", other.OntologyVersions)
 	}
+	return terms.Within(registry), nil
+}
+
+// Within returns the declaration without the IDs that the registry lacks.
+func (d Declaration) Within(registry *uai.Registry) Declaration {
 	for kind, set := range map[uai.Kind]*Set{
-		uai.KindAct: &terms.Acts, uai.KindRelation: &terms.Relations, uai.KindType: &terms.Types,
-		uai.KindModality: &terms.Modalities, uai.KindSignatureMethod: &terms.SignatureMethods,
+		uai.KindAct: &d.Acts, uai.KindRelation: &d.Relations, uai.KindType: &d.Types,
+		uai.KindModality: &d.Modalities, uai.KindSignatureMethod: &d.SignatureMethods,
 	} {
 		*set = set.filter(func(id uai.ID) bool { return registry.Has(kind, id) })
 	}
-	return terms, nil
+	return d
 }
 
 func disagree(offer *uai.Message, relation uai.ID, what string, supported Set) *uai.Error {

@@ -28,6 +28,21 @@ func ClientTLS(own tls.Certificate, serverCAs []*x509.Certificate) *tls.Config {
 	}
 }
 
+// PeerTLS is [ClientTLS] for a server that is known by an identity and not by its address.
+// Once its chain is verified, admit decides.
+func PeerTLS(own tls.Certificate, serverCAs []*x509.Certificate, admit func(*tls.ConnectionState) error) *tls.Config {
+	config := ClientTLS(own, serverCAs)
+	config.InsecureSkipVerify = true // which would check the host name
+	config.VerifyConnection = func(state tls.ConnectionState) (err error) {
+		chain := state.PeerCertificates // a server must show one
+		if state.VerifiedChains, err = chain[0].Verify(x509.VerifyOptions{Roots: config.RootCAs, Intermediates: pool(chain[1:])}); err != nil {
+			return err
+		}
+		return admit(&state)
+	}
+	return config
+}
+
 // pool is never nil, which would mean the system's trust store.
 func pool(cas []*x509.Certificate) *x509.CertPool {
 	p := x509.NewCertPool()

@@ -14,6 +14,7 @@ import (
 
 	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/certs"
+	"github.com/uaigateway/uai-gateway/internal/audit"
 	"github.com/uaigateway/uai-gateway/internal/yamlfile"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -22,6 +23,7 @@ import (
 type admission struct {
 	listed []*auth.Client // without CAs if those are the Workload API's
 
+	own        tls.Certificate
 	tls        *tls.Config
 	chain, cas []*x509.Certificate // the gateway's own, and those of its agents
 	byName     map[string]*auth.Client
@@ -40,7 +42,7 @@ func (s *Settings) loadAdmission() (admission, error) {
 
 // admit gives the usual CAs to the clients that have none.
 func admit(listed []*auth.Client, own tls.Certificate, usual []*x509.Certificate) admission {
-	a := admission{listed: listed, cas: slices.Clip(usual), byName: map[string]*auth.Client{}}
+	a := admission{listed: listed, own: own, cas: slices.Clip(usual), byName: map[string]*auth.Client{}}
 	a.chain, _ = x509.ParseCertificates(slices.Concat(own.Certificate...)) // it serves only for warnings
 	counted := map[*x509.Certificate]bool{}
 	for _, ca := range usual {
@@ -86,6 +88,10 @@ func (s *Settings) loadCertificate() (tls.Certificate, error) {
 	if uses := own.Leaf.ExtKeyUsage; len(uses) > 0 && !slices.Contains(uses, x509.ExtKeyUsageServerAuth) && !slices.Contains(uses, x509.ExtKeyUsageAny) {
 		return own, at.Key("cert").Errorf("replace %s: its extended key usage lacks serverAuth", s.TLS.Cert)
 	}
+	if uses := own.Leaf.ExtKeyUsage; len(uses) > 0 && !slices.Contains(uses, x509.ExtKeyUsageClientAuth) && !slices.Contains(uses, x509.ExtKeyUsageAny) &&
+		slices.ContainsFunc(s.Peers, func(p Peer) bool { return p.Address != "" }) {
+		return own, at.Key("cert").Errorf("replace %s, or have the peers dial: its extended key usage lacks clientAuth", s.TLS.Cert)
+	}
 	public, err := url.Parse(s.PublicURL)
 	if err == nil {
 		err = own.Leaf.VerifyHostname(public.Hostname())
@@ -104,7 +110,7 @@ func (s *Settings) loadClients() ([]*auth.Client, []*x509.Certificate, error) {
 		if _, tried := byFile[file]; !tried {
 			cas, err := certs.LoadCerts(file)
 			if err == nil && !slices.ContainsFunc(cas, canBeTrusted) {
-				err = fmt.Errorf("%s holds no CA's certificate: name the one that signed the agents'", file)
+				err = fmt.Errorf("%s holds no CA's certificate: name the one that signed the other side's", file)
 			}
 			if err != nil {
 				faults = append(faults, at.Errorf("%w", err))
@@ -122,6 +128,12 @@ func (s *Settings) loadClients() ([]*auth.Client, []*x509.Certificate, error) {
 		clients = append(clients, &auth.Client{
 			Name: a.Name, ID: cmp.Or(uai.ID(a.ID), uai.UnknownParty), Issuer: cmp.Or(a.Issuer, s.PublicURL), ClientID: cmp.Or(a.ClientID, a.Name),
 			Identity: a.Identity, CAs: load(cmp.Or(a.CA, s.TLS.CA), a.at.Key("ca")), Grants: a.grants(), Quota: a.Limits.over(s.Limits.Quota),
+		})
+	}
+	for i, p := range s.Peers {
+		clients = append(clients, &auth.Client{
+			Name: audit.PeerName(p.Name), ID: uai.UnknownParty, Gateway: p.Name,
+			Identity: p.Identity, CAs: load(p.CA, s.at.Key("peers").Index(i).Key("ca")), Quota: p.Limits.over(s.Limits.Quota),
 		})
 	}
 	return clients, usual, errors.Join(faults...)

@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/url"
 	"os"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/certs"
+	"github.com/uaigateway/uai-gateway/internal/directory"
 	"github.com/uaigateway/uai-gateway/internal/webhook"
 	"github.com/uaigateway/uai-gateway/internal/yamlfile"
 	"github.com/uaigateway/uai-gateway/uai"
@@ -25,16 +25,14 @@ const (
 	maxEnvelopeSize = 1 << 30 // gRPC counts a frame in 32 bits
 	maxDepth        = 1000    // JSON nests twice as deep, and reading stops at 4,096
 	minAuditSize    = 64 << 10
+	maxHops         = 64
 	maxNameSize     = 255
 	maxGrantsSize   = auth.MaxTokenSize / 2
 )
 
-// A name stands in scopes, paths and URLs.
-var namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$`)
-
 // CheckName refuses what cannot be the name of an agent or a group.
 func CheckName(name string) error {
-	if !namePattern.MatchString(name) {
+	if !directory.IsName(name) {
 		return fmt.Errorf("%.80q is not a name: use up to 63 letters, digits, - and _, starting with a letter or a digit", name)
 	}
 	return nil
@@ -68,6 +66,7 @@ func (s *Settings) check() error {
 	for i, g := range s.Groups {
 		c.checkGroup(s.at.Key("groups").Index(i), g, agents)
 	}
+	c.checkPeers()
 	return errors.Join(c.faults...)
 }
 
@@ -134,6 +133,9 @@ func (c *checker) checkLimits() {
 	if c.Limits.Depth > maxDepth {
 		c.fail(at.Key("depth"), "keep it within %d", maxDepth)
 	}
+	if c.Limits.Hops > maxHops {
+		c.fail(at.Key("hops"), "keep it within %d", maxHops)
+	}
 	if c.Limits.RetryMin > c.Limits.RetryMax {
 		c.fail(at.Key("retry_min"), "keep it within retry_max, which is %s", time.Duration(c.Limits.RetryMax))
 	}
@@ -168,10 +170,8 @@ func (c *checker) checkAgent(a *Agent) {
 	}
 	if a.Upstream != nil {
 		c.checkUpstream(a)
-	} else if u, err := url.Parse(a.Identity); !certs.IsDNSName(a.Identity) && (err != nil || !u.IsAbs() || u.String() != a.Identity) {
-		c.fail(a.at.Key("identity"), "give a URI or a DNS name from the agent's certificate, such as spiffe://hub/agent/alice")
 	} else {
-		c.unique(a.at.Key("identity"), "identity", auth.IdentityKey(a.Identity), a.Name)
+		c.checkIdentity(a.at.Key("identity"), a.Identity, a.Name, "the agent's certificate, such as spiffe://hub/agent/alice")
 	}
 	c.checkClient(a)
 	c.checkScopes(a.at.Key("grants"), a.Grants)
@@ -189,6 +189,14 @@ func (c *checker) checkAgent(a *Agent) {
 	}
 	if a.DefaultSkill != "" && !slices.ContainsFunc(a.Skills, func(s Skill) bool { return s.ID == a.DefaultSkill }) {
 		c.fail(a.at.Key("default_skill"), "name one of the agent's skills")
+	}
+}
+
+func (c *checker) checkIdentity(at yamlfile.Place, identity, owner, from string) {
+	if u, err := url.Parse(identity); !certs.IsDNSName(identity) && (err != nil || !u.IsAbs() || u.String() != identity) {
+		c.fail(at, "give a URI or a DNS name from %s", from)
+	} else {
+		c.unique(at, "identity", auth.IdentityKey(identity), owner)
 	}
 }
 

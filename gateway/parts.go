@@ -19,7 +19,7 @@ import (
 // This file gives each part of a gateway its share of the settings.
 
 func (v *version) rules() relay.Rules {
-	rules := relay.Rules{Signer: provenance.NewSigner(v.hopKey), HopKeys: v.hopKeys, Registry: v.keyed, Limits: v.Limits.relay()}
+	rules := relay.Rules{Signer: provenance.NewSigner(v.hopKey), HopKeys: v.hopKeys, Registry: v.keyed, Peers: v.peers(), Limits: v.Limits.relay()}
 	rules.Agents, rules.Groups = v.directory()
 	return rules
 }
@@ -56,7 +56,7 @@ func (s *Settings) directory() ([]*directory.Agent, []directory.Group) {
 		agent := &directory.Agent{
 			Name: a.Name, ID: uai.ID(a.ID), Grants: a.grants(), OnlyGrants: cmp.Or(a.Issuer, s.PublicURL) == s.PublicURL, Requires: a.Requires, Settings: a.card(), DefaultSkill: a.DefaultSkill,
 			Receives: a.grants().Allows(auth.ScopeReceive), TasksOnly: a.Upstream != nil,
-			CardURL: a2a.AgentURL(s.PublicURL, a.Name) + a2a.CardPath,
+			CardURL: s.cardURL(a.Name),
 		}
 		agents, byName[a.Name] = append(agents, agent), agent
 	}
@@ -68,6 +68,10 @@ func (s *Settings) directory() ([]*directory.Agent, []directory.Group) {
 		}
 	}
 	return agents, groups
+}
+
+func (s *Settings) cardURL(agent string) string {
+	return a2a.AgentURL(s.PublicURL, agent) + a2a.CardPath
 }
 
 func (a *Agent) grants() auth.Scopes {
@@ -102,7 +106,7 @@ func (w *Webhooks) policy() *webhook.Policy {
 
 func (l *Limits) relay() relay.Limits {
 	return relay.Limits{
-		Message: l.Message(), Envelope: int(l.EnvelopeSize), Retention: time.Duration(l.Retention), Store: l.store(),
+		Message: l.Message(), Envelope: int(l.EnvelopeSize), Hops: int(l.Hops), Retention: time.Duration(l.Retention), Store: l.store(),
 		Refusals: int(l.Refusals), RetryMin: time.Duration(l.RetryMin), RetryMax: time.Duration(l.RetryMax),
 		TaskSilence: time.Duration(l.TaskSilence), TaskRetention: time.Duration(l.TaskRetention),
 	}

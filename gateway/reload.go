@@ -44,6 +44,7 @@ func (s *Server) followSettings(ctx context.Context) {
 		renewed = s.workload.Changed()
 	}
 	for seen := s.current.Load().seen; ctx.Err() == nil; {
+		s.links.Dial(s.current.Load().targets())
 		waiting, stop := context.WithCancel(ctx)
 		changed := make(chan struct{})
 		go func(seen watch.State) {
@@ -133,7 +134,7 @@ func (s *Settings) lacks(old *Settings) (names []string) {
 			names = append(names, a.Name)
 		}
 	}
-	return names
+	return append(names, s.narrowed(old)...)
 }
 
 // keptBy refuses a change to what is read only at the start.

@@ -56,6 +56,9 @@ func (s *Settings) secretFiles() []string {
 			files = append(files, a.Upstream.secretFiles()...)
 		}
 	}
+	for _, p := range s.Peers {
+		files = append(files, p.CA)
+	}
 	return files
 }
 

@@ -20,6 +20,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/audit"
 	"github.com/uaigateway/uai-gateway/internal/door"
 	"github.com/uaigateway/uai-gateway/internal/grpcapi"
+	"github.com/uaigateway/uai-gateway/internal/peer"
 	"github.com/uaigateway/uai-gateway/internal/relay"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/store/pebble"
@@ -47,6 +48,7 @@ type Server struct {
 	relay     *relay.Relay
 	grpc      *grpcapi.Server
 	a2a       *a2a.Server
+	links     *peer.Links
 	webhooks  *webhook.Dispatcher // nil if they are off
 	bridges   *bridges
 }
@@ -94,19 +96,22 @@ func (s *Server) assemble(ctx context.Context, v *version) (err error) {
 		})
 		owing, checkWebhook = s.webhooks.Owing, policy.CheckURL
 	}
-	if s.relay, err = relay.New(ctx, relay.Options{Name: v.Name, Owing: owing, Store: s.store, Log: s.log, Audit: s.door.Audit}, v.rules()); err != nil {
+	if s.relay, err = relay.New(ctx, relay.Options{
+		Name: v.Name, Owing: owing, Store: s.store, Log: s.log, Audit: s.door.Audit, CardURL: v.cardURL,
+	}, v.rules()); err != nil {
 		return err
 	}
 	s.a2a = a2a.New(a2a.Options{Relay: s.relay, Log: s.log, CheckWebhook: checkWebhook})
+	s.links = peer.New(peer.Options{Relay: s.relay, Door: s.door, Log: s.log, MaxEnvelope: int(v.Limits.EnvelopeSize)})
 	s.grpc = grpcapi.New(grpcapi.Options{
-		Relay: s.relay, Door: s.door, Log: s.log, A2A: s.a2a.GRPC(), MaxEnvelope: int(v.Limits.EnvelopeSize),
+		Relay: s.relay, Door: s.door, Log: s.log, A2A: s.a2a.GRPC(), Peer: s.links, MaxEnvelope: int(v.Limits.EnvelopeSize),
 		Stall: func() time.Duration { return time.Duration(s.current.Load().Limits.Stall) },
 	})
 	s.enact(v)
 	return nil
 }
 
-// enact puts a version in force in all but the relay and the bridges.
+// enact puts a version in force in all but the relay, and the bridges and links that dial out.
 func (s *Server) enact(v *version) {
 	s.a2a.Update(v.a2a())
 	s.door.Auth.Update(v.admitted, v.issuers)
@@ -117,7 +122,7 @@ func (s *Server) enact(v *version) {
 func (s *Server) warnOfExpiry() {
 	v := s.current.Load()
 	s.door.WarnOfExpiry("the gateway", v.chain...)
-	s.door.WarnOfExpiry("the agents' CA", v.cas...)
+	s.door.WarnOfExpiry("a CA of agents or peers", v.cas...)
 	s.door.WarnOfAgents()
 }
 
@@ -162,6 +167,7 @@ func (s *Server) Run(ctx context.Context, listeners Listeners) error {
 
 	within := s.ShutdownLimit()
 	s.log.Info("the gateway is stopping", "within", within)
+	s.links.Close()
 	s.bridges.running.Wait()
 	s.grpc.Shutdown(within) // tokens and readiness are served until it is done
 	lastWords, cancel := context.WithTimeout(context.WithoutCancel(ctx), min(within/5, time.Second))

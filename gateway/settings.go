@@ -31,6 +31,7 @@ type Settings struct {
 	Agents     []Agent    `yaml:"agents"` // those under AgentsDir follow the file's own
 	AgentsDir  string     `yaml:"agents_dir"`
 	Groups     []Group    `yaml:"groups"`
+	Peers      []Peer     `yaml:"peers"`
 	Webhooks   Webhooks   `yaml:"webhooks"`
 	Audit      Audit      `yaml:"audit"`
 	Limits     Limits     `yaml:"limits"`
@@ -148,6 +149,7 @@ type Limits struct {
 	EnvelopeSize  Size     `yaml:"envelope_size"`
 	Claims        Count    `yaml:"claims"`
 	Depth         Count    `yaml:"depth"`
+	Hops          Count    `yaml:"hops"`
 	MailboxSize   Size     `yaml:"mailbox_size"`
 	SenderShare   Percent  `yaml:"sender_share"`
 	Retention     Duration `yaml:"retention"`
@@ -181,7 +183,7 @@ func defaults() *Settings {
 		Auth:     defaultAuth(),
 		Limits: Limits{
 			MessageSize: Size(message.Size), EnvelopeSize: 16 << 20, Claims: Count(message.Claims), Depth: Count(message.Depth),
-			MailboxSize: 1 << 30, SenderShare: 50, Retention: Duration(7 * 24 * time.Hour),
+			Hops: 8, MailboxSize: 1 << 30, SenderShare: 50, Retention: Duration(7 * 24 * time.Hour),
 			Refusals: 10, RetryMin: Duration(time.Second), RetryMax: Duration(5 * time.Minute),
 			Deduplication: Duration(10 * time.Minute), Shutdown: Duration(10 * time.Second),
 			TaskSize: 64 << 20, TasksSize: 1 << 30, TaskSilence: Duration(7 * 24 * time.Hour), TaskRetention: Duration(7 * 24 * time.Hour),
@@ -238,6 +240,9 @@ func load(file string, drafts map[string][]byte, seen watch.State) (*Settings, e
 			resolve(s.Agents[i].File(), &u.CA, &u.Cert, &u.Key, &u.TokenFile, &u.Keys)
 		}
 	}
+	for i := range s.Peers {
+		resolve(file, &s.Peers[i].CA)
+	}
 	if s.PublicURL = strings.TrimSuffix(s.PublicURL, "/"); s.PublicURL == "" {
 		_, port, _ := net.SplitHostPort(s.Listen.HTTPS) // check reports a bad address
 		s.PublicURL = "https://localhost:" + port
@@ -251,10 +256,13 @@ func load(file string, drafts map[string][]byte, seen watch.State) (*Settings, e
 		return nil, err
 	}
 	s.registry = s.registry.WithAgents(directory.New(s.directory()).Names())
+	for _, p := range s.Peers {
+		s.registry = s.registry.WithAgentBlocks("behind "+p.Name, p.blocks()...)
+	}
 	return s, nil
 }
 
-// Registry returns the ontologies' IDs together with the agents and groups.
+// Registry returns the ontologies' IDs together with the agents, the groups and the peers' blocks.
 func (s *Settings) Registry() *uai.Registry { return s.registry }
 
 func decode[T any](read func(string) ([]byte, error), name string, v *T) (yamlfile.Place, error) {
@@ -266,7 +274,7 @@ func decode[T any](read func(string) ([]byte, error), name string, v *T) (yamlfi
 	if err != nil {
 		return yamlfile.Place{}, err
 	}
-	return f.Top(), f.Decode(v, "ontologies", "agents", "groups", "limits")
+	return f.Top(), f.Decode(v, "ontologies", "agents", "groups", "peers", "limits")
 }
 
 // resolve makes paths relative to the file that they stand in.

@@ -59,7 +59,7 @@ func (v *Verifier) Verify(e *Envelope) (*Record, error) {
 			previous = e.Hops[i-1].Link()
 		}
 		switch {
-		case !v.signed(h):
+		case !v.intact(h):
 			return nil, fmt.Errorf("the record or the proof of hop %d: %w", i+1, ErrChanged)
 		case h.Digest != digest:
 			return nil, fmt.Errorf("the envelope's ID, message, task, metadata or parts: %w", ErrChanged)
@@ -70,7 +70,10 @@ func (v *Verifier) Verify(e *Envelope) (*Record, error) {
 	return &last.Record, nil
 }
 
-func (v *Verifier) signed(h *Hop) bool {
+// Signed reports whether one hop, apart from its envelope, is signed with a trusted key.
+func (v *Verifier) Signed(h *Hop) bool { return slices.Contains(v.keys, h.Proof.Key) && v.intact(h) }
+
+func (v *Verifier) intact(h *Hop) bool {
 	root, ok := h.root()
 	if !ok {
 		return false

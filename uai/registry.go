@@ -50,7 +50,7 @@ type definition struct {
 type Registry struct {
 	kinds       [KindAny + 1][]definition // each sorted and disjoint
 	constrained []definition              // the acts that require constraints
-	versions    []ID
+	ontologies  []*Ontology
 	names       []Label                      // of agents that an ontology lists too
 	keys        func(ID) []ed25519.PublicKey // nil if they are not known
 }
@@ -65,7 +65,7 @@ func NewRegistry(ontologies ...*Ontology) (*Registry, error) {
 			return nil, fmt.Errorf("%s and %s are both the ontology %q: keep one", other, o.file, o.Name)
 		}
 		files[o.Name] = o.file
-		r.versions = append(r.versions, o.Version)
+		r.ontologies = append(r.ontologies, o)
 		r.constrained = append(r.constrained, o.constrained...)
 		for kind, definitions := range o.kinds {
 			r.kinds[kind] = append(r.kinds[kind], definitions...)
@@ -124,10 +124,15 @@ func (r *Registry) Base(typ ID) ID {
 }
 
 // OntologyVersions returns the version of each ontology.
-func (r *Registry) OntologyVersions() []ID { return slices.Clone(r.versions) }
+func (r *Registry) OntologyVersions() (versions []ID) {
+	for _, o := range r.ontologies {
+		versions = append(versions, o.Version)
+	}
+	return versions
+}
 
 func (r *Registry) clone() *Registry {
-	c := &Registry{constrained: slices.Clone(r.constrained), versions: slices.Clone(r.versions), names: slices.Clone(r.names), keys: r.keys}
+	c := &Registry{constrained: slices.Clone(r.constrained), ontologies: r.Ontologies(), names: slices.Clone(r.names), keys: r.keys}
 	for kind := range KindAny {
 		c.kinds[kind] = slices.Clone(r.kinds[kind])
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/directory"
 	"github.com/uaigateway/uai-gateway/internal/relay"
 	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
 )
 
 // Options are what a server works with.
@@ -48,7 +49,7 @@ type Settings struct {
 type edition struct {
 	Settings
 	mu    sync.Mutex
-	cards map[*directory.Agent]*signedCard // under nil, the gateway's own
+	cards map[uai.ID]*signedCard // under nil, the gateway's own
 }
 
 // A Server answers A2A calls for every agent. Its handlers are those of an
@@ -61,7 +62,7 @@ type Server struct {
 
 // Update puts settings in force.
 func (s *Server) Update(settings Settings) {
-	s.edition.Store(&edition{Settings: settings, cards: map[*directory.Agent]*signedCard{}})
+	s.edition.Store(&edition{Settings: settings, cards: map[uai.ID]*signedCard{}})
 }
 
 // New returns a server, which needs its settings before it serves.
@@ -90,7 +91,7 @@ func (s *Server) begin(ctx context.Context, caller *auth.Caller, tenant string, 
 	c := &call{caller: caller}
 	if tenant != "" {
 		// The scope comes first, so that the answer does not tell which names exist.
-		if scope := auth.SendScope(tenant[:min(len(tenant), 64)]); !caller.Scopes.Allows(scope) {
+		if scope := auth.SendScope(tenant[:min(len(tenant), directory.MaxNameSize+1)]); !caller.Scopes.Allows(scope) {
 			return nil, refused(caller.Lacks("to call that agent", strings.ToValidUTF8(scope, "?"))).audit(ctx)
 		}
 		if c.agent = s.Relay.Directory.Named(tenant); c.agent == nil {

@@ -53,8 +53,12 @@ func (s *Server) GetExtendedAgentCard(ctx context.Context, r *a2a.GetExtendedAge
 // cardOf signs a card anew only when it has changed.
 func (s *Server) cardOf(ctx context.Context, agent *directory.Agent) (*signedCard, *failure) {
 	source, e := (&call{agent: agent}).card(), s.edition.Load()
+	id := uai.Gateway
+	if agent != nil {
+		id = agent.ID
+	}
 	e.mu.Lock()
-	signed := e.cards[agent]
+	signed := e.cards[id]
 	e.mu.Unlock()
 	if signed != nil && signed.source == source {
 		return signed, nil
@@ -67,7 +71,7 @@ func (s *Server) cardOf(ctx context.Context, agent *directory.Agent) (*signedCar
 	signed.source = source
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.cards[agent] = signed
+	e.cards[id] = signed
 	return signed, nil
 }
 

@@ -33,6 +33,9 @@ const (
 	Omitted      Kind = "omitted"
 )
 
+// PeerName returns what stands for a peer gateway in place of an agent's name.
+func PeerName(peer string) string { return "peer:" + peer }
+
 // An Event is one line.
 type Event struct {
 	Time    time.Time       `json:"time"`

@@ -36,6 +36,9 @@ func (d *Directory) Replace(agents []*Agent, groups []Group) *Edition {
 	defer d.edition.Store(after)
 	for _, a := range agents {
 		old := before.Agent(a.ID)
+		if old == a {
+			continue
+		}
 		if old != nil && old.Name == a.Name {
 			a.online.Store(old.online.Load())
 			a.register(old.registered)

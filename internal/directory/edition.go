@@ -11,7 +11,7 @@ import (
 )
 
 // An Agent is a receiver, and what it asks of those who send to it. Its fields are
-// from the settings, and never change.
+// from the settings, or from the peer that it is behind, and never change.
 type Agent struct {
 	Name         string
 	ID           uai.ID

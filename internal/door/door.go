@@ -67,6 +67,7 @@ func (d *Door) usageOf(client *auth.Client) *usage {
 type Link struct {
 	net.Conn // under the TLS
 	door     *Door
+	address  string
 	state    tls.ConnectionState
 	local    *auth.Caller // in place of the above
 
@@ -84,10 +85,7 @@ func (d *Door) Local(caller *auth.Caller) *Link { return &Link{door: d, local: c
 func LinkOf(conn net.Conn) *Link { return conn.(*tls.Conn).NetConn().(*Link) }
 
 func (l *Link) event(kind audit.Kind, peer auth.Peer) audit.Event {
-	e := audit.Event{Kind: kind}
-	if l.Conn != nil {
-		e.Address = l.RemoteAddr().String()
-	}
+	e := audit.Event{Kind: kind, Address: l.address}
 	if peer.Client != nil {
 		e.Agent = peer.Name
 	}

@@ -24,7 +24,7 @@ func (d *Door) Listen(inner net.Listener, config func() *tls.Config) net.Listene
 		for l.open.Err() == nil {
 			conn, err := inner.Accept()
 			if err == nil {
-				go l.handshake(&Link{Conn: conn, door: d}, config())
+				go l.handshake(&Link{Conn: conn, door: d, address: conn.RemoteAddr().String()}, config())
 				continue
 			}
 			select {

@@ -2,6 +2,7 @@ package door
 
 import (
 	"context"
+	"crypto/tls"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -9,6 +10,7 @@ import (
 	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/auth/issuer"
 	"github.com/uaigateway/uai-gateway/internal/audit"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
@@ -47,7 +49,9 @@ func (l *Link) Enter(ctx context.Context, call string) (context.Context, *Refusa
 		v.Peer = l.local.Peer
 	} else if peer, fault := l.door.Auth.Identify(&l.state); fault != nil {
 		refusal = &Refusal{Fault: fault}
-	} else if v.Peer = peer; refusal == nil {
+	} else if v.Peer = peer; peer.Gateway != "" && call != pb.Peer_Link_FullMethodName {
+		refusal = &Refusal{Fault: peer.Refuse("Use an agent's certificate: a peer's opens only a link.")}
+	} else if refusal == nil {
 		refusal = v.take()
 	}
 	if refusal != nil {
@@ -55,6 +59,20 @@ func (l *Link) Enter(ctx context.Context, call string) (context.Context, *Refusa
 		return nil, refusal
 	}
 	return context.WithValue(ctx, visitKey{}, v), nil
+}
+
+// Dialled is [Link.Enter] for a link that this gateway has opened to a peer, which is held
+// to the same quota.
+func (d *Door) Dialled(ctx context.Context, state *tls.ConnectionState, address string) (*Visit, *uai.Error) {
+	l := &Link{door: d, state: *state, address: address}
+	ctx, refusal := l.Enter(ctx, pb.Peer_Link_FullMethodName)
+	if refusal != nil {
+		return nil, refusal.Fault
+	}
+	v := VisitOf(ctx)
+	d.Audit.Record(l.event(audit.Connected, v.Peer))
+	d.WarnOfExpiry(v.Peer.Name, state.VerifiedChains[0]...)
+	return v, nil
 }
 
 func (v *Visit) take() *Refusal {

@@ -79,6 +79,7 @@ type Hub struct {
 	t         testing.TB
 	Dir       string
 	Addresses gateway.Addresses
+	block     uai.ID
 	server    *gateway.Server
 	stop      func() error
 	log       logBuffer
@@ -113,15 +114,21 @@ func Start(t testing.TB, edits ...Edit) *Hub {
 // Prepare returns a hub that does not run yet.
 func Prepare(t testing.TB, edits ...Edit) *Hub {
 	t.Helper()
+	h := prepare(t, "hub", Home)
+	h.Edit(edits...)
+	return h
+}
+
+func prepare(t testing.TB, name string, block uai.ID) *Hub {
+	t.Helper()
 	root := t.TempDir()
-	h := &Hub{t: t, Dir: filepath.Join(root, "hub"), Addresses: FreeAddresses(t)}
+	h := &Hub{t: t, Dir: filepath.Join(root, name), Addresses: FreeAddresses(t), block: block}
 	ontologyFile := filepath.Join(root, "ontology.yaml")
 	require.NoError(t, os.WriteFile(ontologyFile, []byte(ontology), 0o600))
 	require.NoError(t, setup.Init(setup.Plan{
 		Dir: h.Dir, Listen: h.Addresses, Ontologies: []string{ontologyFile},
-		Agents: []setup.Agent{{Name: "alice", ID: Alice}, {Name: "bob", ID: Bob}, {Name: "carol", ID: Carol}},
+		Agents: []setup.Agent{{Name: "alice", ID: h.ID("alice")}, {Name: "bob", ID: h.ID("bob")}, {Name: "carol", ID: h.ID("carol")}},
 	}))
-	h.Edit(edits...)
 	t.Cleanup(h.Stop)
 	return h
 }

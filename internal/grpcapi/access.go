@@ -61,6 +61,9 @@ var rules = map[string]rule{
 	pb.Admin_ReplayDeadLetters_FullMethodName: {token: true, scope: auth.ScopeAdmin},
 	pb.Admin_DropDeadLetters_FullMethodName:   {token: true, scope: auth.ScopeAdmin},
 
+	// It needs the certificate of a peer, which the door lets make no other call.
+	pb.Peer_Link_FullMethodName: {},
+
 	healthpb.Health_Check_FullMethodName:                                   {},
 	healthpb.Health_List_FullMethodName:                                    {},
 	healthpb.Health_Watch_FullMethodName:                                   {},

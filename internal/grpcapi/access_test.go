@@ -19,10 +19,11 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/audit"
 	"github.com/uaigateway/uai-gateway/internal/door"
 	"github.com/uaigateway/uai-gateway/internal/relay"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 )
 
 func TestTheRulesAreThoseOfTheServedCalls(t *testing.T) {
-	server := New(Options{Relay: new(relay.Relay), A2A: a2apb.UnimplementedA2AServiceServer{}})
+	server := New(Options{Relay: new(relay.Relay), A2A: a2apb.UnimplementedA2AServiceServer{}, Peer: pb.UnimplementedPeerServer{}})
 	defer server.grpc.Stop()
 	var served []string
 	for service, info := range server.grpc.GetServiceInfo() {

@@ -1,5 +1,5 @@
 // Package grpcapi is the gRPC way in: the services Gateway and Admin, with
-// health and reflection. It also guards and serves the A2A service that it is given.
+// health and reflection. It also guards and serves the A2A and Peer services that it is given.
 package grpcapi
 
 import (
@@ -32,11 +32,6 @@ const (
 	openingPatience = 10 * time.Second
 
 	maxStreamsPerConnection = 1024
-
-	// frameSlack is what a request may have on top of its largest envelope: a
-	// frame that was nearly full and the IDs and framing of all that is in it, or
-	// a refusal of each delivery that a stream can hold.
-	frameSlack = 3 * wire.FrameSize
 )
 
 // Options are what a server works with.
@@ -45,6 +40,7 @@ type Options struct {
 	Door        *door.Door
 	Log         *slog.Logger
 	A2A         a2apb.A2AServiceServer
+	Peer        pb.PeerServer
 	MaxEnvelope int                  // under any later settings too
 	Stall       func() time.Duration // how long a stream of news waits for its reader
 }
@@ -73,7 +69,7 @@ func New(o Options) *Server {
 		grpc.Creds(linked{credentials.NewTLS(nil)}),
 		grpc.ForceServerCodecV2(codec{encoding.GetCodecV2(protocodec.Name)}),
 		// gRPC refuses a longer request by its length prefix, before reading it.
-		grpc.MaxRecvMsgSize(o.MaxEnvelope+frameSlack),
+		grpc.MaxRecvMsgSize(o.MaxEnvelope+wire.FrameSlack),
 		grpc.MaxHeaderListSize(2*auth.MaxTokenSize),
 		grpc.MaxConcurrentStreams(maxStreamsPerConnection),
 		grpc.ConnectionTimeout(openingPatience),
@@ -86,6 +82,7 @@ func New(o Options) *Server {
 	pb.RegisterGatewayServer(registrar, &gatewayService{server: s})
 	pb.RegisterAdminServer(registrar, &adminService{relay: o.Relay, log: o.Log})
 	a2apb.RegisterA2AServiceServer(registrar, o.A2A)
+	pb.RegisterPeerServer(registrar, o.Peer)
 	healthpb.RegisterHealthServer(registrar, s.health)
 	reflection.Register(registrar)
 	s.SetReady(false)

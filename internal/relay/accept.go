@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 
 	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/internal/directory"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/task"
 	"github.com/uaigateway/uai-gateway/internal/wire"
@@ -43,6 +44,7 @@ type admission struct {
 type candidate struct {
 	Submission
 	message  *uai.Message
+	signed   bool // its own signature has been verified
 	composed bool
 	entry    store.Entry
 }
@@ -118,6 +120,7 @@ func (r *Relay) accept(ctx context.Context, count int, next func(int) (Submissio
 // good, and adds what is left to store to the batch.
 func (v *version) admit(ctx context.Context, b *batch, c *candidate, a *admission) (fault *uai.Error) {
 	caller := b.caller
+	c.Hops = nil
 	if c.entry = (store.Entry{Sender: caller.ID, Key: b.key(c.ID)}); c.ID == "" {
 		c.ID = rand.Text()
 		a.ID = c.ID
@@ -143,7 +146,7 @@ func (v *version) admit(ctx context.Context, b *batch, c *candidate, a *admissio
 	case c.Task != nil:
 		fault = v.admitStep(ctx, b, c, a)
 	case m.Receiver == uai.Gateway && a.late == nil:
-		a.Answer, fault = v.answer(m, v.own)
+		a.Answer, fault = v.answer(m, v.own, v.rules.Registry)
 	default:
 		fault = v.admitMail(b, c, a)
 	}
@@ -164,11 +167,7 @@ func (v *version) admitMail(b *batch, c *candidate, a *admission) *uai.Error {
 		if agent.ID == b.caller.ID && !address.Single {
 			continue
 		}
-		var purpose *string
-		if len(c.Parts) > 0 {
-			purpose = new(agent.Skills().For(m))
-		}
-		refusal := v.check(b.caller, agent, c, purpose)
+		refusal := v.check(b.caller, agent, c, c.purposeFor(agent))
 		if refusal == nil {
 			c.entry.Copies = append(c.entry.Copies, store.Copy{Receiver: agent.ID})
 		} else {
@@ -186,8 +185,19 @@ func (v *version) admitMail(b *batch, c *candidate, a *admission) *uai.Error {
 	return nil
 }
 
-// body returns the envelope as it is stored.
+// purposeFor returns the skill that the parts of mail outside a task are for, or nil.
+func (c *candidate) purposeFor(agent *directory.Agent) *string {
+	if len(c.Parts) == 0 {
+		return nil
+	}
+	return new(agent.Skills().For(c.message))
+}
+
+// body returns the envelope as it is stored, with the hops that it came with.
 func (c *candidate) body() []byte {
 	body, _ := wire.MarshalEnvelope(&c.Envelope) // Check has found its strings to be UTF-8
+	for i := range c.Hops {
+		body = append(body, wire.MarshalHop(&c.Hops[i])...)
+	}
 	return body
 }

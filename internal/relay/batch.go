@@ -10,7 +10,6 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 	"github.com/uaigateway/uai-gateway/provenance"
-	"github.com/uaigateway/uai-gateway/uai"
 )
 
 // A batch is one agent's entries that are signed and stored together. Signing
@@ -59,16 +58,19 @@ func (b *batch) key(id string) string {
 	return id + b.userTag
 }
 
-// add takes a candidate that a scope allowed, whose envelope has this digest.
+// add takes a candidate that a scope allowed, or none for a gateway's, whose envelope has this digest.
 func (b *batch) add(c *candidate, scope string, digest provenance.Hash) {
-	if b.scopes[scope] == nil {
+	if b.scopes[scope] == nil && scope != "" {
 		b.scopes[scope] = append([]string{scope}, b.foreign...)
 	}
 	c.entry.Body = c.body()
 	b.entries = append(b.entries, c.entry)
 	record := provenance.Record{
 		Gateway: b.gateway, Time: b.time, Digest: digest, Sender: b.caller.ID, SenderName: b.caller.Name, User: b.caller.User,
-		Scopes: b.scopes[scope], Receiver: c.message.Receiver, Signed: c.message.Signature.Method == uai.SignatureEd25519, Composed: c.composed,
+		Scopes: b.scopes[scope], Receiver: c.message.Receiver, Signed: c.signed, Composed: c.composed,
+	}
+	if len(c.Hops) > 0 {
+		record.Previous = c.Hops[len(c.Hops)-1].Link()
 	}
 	if c.entry.Task != nil {
 		b.hops = append(b.hops, provenance.Hop{Record: record})

@@ -14,8 +14,12 @@ import (
 // that is good only for asking whether it is a resend.
 func (v *version) validate(b *batch, c *candidate) (m *uai.Message, late, fault *uai.Error) {
 	m, fault = v.read(b.caller, c.Message, v.rules.Limits.Message)
-	if fault == nil { // so any signature of this method is verified
-		c.entry.Deadline, fault = v.facts(b.time, m.Signature.Method == uai.SignatureEd25519).Enforce(m)
+	if fault == nil {
+		c.signed = m.Signature.Method == uai.SignatureEd25519 // which read has verified
+		c.entry.Deadline, fault = v.facts(b.time, c.signed, v.peerOf(m.Receiver) != nil).Enforce(m)
+	}
+	if fault == nil {
+		fault = v.mayCross(m, c.Message)
 	}
 	if fault != nil && fault.Class == uai.ConstraintFailed && c.entry.Key != "" {
 		if sent, err := uai.Parse(c.Message); err == nil && sent.Sender == b.caller.ID {
@@ -43,9 +47,9 @@ func (v *version) read(caller *auth.Caller, message []byte, limits uai.Limits) (
 	return m, nil
 }
 
-// facts returns what the gateway knows of a message for one of its own agents.
-func (v *version) facts(now time.Time, signed bool) uai.Facts {
-	return uai.Facts{Now: now, Signed: uai.VerdictOf(signed), Relayed: uai.Fails, Registry: v.rules.Registry}
+// facts returns what the gateway knows of a message, which may be from a peer or for one.
+func (v *version) facts(now time.Time, signed, relayed bool) uai.Facts {
+	return uai.Facts{Now: now, Signed: uai.VerdictOf(signed), Relayed: uai.VerdictOf(relayed), Registry: v.rules.Registry}
 }
 
 // address finds the message's receiver, which the caller must be allowed to
@@ -53,6 +57,9 @@ func (v *version) facts(now time.Time, signed bool) uai.Facts {
 func (v *version) address(caller *auth.Caller, m *uai.Message) (*directory.Address, *uai.Error) {
 	address := v.edition.Lookup(m.Receiver)
 	if address == nil {
+		if n := v.peerOf(m.Receiver); n != nil {
+			return nil, v.unknownBehind(&n.Peer, m.Receiver).At(uai.AtReceiver, m.Receiver).About(m)
+		}
 		return nil, uai.Errorf(uai.UnknownReceiver, "Choose another receiver: no agent or group here has the ID %d.", m.Receiver).
 			At(uai.AtReceiver, m.Receiver).About(m)
 	}
@@ -90,7 +97,7 @@ func (v *version) check(caller *auth.Caller, agent *directory.Agent, c *candidat
 			}
 		}
 	}
-	if declared := v.mailbox(agent.ID).declared.Load(); declared != nil {
+	if declared := v.declared(agent.ID); declared != nil {
 		return declared.fit(m, &c.Envelope)
 	}
 	return nil

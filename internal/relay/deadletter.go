@@ -17,6 +17,8 @@ type death struct {
 
 	deadline time.Time // if that is the cause
 	final    bool      // neither a resend nor a replay can help
+
+	refusal *uai.Error // of a peer, or on the way to one, if that is the cause
 }
 
 // death returns nil while mail has time and refusals left.

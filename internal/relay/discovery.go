@@ -21,16 +21,24 @@ const (
 	maxPageSize     = 500
 )
 
-func (r *Relay) loadCards() error {
-	cards, err := r.Store.Cards()
-	for agent, stored := range cards {
+// loadCards returns what agents have registered, and what peers have exported.
+func (r *Relay) loadCards() (map[uai.ID]*capability.Card, map[uai.ID]*foreign, error) {
+	all, err := r.Store.Cards()
+	cards, foreigners := map[uai.ID]*capability.Card{}, map[uai.ID]*foreign{}
+	for agent, stored := range all {
 		var card pb.Card
-		if err := proto.Unmarshal(stored, &card); err != nil {
-			return fmt.Errorf("reading the stored card of agent %d: %w", agent, err)
+		if peer, isForeign := directory.PeerIn(r.roster.all()[agent].Name); isForeign {
+			// One that is withdrawn does not read, and a peer says the rest again anyway.
+			if f, fault := r.readForeign(peer, stored); fault == nil {
+				f.stored, foreigners[agent] = true, f
+			}
+		} else if err := proto.Unmarshal(stored, &card); err != nil {
+			return nil, nil, fmt.Errorf("reading the stored card of agent %d: %w", agent, err)
+		} else {
+			cards[agent] = new(wire.ToCard(&card))
 		}
-		r.Directory.Register(agent, new(wire.ToCard(&card)))
 	}
-	return err
+	return cards, foreigners, err
 }
 
 // Register replaces what the caller has said of itself, and returns its listing.
@@ -88,7 +96,7 @@ func (r *Relay) search(caller *auth.Caller, query *pb.Query) (func(*directory.Ag
 		if agent == nil || !knownAct || !Sees(caller.Client, caller.Scopes, agent) || agent.ID == caller.ID && q.Name == "" {
 			return nil
 		}
-		listing, declared := agent.Listing(), cmp.Or(r.mailbox(agent.ID).declared.Load(), new(intake))
+		listing, declared := agent.Listing(), cmp.Or(r.current.Load().declared(agent.ID), new(intake))
 		if !q.Matches(&listing, &declared.Declaration) {
 			return nil
 		}

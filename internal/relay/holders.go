@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/internal/task"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 	"github.com/uaigateway/uai-gateway/provenance"
@@ -90,10 +91,17 @@ func (t *take) taskOf(e *pb.Envelope) (*pb.Task, error) {
 		return nil, nil
 	case err != nil:
 		return nil, err
-	case kept.State == provenance.Canceled || kept.State == provenance.Failed:
-		if m, err := uai.Parse(e.GetMessage()); err != nil || m.Act != uai.ActDeny {
-			return nil, nil
-		}
+	case calledOff(kept, e):
+		return nil, nil
 	}
 	return wire.FromTask(kept.For(t.owner)), nil
+}
+
+// calledOff reports whether an owner's envelope asks for work on a task that nobody wants.
+func calledOff(t *task.Task, e *pb.Envelope) bool {
+	if t.State != provenance.Canceled && t.State != provenance.Failed {
+		return false
+	}
+	m, err := uai.Parse(e.GetMessage())
+	return err != nil || m.Act != uai.ActDeny
 }

@@ -45,6 +45,10 @@ type queue struct {
 	hasTurn    bool
 	swept      uint64    // the cursor at the last sweep
 	unfitSince time.Time // since when it has had mail that no connection takes
+
+	// After a peer has held it up, it gives at most window pieces at a time, unless that is 0.
+	window int
+	pause  time.Duration
 }
 
 // held is mail behind its queue's cursor that is not settled.

@@ -14,7 +14,8 @@ import (
 // An intake is what an agent, or one connection of it, says that it takes.
 type intake struct {
 	capability.Declaration
-	maxEnvelope int // 0 for any
+	maxEnvelope int  // 0 for any
+	link        bool // it is a link to a peer, which is no presence and holds no tasks
 }
 
 func (in *intake) fit(m *uai.Message, e *provenance.Envelope) *uai.Error {
@@ -46,7 +47,7 @@ func readDeclaration(stored store.Declaration) (*intake, error) {
 	if fault != nil {
 		return nil, fault
 	}
-	return &intake{declared, stored.MaxEnvelope}, nil
+	return &intake{Declaration: declared, maxEnvelope: stored.MaxEnvelope}, nil
 }
 
 // A Hello opens a connection.
@@ -81,12 +82,12 @@ func (r *Relay) Handshake(ctx context.Context, caller *auth.Caller, hello Hello)
 		return nil, nil, uai.Errorf(uai.BadValue, "Address the handshake to the gateway, %d.", uai.Gateway).
 			At(uai.AtReceiver, offer.Receiver).About(offer)
 	}
-	terms, fault := v.answer(offer, v.own)
+	terms, fault := v.answer(offer, v.own, v.rules.Registry)
 	if fault != nil || !hello.Receive {
 		return terms, nil, fault
 	}
 	declared, _ := capability.Read(offer) // answer has read it
-	takes, mailbox := &intake{declared, hello.MaxEnvelope}, v.mailbox(caller.ID)
+	takes, mailbox := &intake{Declaration: declared, maxEnvelope: hello.MaxEnvelope}, v.mailbox(caller.ID)
 	if len(hello.Capabilities) > 0 {
 		if err := v.declare(ctx, mailbox, takes, hello); err != nil {
 			return nil, nil, storeUnavailable().About(offer)
@@ -125,7 +126,7 @@ func (r *Relay) Negotiate(caller *auth.Caller, capabilities []byte) ([]byte, *ua
 		return nil, fault
 	}
 	if offer.Receiver == uai.Gateway {
-		return v.answer(offer, v.own)
+		return v.answer(offer, v.own, v.rules.Registry)
 	}
 	address, fault := v.address(caller, offer)
 	if fault != nil {
@@ -135,11 +136,14 @@ func (r *Relay) Negotiate(caller *auth.Caller, capabilities []byte) ([]byte, *ua
 		return nil, uai.Errorf(uai.UnknownReceiver, "Negotiate with one agent: each member of %s has its own terms.", address.Name).
 			At(uai.AtReceiver, offer.Receiver).About(offer)
 	}
-	other := v.own
-	if declared := v.mailbox(offer.Receiver).declared.Load(); declared != nil {
+	other, registry := v.own, v.rules.Registry
+	if n := v.peerOf(offer.Receiver); n != nil {
+		other, registry = capability.Of(n.shared, v.rules.Limits.Message), n.shared
+	}
+	if declared := v.declared(offer.Receiver); declared != nil {
 		other = other.Intersect(declared.Declaration)
 	}
-	return v.answer(offer, other)
+	return v.answer(offer, other, registry)
 }
 
 // readOffer keeps limits that were set low from shutting out the handshake.
@@ -152,8 +156,8 @@ func (v *version) readOffer(caller *auth.Caller, capabilities []byte) (*uai.Mess
 }
 
 // answer returns the negotiate message for an offer to the other party.
-func (v *version) answer(offer *uai.Message, other capability.Declaration) ([]byte, *uai.Error) {
-	terms, fault := capability.Negotiate(offer, other, v.rules.Registry)
+func (v *version) answer(offer *uai.Message, other capability.Declaration, registry *uai.Registry) ([]byte, *uai.Error) {
+	terms, fault := capability.Negotiate(offer, other, registry)
 	if fault != nil {
 		return nil, fault
 	}

@@ -1,12 +1,16 @@
 package relay
 
 import (
+	"context"
 	"crypto/rand"
 	"encoding/json"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/wire"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -16,6 +20,15 @@ type burial struct {
 	settlement int // its index
 	body       []byte
 	death      *death
+}
+
+// undelivered is the metadata of a notice.
+type undelivered struct {
+	provenance.Undelivered
+
+	// Hops is an envelope with only the records that the dead letter came with from a peer.
+	// By its own, each gateway on the way back knows that it has forwarded that.
+	Hops []byte `json:"hops,omitempty"`
 }
 
 // noticeOf returns the envelope of a notice. There is none for an error, which is
@@ -30,22 +43,32 @@ func (r *Relay) noticeOf(q store.Queue, body []byte, d *death) (e provenance.Env
 	if d.final {
 		refusal.Recoverable, refusal.Revision = false, "Give up this message: "+d.cause+"."
 	}
+	if d.refusal != nil {
+		refusal = new(*d.refusal)
+		refusal.Time = time.Now().UTC().Round(0)
+	}
 	if m, err := uai.Parse(dead.GetMessage()); err == nil {
 		if m.Act == uai.ActError && dead.GetTask() == nil {
 			return e, false
 		}
 		refusal.Trace = m.Provenance.Trace
 		if !d.deadline.IsZero() {
-			if _, failed := r.current.Load().facts(d.deadline, m.Signature.Method == uai.SignatureEd25519).Enforce(m); failed != nil {
+			if _, failed := r.current.Load().facts(d.deadline, m.Signature.Method == uai.SignatureEd25519, len(r.roster.abroad(q.Sender, q.Receiver)) > 0).Enforce(m); failed != nil {
 				refusal.Location, refusal.Value = failed.Location, failed.Value
 			}
 		}
 	}
 	refusal.To = q.Sender
-	metadata, _ := json.Marshal(provenance.Undelivered{MessageID: dead.GetId(), Receiver: q.Receiver}) //nolint:errchkjson // a string and a number
+	about := undelivered{Undelivered: provenance.Undelivered{MessageID: dead.GetId(), Receiver: q.Receiver}}
+	if hops := dead.GetHops(); len(hops) > 1 && dead.GetTask() == nil {
+		about.Hops, _ = proto.Marshal(&pb.Envelope{Hops: hops[:len(hops)-1]}) // they were just unmarshalled
+	}
+	metadata, _ := json.Marshal(about) //nolint:errchkjson // a string, a number and bytes
 	e = provenance.Envelope{ID: rand.Text(), Message: refusal.Canonical(), Metadata: metadata, Traceparent: dead.GetTraceparent()}
 	if ref := dead.GetTask(); ref != nil {
-		refusal.Revision = "Open a new task: a message to the agent of this one was given up on, because " + d.cause + "."
+		if d.refusal == nil {
+			refusal.Revision = "Open a new task: a message in this one was given up on, because " + d.cause + "."
+		}
 		e.Message, e.Task = refusal.Canonical(), &provenance.TaskRef{ID: ref.GetId(), Context: ref.GetContext(), Skill: ref.GetSkill()}
 	}
 	return e, true
@@ -63,7 +86,7 @@ func (r *Relay) tell(burials []burial, settled []store.Settlement) {
 		if e, wanted := r.noticeOf(s.Queue, b.body, b.death); wanted {
 			s.Notice, _ = wire.MarshalEnvelope(&e) // its strings were marshalled before
 			if e.Task != nil {
-				s.Task = e.Task.ID
+				s.Task, s.Abroad = e.Task.ID, r.toldAbroad(s.Queue, e.Task.ID)
 			}
 			told, hops = append(told, s), append(hops, r.ownHop(&e, s.Sender))
 		}
@@ -72,6 +95,21 @@ func (r *Relay) tell(burials []burial, settled []store.Settlement) {
 	for i, s := range told {
 		s.Notice = append(s.Notice, wire.MarshalHop(&hops[i])...)
 	}
+}
+
+// toldAbroad returns the parties behind peers that must hear of a task's dead letter. Its
+// receiver would wait for it. Its sender must not hear of a failure ahead of the answer
+// that has ended the task.
+func (r *Relay) toldAbroad(q store.Queue, id string) []uai.ID {
+	told := r.roster.abroad(q.Sender)
+	if len(told) > 0 {
+		ctx, cancel := context.WithTimeout(context.Background(), storePatience)
+		defer cancel()
+		if t, err := r.Store.Task(ctx, id); err == nil && t.State.Final() {
+			told = nil
+		}
+	}
+	return append(told, r.roster.abroad(q.Receiver)...)
 }
 
 // ownHop returns the unsigned hop of an envelope from the gateway.

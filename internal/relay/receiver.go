@@ -61,7 +61,9 @@ func (m *mailbox) attach(takes *intake, instance string) *Receiver {
 		m.newsMu.Lock()
 		defer m.newsMu.Unlock()
 		m.receivers = append(m.receivers, r)
-		m.relay.Directory.SetOnline(m.owner, true)
+		if !takes.link {
+			m.relay.Directory.SetOnline(m.owner, true)
+		}
 	})
 	return r
 }
@@ -102,32 +104,43 @@ func (r *Receiver) takeEnded() (ended []string) {
 // returns a frame. It waits out a store that is unavailable.
 func (r *Receiver) Next(ctx context.Context) (*pb.ConnectResponse, error) {
 	for ctx.Err() == nil {
-		var t take
-		var closed error
-		r.mailbox.change(func(c *change) {
-			if t, closed = (take{change: c, to: r, room: r.room()}), r.closed; len(r.handed) > 0 {
-				t.deliveries, r.handed = r.handed[:1], slices.Clone(r.handed[1:])
-			} else if closed == nil {
-				t.run()
-			}
-		})
+		deliveries, retryAt, closed := r.poll()
 		if closed != nil {
 			return nil, closed
 		}
-		if ended := r.takeEnded(); len(t.deliveries)+len(ended) > 0 {
-			return &pb.ConnectResponse{Deliveries: t.deliveries, EndedTasks: ended}, nil
+		if ended := r.takeEnded(); len(deliveries)+len(ended) > 0 {
+			return &pb.ConnectResponse{Deliveries: deliveries, EndedTasks: ended}, nil
 		}
-		var due <-chan time.Time
-		if !t.retryAt.IsZero() {
-			due = time.After(time.Until(t.retryAt))
-		}
-		select {
-		case <-r.wake:
-		case <-due:
-		case <-ctx.Done():
-		}
+		r.await(ctx, retryAt)
 	}
 	return nil, ctx.Err()
+}
+
+// poll returns the deliveries that there are now, and when to ask again at the latest.
+func (r *Receiver) poll() (deliveries []*pb.Delivery, retryAt time.Time, closed error) {
+	var t take
+	r.mailbox.change(func(c *change) {
+		if t, closed = (take{change: c, to: r, room: r.room()}), r.closed; closed != nil {
+			return
+		} else if len(r.handed) > 0 {
+			t.deliveries, r.handed = r.handed[:1], slices.Clone(r.handed[1:])
+		} else {
+			t.run()
+		}
+	})
+	return t.deliveries, t.retryAt, closed
+}
+
+func (r *Receiver) await(ctx context.Context, retryAt time.Time) {
+	var due <-chan time.Time
+	if !retryAt.IsZero() {
+		due = time.After(time.Until(retryAt))
+	}
+	select {
+	case <-r.wake:
+	case <-due:
+	case <-ctx.Done():
+	}
 }
 
 // Answer settles deliveries and adds credit. Unknown tags are passed over.
@@ -205,7 +218,9 @@ func (c *change) detach(r *Receiver, broken bool) {
 	defer c.newsMu.Unlock()
 	c.wakeAll()
 	c.receivers = slices.DeleteFunc(c.receivers, func(other *Receiver) bool { return other == r })
-	c.relay.Directory.SetOnline(c.owner, len(c.receivers) > 0)
+	if !r.takes.link {
+		c.relay.Directory.SetOnline(c.owner, len(c.receivers) > 0)
+	}
 }
 
 // refuse has mail tried again after a backoff, or gives up on it.

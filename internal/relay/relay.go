@@ -24,6 +24,7 @@ import (
 type Limits struct {
 	Message   uai.Limits
 	Envelope  int
+	Hops      int // how many gateways an envelope may pass
 	Retention time.Duration
 	Store     store.Limits
 
@@ -44,6 +45,7 @@ type Rules struct {
 	Registry *uai.Registry   // with the agents and groups, and their keys
 	Agents   []*directory.Agent
 	Groups   []directory.Group
+	Peers    []directory.Peer
 	Limits   Limits
 }
 
@@ -53,6 +55,9 @@ type Options struct {
 	Store store.Store
 	Log   *slog.Logger
 	Audit *audit.Log
+
+	// CardURL returns where the A2A card of an agent behind a peer is served.
+	CardURL func(name string) string
 
 	// Owing is told of each change to a task that owes a webhook an event. It must
 	// not block, call the store or change the task.
@@ -64,6 +69,8 @@ type Relay struct {
 	Options
 	Directory *directory.Directory
 
+	reloading sync.Mutex // held for each change of the version
+	inTouch   sync.Map   // the names of the peers whose catalogues are current
 	current   atomic.Pointer[version]
 	roster    roster
 	followers followers
@@ -81,13 +88,17 @@ const storePatience = 30 * time.Second
 // first removes the agents that the store has and the rules lack.
 func New(ctx context.Context, o Options, rules Rules) (*Relay, error) {
 	r := &Relay{Options: o, Directory: directory.New(nil, nil), mailboxes: map[uai.ID]*mailbox{}}
-	v := r.adopt(rules)
 	if err := r.loadRoster(rules.Agents); err != nil {
 		return nil, err
 	}
 	r.followers.byTask, r.dismissed = map[string]map[chan struct{}]struct{}{}, make(chan struct{})
-	if err := r.loadCards(); err != nil {
+	cards, foreigners, err := r.loadCards()
+	if err != nil {
 		return nil, err
+	}
+	v := r.adopt(rules, foreigners)
+	for agent, card := range cards {
+		r.Directory.Register(agent, card)
 	}
 	declarations, err := o.Store.Declarations()
 	if err != nil {

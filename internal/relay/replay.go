@@ -8,6 +8,7 @@ import (
 
 	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/internal/audit"
+	"github.com/uaigateway/uai-gateway/internal/directory"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 	"github.com/uaigateway/uai-gateway/uai"
@@ -87,7 +88,14 @@ func (v *version) exhume(
 // checkReplay holds a dead letter against the rules, as if its sender came again with
 // the scopes in its hop record.
 func (v *version) checkReplay(ctx context.Context, d *store.DeadLetter) *uai.Error {
-	sender, receiver := v.edition.Agent(d.Sender), v.edition.Agent(d.Receiver)
+	sender, receiver, from := v.edition.Agent(d.Sender), v.edition.Agent(d.Receiver), v.peerOf(d.Sender)
+	if from != nil && receiver != nil { // its peer's entry stands in for its grants
+		grants := from.Scopes.List()
+		if from.Exports[receiver.Name] {
+			grants = append(grants, auth.SendScope(receiver.Name))
+		}
+		sender = &directory.Agent{Name: from.NameOf(decimal(uint64(d.Sender))), ID: d.Sender, Grants: auth.NewScopes(grants...), OnlyGrants: true}
+	}
 	if d.Orphan || sender == nil || receiver == nil || v.bereaved(d.Queue) != nil {
 		return uai.Errorf(uai.UnknownReceiver, "Drop it: its sender or its receiver was removed, and no later agent with that ID inherits it.")
 	}
@@ -107,11 +115,18 @@ func (v *version) checkReplay(ctx context.Context, d *store.DeadLetter) *uai.Err
 	if fault := envelope.Check(v.rules.Limits.Envelope); fault != nil {
 		return fault
 	}
-	m, fault := v.read(caller, envelope.Message, v.rules.Limits.Message)
+	var m *uai.Message
+	var fault *uai.Error
+	if from != nil {
+		m, fault = from.read(envelope.Message, v.rules.Limits.Message)
+	} else {
+		m, fault = v.read(caller, envelope.Message, v.rules.Limits.Message)
+	}
 	if fault != nil {
 		return fault
 	}
-	if _, fault := v.facts(time.Now(), m.Signature.Method == uai.SignatureEd25519).Enforce(m); fault != nil {
+	relayed := from != nil || v.peerOf(d.Receiver) != nil
+	if _, fault := v.facts(time.Now(), m.Signature.Method == uai.SignatureEd25519, relayed).Enforce(m); fault != nil {
 		return fault
 	}
 	address := v.edition.Lookup(m.Receiver)
@@ -123,15 +138,14 @@ func (v *version) checkReplay(ctx context.Context, d *store.DeadLetter) *uai.Err
 	case !caller.Scopes.Allows(address.Scope):
 		return caller.Refuse("Drop it: it was sent to another group, which had the ID of %s.", address.Name)
 	}
-	var purpose *string
+	c := &candidate{Submission: Submission{Envelope: envelope}, message: m}
+	purpose := c.purposeFor(receiver)
 	if envelope.Task != nil {
 		if purpose, fault = v.replayedSkill(ctx, envelope.Task.ID); fault != nil {
 			return fault
 		}
-	} else if len(envelope.Parts) > 0 {
-		purpose = new(receiver.Skills().For(m))
 	}
-	return v.check(caller, receiver, &candidate{Submission: Submission{Envelope: envelope}, message: m}, purpose)
+	return v.check(caller, receiver, c, purpose)
 }
 
 // replayedSkill returns the skill of a dead letter's task, which must be open.

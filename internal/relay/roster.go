@@ -19,6 +19,7 @@ import (
 // it has its seat, and gets that only when nothing is left of the one before.
 type roster struct {
 	seats atomic.Pointer[map[uai.ID]store.Seat] // replaced whole
+	stale atomic.Pointer[chan struct{}]         // closed when they are
 
 	mu      sync.Mutex // held for each change
 	removal *removal   // of all who are leaving, or nil
@@ -32,6 +33,16 @@ func (r *roster) set(changes map[uai.ID]store.Seat) {
 	seats := maps.Clone(r.all())
 	maps.Copy(seats, changes)
 	r.seats.Store(&seats)
+	close(*r.stale.Swap(new(make(chan struct{}))))
+}
+
+// changed returns what is closed at the next change of the seats.
+func (r *roster) changed() <-chan struct{} { return *r.stale.Load() }
+
+func (r *roster) removing() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.removal != nil
 }
 
 // tenure returns an agent's, or the refusal for one that has no seat yet.
@@ -79,6 +90,7 @@ func (r *Relay) loadRoster(agents []*directory.Agent) error {
 		}
 	}
 	r.roster.seats.Store(&seats)
+	r.roster.stale.Store(new(make(chan struct{})))
 	return nil
 }
 
@@ -89,8 +101,7 @@ func (v *version) unseat() {
 	defer v.roster.mu.Unlock()
 	leaving := map[uai.ID]store.Seat{}
 	for id, seat := range v.roster.all() {
-		agent := v.edition.Agent(id)
-		if seat.Leaving && v.roster.removal == nil || !seat.Leaving && seat.Name != "" && (agent == nil || agent.Name != seat.Name) {
+		if seat.Leaving && v.roster.removal == nil || !seat.Leaving && seat.Name != "" && !v.keeps(id, seat) {
 			seat.Leaving, seat.Name = true, cmp.Or(seat.Name, decimal(uint64(id)))
 			leaving[id] = seat
 		}
@@ -110,8 +121,9 @@ func (v *version) unseat() {
 // seatNewcomers gives agents the seats that are vacant. It needs the roster's lock.
 func (r *Relay) seatNewcomers(ctx context.Context) error {
 	taken := map[uai.ID]store.Seat{}
-	for _, agent := range r.Rules().Agents {
-		if seat := r.roster.all()[agent.ID]; seat.Name == "" && !seat.Leaving {
+	for _, agent := range r.current.Load().edition.From("") {
+		peer, _ := directory.PeerIn(agent.Name)
+		if seat := r.roster.all()[agent.ID]; !seat.Leaving && (seat.Name == "" || seat.Name == peer+"." && peer != agent.Name) {
 			taken[agent.ID] = store.Seat{Name: agent.Name, Tenure: seat.Tenure}
 		}
 	}

@@ -55,15 +55,15 @@ func (v *version) admitStep(ctx context.Context, b *batch, c *candidate, a *admi
 		return fault.About(m)
 	}
 
-	byAgent := b.caller.ID == t.Agent
-	if slices.ContainsFunc(c.Parts, func(p provenance.Part) bool { return isMessage(p) && (p.Artifact == nil || !byAgent) }) {
-		return uai.Errorf(uai.Malformed, "Give one UAI-1 message at most: a part of its media type would pass for a validated one.").About(m)
-	}
-
-	scope := auth.ScopeReceive
+	byAgent, scope := b.caller.ID == t.Agent, auth.ScopeReceive
 	if step.ID, a.weight = t.ID, int(t.Extras()>>10); byAgent {
-		step.Role = task.ByAgent
-		step.Quiet = len(c.Parts) > 0 && !slices.ContainsFunc(c.Parts, func(p provenance.Part) bool { return p.Artifact == nil }) && !capability.SaysMore(m)
+		step.Role, step.Quiet = task.ByAgent, c.quiet()
+	}
+	if fault := c.checkParts(step.Role); fault != nil {
+		return fault
+	}
+	if byAgent {
+		c.entry.Copies = v.roster.copiesAbroad(t.Owner.Agent)
 	} else if scope, fault = v.checkCaller(b.caller, t, c); fault != nil {
 		return fault
 	}
@@ -76,6 +76,18 @@ func (v *version) admitStep(ctx context.Context, b *batch, c *candidate, a *admi
 	c.Task, c.entry.Key, c.entry.Task = &ref, b.key(c.ID), step
 	a.single, a.step, a.outcomes = true, step, []provenance.Outcome{{Receiver: m.Receiver}}
 	b.add(c, scope, c.Digest())
+	return nil
+}
+
+// quiet reports whether an agent's envelope has chunks of artifacts, and says nothing else.
+func (c *candidate) quiet() bool {
+	return len(c.Parts) > 0 && !slices.ContainsFunc(c.Parts, func(p provenance.Part) bool { return p.Artifact == nil }) && !capability.SaysMore(c.message)
+}
+
+func (c *candidate) checkParts(role task.Role) *uai.Error {
+	if slices.ContainsFunc(c.Parts, func(p provenance.Part) bool { return isMessage(p) && (p.Artifact == nil || role != task.ByAgent) }) {
+		return uai.Errorf(uai.Malformed, "Give one UAI-1 message at most: a part of its media type would pass for a validated one.").About(c.message)
+	}
 	return nil
 }
 
@@ -120,16 +132,21 @@ func (v *version) newTask(ctx context.Context, caller *auth.Caller, c *candidate
 	if ref.Context != t.Context {
 		t.Alias = ref.Context
 	}
-	earlier, _, err := v.Store.ListTasks(ctx, store.TaskFilter{Owner: owner, Agent: t.Agent, Tenure: tenure, Context: t.Context, Uncounted: true}, 1)
+	return t, v.inheritNote(ctx, t)
+}
+
+// inheritNote gives a new task what its agent has noted with the one before in its context.
+func (v *version) inheritNote(ctx context.Context, t *task.Task) *uai.Error {
+	earlier, _, err := v.Store.ListTasks(ctx, store.TaskFilter{Owner: t.Owner, Agent: t.Agent, Tenure: t.Tenure, Context: t.Context, Uncounted: true}, 1)
 	if err != nil {
-		return nil, storeUnavailable()
+		return storeUnavailable()
 	}
 	for _, last := range earlier {
 		if t.PreviousNote = last.Note; len(last.Note) == 0 {
 			t.PreviousNote = last.PreviousNote
 		}
 	}
-	return t, nil
+	return nil
 }
 
 // skillFor returns the skill that a new task asks for, which may be every one.
@@ -156,7 +173,7 @@ func (v *version) continued(ctx context.Context, caller *auth.Caller, c *candida
 	if c.message.Receiver != other || c.Act != 0 && caller.ID == t.Agent {
 		return nil, noTask()
 	}
-	if name := c.Task.Context; name != "" {
+	if name := c.Task.Context; name != "" && name != t.Context {
 		if context, own := t.Owner.Context(name); !own {
 			return nil, noContext()
 		} else if context != t.Context {

@@ -55,6 +55,15 @@ func (t *take) run() {
 
 // from takes what waits in a queue, and then what is new.
 func (t *take) from(q *queue) error {
+	if rest := t.room.Count - q.window; q.window > 0 && rest > 0 {
+		t.room.Count = q.window
+		defer func() {
+			if t.full() {
+				t.retry(t.now)
+			}
+			t.room.Count += rest
+		}()
+	}
 	blocked, err := t.again(q)
 	if blocked || err != nil || !q.unread || t.full() || len(q.waiting) >= maxWaiting {
 		return err
@@ -141,7 +150,7 @@ func (t *take) offer(h *held, body []byte) bool {
 
 func (t *take) deliver(h *held, d *pb.Delivery) bool {
 	r := t.to
-	if d.GetEnvelope().GetTask() != nil {
+	if d.GetEnvelope().GetTask() != nil && !r.takes.link {
 		var err error
 		if r = t.holder(h, d.GetEnvelope()); r == nil {
 			return false

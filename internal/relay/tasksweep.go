@@ -71,12 +71,17 @@ func (r *Relay) fail(ctx context.Context, failures []failure) error {
 		e := &provenance.Envelope{ID: rand.Text(), Message: fault.Canonical(), Task: &provenance.TaskRef{ID: t.ID, Context: t.Context, Skill: t.Skill}}
 		body, _ := wire.MarshalEnvelope(e) // its strings were marshalled before
 		hops, entries = append(hops, r.ownHop(e, fault.To)), append(entries, store.Entry{
-			Sender: uai.Gateway, Body: body, Task: &store.TaskStep{ID: t.ID, Step: task.Step{Role: task.ByGateway}, IfAt: f.ifAt},
+			Sender: uai.Gateway, Body: body, Copies: r.roster.copiesAbroad(t.Owner.Agent, t.Agent),
+			Task: &store.TaskStep{ID: t.ID, Step: task.Step{Role: task.ByGateway}, IfAt: f.ifAt},
 		})
 	}
 	r.Rules().Signer.Sign(hops)
 	for i := range entries {
-		entries[i].Task.Tail = wire.MarshalHop(&hops[i])
+		e := &entries[i]
+		e.Task.Tail = wire.MarshalHop(&hops[i])
+		for j := range e.Copies {
+			e.Copies[j].Tail = e.Task.Tail
+		}
 	}
 	_, err := r.Store.Append(ctx, entries)
 	return err

@@ -81,3 +81,17 @@ func RefusalOf(err error) *uai.Error {
 func Reason(text string) string {
 	return strings.Clone(strings.ToValidUTF8(text[:min(len(text), 256)], ""))
 }
+
+// ToPeerRefusal is [ToRefusal] for another gateway's, which is held to what one of this
+// gateway's own could be.
+func ToPeerRefusal(r *pb.Refusal) *uai.Error {
+	const most = 2 << 10
+	if len(r.GetMessage()) > most || r == nil {
+		return uai.Errorf(uai.Undeliverable, "Ask the peer's operator: it refused without a canonical error of at most %d bytes.", most)
+	}
+	e := ToRefusal(r)
+	if e.Class < uai.Malformed || e.Class > uai.Conflict {
+		e.Class = uai.Undeliverable
+	}
+	return e
+}

@@ -1,0 +1,167 @@
+package gateway_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/uaigateway/uai-gateway/capability"
+	"github.com/uaigateway/uai-gateway/client"
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+func openWith(t *testing.T, from *client.Client, agent uai.ID, said string) *client.Task {
+	t.Helper()
+	task, err := from.OpenTask(t.Context(), agent, "", text(said))
+	require.NoError(t, err)
+	return task
+}
+
+// holding serves tasks by saying that it works on them, and gives why each turn ends.
+func holding(h *gt.Hub) (began chan string, ended chan error) {
+	began, ended = make(chan string, 1), make(chan error, 1)
+	h.Serve("bob", gt.Tasks(func(ctx context.Context, turn *client.Turn) error {
+		err := turn.Progress(ctx)
+		began <- turn.Task.ID
+		<-ctx.Done()
+		ended <- context.Cause(ctx)
+		return err
+	}))
+	return began, ended
+}
+
+func TestATaskCrossesThreeGatewaysToACallerThatIsNotExported(t *testing.T) {
+	t.Parallel()
+	west, hub, east := chain(t)
+	large := strings.Repeat("only passing through ", 1000)
+	east.Serve("bob", gt.Tasks(func(ctx context.Context, turn *client.Turn) error {
+		switch {
+		case len(turn.Task.PreviousNote) > 0:
+			return turn.Complete(ctx, text(string(turn.Task.PreviousNote)))
+		case turn.First():
+			return errors.Join(turn.Note(ctx, []byte("noted")), turn.Progress(ctx), turn.Ask(ctx, text("when?")))
+		}
+		return turn.Complete(ctx, provenance.Artifact{ID: "ticket"}.Of(text(turn.History[0].Envelope.Text()), text(turn.Envelope.Text()))...)
+	}))
+	alice := west.Client("alice")
+	task := openWith(t, alice, east.ID("bob"), large)
+	require.Equal(t, provenance.InputRequired, settled(t, task))
+	assert.Equal(t, []string{"east", "hub", "west"}, task.Last().Path())
+	hub.Restart()
+	require.NoError(t, task.Continue(t.Context(), text("Friday")))
+	require.Equal(t, provenance.Completed, settled(t, task))
+	assert.Equal(t, []string{large, "Friday"}, []string{string(task.Artifacts()[0].Parts[0].Data), string(task.Artifacts()[0].Parts[1].Data)})
+
+	next, err := alice.OpenTaskWith(t.Context(), alice.NewMessage(east.ID("bob"), uai.ActRequest),
+		provenance.Envelope{Task: &provenance.TaskRef{Context: task.Context, References: []string{task.ID}}})
+	require.NoError(t, err)
+	require.Equal(t, provenance.Completed, settled(t, next))
+	assert.Equal(t, "noted", next.Last().Envelope.Text())
+
+	for _, stranger := range []*client.Client{hub.Client("bob"), east.Client("carol"), west.Client("bob")} {
+		_, err := stranger.Task(t.Context(), task.ID)
+		require.ErrorIs(t, err, uai.UnknownReceiver)
+	}
+}
+
+func TestTheAgentBehindPeersHearsOfEveryEndOfItsTask(t *testing.T) {
+	t.Parallel()
+	west, _, east := chain(t)
+	began, ended := holding(east)
+	for _, end := range []func(*client.Task) error{
+		func(task *client.Task) error { return task.Cancel(t.Context()) },
+		func(*client.Task) error { return west.Reload(gt.Replacing("name: carol", "name: dave")) },
+	} {
+		task := openWith(t, west.Client("carol"), east.ID("bob"), "work")
+		require.Equal(t, task.ID, gt.Await(t, began))
+		require.NoError(t, end(task))
+		require.ErrorIs(t, gt.Await(t, ended), client.ErrTaskEnded)
+	}
+}
+
+func TestATaskFailsAtHomeWhenItFailsFurtherOn(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		edit gt.Edit
+		want string
+	}{
+		"silence":     {gt.With("limits: {task_silence: 500ms}"), "had no message"},
+		"dead letter": {gt.With("limits: {retention: 500ms}"), "expired"},
+		"refusal":     {gt.With("limits: {task_size: 100}"), "At east: End the task"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			west, _, east := chain(t, c.edit)
+			task := openWith(t, west.Client("alice"), east.ID("bob"), "work")
+			require.Equal(t, provenance.Failed, settled(t, task))
+			assert.Contains(t, task.Last().Err().Error(), c.want)
+		})
+	}
+}
+
+func TestALastAnswerThatIsRefusedLeavesNoTaskHanging(t *testing.T) {
+	t.Parallel()
+	hub, east := sites(t)
+	hub.Edit(gt.With("limits: {envelope_size: 4KiB}"))
+	link("east.bob", hub, east)
+	east.Serve("bob", gt.Tasks(func(ctx context.Context, turn *client.Turn) error {
+		return turn.Complete(ctx, text(strings.Repeat("x", len(turn.Envelope.Text())<<12)))
+	}))
+	for _, said := range []string{"xx", strings.Repeat("x", 2000)} { // the second is more than the hub would read
+		task := openWith(t, hub.Client("alice"), east.ID("bob"), said)
+		require.Equal(t, provenance.Failed, settled(t, task))
+		require.ErrorIs(t, task.Last().Err(), uai.LimitExceeded)
+	}
+}
+
+func TestWhatCrossesAnEndedTaskIsNoDeadLetter(t *testing.T) {
+	t.Parallel()
+	hub, east := sites(t)
+	link("east.bob", hub, east)
+	alice, bob := hub.Client("alice"), east.Client("bob")
+	crossing := openWith(t, alice, bob.ID(), "crossing")
+	gt.Take(t, bob, 1)
+	hub.Stop()
+	own, err := bob.Task(t.Context(), crossing.ID)
+	require.NoError(t, err)
+	require.NoError(t, own.Send(t.Context(), bob.NewMessage(gt.Alice, uai.ActReport), provenance.Envelope{}))
+	east.Stop()
+	hub.Start()
+	require.NoError(t, crossing.Cancel(t.Context()))
+	require.NoError(t, openWith(t, alice, bob.ID(), "never starts").Cancel(t.Context()))
+	east.Start()
+	east.Serve("bob", gt.Tasks(func(_ context.Context, turn *client.Turn) error {
+		assert.Equal(t, "last", turn.Envelope.Text())
+		return nil
+	}))
+	require.Equal(t, provenance.Completed, settled(t, openWith(t, alice, bob.ID(), "last")))
+	assert.Equal(t, provenance.Canceled, settled(t, crossing), "its own gateway decides")
+	for _, h := range []*gt.Hub{hub, east} {
+		for dead := range h.Client("operator").DeadLetters(t.Context()) {
+			assert.Fail(t, "a dead letter", "%+v", dead)
+		}
+	}
+}
+
+func TestASkillBehindAPeerNeedsItsScopesOnBothSides(t *testing.T) {
+	t.Parallel()
+	hub, east := sites(t)
+	hub.Edit(gt.Granting("alice", "pay"))
+	east.Edit(gt.WithAgent(east.ID("bob"), "skills: [{id: look}, {id: book, requires: [pay]}]"))
+	link("east.bob", hub, east)
+	east.Serve("bob", gt.Tasks(func(context.Context, *client.Turn) error { return nil }))
+	hub.AwaitAgent(capability.Query{Skill: "book"})
+	_, err := hub.Client("carol").OpenTask(t.Context(), east.ID("bob"), "book")
+	require.ErrorIs(t, err, uai.NotAuthorized)
+	for skill, want := range map[string]provenance.TaskState{"look": provenance.Completed, "book": provenance.Failed, "": provenance.Failed} {
+		task, err := hub.Client("alice").OpenTask(t.Context(), east.ID("bob"), skill)
+		require.NoError(t, err)
+		assert.Equal(t, want, settled(t, task), skill)
+	}
+}

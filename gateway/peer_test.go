@@ -1,0 +1,361 @@
+package gateway_test
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/oauth2"
+
+	"github.com/uaigateway/uai-gateway/capability"
+	"github.com/uaigateway/uai-gateway/client"
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// sites returns two hubs that do not run yet. The first dials, and exports nothing.
+func sites(t *testing.T, eastKeys ...string) (hub, east *gt.Hub) {
+	t.Helper()
+	hub, east = gt.PrepareSite(t, "hub", gt.Home), gt.PrepareSite(t, "east", gt.East)
+	hub.Edit(gt.WithPeers(east.Dialled()))
+	east.Edit(gt.WithPeers(hub.Entry(append(eastKeys, "exports: [bob, carol]")...)))
+	return hub, east
+}
+
+// link starts hubs, and waits until the first has found an agent.
+func link(name string, hubs ...*gt.Hub) capability.Listing {
+	for _, h := range hubs {
+		h.Start()
+	}
+	return hubs[0].AwaitAgent(capability.Query{Name: name})
+}
+
+// chain returns three hubs, of which the middle one answers both and exports east's bob.
+func chain(t *testing.T, eastEdits ...gt.Edit) (west, hub, east *gt.Hub) {
+	t.Helper()
+	west, hub, east = gt.PrepareSite(t, "west", gt.West), gt.PrepareSite(t, "hub", gt.Home), gt.PrepareSite(t, "east", gt.East, eastEdits...)
+	west.Edit(gt.WithPeers(hub.Dialled("agents: " + gt.Blocks(gt.Home, gt.East))))
+	hub.Edit(gt.WithPeers(west.Entry("exports: [east.bob]"), east.Entry()))
+	east.Edit(gt.WithPeers(hub.Dialled("agents: "+gt.Blocks(gt.Home, gt.West), "exports: [bob, carol]")))
+	link("hub.east.bob", west, hub, east)
+	return west, hub, east
+}
+
+// notice returns the next notice for an agent, which must be about this envelope.
+func notice(t *testing.T, to *client.Client, id string) *client.Delivery {
+	t.Helper()
+	d := gt.Take(t, to, 1)[0]
+	about, isNotice := d.Undelivered()
+	require.True(t, isNotice)
+	require.Equal(t, id, about.MessageID)
+	return d
+}
+
+func sendAs(t *testing.T, from *client.Client, id string, m *uai.Message) {
+	t.Helper()
+	_, err := from.SendEnvelope(t.Context(), provenance.Envelope{ID: id, Message: gt.Encode(t, m)})
+	require.NoError(t, err)
+}
+
+func TestOneLinkCarriesBothDirectionsAndOnlyWhatIsExported(t *testing.T) {
+	t.Parallel()
+	hub, east := sites(t)
+	hub.Edit(gt.With(`groups: [{name: all, id: 9500, members: [bob, carol]}]`), gt.Granting("alice", "uai:broadcast"))
+	link("east.bob", hub, east)
+	alice, bob := hub.Client("alice"), east.Client("bob")
+	_, err := alice.Send(t.Context(), gt.Numbered(gt.Alice, uai.Broadcast, 0))
+	require.NoError(t, err)
+	gt.SendNumbers(t, alice, bob.ID(), 1, 2)
+	got := gt.Take(t, bob, 2)
+	assert.Equal(t, []any{1, []string{"hub", "east"}, "hub.alice", []string{"uai:send:bob"}},
+		[]any{gt.Number(got[0].Message), got[0].Path(), got[0].Origin.SenderName, got[0].Origin.Scopes})
+
+	_, err = alice.Send(t.Context(), gt.Numbered(gt.Alice, east.ID("alice"), 3))
+	assert.Contains(t, gt.Refused(t, err, uai.UnknownReceiver, uai.AtReceiver).Revision, "exports no agent")
+	_, err = bob.Send(t.Context(), gt.Numbered(bob.ID(), gt.Alice, 4))
+	require.Error(t, err)
+
+	require.NoError(t, hub.Reload(gt.Replacing("{address:", "{exports: [alice], address:")))
+	east.AwaitAgent(capability.Query{Name: "hub.alice"})
+	gt.SendNumbers(t, bob, gt.Alice, 5)
+	assert.Equal(t, []int{5}, gt.TakeNumbers(t, alice, 1))
+}
+
+func TestAMessageCrossesThreeGatewaysAndItsNoticeComesBack(t *testing.T) {
+	t.Parallel()
+	west, _, east := chain(t, gt.With("limits: {refusals: 1}"))
+	alice := west.Client("alice")
+	sent := provenance.Envelope{
+		ID: "far", Message: append([]byte(" \n"), gt.Encode(t, gt.Numbered(alice.ID(), east.ID("bob"), 7))...),
+		Parts: []provenance.Part{text("beside")}, Metadata: []byte(`{"n": 9007199254740993}`),
+	}
+	_, err := alice.SendEnvelope(t.Context(), sent)
+	require.NoError(t, err)
+	got := make(chan *client.Delivery, 1)
+	east.Run("bob", func(ctx context.Context, bob *client.Client) error {
+		return bob.Serve(ctx, func(_ context.Context, d *client.Delivery) error {
+			got <- d
+			return assert.AnError
+		})
+	})
+	d := gt.Await(t, got)
+	assert.Equal(t, []any{sent.Message, sent.Digest(), []string{"west", "hub", "east"}, "hub.west.alice"},
+		[]any{d.Envelope.Message, d.Envelope.Digest(), d.Path(), d.Origin.SenderName})
+
+	told := notice(t, alice, "far")
+	assert.Equal(t, []string{"east", "hub", "west"}, told.Path())
+	gt.Refused(t, told.Err(), uai.Undeliverable, uai.AtReceiver)
+
+	_, err = alice.Send(t.Context(), gt.Numbered(alice.ID(), east.ID("carol"), 8))
+	require.ErrorIs(t, err, uai.UnknownReceiver, "the hub exports only one of east's")
+}
+
+func TestTheHopLimitEndsARoute(t *testing.T) {
+	t.Parallel()
+	west, _, east := chain(t, gt.With("limits: {hops: 2}"))
+	alice := west.Client("alice")
+	sendAs(t, alice, "m", gt.Numbered(alice.ID(), east.ID("bob"), 1))
+	assert.Contains(t, gt.Refused(t, notice(t, alice, "m").Err(), uai.LimitExceeded, "").Revision, "At east: Shorten the route")
+}
+
+func TestAPeersWordCountsAsFarAsItsEntry(t *testing.T) {
+	t.Parallel()
+	idp := gt.NewIssuer(t)
+	hub, east := sites(t, `scopes: [read, "uai:send:*"]`)
+	hub.Edit(idp.Trusted(), idp.For(gt.Alice))
+	east.Edit(gt.WithAgent(east.ID("carol"), "requires: [write]"))
+	hub.Start()
+	east.Start()
+	token := idp.UserToken("alice", "ann", "uai:send:* uai:receive uai:discover read write")
+	alice := hub.ClientWith(hub.Profile("alice"), client.Options{Tokens: oauth2.StaticTokenSource(&oauth2.Token{AccessToken: token})})
+	gt.Eventually(t, func() bool {
+		found, err := alice.Discover(t.Context(), capability.Query{Name: "east.carol"})
+		return err == nil && len(found) == 1
+	})
+	gt.SendNumbers(t, alice, east.ID("bob"), 1)
+	origin := gt.Take(t, east.Client("bob"), 1)[0].Origin
+	assert.Equal(t, []any{[]string{"uai:send:bob", "read"}, provenance.User{}}, []any{origin.Scopes, origin.User})
+
+	_, err := hub.Client("bob").Send(t.Context(), gt.Numbered(gt.Bob, east.ID("carol"), 2))
+	require.ErrorIs(t, err, uai.NotAuthorized, "what an agent requires is known before the link")
+	sendAs(t, alice, "refused", gt.Numbered(gt.Alice, east.ID("carol"), 3))
+	assert.Contains(t, gt.Refused(t, notice(t, alice, "refused").Err(), uai.NotAuthorized, uai.AtReceiver).Revision, "write")
+
+	require.NoError(t, east.Reload(gt.Replacing("scopes: [read,", `issuers: ["`+idp.URL+`"], scopes: [write,`)))
+	operator := hub.Client("operator")
+	for dead, err := range operator.DeadLetters(t.Context()) {
+		require.NoError(t, err)
+		_, err = operator.ReplayDeadLetters(t.Context(), []uint64{dead.ID})
+		require.NoError(t, err)
+	}
+	origin = gt.Take(t, east.Client("carol"), 1)[0].Origin
+	assert.Equal(t, []any{[]string{"uai:send:carol", "write"}, provenance.User{Issuer: idp.URL, Subject: "ann"}}, []any{origin.Scopes, origin.User})
+}
+
+// withOntology gives a hub a second ontology, in which 600 is a concept.
+func withOntology(t *testing.T, h *gt.Hub, name string) {
+	t.Helper()
+	require.NoError(t, os.WriteFile(filepath.Join(h.Dir, "more.yaml"), []byte("{name: "+name+", version: 1, concepts: [{id: 600}]}"), 0o600))
+	h.Edit(gt.Replacing("\nontologies: [", "\nontologies: [more.yaml, "))
+}
+
+func TestANumberCrossesOnlyInAnOntologyThatBothSidesName(t *testing.T) {
+	t.Parallel()
+	hub, east := sites(t, "ontologies: [test, theirs]")
+	withOntology(t, hub, "ours")
+	withOntology(t, east, "theirs")
+	link("east.bob", hub, east)
+	alice := hub.Client("alice")
+	m := alice.NewMessage(east.ID("bob"), uai.ActAssert, uai.Fact(gt.Carol, gt.Books, uai.ID(600), gt.Trip))
+	_, err := alice.Send(t.Context(), m)
+	gt.Refused(t, err, uai.UnknownID, "/4/0/2")
+
+	require.NoError(t, hub.Reload(gt.Replacing("ontologies: [test]", "ontologies: [test, ours]")))
+	sendAs(t, alice, "m", m)
+	gt.Refused(t, notice(t, alice, "m").Err(), uai.UnknownID, "/4/0/2")
+	gt.NothingFrom(t, alice, east.Client("bob"))
+}
+
+func TestConstraintsHoldAcrossALink(t *testing.T) {
+	t.Parallel()
+	hub, east := sites(t)
+	key := hub.NewKey("alice")
+	hub.Edit(gt.WithAgent(gt.Alice, "keys: [alice.pem]"))
+	link("east.bob", hub, east)
+	alice, m := hub.ClientWith(hub.Profile("alice"), client.Options{SigningKey: key}), gt.Numbered(gt.Alice, east.ID("bob"), 1)
+	m.Constraints = []uai.Constraint{{Operator: uai.OpForbids, Operands: [3]uai.Operand{uai.ConceptRelay}}}
+	_, err := alice.Send(t.Context(), m)
+	gt.Refused(t, err, uai.ConstraintFailed, "/5/0")
+
+	m.Constraints = []uai.Constraint{{Operator: uai.OpRequires, Operands: [3]uai.Operand{uai.ConceptVerifiedSignature}}}
+	_, err = alice.Send(t.Context(), m)
+	require.NoError(t, err)
+	assert.True(t, gt.Take(t, east.Client("bob"), 1)[0].Origin.Signed)
+
+	m.Constraints = []uai.Constraint{uai.Deadline(time.Now().Add(2 * time.Second))}
+	sendAs(t, alice, "late", m)
+	gt.Refused(t, notice(t, alice, "late").Err(), uai.Undeliverable, "/5/0")
+}
+
+func TestDiscoveryAndNegotiationReachAcross(t *testing.T) {
+	t.Parallel()
+	west, hub, east := chain(t)
+	bob := east.Serve("bob", client.ServeOptions{
+		Card:         &capability.Card{Skills: []capability.Skill{{ID: "book"}}},
+		Capabilities: capability.Declaration{Relations: capability.Only(gt.WantsSeats), MostClaims: 7},
+	})
+	found := west.AwaitAgent(capability.Query{Skill: "book", Online: new(true), Relation: new(gt.WantsSeats)})
+	assert.Equal(t, []any{"hub.east.bob", east.ID("bob"), west.URL() + "/agents/hub.east.bob/.well-known/agent-card.json"}, []any{found.Name, found.ID, found.CardURL})
+	alice := west.Client("alice")
+	terms, err := alice.Negotiate(t.Context(), found.ID, capability.Declaration{})
+	require.NoError(t, err)
+	assert.Equal(t, []any{capability.Only(gt.WantsSeats), 7}, []any{terms.Relations, terms.MostClaims})
+	_, err = alice.Send(t.Context(), alice.NewMessage(found.ID, uai.ActAssert, uai.Fact(gt.Flight, gt.Books, gt.Flight, gt.Trip)))
+	gt.Refused(t, err, uai.UnsupportedCapability, "/4/0/1")
+
+	hub.Stop()
+	west.AwaitAgent(capability.Query{Skill: "book", Online: new(false)})
+	hub.Start()
+	west.AwaitAgent(capability.Query{Skill: "book", Online: new(true)})
+	bob()
+	require.NoError(t, east.Reload(gt.Replacing("exports: [bob, carol]", "exports: [carol]")))
+	gone := func() bool {
+		found, err := alice.Discover(t.Context(), capability.Query{Skill: "book"})
+		return err == nil && len(found) == 0
+	}
+	gt.Eventually(t, gone)
+	hub.Stop()
+	west.Restart()
+	assert.True(t, gone(), "also after a restart")
+}
+
+func TestMailWaitsOutAnOutageAndComesOnce(t *testing.T) {
+	t.Parallel()
+	hub, east := sites(t)
+	east.Edit(gt.With("limits: {deduplication: 1ms}"))
+	link("east.bob", hub, east)
+	alice := hub.Client("alice")
+	east.Stop()
+	hub.Restart() // it still knows what east exports
+	gt.SendNumbers(t, alice, east.ID("bob"), 1, 2)
+	_, err := alice.Send(t.Context(), gt.Numbered(gt.Alice, east.ID("alice"), 0))
+	require.ErrorIs(t, err, uai.Busy)
+
+	hub.Stop()
+	data, before := filepath.Join(hub.Dir, "data"), t.TempDir()
+	require.NoError(t, os.CopyFS(before, os.DirFS(data)))
+	hub.Start()
+	east.Start()
+	gt.SendNumbers(t, alice, east.ID("bob"), 3, 4)
+	assert.Equal(t, []int{1, 2, 3, 4}, gt.TakeNumbers(t, east.Client("bob"), 4))
+
+	// With its earlier folder the hub has two of them again, and gives out old numbers.
+	hub.Stop()
+	east.Restart()
+	require.NoError(t, os.RemoveAll(data))
+	require.NoError(t, os.CopyFS(data, os.DirFS(before)))
+	hub.Start()
+	gt.NothingFrom(t, alice, east.Client("bob"))
+}
+
+func TestAFullMailboxBehindAPeerHoldsUpNobodyElse(t *testing.T) {
+	t.Parallel()
+	hub, east := sites(t)
+	hub.Edit(gt.With("limits: {refusals: 1}"))
+	east.Edit(gt.With("limits: {mailbox_size: 20KiB}"))
+	link("east.carol", hub, east)
+	alice, want := hub.Client("alice"), make([]int, 100)
+	for n := range want {
+		want[n] = n
+	}
+	gt.SendNumbers(t, alice, east.ID("bob"), want...)
+	gt.Eventually(t, func() bool { return strings.Contains(east.Log(), "fill its share") })
+
+	gt.NothingFrom(t, alice, east.Client("carol"))
+	gt.SendNumbers(t, hub.Client("carol"), east.ID("bob"), -1)
+	var got []int
+	for _, d := range gt.Take(t, east.Client("bob"), len(want)+1) {
+		if d.Origin.Sender == gt.Alice {
+			got = append(got, gt.Number(d.Message))
+		}
+	}
+	assert.Equal(t, want, got, "busy is no refusal, and keeps the order")
+}
+
+func TestARefusalAmongOthersLosesAndReordersNone(t *testing.T) {
+	t.Parallel()
+	hub, east := sites(t)
+	link("east.bob", hub, east)
+	east.Stop()
+	alice := hub.Client("alice")
+	var want []int
+	for n := range 30 {
+		m := gt.Numbered(gt.Alice, east.ID("bob"), n)
+		if n%3 == 1 {
+			m.Claims = append(m.Claims, m.Claims[0])
+		} else {
+			want = append(want, n)
+		}
+		sendAs(t, alice, "", m)
+	}
+	east.Edit(gt.With("limits: {claims: 1}"))
+	east.Start()
+	assert.Equal(t, want, gt.TakeNumbers(t, east.Client("bob"), 20))
+	for _, d := range gt.Take(t, alice, 10) {
+		require.ErrorIs(t, d.Err(), uai.LimitExceeded)
+	}
+}
+
+func TestBothSidesMayDial(t *testing.T) {
+	t.Parallel()
+	hub, east := gt.PrepareSite(t, "hub", gt.Home), gt.PrepareSite(t, "east", gt.East)
+	hub.Edit(gt.WithPeers(east.Dialled("exports: [bob]")))
+	east.Edit(gt.WithPeers(hub.Dialled("exports: [bob]")))
+	link("east.bob", hub, east)
+	east.AwaitAgent(capability.Query{Name: "hub.bob"})
+	gt.Eventually(t, func() bool { return strings.Count(hub.Log(), "a peer is linked") == 2 })
+	for _, address := range []string{"", east.Addresses.GRPC} { // and then only east does
+		if address != "" {
+			require.NoError(t, hub.Reload(gt.Replacing(`address: "`+address+`", `, "")))
+		}
+		gt.NothingFrom(t, hub.Client("alice"), east.Client("bob"))
+		gt.NothingFrom(t, east.Client("alice"), hub.Client("bob"))
+	}
+}
+
+func TestMailForARemovedOrRenamedForeignAgentGoesToNobodyElse(t *testing.T) {
+	t.Parallel()
+	hub, east := sites(t)
+	link("east.carol", hub, east)
+	alice := hub.Client("alice")
+	east.Stop()
+	sendAs(t, alice, "renamed", gt.Numbered(gt.Alice, east.ID("bob"), 1))
+	east.Edit(gt.Replacing("name: bob", "name: dave"), gt.Replacing("exports: [bob,", "exports: [dave,"))
+	east.Start()
+	assert.Contains(t, notice(t, alice, "renamed").Err().Error(), "removed")
+	hub.AwaitAgent(capability.Query{Name: "east.dave"})
+
+	east.Stop()
+	sendAs(t, alice, "removed", gt.Numbered(gt.Alice, east.ID("carol"), 2))
+	require.NoError(t, hub.Reload(gt.Replacing("name: east,", "name: other,")))
+	assert.Contains(t, notice(t, alice, "removed").Err().Error(), "removed")
+	east.Start()
+	hub.AwaitAgent(capability.Query{Name: "other.carol"})
+	gt.NothingFrom(t, alice, east.Client("carol"))
+}
+
+func TestAPeersHopKeyCanRotateUnderALink(t *testing.T) {
+	t.Parallel()
+	hub, east := sites(t)
+	link("east.bob", hub, east)
+	hub.NewKey("next")
+	require.NoError(t, hub.Reload(gt.Replacing("key: hop-key.pem", "key: next-key.pem")))
+	gt.NothingFrom(t, hub.Client("alice"), east.Client("bob"))
+	assert.Equal(t, 1, strings.Count(east.Log(), "a peer is linked"))
+}

@@ -1,0 +1,33 @@
+package directory
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// A Peer is another gateway, and how far its word counts.
+type Peer struct {
+	Name       string
+	Agents     []uai.Block     // the IDs that it speaks for
+	Exports    map[string]bool // the names of the agents that it may see and address
+	Ontologies []string
+	Scopes     auth.Scopes // that it may attest
+	Issuers    []string    // whose users it may attest
+}
+
+// Has reports whether the ID is that of an agent behind the peer.
+func (p *Peer) Has(id uai.ID) bool {
+	return slices.ContainsFunc(p.Agents, func(b uai.Block) bool { return b.Has(id) })
+}
+
+// NameOf returns the name here of an agent behind the peer.
+func (p *Peer) NameOf(there string) string { return p.Name + "." + there }
+
+// PeerIn returns the name of the peer in an agent's name, if it is behind one.
+func PeerIn(name string) (peer string, foreign bool) {
+	peer, _, foreign = strings.Cut(name, ".")
+	return peer, foreign
+}

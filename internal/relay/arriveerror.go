@@ -1,0 +1,94 @@
+package relay
+
+import (
+	"context"
+	"encoding/hex"
+	"slices"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/internal/task"
+	"github.com/uaigateway/uai-gateway/internal/wire"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// This file admits what a peer says as a gateway: that mail which was forwarded to it has
+// become a dead letter, or that a task of one of its agents has failed.
+
+// maxErrorSize keeps an error within the room that a task holds for its end.
+const maxErrorSize = store.Farewell / 4
+
+func notForwarded() *uai.Error {
+	return uai.Errorf(uai.NotAuthorized, "Send as %d only a canonical error about a message or a task that has crossed this link.", uai.Gateway).
+		At(uai.AtSender, uai.Gateway)
+}
+
+func (in *arrival) admitError(ctx context.Context, c *candidate, a *admission) *uai.Error {
+	m, fault := in.peer.read(c.Message, uai.Limits{Size: maxErrorSize, Claims: 5, Depth: 1})
+	if fault != nil || m.Sender != uai.Gateway || len(m.Constraints)+len(m.Gloss)+len(c.Parts)+len(c.Extensions) > 0 {
+		return notForwarded()
+	}
+	if _, err := uai.ReadError(m); err != nil {
+		return notForwarded()
+	}
+	c.message, c.signed, c.composed = m, false, false
+	if c.Task != nil {
+		fault = in.admitFailure(ctx, c, a)
+	} else {
+		fault = in.admitNotice(c)
+	}
+	if fault == nil {
+		in.batch.turnTo(auth.Local(&auth.Client{Name: in.peer.Name, ID: uai.Gateway}))
+		in.batch.add(c, "", c.Hops[0].Digest)
+	}
+	return fault
+}
+
+// admitFailure lets a peer end a task in which it speaks for the other party.
+func (in *arrival) admitFailure(ctx context.Context, c *candidate, a *admission) *uai.Error {
+	t, fault := in.taskAt(ctx, c.Task.ID)
+	if fault != nil {
+		return fault
+	} else if t == nil { // it has failed before it got here
+		return errMoot
+	}
+	parties := []uai.ID{t.Owner.Agent, t.Agent}
+	if at := slices.Index(parties, in.receiver); at < 0 || !in.peer.Has(parties[1-at]) || !slices.Contains(parties, c.message.Receiver) {
+		return notForwarded()
+	}
+	if t.State.Final() {
+		return errMoot
+	}
+	a.step = &store.TaskStep{ID: t.ID, Step: task.Step{Role: task.ByGateway}}
+	c.entry.Task, c.entry.Copies = a.step, in.roster.copiesAbroad(in.receiver)
+	return nil
+}
+
+// admitNotice needs this gateway's own record of the dead letter as proof, and so has
+// nothing to remember of what it forwards.
+func (in *arrival) admitNotice(c *candidate) *uai.Error {
+	var about undelivered
+	var route pb.Envelope
+	if json.Unmarshal(c.Metadata, &about, json.RejectUnknownMembers(true)) != nil || wire.Decode(about.Hops, &route, maxHopsSize) != nil {
+		return notForwarded()
+	}
+	dead, _ := wire.ToSigned(&route) // which then has no hops
+	i := slices.IndexFunc(dead.Hops, func(h provenance.Hop) bool { return slices.Contains(in.rules.HopKeys, h.Proof.Key) })
+	if i < 0 {
+		return notForwarded()
+	}
+	own, seat := &dead.Hops[i], in.roster.all()[in.receiver]
+	switch {
+	case !in.ownHops.Signed(own), own.Sender != in.receiver, c.message.Receiver != in.receiver, own.Receiver != about.Receiver, !in.peer.Has(own.Receiver):
+		return notForwarded()
+	case len(in.roster.abroad(in.receiver)) == 0 && (seat.Leaving || seat.Name != own.SenderName): // its sender is gone
+		return errMoot
+	}
+	link := own.Link()
+	c.entry.Key, c.entry.Digest, c.entry.Copies = hex.EncodeToString(link[:16]), link, []store.Copy{{Receiver: in.receiver}}
+	return nil
+}

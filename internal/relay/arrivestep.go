@@ -1,0 +1,112 @@
+package relay
+
+import (
+	"context"
+	"errors"
+
+	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/internal/task"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// This file admits a peer's envelopes that are in a task. Their references are signed,
+// so this gateway checks what it would otherwise fill in.
+
+// taskAt returns the task with an ID, or nil.
+func (in *arrival) taskAt(ctx context.Context, id string) (*task.Task, *uai.Error) {
+	if t := in.opened[id]; t != nil {
+		return t, nil
+	}
+	t, err := in.Store.Task(ctx, id)
+	if err != nil && !errors.Is(err, store.ErrNoTask) {
+		return nil, storeUnavailable()
+	}
+	return t, nil
+}
+
+func (in *arrival) admitStep(ctx context.Context, tenures *pb.Tenures, c *candidate, a *admission) *uai.Error {
+	m, ref, caller := c.message, c.Task, in.batch.caller
+	step := &store.TaskStep{ID: ref.ID, Step: task.Step{Act: m.Act, AuthRequired: ref.AuthRequired}}
+	t, fault := in.taskAt(ctx, ref.ID)
+	if t == nil && fault == nil {
+		t, fault = in.follower(ctx, tenures, c)
+		step.Opens = t
+	}
+	switch {
+	case fault != nil:
+		return fault
+	case t.Agent == m.Sender && t.Owner.Agent == m.Receiver:
+		step.Role, step.Quiet = task.ByAgent, c.quiet()
+	case t.Agent != m.Receiver || t.Owner.Agent != m.Sender:
+		return noTask()
+	}
+	if t.State.Final() {
+		return errMoot
+	}
+	if ref.Context != t.Context || ref.Skill != t.Skill {
+		return uai.Errorf(uai.BadValue, "Give the task's own context and skill.")
+	}
+	for _, id := range ref.References { // most are unknown here
+		if other, fault := in.taskAt(ctx, id); fault != nil {
+			return fault
+		} else if other != nil && other.Owner != t.Owner {
+			return noTask()
+		}
+	}
+	if fault := c.checkParts(step.Role); fault != nil {
+		return fault
+	}
+	scope := auth.ScopeReceive
+	if step.Role == task.ByAgent {
+		c.entry.Copies = in.roster.copiesAbroad(t.Owner.Agent)
+	} else if _, fault = in.exported(m); fault != nil {
+		return fault
+	} else if scope, fault = in.checkCaller(caller, t.Clone(), c); fault != nil { // which would choose a skill
+		return fault
+	}
+	if step.Opens != nil {
+		in.opened[t.ID] = t
+	}
+	c.entry.Key, c.entry.Task, a.step = in.batch.key(c.ID), step, step
+	in.batch.add(c, scope, c.entry.Digest)
+	return nil
+}
+
+// follower returns the task that follows one which an envelope has opened elsewhere. Its
+// ID and context must be derived from its owner, or a peer could slip into another's.
+func (in *arrival) follower(ctx context.Context, tenures *pb.Tenures, c *candidate) (*task.Task, *uai.Error) {
+	m, ref, caller := c.message, c.Task, in.batch.caller
+	if m.Act == uai.ActDeny { // it was called off before it got here
+		return nil, errMoot
+	}
+	there := task.Owner{Agent: m.Sender, Tenure: tenures.GetOwner(), User: c.Hops[0].User}
+	if context, _ := there.Context(ref.Context); tenures == nil || context != ref.Context || there.TaskID(m.Receiver, tenures.GetAgent(), c.ID) != ref.ID {
+		return nil, noTask()
+	}
+	agent, fault := in.exported(m)
+	if fault != nil {
+		return nil, fault
+	}
+	t := &task.Task{
+		ID: ref.ID, Context: ref.Context, Skill: ref.Skill, OutputModes: ref.OutputModes, Trace: m.Provenance.Trace.Digits(),
+		Owner: task.Owner{Agent: caller.ID, Tenure: in.roster.all()[caller.ID].Tenure, User: caller.User}, Agent: agent.ID,
+		Minted: &task.Tenures{Owner: tenures.GetOwner(), Agent: tenures.GetAgent()}, Transit: in.foreign[agent.ID] != nil,
+	}
+	if t.Tenure, fault = in.roster.tenure(agent); fault == nil {
+		_, fault = skillFor(agent, c)
+	}
+	if fault == nil {
+		fault = in.inheritNote(ctx, t)
+	}
+	return t, fault
+}
+
+// copiesAbroad returns a copy for each party to a task that is behind a peer.
+func (r *roster) copiesAbroad(parties ...uai.ID) (copies []store.Copy) {
+	for _, party := range r.abroad(parties...) {
+		copies = append(copies, store.Copy{Receiver: party})
+	}
+	return copies
+}

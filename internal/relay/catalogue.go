@@ -1,0 +1,226 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/uaigateway/uai-gateway/internal/directory"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// This file takes up what a peer exports.
+
+const (
+	maxCatalogueSize = 64 << 20
+
+	// learnInterval keeps a peer from having the directory rebuilt without pause.
+	learnInterval = 100 * time.Millisecond
+	learnPatience = 5 * time.Second
+)
+
+var errUnsettled = errors.New("an agent is still being removed")
+
+// A catalogue is what a peer has said on one link that it exports.
+type catalogue struct {
+	offers map[uai.ID]offer
+	size   int
+	whole  bool
+}
+
+type offer struct {
+	*foreign
+	online bool
+}
+
+func (c *catalogue) remove(id uai.ID) {
+	if old, listed := c.offers[id]; listed {
+		c.size -= len(old.export)
+		delete(c.offers, id)
+	}
+}
+
+// Hear takes a change to the peer's catalogue. It leaves out and audits what is amiss.
+func (l *Link) Hear(news *pb.Catalogue) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	c := &l.catalogue
+	for _, id := range news.GetGone() {
+		c.remove(uai.ID(id))
+	}
+	for _, e := range news.GetExports() {
+		id, online := uai.ID(e.GetListing().GetId()), e.GetListing().GetOnline()
+		if online {
+			e.Listing.Online = false
+		}
+		encoded, _ := proto.MarshalOptions{Deterministic: true}.Marshal(e) // it was just unmarshalled
+		old := c.offers[id]
+		c.remove(id)
+		f, fault := old.foreign, (*uai.Error)(nil)
+		if len(c.offers) >= MaxPeerAgents || c.size+len(encoded) > maxCatalogueSize {
+			fault = uai.Errorf(uai.LimitExceeded, "Export at most %d agents, with %d bytes of cards in all.", MaxPeerAgents, maxCatalogueSize)
+		} else if !f.is(encoded) {
+			f, fault = l.relay.readForeign(l.peer, encoded)
+		}
+		if fault != nil {
+			l.audit(id, fault)
+			continue
+		}
+		c.offers[id], c.size = offer{f, online}, c.size+len(f.export)
+	}
+	if c.whole = news.GetCurrent(); c.whole {
+		signal(l.heard)
+	}
+}
+
+// learn has the directory follow the catalogue and the rules, until ctx ends.
+func (l *Link) learn(ctx context.Context) {
+	r := l.relay
+	defer r.loseTouch(l.peer)
+	for refused := (map[*foreign]bool{}); ; {
+		outdated := r.current.Load().outdated
+		l.mu.Lock()
+		offers, whole := maps.Clone(l.catalogue.offers), l.catalogue.whole
+		l.mu.Unlock()
+		var err error
+		if whole {
+			before := refused
+			refused = map[*foreign]bool{}
+			err = r.learn(ctx, l.peer, offers, func(f *foreign, fault *uai.Error) {
+				if refused[f] = true; !before[f] {
+					l.audit(f.id, fault)
+				}
+			})
+		}
+		if whole && !pause(ctx, learnInterval) {
+			return
+		} else if err != nil {
+			continue
+		}
+		select {
+		case <-l.heard:
+		case <-outdated:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// learn makes the offers all that is known of a peer's agents, and stores them, so that
+// mail for them is accepted while the peer is away. After an error, call it again.
+func (r *Relay) learn(ctx context.Context, peer string, offers map[uai.ID]offer, refuse func(*foreign, *uai.Error)) error {
+	r.reloading.Lock()
+	defer r.reloading.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, learnPatience)
+	defer cancel()
+	v := r.current.Load()
+	n := v.peers[peer]
+	if n == nil {
+		return nil
+	}
+	next := maps.Clone(v.foreign)
+	maps.DeleteFunc(next, func(_ uai.ID, f *foreign) bool { return f.peer == peer })
+	names, seats, room := map[string]int{}, r.roster.all(), r.roster.roomOf(peer)
+	for _, o := range offers {
+		names[o.name]++
+	}
+	for id, o := range offers {
+		switch unseated := seats[id].Name == ""; {
+		case !n.Has(id):
+			refuse(o.foreign, uai.Errorf(uai.NotAuthorized, "Add %d to the agents in the entry of %s, or have it export %s under another ID.", id, peer, o.name))
+		case names[o.name] > 1:
+			refuse(o.foreign, uai.Errorf(uai.Conflict, "Export one agent as %s.", o.name))
+		case unseated && room <= 0:
+			refuse(o.foreign, tooManyAgents(peer))
+		default:
+			if next[id] = o.foreign; v.foreign[id].is(o.export) {
+				next[id] = v.foreign[id]
+			} else if unseated {
+				room--
+			}
+		}
+	}
+	var err error
+	if !maps.Equal(next, v.foreign) {
+		err = v.replaceForeign(ctx, next)
+	}
+	known := r.current.Load().foreign
+	for id, f := range known {
+		if f.peer == peer {
+			r.Directory.SetOnline(id, offers[id].online)
+		}
+	}
+	if err == nil {
+		r.inTouch.Store(peer, true)
+		err = r.keep(ctx, known, true)
+	}
+	return err
+}
+
+// replaceForeign needs r.reloading.
+func (v *version) replaceForeign(ctx context.Context, next map[uai.ID]*foreign) error {
+	if v.roster.removing() { // or a peer that keeps renaming could keep that from ending
+		return errUnsettled
+	}
+	withdrawn := maps.Clone(v.foreign)
+	maps.DeleteFunc(withdrawn, func(id uai.ID, _ *foreign) bool { return next[id] != nil })
+	if err := v.keep(ctx, withdrawn, false); err != nil {
+		return err
+	}
+	v.enact(ctx, v.rules, next)
+	for id, f := range next {
+		if v.foreign[id] != f {
+			v.Directory.Changed(id)
+		}
+	}
+	return nil
+}
+
+// keep stores foreign agents in place of their cards, or takes them out. It needs r.reloading.
+func (r *Relay) keep(ctx context.Context, agents map[uai.ID]*foreign, wanted bool) error {
+	var writes errgroup.Group // at once, to share an fsync
+	var unseated error
+	writes.SetLimit(removalTasks)
+	for id, f := range agents {
+		switch seat := r.roster.all()[id]; {
+		case wanted && f.stored:
+		case !seat.Leaving && seat.Name == f.name:
+			writes.Go(func() error {
+				card := f.export
+				if !wanted {
+					card = nil
+				}
+				err := r.Store.Register(ctx, id, card)
+				f.stored = wanted && err == nil
+				return err
+			})
+		case wanted:
+			unseated = errUnsettled
+		}
+	}
+	return errors.Join(writes.Wait(), unseated)
+}
+
+func (r *Relay) loseTouch(peer string) {
+	r.reloading.Lock()
+	defer r.reloading.Unlock()
+	r.inTouch.Delete(peer)
+	for id, f := range r.current.Load().foreign {
+		if f.peer == peer {
+			r.Directory.SetOnline(id, false)
+		}
+	}
+}
+
+// unknownBehind returns the refusal of a peer's ID that it has not exported.
+func (r *Relay) unknownBehind(peer *directory.Peer, id uai.ID) *uai.Error {
+	if _, linked := r.inTouch.Load(peer.Name); !linked {
+		return uai.Errorf(uai.Busy, "Try again later: the link to %s is down, and it has not said that it exports agent %d.", peer.Name, id)
+	}
+	return uai.Errorf(uai.UnknownReceiver, "Choose another receiver, or have the operator of %s export it: that peer exports no agent with the ID %d.", peer.Name, id)
+}

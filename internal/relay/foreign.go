@@ -1,0 +1,127 @@
+package relay
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/internal/directory"
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/internal/wire"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// An agent behind a peer has a mailbox and a seat here like any other. The seat has its
+// name, PEER.NAME, or only "PEER." for one that sends without being exported.
+
+// maxExportSize leaves room for a declaration beside a card and its settings.
+const maxExportSize = 16 * maxCardSize
+
+// A foreign agent is one that a peer exports.
+type foreign struct {
+	id         uai.ID
+	name, peer string
+	export     []byte // as it is stored
+	agent      *directory.Agent
+	takes      *intake
+
+	stored bool // guarded by Relay.reloading
+}
+
+func (f *foreign) is(export []byte) bool { return f != nil && bytes.Equal(f.export, export) }
+
+func (r *Relay) readForeign(peer string, encoded []byte) (*foreign, *uai.Error) {
+	if len(encoded) > maxExportSize {
+		return nil, uai.Errorf(uai.LimitExceeded, "Keep an agent's card and declaration within %d bytes.", maxExportSize)
+	}
+	var e pb.Export
+	if fault := wire.Decode(encoded, &e, wire.MaxLinkEntries); fault != nil {
+		return nil, fault
+	}
+	listing := wire.ToListings(e.GetListing())[0]
+	name, scopes := peer+"."+listing.Name, slices.Clone(listing.Requires)
+	takes, err := readDeclaration(store.Declaration{Capabilities: e.GetCapabilities(), MaxEnvelope: int(e.GetMaxEnvelopeSize())})
+	for _, skill := range listing.Skills {
+		scopes = append(scopes, skill.Requires...)
+	}
+	if !directory.IsRoute(name) {
+		err = errors.New("its name is none that an agent can have")
+	} else if err == nil {
+		err = listing.Check()
+	}
+	for i := 0; i < len(scopes) && err == nil; i++ {
+		err = auth.CheckScope(scopes[i])
+	}
+	if err != nil {
+		return nil, uai.Errorf(uai.BadValue, "Mend the agent that is exported: %.200s.", err)
+	}
+	return &foreign{id: listing.ID, name: name, peer: peer, export: encoded, takes: takes, agent: &directory.Agent{
+		Name: name, ID: listing.ID, TasksOnly: e.GetTasksOnly(), Requires: listing.Requires, Settings: listing.Card, DefaultSkill: e.GetDefaultSkill(),
+		CardURL: r.CardURL(name),
+	}}, nil
+}
+
+// declared returns what an agent takes, or nil if it has never said.
+func (v *version) declared(id uai.ID) *intake {
+	if f := v.foreign[id]; f != nil {
+		return f.takes
+	}
+	return v.mailbox(id).declared.Load()
+}
+
+// keeps reports whether the agent in a seat is still there in this version.
+func (v *version) keeps(id uai.ID, seat store.Seat) bool {
+	agent, n := v.edition.Agent(id), v.peerOf(id)
+	if peer, foreign := directory.PeerIn(seat.Name); foreign && n != nil && n.Name == peer {
+		return agent == nil || agent.Name == seat.Name || seat.Name == n.NameOf("")
+	}
+	return agent != nil && agent.Name == seat.Name
+}
+
+// abroad returns those of the agents that are behind a peer, and are staying.
+func (r *roster) abroad(ids ...uai.ID) []uai.ID {
+	seats := r.all()
+	return slices.DeleteFunc(ids, func(id uai.ID) bool {
+		_, foreign := directory.PeerIn(seats[id].Name)
+		return !foreign || seats[id].Leaving
+	})
+}
+
+// roomOf returns how many more seats a peer's agents may take.
+func (r *roster) roomOf(peer string) int {
+	room := MaxPeerAgents
+	for _, seat := range r.all() {
+		if in, foreign := directory.PeerIn(seat.Name); foreign && in == peer {
+			room--
+		}
+	}
+	return room
+}
+
+func tooManyAgents(peer string) *uai.Error {
+	return uai.Errorf(uai.LimitExceeded, "Narrow the agents in the entry of %s to those that it still has: %d of its IDs have been used.", peer, MaxPeerAgents)
+}
+
+// seatSenders gives seats to those of a peer's IDs that have none, as far as there is
+// room. The caller must hold the version.
+func (v *version) seatSenders(ctx context.Context, n *neighbour, ids []uai.ID) error {
+	unseated := func(id uai.ID) bool {
+		seat := v.roster.all()[id]
+		return seat.Name == "" && !seat.Leaving && n.Has(id)
+	}
+	if !slices.ContainsFunc(ids, unseated) {
+		return nil
+	}
+	v.roster.mu.Lock()
+	defer v.roster.mu.Unlock()
+	taken, room := map[uai.ID]store.Seat{}, v.roster.roomOf(n.Name)
+	for _, id := range ids {
+		if unseated(id) && len(taken) < room {
+			taken[id] = store.Seat{Name: n.NameOf(""), Tenure: v.roster.all()[id].Tenure}
+		}
+	}
+	return v.setSeats(ctx, taken)
+}

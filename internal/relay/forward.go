@@ -1,0 +1,200 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/internal/wire"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// A queue that is busy at the peer is tried again after a pause that doubles.
+const (
+	firstPause   = 50 * time.Millisecond
+	longestPause = 2 * time.Second
+)
+
+// forwarding takes the mailboxes of a peer's agents to it, each by itself and one batch
+// at a time. The peer remembers only how far each queue has come, so mail must never get
+// there before an earlier piece of its queue that may still be sent.
+type forwarding struct {
+	*Link
+	carry  Carrier
+	window chan struct{} // has a value for each batch in hand
+}
+
+// A ruling is what becomes of one delivery to a link.
+type ruling struct {
+	*held
+	tag     uint64
+	fate    pb.Fate
+	refusal *uai.Error
+}
+
+// run forwards one mailbox until ctx ends or its agent leaves.
+func (f *forwarding) run(ctx context.Context, id uai.ID, tenure uint64) {
+	r := f.relay.mailbox(id).attach(&intake{link: true}, "")
+	defer r.Close(false)
+	if seat := f.relay.roster.all()[id]; seat.Leaving || seat.Tenure != tenure { // from now on an eviction closes r
+		return
+	}
+	for r.Answer(nil, nil, math.MaxUint32); ; {
+		select {
+		case f.window <- struct{}{}:
+		case <-ctx.Done():
+			return
+		}
+		deliveries, retryAt, err := r.poll()
+		if len(deliveries) > 0 {
+			err = f.forward(ctx, r, deliveries)
+		}
+		if <-f.window; errors.Is(err, ErrClosed) {
+			return
+		} else if err != nil {
+			<-ctx.Done() // or it would be started again on a link that has ended
+			return
+		} else if len(deliveries) == 0 {
+			r.await(ctx, retryAt)
+		}
+	}
+}
+
+func (f *forwarding) forward(ctx context.Context, r *Receiver, deliveries []*pb.Delivery) error {
+	v, batch := f.under(f.relay.current.Load()), &pb.Batch{Receiver: uint64(r.mailbox.owner)}
+	batch.Name = strings.TrimPrefix(v.roster.all()[r.mailbox.owner].Name, f.peer+".")
+	all := r.rulingsFor(deliveries)
+	if all == nil {
+		return ErrClosed
+	}
+	var own, sent []ruling
+	for i, rule := range all {
+		mail := &pb.Forward{Envelope: deliveries[i].GetEnvelope(), Sequence: rule.seq, Accepted: timestamppb.New(rule.accepted)}
+		if rule.fate, rule.refusal = v.checkOutgoing(ctx, rule.held, mail); rule.fate == pb.Fate_FATE_BUSY {
+			return f.settle(ctx, r, all)
+		} else if rule.fate != pb.Fate_FATE_UNSPECIFIED {
+			own = append(own, rule)
+		} else {
+			sent, batch.Mail = append(sent, rule), append(batch.Mail, mail)
+		}
+	}
+	if err := f.settle(ctx, r, own); err != nil || len(sent) == 0 {
+		return err
+	}
+	theirs, err := f.carry(ctx, batch)
+	if err != nil {
+		return err
+	}
+	for i := range sent {
+		if sent[i].fate = theirs[i].GetFate(); sent[i].fate == pb.Fate_FATE_REFUSED {
+			sent[i].refusal = wire.ToPeerRefusal(theirs[i].GetRefusal())
+			sent[i].refusal.Revision = "At " + f.peer + ": " + sent[i].refusal.Revision
+		}
+	}
+	return f.settle(ctx, r, sent)
+}
+
+// checkOutgoing returns the fate of mail that does not go now, and completes the rest.
+func (v *view) checkOutgoing(ctx context.Context, h *held, mail *pb.Forward) (pb.Fate, *uai.Error) {
+	e := mail.GetEnvelope()
+	switch {
+	case v.peer == nil || !v.peer.Has(h.queue.Receiver): // it is about to be removed
+		return pb.Fate_FATE_BUSY, nil
+	case h.size > v.maxEnvelope+wire.FrameSize: // a frame that the peer does not read would end the link
+		return pb.Fate_FATE_REFUSED, uai.Errorf(uai.LimitExceeded, "Keep the envelope within %d bytes: that is the most that %s takes.", v.maxEnvelope, v.peer.Name)
+	case h.queue.Sender == uai.Gateway:
+		return pb.Fate_FATE_UNSPECIFIED, nil
+	}
+	// The ontologies that both name are known only now, and a number must not be misread.
+	if _, fault := v.peer.read(e.GetMessage(), uai.Limits{Size: math.MaxInt32, Claims: math.MaxInt32, Depth: math.MaxInt32}); fault != nil && fault.Class == uai.UnknownID {
+		return pb.Fate_FATE_REFUSED, fault
+	}
+	if e.GetTask() == nil {
+		return pb.Fate_FATE_UNSPECIFIED, nil
+	}
+	switch t, err := v.Store.Task(ctx, e.GetTask().GetId()); {
+	case errors.Is(err, store.ErrNoTask): // without tenures it can open none
+	case err != nil:
+		return pb.Fate_FATE_BUSY, nil
+	case t.Agent != h.queue.Receiver:
+	case calledOff(t, e):
+		return pb.Fate_FATE_TAKEN, nil
+	case t.Minted != nil:
+		mail.Tenures = &pb.Tenures{Owner: t.Minted.Owner, Agent: t.Minted.Agent}
+	default:
+		mail.Tenures = &pb.Tenures{Owner: t.Owner.Tenure, Agent: t.Tenure}
+	}
+	return pb.Fate_FATE_UNSPECIFIED, nil
+}
+
+// rulingsFor returns nil if the receiver has been closed.
+func (r *Receiver) rulingsFor(deliveries []*pb.Delivery) (rulings []ruling) {
+	r.mailbox.mu.Lock()
+	defer r.mailbox.mu.Unlock()
+	for i := 0; i < len(deliveries) && r.closed == nil; i++ {
+		rulings = append(rulings, ruling{held: r.out[deliveries[i].GetTag()], tag: deliveries[i].GetTag()})
+	}
+	return rulings
+}
+
+// settle applies rulings, and returns once any refusal among them is on disk: if that
+// mail came back after a crash, the peer would take it for one that it has.
+func (f *forwarding) settle(ctx context.Context, r *Receiver, rulings []ruling) error {
+	if len(rulings) == 0 {
+		return nil
+	}
+	r.mailbox.change(func(c *change) {
+		ruled := map[*queue]bool{}
+		for _, rule := range rulings {
+			if r.takeBack(rule.tag) != nil {
+				c.apply(rule, !ruled[rule.queue])
+				r.credit, ruled[rule.queue] = r.credit+1, true
+			}
+		}
+	})
+	refused := slices.ContainsFunc(rulings, func(rule ruling) bool { return rule.refusal != nil })
+	for refused && f.relay.Store.Sync(ctx) != nil {
+		if !pause(ctx, storeRetry) {
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+// apply is told whether the mail is the first of its queue in the batch.
+func (c *change) apply(rule ruling, first bool) {
+	h, q := rule.held, rule.queue
+	switch rule.fate {
+	case pb.Fate_FATE_TAKEN:
+		c.settled = append(c.settled, store.Settlement{Ref: h.ref(), Fate: store.Removed})
+		q.widen()
+		return
+	case pb.Fate_FATE_REFUSED:
+		if body, err := c.body(h); err == nil {
+			if q.widen(); body != nil {
+				c.bury(h, body, &death{cause: "it was refused on its way to a peer", detail: rule.refusal.Error(), refusal: rule.refusal})
+			}
+			return
+		}
+	}
+	if first || rule.fate == pb.Fate_FATE_BUSY && q.pause == 0 {
+		q.pause = min(max(2*q.pause, firstPause), longestPause)
+		h.notBefore = c.now.Add(q.pause)
+	}
+	q.window = 1
+	c.putBack(h)
+}
+
+// widen lets a queue that was held up have one more piece in each batch.
+func (q *queue) widen() {
+	if q.pause = 0; q.window > 0 {
+		q.window = (q.window + 1) % wire.FrameItems
+	}
+}

@@ -1,0 +1,80 @@
+package wire
+
+import (
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+const (
+	// MaxLinkEntries is more than a frame between gateways can hold, at two bytes for
+	// each, together with the envelope that fills it up.
+	MaxLinkEntries = FrameSize
+
+	// FrameSlack is what a frame may have on top of its largest envelope: a frame that was
+	// nearly full and the IDs and framing of all that is in it, or a refusal of each
+	// delivery that a stream can hold.
+	FrameSlack = 3 * FrameSize
+
+	// maxNesting allows for JSON as protobuf, in which a level is two or three messages.
+	maxNesting = 300
+)
+
+// Decode reads protobuf from somebody who is not trusted. It first counts the entries,
+// since one can take two bytes on the wire and a hundred times that in memory.
+func Decode(encoded []byte, message proto.Message, most int) *uai.Error {
+	if countEntries(encoded, message.ProtoReflect().Descriptor(), most, maxNesting) > most {
+		return uai.Errorf(uai.LimitExceeded, "Put at most %d envelopes, parts, tags and values into one request, nested at most %d deep.",
+			most, maxNesting/3)
+	}
+	if err := (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(encoded, message); err != nil {
+		return uai.Errorf(uai.Malformed, "Send the request as protobuf, with its strings in UTF-8.")
+	}
+	return nil
+}
+
+// countEntries counts the elements of repeated fields and maps, until they are
+// more than most or nest too deep. The only packed fields are of varints.
+func countEntries(encoded []byte, message protoreflect.MessageDescriptor, most, depth int) (count int) {
+	if depth == 0 {
+		return most + 1
+	}
+	fields := message.Fields()
+	for len(encoded) > 0 && count <= most {
+		number, wireType, tagSize := protowire.ConsumeTag(encoded)
+		if tagSize < 0 {
+			break
+		}
+		size := protowire.ConsumeFieldValue(number, wireType, encoded[tagSize:])
+		if size < 0 {
+			break
+		}
+		value, field := encoded[tagSize:tagSize+size], fields.ByNumber(number)
+		if encoded = encoded[tagSize+size:]; field == nil {
+			continue
+		}
+		if field.IsList() || field.IsMap() {
+			count++
+		}
+		if wireType != protowire.BytesType {
+			continue
+		}
+		if content, _ := protowire.ConsumeBytes(value); field.Message() != nil {
+			count += countEntries(content, field.Message(), most, depth-1)
+		} else if field.IsPacked() {
+			count += countVarints(content) - 1
+		}
+	}
+	return count
+}
+
+func countVarints(packed []byte) (count int) {
+	for _, b := range packed {
+		if b < 0x80 {
+			count++
+		}
+	}
+	return max(count, 1)
+}
