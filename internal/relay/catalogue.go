@@ -164,8 +164,8 @@ func (r *Relay) learn(ctx context.Context, peer string, offers map[uai.ID]offer,
 
 // replaceForeign needs r.reloading.
 func (v *version) replaceForeign(ctx context.Context, next map[uai.ID]*foreign) error {
-	if v.roster.removing() { // or a peer that keeps renaming could keep that from ending
-		return errUnsettled
+	if err := v.seatExports(ctx, next); err != nil {
+		return err
 	}
 	withdrawn := maps.Clone(v.foreign)
 	maps.DeleteFunc(withdrawn, func(id uai.ID, _ *foreign) bool { return next[id] != nil })
@@ -179,6 +179,20 @@ func (v *version) replaceForeign(ctx context.Context, next map[uai.ID]*foreign) 
 		}
 	}
 	return nil
+}
+
+// seatExports comes before the directory changes, so that whoever finds an agent can send to it.
+func (r *Relay) seatExports(ctx context.Context, exports map[uai.ID]*foreign) error {
+	r.roster.mu.Lock()
+	defer r.roster.mu.Unlock()
+	if r.roster.removal != nil { // a peer that keeps renaming must not keep that from ending
+		return errUnsettled
+	}
+	var agents []*directory.Agent
+	for _, f := range exports {
+		agents = append(agents, f.agent)
+	}
+	return r.seatNewcomers(ctx, agents)
 }
 
 // keep stores foreign agents in place of their cards, or takes them out. It needs r.reloading.

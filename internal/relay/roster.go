@@ -39,12 +39,6 @@ func (r *roster) set(changes map[uai.ID]store.Seat) {
 // changed returns what is closed at the next change of the seats.
 func (r *roster) changed() <-chan struct{} { return *r.stale.Load() }
 
-func (r *roster) removing() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.removal != nil
-}
-
 // tenure returns an agent's, or the refusal for one that has no seat yet.
 func (r *roster) tenure(agent *directory.Agent) (uint64, *uai.Error) {
 	seat := r.all()[agent.ID]
@@ -119,9 +113,9 @@ func (v *version) unseat() {
 }
 
 // seatNewcomers gives agents the seats that are vacant. It needs the roster's lock.
-func (r *Relay) seatNewcomers(ctx context.Context) error {
+func (r *Relay) seatNewcomers(ctx context.Context, agents []*directory.Agent) error {
 	taken := map[uai.ID]store.Seat{}
-	for _, agent := range r.current.Load().edition.From("") {
+	for _, agent := range agents {
 		peer, _ := directory.PeerIn(agent.Name)
 		if seat := r.roster.all()[agent.ID]; !seat.Leaving && (seat.Name == "" || seat.Name == peer+"." && peer != agent.Name) {
 			taken[agent.ID] = store.Seat{Name: agent.Name, Tenure: seat.Tenure}
@@ -155,7 +149,7 @@ func (r *Relay) advanceRoster(ctx context.Context) (more bool, err error) {
 	defer cancel()
 	r.roster.mu.Lock()
 	defer r.roster.mu.Unlock()
-	if err := r.seatNewcomers(ctx); err != nil || r.roster.removal == nil {
+	if err := r.seatNewcomers(ctx, r.current.Load().edition.From("")); err != nil || r.roster.removal == nil {
 		return false, err
 	}
 	err = r.remove(ctx, r.roster.removal)
