@@ -93,7 +93,7 @@ groups:
 	}
 	assert.Equal(t, gateway.Limits{
 		Quota:       gateway.Quota{Rate: 10_000, Streams: 4096, Connections: 512},
-		MessageSize: 1 << 20, EnvelopeSize: 16 << 20, Claims: 10_000, Depth: 32, MailboxSize: 2 << 30, SenderShare: 25,
+		MessageSize: 1 << 20, EnvelopeSize: 16 << 20, Claims: 10_000, Depth: 32, Hops: 8, MailboxSize: 2 << 30, SenderShare: 25,
 		Retention: gateway.Duration(720 * time.Hour), Refusals: 10, RetryMin: gateway.Duration(90 * time.Second),
 		RetryMax: gateway.Duration(5 * time.Minute), Deduplication: gateway.Duration(10 * time.Minute), Shutdown: gateway.Duration(10 * time.Second),
 		TaskSize: 64 << 20, TasksSize: 1 << 30, TaskSilence: gateway.Duration(168 * time.Hour), TaskRetention: gateway.Duration(168 * time.Hour),
