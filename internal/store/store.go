@@ -21,6 +21,7 @@ var ErrUnavailable = errors.New("the store is unavailable")
 type Store interface {
 	Tasks
 	Roster
+	Exporter
 
 	// Append is acceptance. It returns a result for each copy of each entry,
 	// in order, and stores all the copies that it reports as Stored or none.

@@ -22,6 +22,7 @@ type engine struct {
 	db         *pebble.DB
 	fuse       *fuse
 	background sync.WaitGroup
+	snapshots  sync.Map // its keys are those that exports have open
 
 	// Owned by the writer.
 	limits store.Limits
@@ -143,6 +144,9 @@ func (e *engine) adopt(limits store.Limits) {
 func (e *engine) close() error {
 	e.space.stop()
 	e.background.Wait()
+	for snapshot := range e.snapshots.Range {
+		_ = snapshot.(*pebble.Snapshot).Close() // it fails only by a panic
+	}
 	return errors.Join(e.db.Close(), e.fuse.err())
 }
 

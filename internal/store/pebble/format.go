@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/uaigateway/uai-gateway/internal/store"
 )
 
 // formatVersion is the format that records.go describes. It stands in a plain
@@ -16,6 +18,8 @@ import (
 const (
 	formatVersion = 2
 	formatFile    = "FORMAT"
+
+	formatRestoring = "restoring" // in place of the version, until an import is done
 )
 
 // checkFormat returns the format of the store in dir, or 0 if it has held none.
@@ -33,6 +37,8 @@ func checkFormat(disk vfs.FS, dir string) (version int, err error) {
 		return 0, err
 	}
 	switch version, _ = strconv.Atoi(strings.TrimSpace(string(text))); {
+	case strings.TrimSpace(string(text)) == formatRestoring:
+		return 0, store.ErrIncomplete
 	case version < 1:
 		return 0, fmt.Errorf("%s does not hold a format version: the store is damaged", name)
 	case version > formatVersion:
@@ -42,12 +48,16 @@ func checkFormat(disk vfs.FS, dir string) (version int, err error) {
 }
 
 func writeFormat(disk vfs.FS, dir string) error {
+	return writeFormatFile(disk, dir, strconv.Itoa(formatVersion))
+}
+
+func writeFormatFile(disk vfs.FS, dir, text string) error {
 	name := disk.PathJoin(dir, formatFile)
 	f, err := disk.Create(name+".new", vfs.WriteCategoryUnspecified)
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintln(f, formatVersion)
+	_, err = fmt.Fprintln(f, text)
 	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
 		return err
 	}

@@ -15,14 +15,19 @@ import (
 
 // seenDigest is how many bytes of a digest are kept. Only the sender could gain
 // from a collision, by losing its own message.
-const seenDigest = 16
+const seenDigest = len(store.ShortDigest{})
 
 func (t *txn) seenKey(period uint64, q store.Queue, e *store.Entry) []byte {
 	t.key = append(appendNumbers(append(t.key[:0], tableSeen), period, uint64(q.Sender), uint64(q.Receiver)), e.Key...)
-	if sender, receiver := t.seats[q.Sender].Tenure, t.seats[q.Receiver].Tenure; sender+receiver > 0 {
-		t.key = appendNumbers(append(t.key, 0xfe), sender, receiver)
-	}
+	t.key = t.seats.appendTenures(t.key, q)
 	return t.key
+}
+
+func (r roster) appendTenures(key []byte, q store.Queue) []byte {
+	if sender, receiver := r[q.Sender].Tenure, r[q.Receiver].Tenure; sender+receiver > 0 {
+		return appendNumbers(append(key, 0xfe), sender, receiver)
+	}
+	return key
 }
 
 // recall reports whether the entry's key was seen within the window.

@@ -1,0 +1,130 @@
+package pebble
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// A filler writes exported records into an empty database, with all that indexes and
+// counts them.
+type filler struct {
+	engine  *engine
+	options Options
+	txn     *txn // or nil
+
+	period uint64                 // of tableSeen, for every key
+	bodies map[uint64]*sharedBody // by their IDs in the export
+	heirs  map[uai.ID]bool        // who has a dead letter of its present tenure
+	task   string                 // whose events are coming
+}
+
+type sharedBody struct {
+	number, uses uint64
+	size         int
+}
+
+// write applies a change, and commits when the batch is full.
+func (f *filler) write(change func(*txn)) error {
+	if f.txn == nil {
+		f.txn = newTxn(f.engine, f.options)
+	}
+	if change(f.txn); f.txn.err != nil || f.txn.batch.Len() >= fullBatch {
+		return f.flush()
+	}
+	return nil
+}
+
+func (f *filler) flush() error {
+	t := f.txn
+	if f.txn = nil; t == nil {
+		return nil
+	}
+	return t.commit()
+}
+
+func (f *filler) add(exported store.Record) error {
+	return f.write(func(t *txn) {
+		switch r := exported.(type) {
+		case store.SeatRecord:
+			t.seats[r.Agent] = seatRecord{Seat: r.Seat}
+		case store.CardRecord:
+			t.put(key(tableCard, uint64(r.Agent)), r.Card)
+		case store.DeclarationRecord:
+			t.put(key(tableDeclaration, uint64(r.Agent)), append(appendNumbers(nil, uint64(r.MaxEnvelope)), r.Capabilities...))
+		case store.BodyRecord:
+			f.bodies[r.ID] = &sharedBody{number: t.next(), size: len(r.Body)}
+			t.put(key(tableBody, t.seq), r.Body)
+		case store.MailRecord:
+			mail := f.record(r.Content)
+			mail.accepted, mail.deadline, mail.notBefore, mail.refusals = r.Accepted, r.Deadline, r.NotBefore, r.Refusals
+			t.enqueue(r.Queue, &mail)
+		case store.DeadRecord:
+			f.addDead(t, &r)
+		case store.TaskRecord:
+			f.task = r.ID
+			t.index(r.Task, +1)
+			t.saveTask(r.Task, false)
+		case store.EventRecord:
+			e := eventRecord{r.Event, r.Key, f.record(r.Content)}
+			e.accepted = r.Time
+			t.put(taskKey(tableEvent, f.task, r.Number), e.append(nil))
+			t.put(stepKey(f.task, r.Role, r.Key), r.Digest[:])
+		case store.ResendRecord:
+			t.put(t.seenKey(f.period, r.Queue, &store.Entry{Key: r.Key}), append(appendNumbers(nil, nanos(r.Accepted)), r.Digest[:]...))
+		default:
+			t.fail(fmt.Errorf("it has no place for a %T", r))
+		}
+	})
+}
+
+func (f *filler) record(c store.Content) record {
+	if c.Shared == 0 {
+		return record{size: len(c.Inline), inline: c.Inline, tail: c.Tail}
+	}
+	body := f.bodies[c.Shared]
+	body.uses++
+	return record{size: body.size, shared: body.number, tail: c.Tail}
+}
+
+// addDead keeps a dead letter's ID. An orphan is one from before the tenure of one of
+// its ends, so that tenure is made to begin after it, wherever that makes no other one.
+func (f *filler) addDead(t *txn, r *store.DeadRecord) {
+	d := deadRecord{r.Queue, r.Died, r.Reason, f.record(r.Content)}
+	d.accepted, d.deadline, d.refusals = r.Accepted, r.Deadline, r.Refusals
+	t.seq = max(t.seq, r.ID)
+	t.put(key(tableDead, r.ID), d.append(nil))
+	if !r.Orphan {
+		f.heirs[r.Sender], f.heirs[r.Receiver] = true, true
+		t.account(r.Queue, 0, d.charge())
+		return
+	}
+	for _, end := range []uai.ID{r.Sender, r.Receiver} {
+		if seat := t.seats[end]; seat.Tenure > 0 && !f.heirs[end] {
+			seat.since = r.ID
+			t.seats[end] = seat
+		}
+	}
+	if !t.seats.orphan(r.ID, r.Queue) {
+		t.fail(fmt.Errorf("dead letter %d is an orphan, but neither of its agents has left since", r.ID))
+	}
+}
+
+// finish writes what only all the records together could tell.
+func (f *filler) finish() (err error) {
+	for id, seat := range f.engine.seats {
+		err = cmp.Or(err, f.write(func(t *txn) { t.put(key(tableSeat, uint64(id)), seat.append(nil)) }))
+	}
+	for _, body := range f.bodies {
+		err = cmp.Or(err, f.write(func(t *txn) {
+			if body.uses == 0 {
+				t.delete(key(tableBody, body.number), body.size)
+			} else {
+				t.put(key(tableBodyUses, body.number), appendNumbers(nil, body.uses))
+			}
+		}))
+	}
+	return cmp.Or(err, f.flush())
+}
