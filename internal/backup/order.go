@@ -56,7 +56,9 @@ func (o *order) next(record store.Record) error {
 		if len(r.ID) != task.IDSize {
 			return errors.New("a task's ID has the wrong length")
 		}
-		o.task, o.event, o.events = r.ID, 0, r.Events
+		if o.task, o.event, o.events = r.ID, 0, r.Events; r.Transit {
+			o.events = 0
+		}
 	}
 	return nil
 }

@@ -70,6 +70,13 @@ var kinds = []kind{
 		fixed(c, r.Digest[:])
 		instant(c, &r.Accepted)
 	}),
+	kindOf('p', func(c coder, r *store.MarkRecord) {
+		text(c, &r.Peer)
+		codeQueue(c, &r.Queue)
+		text(c, &r.Origin)
+		number(c, &r.Seq)
+		instant(c, &r.Accepted)
+	}),
 }
 
 func codeHeader(c coder, h *Header) {

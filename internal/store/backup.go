@@ -24,8 +24,8 @@ type Exporter interface {
 	//
 	// A store with snapshots exports one moment. One without exports all that it held
 	// at the start and still holds when it gets there, so mail that is buried or
-	// replayed meanwhile comes at least once. It exports no ResendRecord whose entry
-	// it may have missed, and it fails if a tenure rises before it is done.
+	// replayed meanwhile comes at least once. It exports no key of a resend and no mark
+	// that stands for an entry it has missed, and it fails if a tenure rises meanwhile.
 	Export(ctx context.Context, visit func(Record) error) error
 }
 
@@ -33,9 +33,9 @@ type Exporter interface {
 // No limit applies, and what it has written survives a power cut once it returns nil.
 //
 // Before it asks for a record it refuses a store that is in use, or that has mail, dead
-// letters, tasks or keys of resends. It changes nothing until it has a first record or
-// their end. Then it deletes what the store had, such as the seats of a gateway that
-// was only started. From then until it succeeds, the store does not open, for
+// letters, tasks, marks or keys of resends. It changes nothing until it has a first record
+// or their end. Then it deletes what the store had, such as its origin and the seats of a
+// gateway that was only started. From then until it succeeds, the store does not open, for
 // ErrIncomplete, and counts as empty for the next import.
 type Importer func(ctx context.Context, records iter.Seq2[Record, error]) error
 
@@ -45,7 +45,8 @@ type Importer func(ctx context.Context, records iter.Seq2[Record, error]) error
 //   - Seats come first.
 //   - A body comes once, before the records that share it. There may be none.
 //   - Mail comes in its queue's order, and dead letters by rising ID.
-//   - A task is followed by all its events, in order, with only bodies between.
+//   - A task is followed by all its events, in order, with only bodies between. One in
+//     transit has none.
 type Record interface{ record() }
 
 // A SeatRecord is a seat that was set. Those that Seats makes up are left out.
@@ -119,6 +120,12 @@ type ResendRecord struct {
 	Accepted time.Time
 }
 
+// A MarkRecord is how far a peer's queue has come.
+type MarkRecord struct {
+	Source
+	Position
+}
+
 // A ShortDigest is the start of an entry's Digest, and all that a store may compare.
 type ShortDigest [16]byte
 
@@ -131,3 +138,4 @@ func (DeadRecord) record()        {}
 func (TaskRecord) record()        {}
 func (EventRecord) record()       {}
 func (ResendRecord) record()      {}
+func (MarkRecord) record()        {}

@@ -42,6 +42,10 @@ type engine struct {
 // usage is what one queue holds, in bytes.
 type usage struct{ mail, dead int64 }
 
+func newEngine(o Options) *engine {
+	return &engine{limits: o.Limits, fuse: newFuse(o.FS), seats: roster{}, usage: map[store.Queue]usage{}, mailboxes: map[uai.ID]int64{}}
+}
+
 func openEngine(o Options) (*engine, error) {
 	e, err := tryOpen(o)
 	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
@@ -61,7 +65,7 @@ func tryOpen(o Options) (*engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &engine{limits: o.Limits, fuse: newFuse(o.FS), seats: roster{}, usage: map[store.Queue]usage{}, mailboxes: map[uai.ID]int64{}}
+	e := newEngine(o)
 	options := pebbleOptions(e.fuse, o.Log)
 	// Whichever half of a store is missing, it must not come up empty.
 	options.ErrorIfNotExists, options.ErrorIfNotPristine = version > 0, version == 0

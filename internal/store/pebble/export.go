@@ -52,7 +52,7 @@ func (s *Store) Export(ctx context.Context, visit func(store.Record) error) erro
 		read   func(key, value *fields) store.Record
 	}{
 		{tableSeat, x.seat}, {tableCard, exportCard}, {tableDeclaration, exportDeclaration}, {tableBody, exportBody},
-		{tableMail, exportMail}, {tableDead, x.deadLetter}, {tableTask, exportTask}, {tableSeen, x.resend},
+		{tableMail, exportMail}, {tableDead, x.deadLetter}, {tableTask, exportTask}, {tableSeen, x.resend}, {tableMark, exportMark},
 	} {
 		if err == nil {
 			err = x.scan(key(table.letter), key(table.letter+1), table.read)
@@ -170,4 +170,9 @@ func (x *export) resend(key, value *fields) store.Record {
 	}
 	copy(r.Digest[:], value.rest)
 	return r
+}
+
+func exportMark(key, value *fields) store.Record {
+	q := key.queue()
+	return store.MarkRecord{Source: store.Source{Queue: q, Peer: string(key.rest)}, Position: value.position()}
 }

@@ -3,6 +3,7 @@ package pebble
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -97,7 +98,7 @@ func (im *importer) checkEmpty() error {
 	if err != nil {
 		return explainOpen(err)
 	}
-	for _, table := range []byte{tableMail, tableDead, tableTask, tableSeen} {
+	for _, table := range []byte{tableMail, tableDead, tableTask, tableSeen, tableMark} {
 		scanErr := scan(db, table, func(_, _ *fields) bool {
 			err = store.ErrNotEmpty
 			return false
@@ -124,7 +125,8 @@ func (im *importer) begin(ctx context.Context) error {
 	if err := writeFormatFile(o.FS, o.Dir, formatRestoring); err != nil {
 		return err
 	}
-	e := &engine{limits: o.Limits, fuse: newFuse(o.FS), seats: roster{}, usage: map[store.Queue]usage{}, mailboxes: map[uai.ID]int64{}}
+	e := newEngine(o)
+	e.origin = rand.Text()
 	options := pebbleOptions(e.fuse, o.Log)
 	options.Lock = im.lock
 	var err error

@@ -94,6 +94,9 @@ func Fill(t *testing.T, into store.Store) {
 		k.Note, k.PreviousNote, k.Webhooks[0].Told = []byte("note"), []byte("previous"), 1
 		return nil
 	}))
+	passing := Open("passing", "context", "through")
+	passing.Copies, passing.Task.Opens.Transit, passing.Task.Opens.Minted = nil, true, &task.Tenures{Owner: 3}
+	s.append(passing, forwarded(dave, 7))
 	require.NoError(t, s.Register(ctx, bob, []byte("card")))
 	require.NoError(t, s.Declare(ctx, bob, store.Declaration{Capabilities: []byte("declared"), MaxEnvelope: 4096}))
 }
@@ -126,10 +129,15 @@ func Describe(t *testing.T, of store.Store) (lines []string) {
 		_, total, listErr := s.ListTasks(t.Context(), store.TaskFilter{Owner: k.Owner, Agent: k.Agent, Tenure: k.Tenure, State: k.State}, 9)
 		_, inContext, contextErr := s.ListTasks(t.Context(), store.TaskFilter{Owner: k.Owner, Agent: k.Agent, Tenure: k.Tenure, Context: k.Context}, 9)
 		idle, idleErr := s.IdleTasks(k.State.Final(), k.Updated.Add(time.Second), 1000)
-		events, eventsErr := s.Events(k.ID, 0, k.Events, everything)
-		require.NoError(t, errors.Join(listErr, contextErr, idleErr, eventsErr))
+		require.NoError(t, errors.Join(listErr, contextErr, idleErr))
 		say("task", k.ID, k.Context, k.Owner, k.Agent, k.State, at(k.Updated), k.Events, k.Status, k.Size, k.Note, k.PreviousNote, k.Webhooks)
 		say("task", k.ID, "is listed", total, inContext, slices.Contains(idle, k.ID))
+		if k.Transit {
+			say("task", k.ID, "is in transit", k.Minted)
+			continue
+		}
+		events, err := s.Events(k.ID, 0, k.Events, everything)
+		require.NoError(t, err)
 		for _, e := range events {
 			say("task", k.ID, "event", e.Number, e.Role, e.State, at(e.Time), e.News, brief(e.Body))
 		}
@@ -173,6 +181,11 @@ func goesOn(from *subject, to Place) {
 	Fill(from.t, from)
 	s := from.restore(from.backUp(), to)
 	defer s.close()
+	origin := s.Origin()
+	s.reopen(Roomy)
+	assert.Equal(s.t, origin, s.Origin())
+	assert.NotEqual(s.t, from.Origin(), origin)
+	assert.Equal(s.t, []store.Result{store.Duplicate, store.Stored}, s.append(forwarded(dave, 7), forwarded(dave, 8)))
 	s.expect(store.Duplicate, Entry(carol, "taken", "gone", bob))
 	s.expect(store.Duplicate, Entry(alice, "a\xff", "postponed", bob))
 	s.expect(store.Duplicate, Entry(alice, "group", largeBody, erin))
