@@ -58,6 +58,7 @@ func newRoot() *cobra.Command {
 		renewCommand(), rotateCommand(),
 		validateCommand(), explainCommand(), composeCommand(), verifyCommand(),
 		agentsCommand(), callCommand(), echoCommand(), idCommand(), tokenCommand(), deadLettersCommand(), versionCommand(),
+		backupCommand(), restoreCommand(),
 	)
 	return root
 }

@@ -30,6 +30,8 @@ type rule struct {
 	token   bool
 	scope   string
 	follows bool // it is a stream of news, which ends with its token or when its reader stalls
+
+	outlasts bool // it follows, but goes on after its token, and checks its caller itself
 }
 
 // rules has a row for every call. One without a row is refused to everybody.
@@ -60,6 +62,7 @@ var rules = map[string]rule{
 	pb.Admin_ListDeadLetters_FullMethodName:   {token: true, scope: auth.ScopeAdmin},
 	pb.Admin_ReplayDeadLetters_FullMethodName: {token: true, scope: auth.ScopeAdmin},
 	pb.Admin_DropDeadLetters_FullMethodName:   {token: true, scope: auth.ScopeAdmin},
+	pb.Admin_Backup_FullMethodName:            {token: true, scope: auth.ScopeAdmin, follows: true, outlasts: true},
 
 	// It needs the certificate of a peer, which the door lets make no other call.
 	pb.Peer_Link_FullMethodName: {},
@@ -98,8 +101,8 @@ func (g guard) RegisterService(desc *grpc.ServiceDesc, service any) {
 		method := "/" + desc.ServiceName + "/" + s.StreamName
 		guarded.Streams[i].Handler = func(service any, stream grpc.ServerStream) error {
 			return admit(stream.Context(), method, func(ctx context.Context) error {
-				if rules[method].follows {
-					return g.server.follow(admittedStream{stream, ctx}, func(stream grpc.ServerStream) error { return s.Handler(service, stream) })
+				if rule := rules[method]; rule.follows {
+					return g.server.follow(admittedStream{stream, ctx}, rule, func(stream grpc.ServerStream) error { return s.Handler(service, stream) })
 				}
 				return s.Handler(service, admittedStream{stream, ctx})
 			})

@@ -3,6 +3,7 @@ package grpcapi
 import (
 	"context"
 	"log/slog"
+	"sync/atomic"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -14,8 +15,10 @@ import (
 
 type adminService struct {
 	pb.UnimplementedAdminServer
-	relay *relay.Relay
-	log   *slog.Logger
+	relay   *relay.Relay
+	log     *slog.Logger
+	server  *Server
+	backups atomic.Int32 // under way
 }
 
 func (a *adminService) ListDeadLetters(_ context.Context, r *pb.ListDeadLettersRequest) (*pb.ListDeadLettersResponse, error) {

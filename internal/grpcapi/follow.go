@@ -15,12 +15,14 @@ import (
 
 // follow runs the handler of a stream of news beside it, since only returning
 // interrupts a Send that its reader holds up.
-func (s *Server) follow(stream admittedStream, handle func(grpc.ServerStream) error) error {
+func (s *Server) follow(stream admittedStream, rule rule, handle func(grpc.ServerStream) error) error {
 	caller, stall := auth.CallerOf(stream.ctx), s.Stall()
 	ctx, end := context.WithCancelCause(stream.ctx)
 	defer end(nil)
 	stream.ctx = ctx
-	door.VisitOf(ctx).Lease(ctx, func(fault *uai.Error) { end(unauthenticated(fault)) })
+	if !rule.outlasts {
+		door.VisitOf(ctx).Lease(ctx, func(fault *uai.Error) { end(unauthenticated(fault)) })
+	}
 	s.sessions.Go(func() {
 		end(cmp.Or(handle(watchedStream{stream, stall, func() {
 			fault := uai.Errorf(uai.LimitExceeded, "Read the stream faster, and call again: it was held up for %s.", stall)

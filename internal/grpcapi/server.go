@@ -80,7 +80,7 @@ func New(o Options) *Server {
 	)
 	registrar := guard{s.grpc, s}
 	pb.RegisterGatewayServer(registrar, &gatewayService{server: s})
-	pb.RegisterAdminServer(registrar, &adminService{relay: o.Relay, log: o.Log})
+	pb.RegisterAdminServer(registrar, &adminService{relay: o.Relay, log: o.Log, server: s})
 	a2apb.RegisterA2AServiceServer(registrar, o.A2A)
 	pb.RegisterPeerServer(registrar, o.Peer)
 	healthpb.RegisterHealthServer(registrar, s.health)

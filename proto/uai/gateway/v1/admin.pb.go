@@ -463,6 +463,87 @@ func (x *DropDeadLettersResponse) GetIds() []uint64 {
 	return nil
 }
 
+type BackupRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupRequest) Reset() {
+	*x = BackupRequest{}
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupRequest) ProtoMessage() {}
+
+func (x *BackupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
+func (*BackupRequest) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{8}
+}
+
+type BackupResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The next piece of the file, of up to about 1 MiB.
+	Data          []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupResponse) Reset() {
+	*x = BackupResponse{}
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupResponse) ProtoMessage() {}
+
+func (x *BackupResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
+func (*BackupResponse) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *BackupResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 var File_uai_gateway_v1_admin_proto protoreflect.FileDescriptor
 
 const file_uai_gateway_v1_admin_proto_rawDesc = "" +
@@ -495,11 +576,15 @@ const file_uai_gateway_v1_admin_proto_rawDesc = "" +
 	"\x16DropDeadLettersRequest\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\x04R\x03ids\"+\n" +
 	"\x17DropDeadLettersResponse\x12\x10\n" +
-	"\x03ids\x18\x01 \x03(\x04R\x03ids2\xb9\x02\n" +
+	"\x03ids\x18\x01 \x03(\x04R\x03ids\"\x0f\n" +
+	"\rBackupRequest\"$\n" +
+	"\x0eBackupResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data2\x84\x03\n" +
 	"\x05Admin\x12b\n" +
 	"\x0fListDeadLetters\x12&.uai.gateway.v1.ListDeadLettersRequest\x1a'.uai.gateway.v1.ListDeadLettersResponse\x12h\n" +
 	"\x11ReplayDeadLetters\x12(.uai.gateway.v1.ReplayDeadLettersRequest\x1a).uai.gateway.v1.ReplayDeadLettersResponse\x12b\n" +
-	"\x0fDropDeadLetters\x12&.uai.gateway.v1.DropDeadLettersRequest\x1a'.uai.gateway.v1.DropDeadLettersResponseBDZBgithub.com/uaigateway/uai-gateway/proto/uai/gateway/v1;gatewayv1b\x06proto3"
+	"\x0fDropDeadLetters\x12&.uai.gateway.v1.DropDeadLettersRequest\x1a'.uai.gateway.v1.DropDeadLettersResponse\x12I\n" +
+	"\x06Backup\x12\x1d.uai.gateway.v1.BackupRequest\x1a\x1e.uai.gateway.v1.BackupResponse0\x01BDZBgithub.com/uaigateway/uai-gateway/proto/uai/gateway/v1;gatewayv1b\x06proto3"
 
 var (
 	file_uai_gateway_v1_admin_proto_rawDescOnce sync.Once
@@ -513,7 +598,7 @@ func file_uai_gateway_v1_admin_proto_rawDescGZIP() []byte {
 	return file_uai_gateway_v1_admin_proto_rawDescData
 }
 
-var file_uai_gateway_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_uai_gateway_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_uai_gateway_v1_admin_proto_goTypes = []any{
 	(*DeadLetter)(nil),                // 0: uai.gateway.v1.DeadLetter
 	(*ListDeadLettersRequest)(nil),    // 1: uai.gateway.v1.ListDeadLettersRequest
@@ -523,26 +608,30 @@ var file_uai_gateway_v1_admin_proto_goTypes = []any{
 	(*RefusedReplay)(nil),             // 5: uai.gateway.v1.RefusedReplay
 	(*DropDeadLettersRequest)(nil),    // 6: uai.gateway.v1.DropDeadLettersRequest
 	(*DropDeadLettersResponse)(nil),   // 7: uai.gateway.v1.DropDeadLettersResponse
-	(*timestamppb.Timestamp)(nil),     // 8: google.protobuf.Timestamp
-	(*Refusal)(nil),                   // 9: uai.gateway.v1.Refusal
+	(*BackupRequest)(nil),             // 8: uai.gateway.v1.BackupRequest
+	(*BackupResponse)(nil),            // 9: uai.gateway.v1.BackupResponse
+	(*timestamppb.Timestamp)(nil),     // 10: google.protobuf.Timestamp
+	(*Refusal)(nil),                   // 11: uai.gateway.v1.Refusal
 }
 var file_uai_gateway_v1_admin_proto_depIdxs = []int32{
-	8, // 0: uai.gateway.v1.DeadLetter.accepted:type_name -> google.protobuf.Timestamp
-	8, // 1: uai.gateway.v1.DeadLetter.died:type_name -> google.protobuf.Timestamp
-	0, // 2: uai.gateway.v1.ListDeadLettersResponse.dead_letters:type_name -> uai.gateway.v1.DeadLetter
-	5, // 3: uai.gateway.v1.ReplayDeadLettersResponse.refused:type_name -> uai.gateway.v1.RefusedReplay
-	9, // 4: uai.gateway.v1.RefusedReplay.refusal:type_name -> uai.gateway.v1.Refusal
-	1, // 5: uai.gateway.v1.Admin.ListDeadLetters:input_type -> uai.gateway.v1.ListDeadLettersRequest
-	3, // 6: uai.gateway.v1.Admin.ReplayDeadLetters:input_type -> uai.gateway.v1.ReplayDeadLettersRequest
-	6, // 7: uai.gateway.v1.Admin.DropDeadLetters:input_type -> uai.gateway.v1.DropDeadLettersRequest
-	2, // 8: uai.gateway.v1.Admin.ListDeadLetters:output_type -> uai.gateway.v1.ListDeadLettersResponse
-	4, // 9: uai.gateway.v1.Admin.ReplayDeadLetters:output_type -> uai.gateway.v1.ReplayDeadLettersResponse
-	7, // 10: uai.gateway.v1.Admin.DropDeadLetters:output_type -> uai.gateway.v1.DropDeadLettersResponse
-	8, // [8:11] is the sub-list for method output_type
-	5, // [5:8] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	10, // 0: uai.gateway.v1.DeadLetter.accepted:type_name -> google.protobuf.Timestamp
+	10, // 1: uai.gateway.v1.DeadLetter.died:type_name -> google.protobuf.Timestamp
+	0,  // 2: uai.gateway.v1.ListDeadLettersResponse.dead_letters:type_name -> uai.gateway.v1.DeadLetter
+	5,  // 3: uai.gateway.v1.ReplayDeadLettersResponse.refused:type_name -> uai.gateway.v1.RefusedReplay
+	11, // 4: uai.gateway.v1.RefusedReplay.refusal:type_name -> uai.gateway.v1.Refusal
+	1,  // 5: uai.gateway.v1.Admin.ListDeadLetters:input_type -> uai.gateway.v1.ListDeadLettersRequest
+	3,  // 6: uai.gateway.v1.Admin.ReplayDeadLetters:input_type -> uai.gateway.v1.ReplayDeadLettersRequest
+	6,  // 7: uai.gateway.v1.Admin.DropDeadLetters:input_type -> uai.gateway.v1.DropDeadLettersRequest
+	8,  // 8: uai.gateway.v1.Admin.Backup:input_type -> uai.gateway.v1.BackupRequest
+	2,  // 9: uai.gateway.v1.Admin.ListDeadLetters:output_type -> uai.gateway.v1.ListDeadLettersResponse
+	4,  // 10: uai.gateway.v1.Admin.ReplayDeadLetters:output_type -> uai.gateway.v1.ReplayDeadLettersResponse
+	7,  // 11: uai.gateway.v1.Admin.DropDeadLetters:output_type -> uai.gateway.v1.DropDeadLettersResponse
+	9,  // 12: uai.gateway.v1.Admin.Backup:output_type -> uai.gateway.v1.BackupResponse
+	9,  // [9:13] is the sub-list for method output_type
+	5,  // [5:9] is the sub-list for method input_type
+	5,  // [5:5] is the sub-list for extension type_name
+	5,  // [5:5] is the sub-list for extension extendee
+	0,  // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_uai_gateway_v1_admin_proto_init() }
@@ -557,7 +646,7 @@ func file_uai_gateway_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_uai_gateway_v1_admin_proto_rawDesc), len(file_uai_gateway_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -1,0 +1,272 @@
+package gateway_test
+
+import (
+	"bytes"
+	"crypto/rand"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+
+	"github.com/uaigateway/uai-gateway/examples/booking"
+	"github.com/uaigateway/uai-gateway/gateway"
+	"github.com/uaigateway/uai-gateway/internal/audit"
+	"github.com/uaigateway/uai-gateway/internal/backup"
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/internal/task"
+	"github.com/uaigateway/uai-gateway/internal/wire"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+func backUp(t *testing.T, hub *gt.Hub) []byte {
+	t.Helper()
+	from, err := hub.Client("operator").Backup(t.Context())
+	require.NoError(t, err)
+	file, err := io.ReadAll(from)
+	require.NoError(t, err)
+	require.NoError(t, from.Close())
+	return file
+}
+
+// restoreInto stops the hub, and takes its store away first.
+func restoreInto(t *testing.T, hub *gt.Hub, file []byte, o gateway.RestoreOptions) (gateway.Restored, error) {
+	t.Helper()
+	hub.Stop()
+	require.NoError(t, os.RemoveAll(hub.Settings().Store.Dir))
+	return gateway.Restore(t.Context(), hub.Settings(), bytes.NewReader(file), slog.New(slog.DiscardHandler), o)
+}
+
+func withFile(t *testing.T, id string, to uai.ID, size int) provenance.Envelope {
+	data := make([]byte, size)
+	_, _ = rand.Read(data)
+	return provenance.Envelope{ID: id, Message: gt.Encode(t, gt.Numbered(gt.Alice, to, 0)), Parts: []provenance.Part{{Kind: provenance.File, Data: data}}}
+}
+
+func TestARestoredGatewayGoesOnWhereTheBackupWasTaken(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.LoopbackWebhooks, gt.With("groups: [{name: all, id: 9500, members: [bob, carol]}]"),
+		gt.Granting("alice", "uai:send:all"), gt.With("limits: {retry_min: 5ms, retry_max: 20ms, refusals: 100000}"))
+	var up atomic.Bool
+	url, told := gt.Webhook(t, func(r *http.Request) int {
+		if assert.Equal(t, "Bearer secret-credentials", r.Header.Get("Authorization")); up.Load() {
+			return http.StatusOK
+		}
+		return http.StatusServiceUnavailable
+	})
+	stop := hub.Run("bob", booking.Airline)
+	require.NoError(t, bookWithWebhook(t, hub, "alice", url))
+	stop()
+	alice, large := hub.Client("alice"), withFile(t, "large", 9500, 5<<20)
+	_, err := alice.SendEnvelope(t.Context(), large)
+	require.NoError(t, err)
+	gt.SendNumbers(t, alice, gt.Carol, 1, 2)
+	file := backUp(t, hub)
+	assert.Less(t, len(file), 6<<20)
+	assert.Equal(t, []string{"began", fmt.Sprintf("ended with %d bytes", len(file))}, backupsIn(hub))
+	gt.SendNumbers(t, alice, gt.Carol, 3)
+
+	hub.Stop()
+	hub.Edit(gt.Replacing("limits: {", "limits: {mailbox_size: 1MiB, "))
+	restored, err := restoreInto(t, hub, file, gateway.RestoreOptions{})
+	require.NoError(t, err)
+	assert.Empty(t, restored.Warnings)
+	up.Store(true)
+	hub.Start()
+	requireTold(t, told, booked...)
+	receipt, err := alice.SendEnvelope(t.Context(), large)
+	require.NoError(t, err)
+	assert.True(t, receipt.Duplicate)
+	carol := hub.Client("carol")
+	taken := gt.Take(t, carol, 3)
+	assert.True(t, bytes.Equal(large.Parts[0].Data, taken[0].Envelope.Parts[0].Data))
+	assert.Equal(t, []any{"alice", 1, 2}, []any{taken[0].Origin.SenderName, gt.Number(taken[1].Message), gt.Number(taken[2].Message)})
+	gt.NothingFrom(t, alice, carol)
+}
+
+func backupsIn(hub *gt.Hub) (whys []string) {
+	for _, e := range hub.Audit() {
+		if e.Kind == audit.Operated && e.Call == "backup" && e.Agent == "operator" {
+			whys = append(whys, e.Why)
+		}
+	}
+	return whys
+}
+
+// bulky returns a hub with more mail than a stream from heldBackup can buffer.
+func bulky(t *testing.T, edits ...gt.Edit) *gt.Hub {
+	hub := gt.Start(t, edits...)
+	_, err := hub.Client("alice").SendEnvelope(t.Context(), withFile(t, "large", gt.Bob, 5<<20))
+	require.NoError(t, err)
+	return hub
+}
+
+// heldBackup begins a backup, and returns what reads the rest of it.
+func heldBackup(t *testing.T, hub *gt.Hub, name, token string) (rest func() error) {
+	t.Helper()
+	conn, err := grpc.NewClient(hub.Addresses.GRPC, grpc.WithStaticStreamWindowSize(64<<10),
+		grpc.WithTransportCredentials(credentials.NewTLS(hub.Profile(name).TLS)))
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	stream, err := pb.NewAdminClient(conn).Backup(gt.Bearer(t, token), &pb.BackupRequest{})
+	require.NoError(t, err)
+	response, err := stream.Recv()
+	return func() error {
+		var file bytes.Buffer
+		for ; err == nil; response, err = stream.Recv() {
+			file.Write(response.GetData())
+		}
+		if !errors.Is(err, io.EOF) {
+			return wire.RefusalOf(err)
+		}
+		r, err := backup.NewReader(&file)
+		require.NoError(t, err)
+		for _, err := range r.Records() {
+			require.NoError(t, err)
+		}
+		return nil
+	}
+}
+
+func TestABackupOutlastsItsTokenAndHoldsUpNobody(t *testing.T) {
+	t.Parallel()
+	hub := bulky(t, gt.WithTokenLifetime("3s"), gt.With("limits: {stall: 1h}"))
+	token := hub.Token("operator")
+	rest, admin := heldBackup(t, hub, "operator", token), pb.NewAdminClient(hub.Dial(hub.Profile("operator").TLS))
+	gt.NothingFrom(t, hub.Client("alice"), hub.Client("carol"))
+	gt.Eventually(t, func() bool {
+		time.Sleep(50 * time.Millisecond)
+		_, err := admin.ListDeadLetters(gt.Bearer(t, token), &pb.ListDeadLettersRequest{})
+		return err != nil
+	})
+	require.NoError(t, hub.Reload(gt.Granting("alice", "other")))
+	assert.Equal(t, []string{"began"}, backupsIn(hub))
+	require.NoError(t, rest())
+}
+
+func TestABackupNeedsItsGrantToTheEndAndFewRunAtOnce(t *testing.T) {
+	t.Parallel()
+	hub := bulky(t, gt.With("limits: {stall: 1h}"), gt.Granting("carol", "uai:admin"))
+	_, err := hub.Client("alice").Backup(t.Context())
+	gt.Refused(t, err, uai.NotAuthorized, "")
+	token := hub.Token("operator")
+	held := []func() error{heldBackup(t, hub, "carol", hub.Token("carol"))}
+	for range 3 {
+		held = append(held, heldBackup(t, hub, "operator", token))
+	}
+	assert.Contains(t, gt.Refused(t, heldBackup(t, hub, "operator", token)(), uai.Busy, "").Revision, "4 backups")
+	require.NoError(t, hub.Reload(gt.Replacing(`"uai:admin", `, ""), gt.Replacing("/operator", "/another")))
+	for _, rest := range held {
+		gt.Refused(t, rest(), uai.NotAuthorized, "")
+	}
+}
+
+func TestABackupEndsWhenItsReaderStallsOrTheGatewayStops(t *testing.T) {
+	t.Parallel()
+	hub := bulky(t, gt.With("limits: {stall: 100ms, shutdown: 1s}"))
+	rest := heldBackup(t, hub, "operator", hub.Token("operator"))
+	gt.Eventually(t, func() bool {
+		return slices.ContainsFunc(backupsIn(hub), func(why string) bool { return strings.HasPrefix(why, "broke off") })
+	})
+	gt.Refused(t, rest(), uai.LimitExceeded, "")
+
+	require.NoError(t, hub.Reload(gt.Replacing("100ms", "1h")))
+	heldBackup(t, hub, "operator", hub.Token("operator"))
+	hub.Stop()
+	assert.Contains(t, backupsIn(hub)[3], "broke off")
+}
+
+var writeBackup = flag.String("write-backup", "", "write a sample backup of the current format to this file")
+
+func makeBackupSample(t *testing.T) []byte {
+	hub := gt.Start(t, gt.With("limits: {refusals: 1}"))
+	alice := hub.Client("alice")
+	stop := hub.Run("bob", booking.Airline)
+	task, err := alice.OpenTaskWith(t.Context(), gt.Numbered(gt.Alice, gt.Bob, 0), provenance.Envelope{ID: "trip", Parts: []provenance.Part{provenance.TextPart("Oslo")}})
+	require.NoError(t, err)
+	require.NoError(t, task.Wait(t.Context()))
+	stop()
+	gt.SendNumbers(t, alice, gt.Carol, 1)
+	carol := hub.Connect("carol", &pb.Hello{Receive: true})
+	held, _ := carol.Fetch(1)
+	carol.Write(&pb.ConnectRequest{Nacks: []*pb.Nack{{Tag: held[0].GetTag(), Reason: "no"}}})
+	gt.Take(t, alice, 1)
+	gt.SendNumbers(t, alice, gt.Carol, 2, 3)
+	return backUp(t, hub)
+}
+
+// Each backup in testdata is from a gateway of some release. Never change one.
+func TestABackupOfEveryFormatServesUnderOtherKeysOnceItsWarningsAreHeeded(t *testing.T) {
+	t.Parallel()
+	if *writeBackup != "" {
+		require.NoError(t, os.WriteFile(*writeBackup, makeBackupSample(t), 0o600))
+	}
+	samples, err := filepath.Glob("testdata/format-*.backup")
+	require.NoError(t, err)
+	require.NotEmpty(t, samples)
+	for _, sample := range samples {
+		file, err := os.ReadFile(sample)
+		require.NoError(t, err)
+		hub := gt.Prepare(t, gt.With("limits: {retention: 36500d, task_silence: 36500d}"))
+		restored, err := restoreInto(t, hub, file, gateway.RestoreOptions{})
+		require.NoError(t, err)
+		require.Len(t, restored.Warnings, 1)
+		_, key, _ := strings.Cut(restored.Warnings[0], "provenance.retired:\n")
+		require.NoError(t, os.WriteFile(filepath.Join(hub.Dir, "old.pem"), []byte(key), 0o600))
+		hub.Edit(gt.Replacing("retired: []", "retired: [old.pem]"))
+		hub.Start()
+
+		operator := hub.Client("operator")
+		for d, err := range operator.DeadLetters(t.Context()) {
+			require.NoError(t, err)
+			_, err = operator.ReplayDeadLetters(t.Context(), []uint64{d.ID})
+			require.NoError(t, err)
+		}
+		assert.Equal(t, []int{2, 3, 1}, gt.TakeNumbers(t, hub.Client("carol"), 3))
+		hub.Run("bob", booking.Airline)
+		trip, err := hub.Client("alice").Task(t.Context(), task.Owner{Agent: gt.Alice}.TaskID(gt.Bob, 0, "trip"))
+		require.NoError(t, err)
+		require.NoError(t, trip.Continue(t.Context(), provenance.TextPart("UA42")))
+		require.NoError(t, trip.Wait(t.Context()))
+		assert.Equal(t, provenance.Completed, trip.Last().State)
+		assert.Equal(t, "Oslo", trip.Log[0].Envelope.Text())
+	}
+}
+
+func TestARestoreSaysWhatTheFirstStartWouldEnd(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	gt.SendNumbers(t, hub.Client("alice"), gt.Carol, 1)
+	_, err := hub.Client("alice").OpenTask(t.Context(), gt.Bob, "", provenance.TextPart("Oslo"))
+	require.NoError(t, err)
+	file := backUp(t, hub)
+	hub.Stop()
+	hub.Edit(gt.Replacing("id: 9003", "id: 9004"), gt.With("limits: {retention: 1ms, task_silence: 1ms}"))
+	_, err = restoreInto(t, hub, file, gateway.RestoreOptions{})
+	require.ErrorIs(t, err, gateway.ErrAgentsMissing)
+	require.ErrorContains(t, err, "add carol=9003")
+	assert.NoDirExists(t, hub.Settings().Store.Dir)
+
+	restored, restoreErr := restoreInto(t, hub, file, gateway.RestoreOptions{AllowRemoval: true})
+	require.NoError(t, restoreErr)
+	assert.Equal(t, []string{
+		err.Error(),
+		"the first start will make dead letters of waiting mail (2), unless you raise limits.retention",
+		"the first start will fail open tasks (1), unless you raise limits.task_silence",
+	}, restored.Warnings)
+}

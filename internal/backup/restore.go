@@ -1,0 +1,112 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/uaigateway/uai-gateway/internal/store"
+)
+
+// A Restore reads a backup twice, and gives a store its first record only when all of
+// it has been found whole.
+type Restore struct {
+	Into store.Importer
+
+	// What cannot be read twice is copied into a file without a name, in the first of
+	// these folders that takes one, or else among the temporary files.
+	Scratch []string
+
+	// Inspect is shown each record of the first reading, and Approve has the last word
+	// after that.
+	Inspect func(store.Record)
+	Approve func(Header) error
+
+	// Progress is told after each record. The size is 0 during the first reading.
+	Progress func(read Summary, size int64)
+}
+
+// Run returns what it has restored.
+func (r Restore) Run(ctx context.Context, source io.Reader) (whole Summary, err error) {
+	err = r.Into(ctx, func(yield func(store.Record, error) bool) {
+		err := r.readTwice(source, func(first io.Reader) (err error) {
+			whole, err = r.check(ctx, first)
+			return err
+		}, func(second io.Reader) error {
+			reader, err := NewReader(second)
+			if err != nil {
+				return err
+			}
+			for record, err := range reader.Records() {
+				if !yield(record, err) {
+					break
+				}
+				r.Progress(reader.Summary(), whole.Bytes)
+			}
+			return nil
+		})
+		if err != nil {
+			yield(nil, err)
+		}
+	})
+	return whole, err
+}
+
+func (r Restore) check(ctx context.Context, source io.Reader) (Summary, error) {
+	reader, err := NewReader(source)
+	if err != nil {
+		return Summary{}, err
+	}
+	for record, err := range reader.Records() {
+		if err = cmp.Or(err, context.Cause(ctx)); err != nil {
+			return Summary{}, err
+		}
+		r.Inspect(record)
+		r.Progress(reader.Summary(), 0)
+	}
+	return reader.Summary(), r.Approve(reader.Header)
+}
+
+func (r Restore) readTwice(source io.Reader, first, second func(io.Reader) error) error {
+	again, start := rewindable(source)
+	if again == nil {
+		copied, err := r.scratchFile()
+		if err != nil {
+			return fmt.Errorf("a pipe has to be copied before it is restored: give a file, or set TMPDIR: %w", err)
+		}
+		defer copied.Close()
+		if os.Remove(copied.Name()) != nil { // some systems remove no open file
+			defer func() { _, _ = copied.Close(), os.Remove(copied.Name()) }()
+		}
+		source, again = io.TeeReader(source, copied), copied
+	}
+	if err := first(source); err != nil {
+		return err
+	}
+	if _, err := again.Seek(start, io.SeekStart); err != nil {
+		return err
+	}
+	return second(again)
+}
+
+// rewindable returns nil for a source that is not.
+func rewindable(source io.Reader) (_ io.ReadSeeker, start int64) {
+	if seeker, ok := source.(io.ReadSeeker); ok {
+		if start, err := seeker.Seek(0, io.SeekCurrent); err == nil {
+			return seeker, start
+		}
+	}
+	return nil, 0
+}
+
+func (r Restore) scratchFile() (*os.File, error) {
+	const pattern = ".restore-*"
+	for _, dir := range r.Scratch {
+		if f, err := os.CreateTemp(dir, pattern); err == nil {
+			return f, nil
+		}
+	}
+	return os.CreateTemp("", pattern)
+}

@@ -1,0 +1,156 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+	"golang.org/x/time/rate"
+
+	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/internal/backup"
+)
+
+// progressInterval is the least time between two lines of progress.
+const progressInterval = 2 * time.Second
+
+func backupCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "backup FILE --profile DIR",
+		Short: "Back up a running gateway's mail, dead letters and tasks",
+		Long: "Back up a running gateway's mail, dead letters and tasks, but not its settings and keys. The file\n" +
+			"holds the credentials of webhooks, so only its owner can read it. It takes the place of an earlier\n" +
+			"one only when it is complete. With \"-\" it goes to standard output, and the summary to standard error.",
+		Args: cobra.ExactArgs(1),
+	}
+	profile := addProfileFlag(cmd)
+	addJSONFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		stdout := cmd.OutOrStdout()
+		if args[0] == "-" {
+			cmd.SetOut(cmd.ErrOrStderr())
+		}
+		operator, err := openClient(*profile, client.Options{})
+		if err != nil {
+			return err
+		}
+		defer operator.Close()
+		ctx, stop := untilSignal(cmd.Context())
+		defer stop()
+		var summary backup.Summary
+		err = writePrivately(args[0], stdout, func(to io.Writer) error {
+			from, err := operator.Backup(ctx)
+			if err != nil {
+				return err
+			}
+			defer from.Close() //nolint:errcheck // it is only read
+			if summary, err = checkBackup(cmd, io.TeeReader(from, to)); err != nil {
+				return fmt.Errorf("the backup broke off: %w", err)
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		return outputOf(cmd).result(summary, "backed up %s", describeBackup(summary))
+	}
+	return cmd
+}
+
+// checkBackup reads a backup as a restore would.
+func checkBackup(cmd *cobra.Command, from io.Reader) (backup.Summary, error) {
+	reader, err := backup.NewReader(from)
+	if err != nil {
+		return backup.Summary{}, err
+	}
+	progress := rate.Sometimes{Interval: progressInterval}
+	for _, err := range reader.Records() {
+		if err != nil {
+			return backup.Summary{}, err
+		}
+		progress.Do(func() { fmt.Fprintln(cmd.ErrOrStderr(), "backing up:", sizeText(reader.Summary().Bytes)) })
+	}
+	return reader.Summary(), nil
+}
+
+func describeBackup(s backup.Summary) string {
+	count := func(n int, what string) string {
+		if n == 1 {
+			return "1 " + what
+		}
+		return fmt.Sprintf("%d %ss", n, what)
+	}
+	return fmt.Sprintf("%s as of %s: %s, %s, %s, %s, %s", s.Gateway, s.Taken.Format(time.RFC3339),
+		count(s.Agents, "agent"), count(s.Mail, "waiting message"), count(s.DeadLetters, "dead letter"), count(s.Tasks, "task"), sizeText(s.Bytes))
+}
+
+func sizeText(bytes int64) string {
+	if bytes < 1<<20 {
+		return fmt.Sprintf("%d bytes", bytes)
+	}
+	return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20))
+}
+
+// writePrivately has write fill a file that only its owner can read, and that has its name
+// only once it is complete and synced. Standard output, a pipe or a device is written as it is.
+func writePrivately(name string, stdout io.Writer, write func(io.Writer) error) error {
+	info, err := os.Stat(name)
+	switch {
+	case name == "-":
+		return writeThrough(stdout, write)
+	case errors.Is(err, fs.ErrNotExist):
+	case err != nil:
+		return err
+	case info.IsDir():
+		return fmt.Errorf("%s is a folder: name a file in it", name)
+	case !info.Mode().IsRegular():
+		f, err := os.OpenFile(name, os.O_WRONLY, 0)
+		if err != nil {
+			return err
+		}
+		return cmp.Or(writeThrough(f, write), f.Close())
+	default:
+		if name, err = filepath.EvalSymlinks(name); err != nil {
+			return err
+		}
+	}
+	draft, err := os.CreateTemp(filepath.Dir(name), ".backup-*.partial")
+	if err != nil {
+		return fmt.Errorf("no file can be made in %s: %w", filepath.Dir(name), errors.Unwrap(err))
+	}
+	if err = cmp.Or(writeThrough(draft, write), draft.Close()); err == nil {
+		err = os.Rename(draft.Name(), name)
+	}
+	if err != nil {
+		return errors.Join(err, os.Remove(draft.Name()))
+	}
+	if dir, err := os.Open(filepath.Dir(name)); err == nil {
+		_, _ = dir.Sync(), dir.Close() // on the systems that can
+	}
+	return nil
+}
+
+func writeThrough(to io.Writer, write func(io.Writer) error) error {
+	if isTerminal(to) {
+		return errors.New("a backup is not for a terminal: name a file, or redirect standard output")
+	}
+	if f, ok := to.(*os.File); ok {
+		if info, err := f.Stat(); err == nil && info.Mode().IsRegular() {
+			_ = f.Chmod(0o600) // it may be another's, or on a file system without modes
+			return cmp.Or(write(f), f.Sync())
+		}
+	}
+	return write(to)
+}
+
+func isTerminal(stream any) bool {
+	f, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(f.Fd()))
+}
