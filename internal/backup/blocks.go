@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash"
 	"hash/crc32"
 	"io"
 	"slices"
@@ -23,21 +22,17 @@ const (
 	checksumSize = crc32.Size
 )
 
-func newChecksum(firstLine string) hash.Hash32 {
-	sum := crc32.New(crc32.MakeTable(crc32.Castagnoli))
-	_, _ = io.WriteString(sum, firstLine) // a hash never fails
-	return sum
-}
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 type blockWriter struct {
 	to    io.Writer
-	sum   hash.Hash32
+	sum   uint32
 	block []byte
 }
 
 func newBlockWriter(to io.Writer, firstLine string) (*blockWriter, error) {
 	_, err := io.WriteString(to, firstLine)
-	return &blockWriter{to: to, sum: newChecksum(firstLine)}, err
+	return &blockWriter{to: to, sum: crc32.Checksum([]byte(firstLine), castagnoli)}, err
 }
 
 func (w *blockWriter) Write(data []byte) (n int, err error) {
@@ -53,10 +48,10 @@ func (w *blockWriter) Write(data []byte) (n int, err error) {
 func (w *blockWriter) end() error { return w.put(nil) }
 
 func (w *blockWriter) put(data []byte) error {
-	w.sum.Write(data)
+	w.sum = crc32.Update(w.sum, castagnoli, data)
 	w.block = binary.BigEndian.AppendUint32(w.block[:0], uint32(len(data)))
 	w.block = binary.BigEndian.AppendUint32(w.block, ^uint32(len(data)))
-	w.block = w.sum.Sum(append(w.block, data...))
+	w.block = binary.BigEndian.AppendUint32(append(w.block, data...), w.sum)
 	_, err := w.to.Write(w.block)
 	return err
 }
@@ -64,7 +59,7 @@ func (w *blockWriter) put(data []byte) error {
 // A blockReader returns io.EOF only for a last block that the file ends with.
 type blockReader struct {
 	from   io.Reader
-	sum    hash.Hash32
+	sum    uint32
 	offset int64
 	block  []byte
 	unread []byte
@@ -72,7 +67,7 @@ type blockReader struct {
 }
 
 func newBlockReader(from io.Reader, firstLine string) *blockReader {
-	return &blockReader{from: from, sum: newChecksum(firstLine), offset: int64(len(firstLine))}
+	return &blockReader{from: from, sum: crc32.Checksum([]byte(firstLine), castagnoli), offset: int64(len(firstLine))}
 }
 
 func (r *blockReader) Read(into []byte) (int, error) {
@@ -100,7 +95,7 @@ func (r *blockReader) next() ([]byte, error) {
 		return nil, err
 	}
 	data := r.block[:size]
-	if r.sum.Write(data); r.sum.Sum32() != binary.BigEndian.Uint32(r.block[size:]) {
+	if r.sum = crc32.Update(r.sum, castagnoli, data); r.sum != binary.BigEndian.Uint32(r.block[size:]) {
 		return nil, fmt.Errorf("%w: the checksum of bytes %d to %d is wrong", ErrDamaged, start, r.offset)
 	}
 	if size > 0 {

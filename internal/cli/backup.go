@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -52,7 +53,7 @@ func backupCommand() *cobra.Command {
 			}
 			defer from.Close() //nolint:errcheck // it is only read
 			if summary, err = checkBackup(cmd, io.TeeReader(from, to)); err != nil {
-				return fmt.Errorf("the backup broke off: %w", err)
+				return fmt.Errorf("the backup broke off: %w", cmp.Or(context.Cause(ctx), err))
 			}
 			return nil
 		})

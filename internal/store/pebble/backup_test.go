@@ -45,7 +45,10 @@ func exported(t *testing.T, s *Store) (records []store.Record) {
 
 func each(records []store.Record) iter.Seq2[store.Record, error] {
 	return func(yield func(store.Record, error) bool) {
-		for i := 0; i < len(records) && yield(records[i], nil); i++ {
+		for _, r := range records {
+			if !yield(r, nil) {
+				return
+			}
 		}
 	}
 }
