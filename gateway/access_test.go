@@ -170,10 +170,11 @@ func TestTheseGetNowhere(t *testing.T) {
 // until it has a rule and this table says what that must be.
 func TestEveryCallHasAnAccessRule(t *testing.T) {
 	t.Parallel()
-	const certificate, token, admin = 1, 2, 3
+	const certificate, token, admin, peer = 1, 2, 3, 4
 	needs := map[string]int{
 		"grpc.health.v1.Health": certificate, "grpc.reflection.v1.ServerReflection": certificate,
 		"grpc.reflection.v1alpha.ServerReflection": certificate, "lf.a2a.v1.A2AService": token, "uai.gateway.v1.Gateway": token, "uai.gateway.v1.Admin": admin,
+		"uai.gateway.v1.Peer": peer,
 	}
 	hub := gt.Start(t, gt.Granting("carol", "uai:admin"))
 	callers := []struct {

@@ -2,6 +2,7 @@ package gateway_test
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/uaigateway/uai-gateway/capability"
 	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/gateway"
 	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
 	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
@@ -358,4 +360,31 @@ func TestAPeersHopKeyCanRotateUnderALink(t *testing.T) {
 	require.NoError(t, hub.Reload(gt.Replacing("key: hop-key.pem", "key: next-key.pem")))
 	gt.NothingFrom(t, hub.Client("alice"), east.Client("bob"))
 	assert.Equal(t, 1, strings.Count(east.Log(), "a peer is linked"))
+}
+
+func TestARestoredGatewayKnowsItsPeersAgentsAndHowFarTheirMailHasCome(t *testing.T) {
+	t.Parallel()
+	hub, east := sites(t)
+	link("east.bob", hub, east)
+	east.Stop()
+	alice, bob := hub.Client("alice"), east.Client("bob")
+	gt.SendNumbers(t, alice, bob.ID(), 1)
+	_, err := restoreInto(t, hub, backUp(t, hub), gateway.RestoreOptions{})
+	require.NoError(t, err)
+	data, before := filepath.Join(hub.Dir, "data"), t.TempDir()
+	hub.Start()
+	gt.SendNumbers(t, alice, bob.ID(), 2)
+	hub.Stop()
+	require.NoError(t, os.CopyFS(before, os.DirFS(data)))
+	hub.Start()
+	east.Start()
+	assert.Equal(t, []int{1, 2}, gt.TakeNumbers(t, bob, 2))
+
+	_, err = restoreInto(t, east, backUp(t, east), gateway.RestoreOptions{})
+	require.NoError(t, err)
+	hub.Stop()
+	require.NoError(t, errors.Join(os.RemoveAll(data), os.CopyFS(data, os.DirFS(before)))) // so it sends both again
+	hub.Start()
+	east.Start()
+	gt.NothingFrom(t, alice, bob)
 }

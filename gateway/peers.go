@@ -155,6 +155,14 @@ func (v *version) targets() map[string]peer.Target {
 	return targets
 }
 
+// speaksFor reports whether an agent's name is that of a peer which has its ID.
+func (s *Settings) speaksFor(id uai.ID, name string) bool {
+	behind, foreign := directory.PeerIn(name)
+	return foreign && slices.ContainsFunc(s.Peers, func(p Peer) bool {
+		return p.Name == behind && (&directory.Peer{Agents: p.blocks()}).Has(id)
+	})
+}
+
 // narrowed returns the names of the old peers of which these settings lack some IDs.
 func (s *Settings) narrowed(old *Settings) (names []string) {
 	for _, was := range old.Peers {

@@ -83,7 +83,7 @@ func (f *forecast) inspect(record store.Record) {
 	past := func(t time.Time, limit Duration) bool { return f.now.Sub(t) > time.Duration(limit) }
 	switch r := record.(type) {
 	case store.SeatRecord:
-		if r.Name != "" && !r.Leaving && f.names[r.Agent] != r.Name {
+		if r.Name != "" && !r.Leaving && f.names[r.Agent] != r.Name && !f.speaksFor(r.Agent, r.Name) {
 			f.removed = append(f.removed, fmt.Sprintf("%s=%d", r.Name, r.Agent))
 		}
 	case store.MailRecord:
