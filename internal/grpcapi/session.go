@@ -123,6 +123,9 @@ func (s *session) read(frame *pb.ConnectRequest) (err error) {
 				return err
 			}
 		}
+		if s.receiver != nil && frame.GetRevokeCredit() {
+			s.receiver.RevokeCredit()
+		}
 		if s.receiver != nil && len(frame.GetAcks())+len(frame.GetNacks())+int(frame.GetCredit()) > 0 {
 			nacks := make([]relay.Nack, len(frame.GetNacks()))
 			for i, nack := range frame.GetNacks() {

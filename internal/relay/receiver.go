@@ -165,6 +165,13 @@ func (r *Receiver) Answer(acks []uint64, nacks []Nack, credit uint32) {
 	})
 }
 
+// RevokeCredit leaves the connection with none.
+func (r *Receiver) RevokeCredit() {
+	r.mailbox.mu.Lock()
+	defer r.mailbox.mu.Unlock()
+	r.credit = 0
+}
+
 func (r *Receiver) takeBack(tag uint64) *held {
 	h := r.out[tag]
 	if h != nil {

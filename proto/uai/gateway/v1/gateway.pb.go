@@ -37,7 +37,11 @@ type ConnectRequest struct {
 	// How many more deliveries the gateway may send. A stream starts with none.
 	Credit uint32 `protobuf:"varint,5,opt,name=credit,proto3" json:"credit,omitempty"`
 	// A new access token for this stream, which ends when its token expires.
-	Token         string `protobuf:"bytes,6,opt,name=token,proto3" json:"token,omitempty"`
+	Token string `protobuf:"bytes,6,opt,name=token,proto3" json:"token,omitempty"`
+	// Takes back the credit that the stream has left, before this frame's is added. An
+	// agent that is stopping can then finish what it holds, while new mail goes to its
+	// other replicas. Deliveries that are on their way still arrive.
+	RevokeCredit  bool `protobuf:"varint,7,opt,name=revoke_credit,json=revokeCredit,proto3" json:"revoke_credit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -112,6 +116,13 @@ func (x *ConnectRequest) GetToken() string {
 		return x.Token
 	}
 	return ""
+}
+
+func (x *ConnectRequest) GetRevokeCredit() bool {
+	if x != nil {
+		return x.RevokeCredit
+	}
+	return false
 }
 
 type Hello struct {
@@ -933,14 +944,15 @@ var File_uai_gateway_v1_gateway_proto protoreflect.FileDescriptor
 
 const file_uai_gateway_v1_gateway_proto_rawDesc = "" +
 	"\n" +
-	"\x1cuai/gateway/v1/gateway.proto\x12\x0euai.gateway.v1\x1a\x1euai/gateway/v1/discovery.proto\x1a\x1duai/gateway/v1/envelope.proto\x1a\x19uai/gateway/v1/task.proto\"\xe3\x01\n" +
+	"\x1cuai/gateway/v1/gateway.proto\x12\x0euai.gateway.v1\x1a\x1euai/gateway/v1/discovery.proto\x1a\x1duai/gateway/v1/envelope.proto\x1a\x19uai/gateway/v1/task.proto\"\x88\x02\n" +
 	"\x0eConnectRequest\x12+\n" +
 	"\x05hello\x18\x01 \x01(\v2\x15.uai.gateway.v1.HelloR\x05hello\x126\n" +
 	"\tenvelopes\x18\x02 \x03(\v2\x18.uai.gateway.v1.EnvelopeR\tenvelopes\x12\x12\n" +
 	"\x04acks\x18\x03 \x03(\x04R\x04acks\x12*\n" +
 	"\x05nacks\x18\x04 \x03(\v2\x14.uai.gateway.v1.NackR\x05nacks\x12\x16\n" +
 	"\x06credit\x18\x05 \x01(\rR\x06credit\x12\x14\n" +
-	"\x05token\x18\x06 \x01(\tR\x05token\"\xb2\x01\n" +
+	"\x05token\x18\x06 \x01(\tR\x05token\x12#\n" +
+	"\rrevoke_credit\x18\a \x01(\bR\frevokeCredit\"\xb2\x01\n" +
 	"\x05Hello\x12\"\n" +
 	"\fcapabilities\x18\x01 \x01(\fR\fcapabilities\x12\x18\n" +
 	"\areceive\x18\x02 \x01(\bR\areceive\x12*\n" +
