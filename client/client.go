@@ -63,7 +63,8 @@ type Client struct {
 	loops sync.WaitGroup
 }
 
-// Open returns a client for the profile in a folder, with default options.
+// Open returns a client for the profile in a folder, or for a sidecar's socket, with
+// default options.
 func Open(dir string) (*Client, error) {
 	profile, err := LoadProfile(dir)
 	if err != nil {
@@ -97,8 +98,12 @@ func New(profile Profile, options Options) (*Client, error) {
 // identify settles where the client's certificates come from, and returns the first.
 func (c *Client) identify() (id identity, err error) {
 	switch p := &c.profile; {
+	case p.Dial != nil && len(c.options.Scopes) > 0:
+		return id, errors.New("ask for scopes in the sidecar's profile: it fetches the tokens")
 	case p.Dial != nil:
-		c.options.Tokens = oauth2.StaticTokenSource(&oauth2.Token{AccessToken: "none"})
+		if c.options.Tokens == nil && p.Token.File == "" {
+			c.options.Tokens = oauth2.StaticTokenSource(new(oauth2.Token))
+		}
 	case p.TLS == nil && p.workloadAPI != "":
 		workload, err := certs.WatchWorkload(c.open, p.workloadAPI, c.options.Log)
 		if err != nil {

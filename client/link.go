@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"net"
+	"net/http"
 	"sync/atomic"
 	"time"
 
@@ -22,7 +23,9 @@ import (
 // keeps the certificate that it was made with, and a token is bound to that.
 type link struct {
 	services
-	identity identity // zero if the profile's TLS is its user's own
+	conn     *grpc.ClientConn
+	https    *http.Transport // connects only for a [Line]
+	identity identity        // zero if the profile's TLS is its user's own
 	tokens   *tokens
 
 	current context.Context // until a newer link takes its place
@@ -39,14 +42,7 @@ type services struct {
 
 // newLink returns a link of which the caller is the one user.
 func (c *Client) newLink(id identity, config *tls.Config) (*link, error) {
-	target, transport := "dns:///"+c.profile.GRPC, []grpc.DialOption{grpc.WithTransportCredentials(credentials.NewTLS(config))}
-	if c.profile.Dial != nil {
-		target, transport = "passthrough:///gateway", []grpc.DialOption{
-			grpc.WithTransportCredentials(insecure.NewCredentials()),
-			grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return c.profile.Dial(ctx) }),
-		}
-	}
-	conn, err := grpc.NewClient(target, append(transport,
+	conn, err := c.profile.connect(config,
 		grpc.WithDisableServiceConfig(),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)), // the gateway has the limits
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 30 * time.Second, Timeout: 20 * time.Second}),
@@ -54,22 +50,43 @@ func (c *Client) newLink(id identity, config *tls.Config) (*link, error) {
 			Backoff:           backoff.Config{BaseDelay: firstWait, Multiplier: 1.6, Jitter: 0.2, MaxDelay: longestWait / 2},
 			MinConnectTimeout: dialPatience,
 		}),
-	)...)
+	)
 	if err != nil {
 		return nil, fmt.Errorf("the gateway's address %q: %w", c.profile.GRPC, err)
 	}
 	l := &link{
 		services: services{pb.NewGatewayClient(conn), pb.NewAdminClient(conn)},
-		identity: id, tokens: c.newTokens(config, id.own.Leaf),
+		conn:     conn, identity: id, tokens: c.newTokens(config, id.own.Leaf),
+		https: &http.Transport{
+			TLSClientConfig: config.Clone(), TLSHandshakeTimeout: dialPatience, ForceAttemptHTTP2: true, DisableCompression: true,
+			Proxy: http.ProxyFromEnvironment, DialContext: (&net.Dialer{Timeout: dialPatience}).DialContext,
+			IdleConnTimeout: 30 * time.Second, HTTP2: &http.HTTP2Config{SendPingTimeout: 30 * time.Second},
+		},
 	}
 	l.current, l.replace = context.WithCancel(context.Background())
-	hangUp := func() { _ = conn.Close() } // it fails only if it is closed already
+	hangUp := func() {
+		_ = conn.Close() // it fails only if it is closed already
+		l.https.CloseIdleConnections()
+	}
 	forget := context.AfterFunc(c.open, hangUp)
 	l.close = func() {
 		forget()
 		hangUp()
 	}
 	return l.hold(), nil
+}
+
+// connect needs no TLS on a private connection.
+func (p *Profile) connect(config *tls.Config, options ...grpc.DialOption) (*grpc.ClientConn, error) {
+	if p.Dial == nil {
+		// Each dial looks the host up. gRPC's own resolver would wait up to two minutes
+		// before it tried a name again.
+		return grpc.NewClient("passthrough:///"+p.GRPC, append(options, grpc.WithTransportCredentials(credentials.NewTLS(config)))...)
+	}
+	return grpc.NewClient("passthrough:///gateway", append(options,
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return p.Dial(ctx) }),
+	)...)
 }
 
 // useLink returns the current link, which the caller must release.

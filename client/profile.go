@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"net"
 	"net/url"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -41,7 +42,7 @@ type Profile struct {
 	TLS *tls.Config
 
 	// Dial, if set, takes the place of addresses, TLS and tokens. It gives a private
-	// connection to a gateway that knows by that who is calling.
+	// connection to a gateway or a sidecar that knows by that who is calling.
 	Dial func(context.Context) (net.Conn, error)
 
 	files       identityFiles
@@ -105,7 +106,12 @@ type profileFile struct {
 }
 
 // LoadProfile reads a folder as "gateway init" and "gateway agent add" write it.
+// Given the socket of a sidecar instead, it returns a profile for calling through
+// that, which has no credentials.
 func LoadProfile(dir string) (Profile, error) {
+	if found, err := os.Stat(dir); err == nil && found.Mode().Type() == os.ModeSocket {
+		return sidecarProfile(dir)
+	}
 	file, err := yamlfile.Read(filepath.Join(dir, ProfileFile))
 	if err != nil {
 		return Profile{}, err

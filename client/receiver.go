@@ -28,6 +28,7 @@ type receiver struct {
 	answered chan struct{}
 	mu       sync.Mutex
 	answers  *pb.ConnectRequest // not sent yet; may be nil
+	revoked  bool               // the stream's credit, for good
 }
 
 // An arrival is a delivery, with the hop keys that held when it came.
@@ -40,22 +41,33 @@ var errGoingAway = errors.New("the gateway is stopping")
 
 // run returns why it ended. Deliveries that no handler began go back to the
 // mailbox with the stream's end, and count as no refusal. When its link is replaced
-// it lets the running handlers finish, calls moving, and leaves.
-func (r *receiver) run(ctx context.Context, handlers int, moving func()) error {
+// it lets the running handlers finish, calls moving, and leaves. When wanted ends
+// before ctx, it stays until the turns have finished too.
+func (r *receiver) run(ctx, wanted context.Context, handlers int, moving func()) error {
 	handling, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
-	taking, stop := context.WithCancelCause(handling)
+	staying, stop := context.WithCancelCause(handling)
 	defer stop(nil)
-	defer context.AfterFunc(r.stream.link.current, func() { stop(errMoved) })()
+	taking, pause := context.WithCancel(staying)
+	defer pause()
+	defer context.AfterFunc(wanted, func() {
+		pause()
+		r.revoke()
+	})()
+	defer context.AfterFunc(r.stream.link.current, func() {
+		if wanted.Err() == nil {
+			stop(errMoved)
+		}
+	})()
 	answering, finish := context.WithCancel(r.stream.ctx)
 
 	var reading, writing, working sync.WaitGroup
 	reading.Go(func() { abort(r.read(stop)) })
 	writing.Go(func() { r.write(answering) })
 	for range handlers {
-		working.Go(func() { r.work(taking, handling) })
+		working.Go(func() { r.work(taking, staying, handling) })
 	}
-	if working.Wait(); errors.Is(context.Cause(taking), errMoved) && handling.Err() == nil {
+	if working.Wait(); errors.Is(context.Cause(staying), errMoved) && handling.Err() == nil {
 		moving()
 	}
 
@@ -65,7 +77,7 @@ func (r *receiver) run(ctx context.Context, handlers int, moving func()) error {
 	r.flush()
 	r.stream.closeSend()
 	reading.Wait()
-	return context.Cause(taking)
+	return context.Cause(staying)
 }
 
 func (r *receiver) read(stop context.CancelCauseFunc) error {
@@ -92,7 +104,7 @@ func (r *receiver) read(stop context.CancelCauseFunc) error {
 
 // next waits for a delivery, and returns it with what handles it. One worker does this
 // at a time, so that the turns of a task begin in order.
-func (r *receiver) next(taking, handling context.Context) (from *arrival, handle func() error) {
+func (r *receiver) next(taking, staying, handling context.Context) (from *arrival, handle func() error) {
 	r.taking.Lock()
 	defer r.taking.Unlock()
 	select {
@@ -115,7 +127,7 @@ func (r *receiver) next(taking, handling context.Context) (from *arrival, handle
 	if err != nil {
 		return from, func() error { return err }
 	}
-	until := taking
+	until := staying
 	if d.Message.Act == uai.ActDeny { // no log would show that its handler has run
 		until = handling
 	}
@@ -123,8 +135,8 @@ func (r *receiver) next(taking, handling context.Context) (from *arrival, handle
 	return from, func() error { return wait(until) }
 }
 
-func (r *receiver) work(taking, handling context.Context) {
-	for from, handle := r.next(taking, handling); from != nil; from, handle = r.next(taking, handling) {
+func (r *receiver) work(taking, staying, handling context.Context) {
+	for from, handle := r.next(taking, staying, handling); from != nil; from, handle = r.next(taking, staying, handling) {
 		err := handle()
 		if errors.Is(err, errLeft) || err != nil && handling.Err() != nil {
 			continue
@@ -164,9 +176,20 @@ func (r *receiver) answer(tag uint64, refusal error, wantsMore bool) {
 	} else {
 		r.answers.Nacks = append(r.answers.Nacks, &pb.Nack{Tag: tag, Reason: wire.Reason(refusal.Error())})
 	}
-	if wantsMore {
+	if wantsMore && !r.revoked {
 		r.answers.Credit++
 	}
+	signal(r.answered)
+}
+
+// revoke has the gateway send no more.
+func (r *receiver) revoke() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.answers == nil {
+		r.answers = new(pb.ConnectRequest)
+	}
+	r.revoked, r.answers.RevokeCredit, r.answers.Credit = true, true, 0
 	signal(r.answered)
 }
 

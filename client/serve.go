@@ -55,6 +55,10 @@ type ServeOptions struct {
 	// keep a quick handler busy, but no other replica of the agent can have them.
 	Prefetch int
 
+	// Drain, once it is closed, has Serve take no more deliveries, and return nil when
+	// the running handlers and turns are done. New mail goes to the other replicas.
+	Drain <-chan struct{}
+
 	// Connected is called after each handshake.
 	Connected func(Welcome)
 }
@@ -78,9 +82,18 @@ func refuseMail(context.Context, *Delivery) error { return errors.New("the agent
 // ServeWith is [Client.Serve] with options. A nil handler refuses all that it gets.
 func (c *Client) ServeWith(ctx context.Context, o ServeOptions, handle Handler) (err error) {
 	ctx = asAgent(ctx)
+	wanted, drain := context.WithCancelCause(ctx) // for as long as deliveries are
+	defer drain(nil)
+	go func() {
+		select {
+		case <-o.Drain:
+			drain(errDrained)
+		case <-wanted.Done():
+		}
+	}()
 	if o.Card != nil {
-		if _, err := c.Register(ctx, *o.Card); err != nil {
-			return err
+		if _, err := c.Register(wanted, *o.Card); err != nil {
+			return unlessDrained(err)
 		}
 	}
 	if handle == nil {
@@ -108,7 +121,8 @@ func (c *Client) ServeWith(ctx context.Context, o ServeOptions, handle Handler) 
 			next.close()
 		}
 	}()
-	return c.retry(ctx, func(attempt context.Context) (err error) {
+	defer context.AfterFunc(c.open, stop)()
+	err = c.retry(wanted, func(attempt context.Context) (err error) {
 		hello.RunningTasks = tasks.resume()
 		s := next
 		if next = nil; s == nil {
@@ -133,9 +147,22 @@ func (c *Client) ServeWith(ctx context.Context, o ServeOptions, handle Handler) 
 				next, _ = c.connect(attempt, hello) // if this fails, the next attempt finds out why
 			}
 		}
-		if err := r.run(attempt, handlers, claimTurns); ctx.Err() == nil {
+		if err := r.run(serving, attempt, handlers, claimTurns); ctx.Err() == nil && wanted.Err() == nil {
 			return lost{err}
 		}
 		return nil
 	})
+	if err = unlessDrained(err); err == nil {
+		tasks.running.Wait() // for those that have outlasted their stream
+	}
+	return err
+}
+
+var errDrained = errors.New("the agent takes no more deliveries")
+
+func unlessDrained(err error) error {
+	if errors.Is(err, errDrained) {
+		return nil
+	}
+	return err
 }

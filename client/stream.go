@@ -61,7 +61,9 @@ func (c *Client) connectOn(ctx context.Context, l *link, hello *pb.Hello) (opene
 			s.close()
 			return err
 		}
-		s.workers.Go(func() { s.renew(token) })
+		s.workers.Go(func() {
+			l.tokens.renew(s.ctx, token, func(next string) { s.send(&pb.ConnectRequest{Token: next}) })
+		})
 		opened = s
 		return nil
 	})
@@ -128,20 +130,6 @@ func (s *stream) closeSend() {
 	_ = s.grpc.CloseSend() // it always returns nil
 }
 
-func (s *stream) renew(current *oauth2.Token) {
-	for !current.Expiry.IsZero() {
-		select {
-		case <-time.After(max(time.Until(current.Expiry)*11/20, 100*time.Millisecond)):
-		case <-s.ctx.Done():
-			return
-		}
-		if next, err := s.link.tokens.get(s.ctx, nil); err == nil && next.AccessToken != current.AccessToken && s.link.tokens.fits(next) {
-			s.send(&pb.ConnectRequest{Token: next.AccessToken})
-			current = next
-		}
-	}
-}
-
 func (s *stream) close() {
 	s.cancel()
 	s.workers.Wait()
@@ -150,12 +138,10 @@ func (s *stream) close() {
 
 // Handshake asks the gateway for its terms, limits and hop keys. It declares nothing.
 func (c *Client) Handshake(ctx context.Context) (welcome Welcome, err error) {
-	err = c.retry(ctx, func(ctx context.Context) error {
-		s, err := c.connect(ctx, &pb.Hello{})
-		if err == nil {
-			welcome = *s.welcome.Load()
-			s.close()
-		}
+	err = c.retry(ctx, func(ctx context.Context) (err error) {
+		line := c.Line()
+		defer line.Release()
+		welcome, err = line.Handshake(ctx)
 		return err
 	})
 	return welcome, err

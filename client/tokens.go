@@ -78,6 +78,21 @@ func (t *tokens) get(ctx context.Context, refused *oauth2.Token) (*oauth2.Token,
 	return t.current, nil
 }
 
+// renew gives a stream each token that follows the current one, until ctx ends.
+func (t *tokens) renew(ctx context.Context, current *oauth2.Token, send func(token string)) {
+	for !current.Expiry.IsZero() {
+		select {
+		case <-time.After(max(time.Until(current.Expiry)*11/20, 100*time.Millisecond)):
+		case <-ctx.Done():
+			return
+		}
+		if next, err := t.get(ctx, nil); err == nil && next.AccessToken != current.AccessToken && t.fits(next) {
+			send(next.AccessToken)
+			current = next
+		}
+	}
+}
+
 // fits reports false for a token that is bound to another link's certificate.
 func (t *tokens) fits(token *oauth2.Token) bool {
 	bound := claimsOf(token.AccessToken).Confirmation.Thumbprint
@@ -90,7 +105,8 @@ func (t *tokens) overdue(token *oauth2.Token) bool {
 }
 
 // Token returns a current access token, for calls made by other means. It may
-// work only together with the profile's current certificate.
+// work only together with the profile's current certificate. Behind a sidecar
+// it is empty, since the agent has none and needs none.
 func (c *Client) Token(ctx context.Context) (token *oauth2.Token, err error) {
 	err = c.retry(ctx, func(ctx context.Context) (err error) {
 		l := c.useLink()

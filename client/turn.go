@@ -18,7 +18,7 @@ import (
 // A TaskHandler works on a task for one turn: from a message of its owner until
 // it completes, rejects or fails the task, or asks for more. Returning nil before
 // that completes the task. Returning an error fails it, and the error is logged
-// but not shown to the owner.
+// but not shown to the owner; [ErrNotNow] is the exception.
 //
 // It may run for days, and goes on while the gateway restarts. Its context ends
 // with the task, as on a cancellation, or with that of Serve. A turn that is cut

@@ -15,6 +15,10 @@ import (
 // ErrTaskEnded is the cause of a turn's context when its task has ended.
 var ErrTaskEnded = errors.New("the task has ended")
 
+// ErrNotNow, wrapped in the error of a [TaskHandler], refuses the delivery and leaves
+// the task as it is. The turn is run again after a backoff, perhaps by another replica.
+var ErrNotNow = errors.New("the turn cannot be run now")
+
 // errLeft is returned for a delivery that goes back unanswered, while its turn
 // goes on.
 var errLeft = errors.New("the stream was left")
@@ -162,6 +166,8 @@ func (s *turns) work(ctx context.Context, turn *Turn) error {
 		return nil
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
+	case errors.Is(err, ErrNotNow):
+		return err
 	case err != nil:
 		s.client.options.Log.Warn("a task has failed", "agent", s.client.profile.Name, "task", turn.Task.ID, "error", err)
 		return turn.Fail(ctx, provenance.TextPart("The agent has failed."))

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"errors"
+
 	"github.com/spf13/cobra"
 
 	"github.com/uaigateway/uai-gateway/client"
@@ -24,6 +26,9 @@ func tokenCommand() *cobra.Command {
 		token, err := agent.Token(cmd.Context())
 		if err != nil {
 			return err
+		}
+		if token.AccessToken == "" {
+			return errors.New("give a profile's folder: a sidecar hands out no tokens")
 		}
 		return outputOf(cmd).line("%s", token.AccessToken)
 	}
