@@ -52,6 +52,15 @@ type Options struct {
 	// message that is under way.
 	Grace time.Duration
 
+	// Drain, once it is closed, has Run take no more tasks, and return when the running
+	// turns are done.
+	Drain <-chan struct{}
+
+	// Replica is for a bridge whose agent may have others, each with its own server.
+	// While the card gets no answer it takes no tasks, and gives back those that find
+	// the server down. Without it, they wait here.
+	Replica bool
+
 	Log *slog.Logger
 }
 
@@ -68,6 +77,8 @@ type bridge struct {
 	server      atomic.Pointer[server]
 	maxEnvelope atomic.Int64
 	outage      condition
+	away        atomic.Bool   // the card of a replica's server gets no answer
+	doubt       chan struct{} // has the card read at once
 
 	// These belong to the goroutine that reads the card.
 	registered *capability.Card
@@ -83,7 +94,7 @@ func Run(ctx context.Context, agent *client.Client, o Options) error {
 	}
 	o.Concurrency, o.MaxTaskSize, o.Refresh = cmp.Or(o.Concurrency, 64), cmp.Or(o.MaxTaskSize, 64<<20), cmp.Or(o.Refresh, time.Minute)
 	o.Search = cmp.Or(o.Search, 30*time.Second)
-	b := &bridge{Options: o, agent: agent, http: newHTTPClient(o.TLS)}
+	b := &bridge{Options: o, agent: agent, http: newHTTPClient(o.TLS), doubt: make(chan struct{}, 1)}
 	defer b.http.CloseIdleConnections()
 	defer b.replaceServer(nil)
 
@@ -92,42 +103,27 @@ func Run(ctx context.Context, agent *client.Client, o Options) error {
 	defer after(ctx, o.Grace, end)()
 	b.lingering = lingering
 
-	for pause := (backoff{most: longestRetry}); !b.refresh(ctx); {
-		if !pause.wait(ctx) {
-			return nil
-		}
-	}
-	serving, stop := context.WithCancel(lingering)
+	serving, stop := context.WithCancelCause(lingering)
+	defer stop(nil)
 	defer context.AfterFunc(ctx, func() {
 		b.underWay.Lock()
 		defer b.underWay.Unlock()
-		stop()
+		stop(nil)
 	})()
-	var refreshing sync.WaitGroup
-	defer refreshing.Wait()
-	defer stop()
-	refreshing.Go(func() {
-		for sleep(serving, b.Refresh) {
-			b.refresh(serving)
-		}
-	})
-	err := agent.ServeWith(serving, client.ServeOptions{
-		Skills: map[string]client.TaskHandler{"": b.work}, Canceled: b.canceled, Concurrency: b.Concurrency,
-		Connected: func(w client.Welcome) { b.maxEnvelope.Store(int64(w.MaxEnvelopeSize)) },
-	}, nil)
+	b.runShifts(serving, stop)
 	if ctx.Err() == nil {
-		return err
+		return context.Cause(serving)
 	}
 	return nil
 }
 
-// refresh reads the card and reports whether it is in use. If not, the one before
-// stays so.
-func (b *bridge) refresh(ctx context.Context) bool {
+// refresh reads the card. If it cannot be used, the one before stays in use.
+func (b *bridge) refresh(ctx context.Context) {
 	err := contain(func() error { return b.useCard(ctx) })
 	if ctx.Err() != nil {
-		return false
+		return
 	}
+	b.away.Store(b.Replica && isDown(err))
 	fault := ""
 	if isDown(err) {
 		fault = "down"
@@ -139,7 +135,6 @@ func (b *bridge) refresh(ctx context.Context) bool {
 	} else if changed {
 		b.Log.Info("the A2A server's card is in use")
 	}
-	return err == nil
 }
 
 func (b *bridge) useCard(ctx context.Context) error {

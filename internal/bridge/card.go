@@ -72,13 +72,22 @@ func (b *bridge) fetchCard(ctx context.Context) (*card, error) {
 	if err := unmarshal(encoded, c); err != nil {
 		return nil, fmt.Errorf("it is not an agent card: %w", err)
 	}
-	if len(b.Keys) > 0 && !signedBy(ctx, b.Keys, encoded, c.Signatures) {
+	if len(b.Keys) > 0 && !SignedBy(ctx, b.Keys, encoded, c.Signatures) {
 		return nil, errors.New("it has no valid signature by one of the keys")
 	}
 	return c, nil
 }
 
-func signedBy(ctx context.Context, keys []crypto.PublicKey, encoded []byte, signatures []a2a.AgentCardSignature) bool {
+// Answers reports whether the server of a card is there, whatever it says.
+func Answers(ctx context.Context, o Options) bool {
+	b := &bridge{Options: o, http: newHTTPClient(o.TLS)}
+	defer b.http.CloseIdleConnections()
+	_, err := b.fetchCard(ctx)
+	return !isDown(err)
+}
+
+// SignedBy reports whether one of the keys has made one of the signatures of a card.
+func SignedBy(ctx context.Context, keys []crypto.PublicKey, encoded []byte, signatures []a2a.AgentCardSignature) bool {
 	for _, key := range keys {
 		verifier := a2acrypto.NewVerifier(a2acrypto.VerifierConfig{
 			KeyResolver: a2acrypto.KeyResolverFunc(func(context.Context, string) (crypto.PublicKey, error) { return key, nil }),

@@ -1,8 +1,12 @@
 package bridge
 
 import (
+	"crypto/ecdsa"
 	"crypto/ed25519"
 	"crypto/rand"
+	"crypto/rsa"
+	"crypto/tls"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -15,6 +19,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/uaigateway/uai-gateway/certs"
 	"github.com/uaigateway/uai-gateway/provenance"
 )
 
@@ -53,6 +58,34 @@ func HopSigner(issuer string, key ed25519.PrivateKey) Signer {
 		token := jwt.NewWithClaims(jwt.SigningMethodEdDSA, claims)
 		token.Header["typ"], token.Header["kid"] = CallerType, id
 		return token.SignedString(key)
+	}
+}
+
+// CertificateSigner signs with the key of whichever certificate is current. The JWT has
+// that in its "x5c", and its first URI or DNS name as the issuer.
+func CertificateSigner(current func() tls.Certificate) Signer {
+	return func(claims CallerClaims) (string, error) {
+		own := current()
+		var method jwt.SigningMethod
+		switch key := own.PrivateKey.(type) {
+		case ed25519.PrivateKey:
+			method = jwt.SigningMethodEdDSA
+		case *rsa.PrivateKey:
+			method = jwt.SigningMethodRS256
+		case *ecdsa.PrivateKey:
+			method = map[int]jwt.SigningMethod{256: jwt.SigningMethodES256, 384: jwt.SigningMethodES384, 521: jwt.SigningMethodES512}[key.Params().BitSize]
+		}
+		if method == nil {
+			return "", errors.New("give the agent a certificate with an Ed25519, RSA or NIST P-256, P-384 or P-521 key: no JWT can be signed with this one")
+		}
+		if len(own.Leaf.URIs) > 0 {
+			claims.Issuer = own.Leaf.URIs[0].String()
+		} else if len(own.Leaf.DNSNames) > 0 {
+			claims.Issuer = own.Leaf.DNSNames[0]
+		}
+		token := jwt.NewWithClaims(method, claims)
+		token.Header["typ"], token.Header["x5c"], token.Header["x5t#S256"] = CallerType, own.Certificate, certs.Thumbprint(own.Leaf)
+		return token.SignedString(own.PrivateKey)
 	}
 }
 

@@ -34,7 +34,7 @@ func (j *job) deliver(ctx context.Context) error {
 		}
 	}
 	sends := 0
-	return untilUp(ctx, func() error {
+	return j.untilUp(ctx, func() error {
 		inDoubt := j.note.Message != ""
 		if inDoubt && !j.note.Heard {
 			if err := j.search(ctx); err != nil {

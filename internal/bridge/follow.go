@@ -35,7 +35,7 @@ func (j *job) follow(ctx context.Context) error {
 }
 
 func (j *job) poll(ctx context.Context) (t *a2a.Task, err error) {
-	err = untilUp(ctx, func() error {
+	err = j.untilUp(ctx, func() error {
 		t, err = j.getTask(ctx, j.note.Task, new(0))
 		return err
 	})

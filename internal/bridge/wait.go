@@ -2,9 +2,12 @@ package bridge
 
 import (
 	"context"
+	"fmt"
 	"math/rand/v2"
 	"sync"
 	"time"
+
+	"github.com/uaigateway/uai-gateway/client"
 )
 
 const (
@@ -26,10 +29,12 @@ func sleep(ctx context.Context, d time.Duration) bool {
 // A backoff is a series of growing pauses.
 type backoff struct{ last, most time.Duration }
 
-func (b *backoff) wait(ctx context.Context) bool {
+func (b *backoff) next() time.Duration {
 	b.last = min(max(b.last*3/2, firstPause), b.most)
-	return sleep(ctx, b.last/2+rand.N(b.last/2)) //nolint:gosec // jitter
+	return b.last/2 + rand.N(b.last/2) //nolint:gosec // jitter
 }
+
+func (b *backoff) wait(ctx context.Context) bool { return sleep(ctx, b.next()) }
 
 // after calls f some time after ctx has ended, unless stop is called first.
 func after(ctx context.Context, d time.Duration, f func()) (stop func()) {
@@ -45,14 +50,27 @@ func after(ctx context.Context, d time.Duration, f func()) (stop func()) {
 	}
 }
 
-// untilUp makes attempts for as long as they find the server down.
-func untilUp(ctx context.Context, attempt func() error) error {
+// errAway gives a delivery back, for a replica whose server is there.
+var errAway = fmt.Errorf("%w: the A2A server is away", client.ErrNotNow)
+
+// untilUp makes attempts for as long as they find the server down, or until a replica
+// finds it away.
+func (b *bridge) untilUp(ctx context.Context, attempt func() error) error {
 	for pause := (backoff{most: longestRetry}); ; {
 		if err := attempt(); !isDown(err) {
 			return err
 		}
+		if b.Replica {
+			select {
+			case b.doubt <- struct{}{}:
+			default:
+			}
+		}
 		if !pause.wait(ctx) {
 			return context.Cause(ctx)
+		}
+		if b.away.Load() {
+			return errAway
 		}
 	}
 }
