@@ -50,6 +50,18 @@ linters:
             - {pkg: github.com/uaigateway/uai-gateway/internal, desc: the bridge is built on the client alone}
             - {pkg: github.com/uaigateway/uai-gateway/gateway, desc: the bridge is built on the client alone}
             - {pkg: github.com/uaigateway/uai-gateway/auth, desc: the bridge is built on the client alone}
+        sidecar:
+          files: ["**/internal/sidecar/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/uaigateway/uai-gateway/internal/a2aconv
+            - github.com/uaigateway/uai-gateway/internal/admin
+            - github.com/uaigateway/uai-gateway/internal/bridge
+            - github.com/uaigateway/uai-gateway/internal/wire
+          deny:
+            - {pkg: github.com/uaigateway/uai-gateway/internal, desc: the sidecar is built on the client and the bridge alone}
+            - {pkg: github.com/uaigateway/uai-gateway/gateway, desc: the sidecar is built on the client and the bridge alone}
+            - {pkg: github.com/uaigateway/uai-gateway/auth, desc: the sidecar is built on the client and the bridge alone}
     errcheck:
       exclude-functions: [fmt.Fprintf, fmt.Fprintln, (*os.File).Close]
     gosec:

@@ -1,0 +1,93 @@
+package sidecar
+
+import (
+	"context"
+	"encoding/json"
+
+	"github.com/a2aproject/a2a-go/v2/a2a"
+	"github.com/a2aproject/a2a-go/v2/a2apb/v1"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protopath"
+	"google.golang.org/protobuf/reflect/protorange"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/uaigateway/uai-gateway/internal/a2aconv"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+)
+
+// An adapter returns a gRPC response of the gateway as the agent gets it.
+type adapter func(context.Context, *opaque) (proto.Message, error)
+
+// withListings are the responses that hold listings: those of A2A if the call is to the
+// gateway itself.
+var withListings = map[string]proto.Message{
+	pb.Gateway_Register_FullMethodName:                   new(pb.RegisterResponse),
+	pb.Gateway_Discover_FullMethodName:                   new(pb.DiscoverResponse),
+	pb.Gateway_Watch_FullMethodName:                      new(pb.WatchResponse),
+	a2apb.A2AService_SendMessage_FullMethodName:          new(a2apb.SendMessageResponse),
+	a2apb.A2AService_SendStreamingMessage_FullMethodName: new(a2apb.StreamResponse),
+}
+
+// adapter changes only cards, and the URLs of cards if the sidecar serves them.
+func (s *sidecar) adapter(method string, request *opaque) adapter {
+	switch kind := withListings[method]; {
+	case method == a2apb.A2AService_GetExtendedAgentCard_FullMethodName:
+		return func(ctx context.Context, response *opaque) (proto.Message, error) {
+			return s.ownProtoCard(ctx, tenantOf(request), response)
+		}
+	case kind != nil && s.front.http != "" && (kind.ProtoReflect().Descriptor().ParentFile() != a2apb.File_a2av1_proto || tenantOf(request) == ""):
+		return func(_ context.Context, response *opaque) (proto.Message, error) {
+			typed := kind.ProtoReflect().New().Interface()
+			if err := decode(response, typed); err != nil {
+				return nil, err
+			}
+			return typed, protorange.Range(typed.ProtoReflect(), s.front.pointListing)
+		}
+	}
+	return func(_ context.Context, response *opaque) (proto.Message, error) { return response, nil }
+}
+
+// tenantOf reads a request to send or for a card, which have the tenant in one place.
+func tenantOf(request *opaque) string {
+	var only a2apb.GetExtendedAgentCardRequest
+	_ = proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(request.ProtoReflect().GetUnknown(), &only) // the gateway judges it
+	return only.GetTenant()
+}
+
+func (f front) pointListing(path protopath.Values) error {
+	message, isMessage := path.Index(-1).Value.Interface().(protoreflect.Message)
+	if !isMessage {
+		return nil
+	}
+	switch listing := message.Interface().(type) {
+	case *pb.Listing:
+		listing.CardUrl = f.cardURL(listing.GetCardUrl())
+	case *structpb.Struct:
+		if listed := listing.GetFields()[cardURLKey].GetStringValue(); listed != "" {
+			listing.Fields[cardURLKey] = structpb.NewStringValue(f.cardURL(listed))
+		}
+	}
+	return nil
+}
+
+// ownProtoCard goes by way of the SDK's JSON, which is what the gateway has signed.
+func (s *sidecar) ownProtoCard(ctx context.Context, agent string, response *opaque) (proto.Message, error) {
+	card := new(a2apb.AgentCard)
+	if err := decode(response, card); err != nil {
+		return nil, err
+	}
+	var signed a2a.AgentCard
+	encoded, err := protojson.Marshal(card)
+	if err == nil {
+		err = json.Unmarshal(encoded, &signed)
+	}
+	if err == nil {
+		encoded, err = s.ownCard(ctx, agent, a2aconv.JSON(&signed))
+	}
+	if err != nil {
+		return nil, err
+	}
+	return card, a2aconv.ToProto(encoded, card)
+}

@@ -1,0 +1,101 @@
+package sidecar
+
+import (
+	"bufio"
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/uaigateway/uai-gateway/internal/a2aconv"
+)
+
+// maxLine bounds a card, and a page or an event of discovery. A gateway's are far smaller.
+const maxLine = 16 << 20
+
+var answerHeaders = append([]string{"Content-Type", "Cache-Control", "Retry-After", "WWW-Authenticate", "Allow"}, extensionHeaders...)
+
+// answer passes on the gateway's response. It returns an error only if nothing is written.
+func (e *exchange) answer(response *http.Response) error {
+	if response.StatusCode == http.StatusOK && (e.route == cardRoute || e.route == extendedCardRoute) {
+		return e.answerWithCard(response)
+	}
+	copyHeaders(e.w.Header(), response.Header, answerHeaders)
+	e.w.WriteHeader(response.StatusCode)
+	out := &flusher{w: e.w, streams: strings.HasPrefix(response.Header.Get("Content-Type"), "text/event-stream")}
+	var err error
+	if e.agent != "" {
+		_, err = io.Copy(out, response.Body)
+	} else {
+		err = e.copyListings(out, response.Body)
+	}
+	switch {
+	case err == nil:
+	case out.streams && out.tail == [2]byte{'\n', '\n'}:
+		fmt.Fprintf(out, "event: error\ndata: %s\n\n", e.failure(err).body(e.call))
+	default:
+		panic(http.ErrAbortHandler) // so that a part does not pass for the whole
+	}
+	return nil
+}
+
+// A flusher sends a stream's events as they come.
+type flusher struct {
+	w       http.ResponseWriter
+	streams bool
+	tail    [2]byte // what was last written
+}
+
+func (f *flusher) Write(b []byte) (int, error) {
+	n, err := f.w.Write(b)
+	for _, last := range b[max(n-2, 0):n] {
+		f.tail = [2]byte{f.tail[1], last}
+	}
+	if err == nil && f.streams {
+		err = http.NewResponseController(f.w).Flush()
+	}
+	return n, err
+}
+
+// copyListings copies an answer of the gateway itself, which has each value on one line.
+func (e *exchange) copyListings(to io.Writer, from io.Reader) error {
+	lines := bufio.NewScanner(from)
+	lines.Buffer(nil, maxLine)
+	for lines.Scan() && lines.Err() == nil {
+		if _, err := to.Write(append(e.front.listings(lines.Bytes()), '\n')); err != nil {
+			return err
+		}
+	}
+	return lines.Err()
+}
+
+func (e *exchange) answerWithCard(response *http.Response) error {
+	body, err := io.ReadAll(io.LimitReader(response.Body, maxLine))
+	if err != nil {
+		return err
+	}
+	var reply map[string]json.RawMessage
+	if e.call == nil {
+		body, err = e.ownCard(e.r.Context(), e.agent, body)
+	} else if json.Unmarshal(body, &reply) != nil {
+		err = errors.New("its answer is not JSON-RPC")
+	} else if reply["result"] != nil {
+		reply["result"], err = e.ownCard(e.r.Context(), e.agent, reply["result"])
+		body = a2aconv.JSON(reply)
+	}
+	if err != nil {
+		return err
+	}
+	if copyHeaders(e.w.Header(), response.Header, answerHeaders); e.route == cardRoute {
+		e.w.Header().Set("ETag", fmt.Sprintf(`"%x"`, sha256.Sum256(body)))
+		http.ServeContent(e.w, e.r, "", time.Time{}, bytes.NewReader(body))
+	} else {
+		_, _ = e.w.Write(append(body, '\n')) // the caller has gone
+	}
+	return nil
+}

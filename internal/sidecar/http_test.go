@@ -1,0 +1,195 @@
+//go:build unix
+
+package sidecar_test
+
+import (
+	"bufio"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/a2aproject/a2a-go/v2/a2a"
+	"github.com/a2aproject/a2a-go/v2/a2aclient"
+	"github.com/a2aproject/a2a-go/v2/a2aclient/agentcard"
+	a2agrpc "github.com/a2aproject/a2a-go/v2/a2agrpc/v1"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/uaigateway/uai-gateway/capability"
+	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/internal/a2aconv"
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/internal/setup"
+	"github.com/uaigateway/uai-gateway/internal/sidecar"
+	"github.com/uaigateway/uai-gateway/provenance"
+)
+
+const bobsCard = "/agents/bob/.well-known/agent-card.json"
+
+// stock returns the SDK's client, made from the card under a path.
+func (c *car) stock(path string, binding a2a.TransportProtocol) *a2aclient.Client {
+	c.t.Helper()
+	card, err := agentcard.NewResolver(c.web).Resolve(c.t.Context(), c.url+path)
+	require.NoError(c.t, err)
+	caller, err := a2aclient.NewFromCard(c.t.Context(), card,
+		a2aclient.WithDefaultsDisabled(), a2aclient.WithJSONRPCTransport(c.web), a2aclient.WithRESTTransport(c.web),
+		a2agrpc.WithGRPCTransport(grpc.WithTransportCredentials(insecure.NewCredentials())),
+		a2aclient.WithConfig(a2aclient.Config{PreferredTransports: []a2a.TransportProtocol{binding}}))
+	require.NoError(c.t, err)
+	c.t.Cleanup(func() { assert.NoError(c.t, caller.Destroy()) })
+	return caller
+}
+
+func say(text string) *a2a.SendMessageRequest {
+	return &a2a.SendMessageRequest{Message: a2a.NewMessage(a2a.MessageRoleUser, a2a.NewTextPart(text))}
+}
+
+func TestAStockClientNeedsOnlyTheSidecarsCard(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.Booking)
+	serving := gt.Tasks(echo)
+	serving.Card = &capability.Card{Description: "Tromsø <-> Rome", Organization: "Air", OrganizationURL: "https://air.example", Extensions: []capability.Extension{
+		{URI: "urn:full", Params: []byte(`{"empty": ["", null, [], {}], "kept": [false, 0, 1.5, 1e21, 1e-7]}`)}, {URI: "urn:bare"},
+	}}
+	hub.Serve("bob", serving)
+	alice := start(t, hub, "alice")
+	for _, binding := range gt.Bindings {
+		caller := alice.stock("/agents/bob", binding)
+		result, err := caller.SendMessage(t.Context(), say("hello"))
+		require.NoError(t, err, binding)
+		assert.Equal(t, "hello", result.(*a2a.Task).Artifacts[0].Parts[0].Text())
+		_, err = caller.GetTask(t.Context(), &a2a.GetTaskRequest{ID: "none"})
+		require.ErrorIs(t, err, a2a.ErrTaskNotFound)
+
+		card, err := caller.GetExtendedAgentCard(t.Context(), new(a2a.GetExtendedAgentCardRequest))
+		require.NoError(t, err, binding)
+		var urls []string
+		for _, served := range card.SupportedInterfaces {
+			urls = append(urls, strings.TrimPrefix(served.URL, alice.url+"/agents/bob"))
+		}
+		assert.Equal(t, []string{"/jsonrpc", "/rest", "unix://" + alice.socket, "/jsonrpc"}, urls)
+		assert.Zero(t, len(card.Signatures)+len(card.SecuritySchemes)+len(card.SecurityRequirements)+len(card.Skills[0].SecurityRequirements))
+
+		found, err := alice.stock("", binding).SendMessage(t.Context(), say("book_flight"))
+		require.NoError(t, err)
+		assert.Contains(t, string(a2aconv.JSON(found)), `"`+alice.url+bobsCard+`"`, binding)
+	}
+
+	listed, err := alice.client().Discover(t.Context(), capability.Query{Name: "bob"})
+	require.NoError(t, err)
+	assert.Equal(t, alice.url+bobsCard, listed[0].CardURL)
+	assert.Contains(t, alice.do("GET", "/agents?name=bob", "").body, alice.url+bobsCard)
+	event, err := bufio.NewReader(alice.open("GET", "/agents:watch?name=bob", "").Body).ReadString('\n') //nolint:bodyclose // with the test
+	require.NoError(t, err)
+	assert.Contains(t, event, alice.url+bobsCard)
+}
+
+func TestACardNamesNothingOfTheGateway(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.Booking)
+	alice := start(t, hub, "alice")
+	card := alice.do("GET", bobsCard, "")
+	legacy := alice.do("POST", "/agents/bob/jsonrpc", `{"jsonrpc": "2.0", "method": "agent/getAuthenticatedExtendedCard", "id": 9007199254740993}`, "A2A-Version", "")
+	assert.Contains(t, legacy.body, `"id":9007199254740993`)
+	for _, served := range []reply{card, legacy, alice.do("GET", "/.well-known/agent.json", ""), alice.do("GET", "/agents/bob", "")} {
+		require.Equal(t, http.StatusOK, served.status, served.body)
+		assert.Contains(t, served.body, `"url":"`+alice.url)
+		assert.NotRegexp(t, `https:|localhost|"security|"signatures`, served.body)
+	}
+	etag := fmt.Sprintf(`"%x"`, sha256.Sum256([]byte(card.body)))
+	assert.Equal(t, etag, alice.do("HEAD", bobsCard, "").header.Get("ETag"))
+	assert.Equal(t, http.StatusNotModified, alice.do("GET", bobsCard, "", "If-None-Match", etag).status)
+	assert.Contains(t, alice.do("GET", "/agents/east.airline/.well-known/agent-card.json", "").body, "there is none of this name") // in the gateway's words
+
+	_, err := setup.RotateHopKey(hub.SettingsFile(), false)
+	require.NoError(t, err)
+	require.NoError(t, hub.Reload())
+	assert.Equal(t, card.body, alice.do("GET", bobsCard, "").body)
+}
+
+func TestACardOfOtherKeysIsRefused(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	twin := hub.Settings() // the same CA and tokens
+	hub.NewKey("other")
+	twin.Provenance.Key, twin.Store.Dir = hub.Dir+"/other-key.pem", t.TempDir()
+	url := runTwin(t, twin)
+	alice := start(t, hub, "alice", func(o *sidecar.Options) { o.Profile.URL = url })
+	refused := alice.do("GET", bobsCard, "")
+	assert.Equal(t, http.StatusServiceUnavailable, refused.status)
+	assert.Contains(t, refused.body, "no signature by its hop keys")
+}
+
+func TestNumbersAndLargeBodiesPassAsTheyAre(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	hub.Serve("bob", gt.Tasks(echo))
+	alice := start(t, hub, "alice")
+	assert.Contains(t, alice.do("POST", "/agents/bob/rest/message:send", message("1", `{"data": [9007199254740993, 1.10]}`)).body, "[9007199254740993,1.10]")
+	long := strings.Repeat("0123456789", 110_000)
+	assert.True(t, strings.Contains(alice.do("POST", "/agents/bob/rest/message:send", message("2", `{"text": "`+long+`"}`)).body, long)) //nolint:testifylint // it would print all
+}
+
+func TestAStreamIsPassedOnAsItComes(t *testing.T) {
+	t.Parallel()
+	hub, seen := gt.Start(t), make(chan struct{})
+	hub.Serve("bob", gt.Tasks(func(ctx context.Context, turn *client.Turn) error {
+		err := turn.Progress(ctx, provenance.TextPart("half way"))
+		select {
+		case <-seen:
+		case <-ctx.Done():
+		}
+		return err
+	}))
+	events := bufio.NewReader(start(t, hub, "alice").open("POST", "/agents/bob/rest/message:stream", message("1", `{"text": "go"}`)).Body) //nolint:bodyclose // with the test
+	for line := ""; !strings.Contains(line, "half way"); {
+		var err error
+		line, err = events.ReadString('\n')
+		require.NoError(t, err)
+	}
+	close(seen)
+	rest, err := io.ReadAll(events)
+	require.NoError(t, err)
+	assert.Contains(t, string(rest), "TASK_STATE_COMPLETED")
+}
+
+func TestNoPathLeadsToTheTokenEndpoint(t *testing.T) {
+	t.Parallel()
+	alice := start(t, gt.Start(t), "alice")
+	for _, path := range []string{
+		"/oauth/token", "//oauth/token", "/oauth/token/", "/oauth%2Ftoken", "/%6fauth/token", "/OAUTH/TOKEN", "/.well-known/oauth-authorization-server",
+		"/rest/../oauth/token", "/rest/%2e%2e/oauth/token", "/rest/..%2foauth/token", "/rest/..;/oauth/token", "/rest/..%5coauth/token",
+		"/agents/bob/rest/../../../oauth/token", "/agents/..%2foauth%2ftoken%3f/jsonrpc",
+	} {
+		refused := alice.do("POST", path+"?grant_type=client_credentials", "{}")
+		assert.Equal(t, http.StatusNotFound, refused.status, path)
+		assert.Contains(t, refused.body, "hands out no tokens", path)
+	}
+}
+
+func TestWhatAWebPageSendsIsRefused(t *testing.T) {
+	t.Parallel()
+	alice := start(t, gt.Start(t), "alice")
+	for want, cases := range map[int][][]string{
+		http.StatusForbidden: {
+			{"Host", "rebound.example"}, {"Host", "localhost.example:80"}, {"Origin", "https://page.example"}, {"Origin", "null"}, {"Origin", alice.url},
+			{"Sec-Fetch-Site", "cross-site"}, {"Sec-Fetch-Site", "same-site"},
+		},
+		http.StatusUnsupportedMediaType: {
+			{"Content-Type", "application/x-www-form-urlencoded"}, {"Content-Type", "Text/Plain;charset=UTF-8"}, {"Content-Type", "multipart/form-data; boundary=x"},
+		},
+		http.StatusOK: {{"Sec-Fetch-Mode", "cors"}, {"Host", "localhost:1"}, {"Host", "[::1]"}, {"Content-Type", "application/a2a+json"}},
+	} {
+		for _, header := range cases {
+			got := alice.do("POST", "/rest/message:send", message("1", `{"text": "any"}`), header...)
+			assert.Equal(t, want, got.status, header)
+			assert.Empty(t, got.header.Get("Access-Control-Allow-Origin"))
+		}
+	}
+}

@@ -1,0 +1,85 @@
+package sidecar
+
+import (
+	"context"
+	"sync"
+
+	"golang.org/x/oauth2"
+
+	"github.com/uaigateway/uai-gateway/client"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+)
+
+// A leg is one Connect stream to the gateway. It ends with its session's stream.
+type leg struct {
+	line         client.Line
+	stream       pb.Gateway_ConnectClient
+	stopRenewing context.CancelFunc
+
+	ended chan struct{} // after its last frame is passed on
+	err   error
+
+	sending    sync.Mutex
+	sendClosed bool
+
+	// Guarded by the session's mu.
+	credit      int64
+	held        int // deliveries that the agent has yet to answer
+	unreceipted int
+	deaf        bool // its deliveries are withheld
+}
+
+// open returns a leg under the current certificate, having passed on its welcome.
+func (c *session) open(hello *pb.Hello) (*leg, error) {
+	ctx := c.agent.Context()
+	l := &leg{line: c.hub.agent.Line(), ended: make(chan struct{})}
+	var token *oauth2.Token
+	var frame *pb.ConnectResponse
+	if err := c.hub.call(ctx, l.line, c.given, func(authorization []string, own *oauth2.Token) (err error) {
+		if l.stream, err = pb.NewGatewayClient(l.line.GRPC()).Connect(outgoing(ctx, authorization)); err != nil {
+			return err
+		}
+		_ = l.stream.Send(&pb.ConnectRequest{Hello: hello}) // a failure comes out of Recv
+		token = own
+		frame, err = l.stream.Recv()
+		return err
+	}); err != nil {
+		l.line.Release()
+		return nil, err
+	}
+	if c.current != nil && frame.GetWelcome() != nil { // only a stream's first has terms
+		frame.Welcome.Terms = nil
+	}
+	c.take(l, frame)
+
+	renewing, stop := context.WithCancel(ctx)
+	if l.stopRenewing = stop; token != nil {
+		c.running.Go(func() { l.line.Renew(renewing, token, func(next string) { l.send(&pb.ConnectRequest{Token: next}) }) })
+	}
+	c.running.Go(func() {
+		defer close(l.ended)
+		defer l.line.Release()
+		defer stop()
+		for frame, l.err = l.stream.Recv(); l.err == nil; frame, l.err = l.stream.Recv() {
+			c.take(l, frame)
+		}
+		c.forget(l)
+	})
+	return l, nil
+}
+
+// send has no error to give: a stream's failure comes out of Recv.
+func (l *leg) send(frame *pb.ConnectRequest) {
+	l.sending.Lock()
+	defer l.sending.Unlock()
+	if !l.sendClosed {
+		l.sendClosed = l.stream.Send(frame) != nil
+	}
+}
+
+func (l *leg) closeSend() {
+	l.sending.Lock()
+	defer l.sending.Unlock()
+	l.sendClosed = true
+	_ = l.stream.CloseSend() // it always returns nil
+}

@@ -1,0 +1,83 @@
+package sidecar
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"path/filepath"
+	"strings"
+)
+
+// Addresses say where a sidecar listens. It does not on one that is empty.
+type Addresses struct {
+	Socket      string // a path
+	SocketGroup string // the name or number of its group, in place of the one that a new file gets
+	HTTP        string // host:port on loopback
+	Admin       string // host:port
+}
+
+// Listeners are a sidecar's. Any may be nil.
+type Listeners struct{ Socket, HTTP, Admin net.Listener }
+
+// Listen opens all of the listeners or none.
+func Listen(ctx context.Context, a Addresses) (l Listeners, err error) {
+	defer func() {
+		if err != nil {
+			l.Close()
+		}
+	}()
+	if a.HTTP != "" {
+		if l.HTTP, err = listenOnLoopback(ctx, a.HTTP); err != nil {
+			return l, fmt.Errorf("--http: %w", err)
+		}
+	}
+	if a.Admin != "" {
+		if l.Admin, err = new(net.ListenConfig).Listen(ctx, "tcp", a.Admin); err != nil {
+			return l, fmt.Errorf("--admin: %w", err)
+		}
+	}
+	if a.Socket != "" {
+		if l.Socket, err = listenOnSocket(ctx, a.Socket, a.SocketGroup); err != nil {
+			return l, fmt.Errorf("--socket: %w", err)
+		}
+	}
+	return l, nil
+}
+
+func listenOnLoopback(ctx context.Context, address string) (net.Listener, error) {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil || !isLoopback(host) {
+		return nil, fmt.Errorf("write a loopback address, such as 127.0.0.1:8080, and not %.80q: whoever reaches it acts as the agent", address)
+	}
+	if strings.EqualFold(host, "localhost") { // whatever a resolver makes of the name
+		host = "127.0.0.1"
+	}
+	return new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(host, port))
+}
+
+func isLoopback(host string) bool {
+	address, err := netip.ParseAddr(host)
+	return strings.EqualFold(host, "localhost") || err == nil && address.IsLoopback()
+}
+
+// Close closes each, and removes the socket's file.
+func (l Listeners) Close() {
+	for _, listener := range []net.Listener{l.Socket, l.HTTP, l.Admin} {
+		if listener != nil {
+			_ = listener.Close() // it may be closed already
+		}
+	}
+}
+
+func (l Listeners) front() (f front) {
+	if l.HTTP != nil {
+		f.http = "http://" + l.HTTP.Addr().String()
+	}
+	if l.Socket != nil {
+		path, _ := filepath.Abs(l.Socket.Addr().String()) // it fails only without a working folder
+		f.socket = (&url.URL{Scheme: "unix", Path: path}).String()
+	}
+	return f
+}

@@ -1,0 +1,182 @@
+// Package sidecar acts for one agent that holds no credentials. It takes the agent's
+// calls on a Unix socket and on loopback, passes them to the gateway with the agent's
+// certificate and token, and runs the bridge to an A2A server beside it. It stores
+// nothing.
+package sidecar
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/health"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+
+	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/internal/admin"
+	"github.com/uaigateway/uai-gateway/internal/bridge"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+)
+
+const (
+	// maxHeaderSize has room for the longest token that a gateway reads.
+	maxHeaderSize = 128 << 10
+
+	// upstreamPulse is the time between readings of the upstream's card, by which the
+	// sidecar knows that the server is there.
+	upstreamPulse = 2 * time.Second
+
+	// upstreamSearch is short because the message may be with another replica's server.
+	upstreamSearch = 10 * time.Second
+
+	refusedPause = 5 * time.Second
+)
+
+// Options are what a sidecar works with.
+type Options struct {
+	Profile client.Profile
+
+	// Upstream is the agent's A2A server, if it has a Card. The sidecar sets how the
+	// bridge signs, logs, watches the server and stops.
+	Upstream bridge.Options
+
+	Shutdown time.Duration // the most that stopping takes
+	Linger   time.Duration // how long there must be no sign of the agent before it counts as gone
+
+	Log *slog.Logger
+}
+
+type sidecar struct {
+	Options
+	hub      *hub
+	front    front
+	health   *health.Server
+	presence presence
+
+	stopping <-chan struct{} // it takes no new work
+	closing  <-chan struct{} // the agent has gone, or the time is nearly up
+	running  sync.WaitGroup
+}
+
+// Run serves until ctx ends, and then until the agent has gone. It closes the listeners.
+// Neither the gateway nor the agent need be there.
+func Run(ctx context.Context, o Options, listeners Listeners) error {
+	defer listeners.Close()
+	o.Profile.Dir = "" // which may be read-only, and shared by replicas
+	agent, err := client.New(o.Profile, client.Options{Log: o.Log})
+	if err != nil {
+		return err
+	}
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	working, finish := context.WithCancel(context.WithoutCancel(ctx))
+	defer finish()
+	s := &sidecar{Options: o, front: listeners.front(), health: health.NewServer(), stopping: ctx.Done(), closing: working.Done()}
+	s.hub = newHub(agent, o.Profile, o.Log, s.setHealth)
+	s.setHealth(false)
+	s.running.Go(func() { s.hub.watch(working) })
+
+	socket, web, probes := s.socketServer(), s.httpServer(s.handler()), s.httpServer(admin.Handler(s.ready))
+	serve := func(listener net.Listener, serve func(net.Listener) error) {
+		if listener != nil {
+			s.running.Go(func() { fail(listenerError{serve(listener)}) })
+		}
+	}
+	serve(s.presence.watch(listeners.Socket, true), socket.Serve)
+	serve(s.presence.watch(listeners.HTTP, false), web.Serve)
+	serve(listeners.Admin, probes.Serve)
+	bridged := make(chan struct{})
+	s.running.Go(func() {
+		defer close(bridged)
+		s.runBridge(working)
+	})
+	o.Log.Info("the sidecar is serving", "agent", o.Profile.Name, "socket", s.front.socket, "http", s.front.http, "upstream", o.Upstream.Card)
+
+	<-ctx.Done()
+	s.health.Shutdown()
+	o.Log.Info("the sidecar takes no new work, and stops once its agent has gone", "within", o.Shutdown)
+	over, cut := context.WithTimeout(context.WithoutCancel(ctx), o.Shutdown-s.margin()/4)
+	defer cut()
+	defer time.AfterFunc(o.Shutdown-s.margin(), finish).Stop()
+	if !s.awaitAgent(working, bridged) {
+		o.Log.Warn("the time is up, and the agent is still there")
+	}
+	finish()
+	context.AfterFunc(over, socket.Stop)
+	socket.GracefulStop()
+	_ = web.Shutdown(over) // what is left is cut below
+	select {
+	case <-bridged:
+	case <-over.Done():
+	}
+	_, _ = web.Close(), probes.Close() // they fail only to close a listener
+	agent.Close()
+	s.running.Wait()
+	broken, _ := errors.AsType[listenerError](context.Cause(ctx))
+	return broken.error
+}
+
+// A listenerError ends a sidecar that was not told to stop.
+type listenerError struct{ error }
+
+// margin is the end of the time for stopping, in which unfinished work is given back.
+func (s *sidecar) margin() time.Duration { return min(s.Shutdown/5, 2*time.Second) }
+
+func (s *sidecar) httpServer(handler http.Handler) *http.Server {
+	return &http.Server{
+		Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: maxHeaderSize,
+		ConnContext: withConnection, ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug),
+	}
+}
+
+func closed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+func (s *sidecar) ready() error {
+	if closed(s.stopping) {
+		return errors.New("the sidecar is stopping")
+	}
+	return s.hub.state.Load().trouble
+}
+
+func (s *sidecar) setHealth(ready bool) {
+	status := healthpb.HealthCheckResponse_NOT_SERVING
+	if ready {
+		status = healthpb.HealthCheckResponse_SERVING
+	}
+	s.health.SetServingStatus("", status)
+	s.health.SetServingStatus(pb.Gateway_ServiceDesc.ServiceName, status)
+}
+
+// runBridge outlasts a gateway that refuses the agent, since its settings may be mended.
+func (s *sidecar) runBridge(ctx context.Context) {
+	o := s.Upstream
+	o.Replica, o.Drain, o.Grace, o.Log = true, s.stopping, s.margin()/2, s.Log
+	o.Refresh, o.Search = cmp.Or(o.Refresh, upstreamPulse), cmp.Or(o.Search, upstreamSearch)
+	o.Signer = bridge.CertificateSigner(func() tls.Certificate {
+		line := s.hub.agent.Line()
+		defer line.Release()
+		return line.Certificate()
+	})
+	for o.Card != "" && !closed(s.stopping) {
+		if err := bridge.Run(ctx, s.hub.agent, o); err != nil {
+			s.Log.Error("the bridge to the A2A server has stopped; trying again", "error", err)
+		}
+		select {
+		case <-time.After(refusedPause):
+		case <-s.stopping:
+		}
+	}
+}

@@ -1,0 +1,155 @@
+package sidecar
+
+import (
+	"context"
+	"errors"
+	"io"
+	"strconv"
+	"time"
+
+	"github.com/a2aproject/a2a-go/v2/a2apb/v1"
+	"golang.org/x/oauth2"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/health"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/reflection"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/internal/wire"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+)
+
+const (
+	// maxRequestSize is the most that any gateway takes. Each has its own limit.
+	maxRequestSize = 1<<30 + 3*wire.FrameSize
+
+	maxStreamsPerConnection = 1024
+)
+
+// The headers that cross the sidecar, beside the authorization.
+var (
+	extensionHeaders = []string{"a2a-extensions", "x-a2a-extensions"}
+	callHeaders      = append([]string{"a2a-version", "traceparent", "tracestate"}, extensionHeaders...)
+)
+
+// socketServer leaves out the service Admin, so that no grant makes the socket an
+// operator's.
+func (s *sidecar) socketServer() *grpc.Server {
+	server := grpc.NewServer(
+		grpc.MaxRecvMsgSize(maxRequestSize), grpc.MaxHeaderListSize(maxHeaderSize), grpc.MaxConcurrentStreams(maxStreamsPerConnection),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
+		grpc.ConnectionTimeout(10*time.Second), grpc.WaitForHandlers(true),
+		grpc.UnknownServiceHandler(func(any, grpc.ServerStream) error {
+			return status.Error(codes.Unimplemented, "Call the gateway itself, with the operator's profile for Admin: a sidecar serves only Gateway and A2A.")
+		}),
+	)
+	server.RegisterService(s.relayed(&pb.Gateway_ServiceDesc, gatewayStatus), nil)
+	server.RegisterService(s.relayed(&a2apb.A2AService_ServiceDesc, a2aStatus), nil)
+	healthpb.RegisterHealthServer(server, namingHealth{s.health, metadata.Pairs(
+		client.AgentNameHeader, s.Profile.Name, client.AgentIDHeader, strconv.FormatUint(uint64(s.Profile.ID), 10))})
+	reflection.Register(server)
+	return server
+}
+
+// namingHealth tells an agent who it is.
+type namingHealth struct {
+	*health.Server
+	agent metadata.MD
+}
+
+func (h namingHealth) Check(ctx context.Context, r *healthpb.HealthCheckRequest) (*healthpb.HealthCheckResponse, error) {
+	_ = grpc.SetHeader(ctx, h.agent) // none is sent yet
+	return h.Server.Check(ctx, r)
+}
+
+// relayed returns a service whose calls all go to the gateway. On the wire, a unary call
+// is a stream of one response.
+func (s *sidecar) relayed(service *grpc.ServiceDesc, asStatus func(error) error) *grpc.ServiceDesc {
+	out := &grpc.ServiceDesc{ServiceName: service.ServiceName, Metadata: service.Metadata}
+	add := func(name string) {
+		method := "/" + service.ServiceName + "/" + name
+		connects := method == pb.Gateway_Connect_FullMethodName
+		out.Streams = append(out.Streams, grpc.StreamDesc{
+			StreamName: name, ServerStreams: true, ClientStreams: connects,
+			Handler: func(_ any, agent grpc.ServerStream) error {
+				if connects {
+					return asStatus(s.connect(&grpc.GenericServerStream[pb.ConnectRequest, pb.ConnectResponse]{ServerStream: agent}))
+				}
+				return asStatus(s.relay(method, agent))
+			},
+		})
+	}
+	for _, m := range service.Methods {
+		add(m.MethodName)
+	}
+	for _, m := range service.Streams {
+		add(m.StreamName)
+	}
+	return out
+}
+
+// An opaque message has no fields, so it keeps all its bytes as unknown ones.
+type opaque = emptypb.Empty
+
+func decode(from *opaque, into proto.Message) error {
+	return proto.Unmarshal(from.ProtoReflect().GetUnknown(), into)
+}
+
+func authorizationOf(ctx context.Context) []string {
+	return metadata.ValueFromIncomingContext(ctx, "authorization")
+}
+
+// outgoing returns the context of an agent's call as that of one to the gateway.
+func outgoing(ctx context.Context, authorization []string) context.Context {
+	header := metadata.MD{"authorization": authorization}
+	for _, name := range callHeaders {
+		header.Set(name, metadata.ValueFromIncomingContext(ctx, name)...)
+	}
+	return metadata.NewOutgoingContext(ctx, header)
+}
+
+// relay passes on a call that has one request.
+func (s *sidecar) relay(method string, agent grpc.ServerStream) error {
+	ctx, request, response := agent.Context(), new(opaque), new(opaque)
+	if err := agent.RecvMsg(request); err != nil {
+		return err
+	}
+	line, given := s.hub.agent.Line(), authorizationOf(ctx)
+	defer line.Release()
+	var stream grpc.ClientStream
+	err := s.hub.call(ctx, line, given, func(authorization []string, _ *oauth2.Token) (err error) {
+		if stream, err = line.GRPC().NewStream(outgoing(ctx, authorization), &grpc.StreamDesc{ServerStreams: true}, method); err != nil {
+			return err
+		}
+		_ = stream.SendMsg(request) // a failure comes out of RecvMsg
+		return stream.RecvMsg(response)
+	})
+	for adapt := s.adapter(method, request); err == nil; {
+		adapted, fault := adapt(ctx, response)
+		if fault == nil {
+			fault = agent.SendMsg(adapted)
+		}
+		if fault != nil {
+			return fault
+		}
+		response = new(opaque)
+		err = stream.RecvMsg(response)
+	}
+	if stream != nil {
+		trailer := metadata.MD{}
+		for _, name := range extensionHeaders {
+			trailer.Set(name, stream.Trailer().Get(name)...)
+		}
+		agent.SetTrailer(trailer)
+	}
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return s.hub.explain(err, len(given) == 0)
+}

@@ -1,0 +1,232 @@
+//go:build unix
+
+package sidecar_test
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"os"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+	reflectionpb "google.golang.org/grpc/reflection/grpc_reflection_v1"
+	"google.golang.org/grpc/status"
+
+	"github.com/uaigateway/uai-gateway/capability"
+	"github.com/uaigateway/uai-gateway/client"
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/internal/wire"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// A stream is a Connect call on a socket, which never reconnects.
+type stream struct {
+	pb.Gateway_ConnectClient
+	t *testing.T
+}
+
+func connect(t *testing.T, gateway pb.GatewayClient, first *pb.ConnectRequest) stream {
+	t.Helper()
+	opened, err := gateway.Connect(gt.Bearer(t, ""))
+	require.NoError(t, err)
+	s := stream{opened, t}
+	s.write(first)
+	require.NotEmpty(t, s.read().GetWelcome().GetTerms())
+	return s
+}
+
+func (s stream) write(frame *pb.ConnectRequest) { require.NoError(s.t, s.Send(frame)) }
+
+func (s stream) read() *pb.ConnectResponse {
+	s.t.Helper()
+	frame, err := s.Recv()
+	require.NoError(s.t, err)
+	return frame
+}
+
+func (s stream) leave() {
+	require.NoError(s.t, s.CloseSend())
+	for {
+		if _, err := s.Recv(); err != nil {
+			require.ErrorIs(s.t, err, io.EOF)
+			return
+		}
+	}
+}
+
+func numbered(t *testing.T, from, to uai.ID, n int) []*pb.Envelope {
+	return []*pb.Envelope{{Message: gt.Encode(t, gt.Numbered(from, to, n))}}
+}
+
+func online(t *testing.T, asker *client.Client, name string) bool {
+	found, err := asker.Discover(t.Context(), capability.Query{Name: name})
+	require.NoError(t, err)
+	return found[0].Online
+}
+
+func TestTheSocketServesAllButAdmin(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.Granting("alice", "uai:admin"))
+	conn := start(t, hub, "alice").dial()
+	spaced := append([]byte(" \n"), gt.Encode(t, gt.Numbered(gt.Alice, gt.Bob, 1))...)
+	_, err := pb.NewGatewayClient(conn).Send(t.Context(), &pb.SendRequest{Envelope: &pb.Envelope{Message: spaced}})
+	require.NoError(t, err)
+	assert.Equal(t, spaced, gt.Take(t, start(t, hub, "bob").client(), 1)[0].Envelope.Message)
+	_, err = pb.NewGatewayClient(conn).Send(t.Context(), &pb.SendRequest{Envelope: numbered(t, gt.Carol, gt.Bob, 1)[0]})
+	require.ErrorIs(t, wire.RefusalOf(err), uai.NotAuthorized)
+
+	_, err = pb.NewAdminClient(conn).ListDeadLetters(t.Context(), new(pb.ListDeadLettersRequest))
+	assert.Equal(t, codes.Unimplemented, status.Code(err))
+	reflection, err := reflectionpb.NewServerReflectionClient(conn).ServerReflectionInfo(t.Context())
+	require.NoError(t, err)
+	require.NoError(t, reflection.Send(&reflectionpb.ServerReflectionRequest{MessageRequest: new(reflectionpb.ServerReflectionRequest_ListServices)}))
+	listed, err := reflection.Recv()
+	require.NoError(t, err)
+	assert.Regexp(t, `A2AService.*\.Gateway`, listed.String())
+	assert.NotContains(t, listed.String(), "Admin")
+}
+
+// Bob writes to himself on one stream, and holds the first delivery to the end.
+func TestOneStreamOutlivesTokensAndCertificates(t *testing.T) {
+	t.Parallel()
+	const lifetime = 3 * time.Second
+	hub := gt.Start(t, gt.WithTokenLifetime(lifetime.String()), gt.Granting("bob", "uai:send:bob"))
+	bob := start(t, hub, "bob")
+	began := time.Now()
+	s := connect(t, pb.NewGatewayClient(bob.dial()), &pb.ConnectRequest{Hello: &pb.Hello{Receive: true, Instance: "one"}, Credit: 8})
+	var renewed atomic.Bool
+	go func() {
+		defer renewed.Store(true)
+		bob.renew("bob")
+		bob.renew("bob")
+	}()
+
+	sent, receipts, next, first := 0, 0, 0, uint64(0)
+	for last := 100; last > 0 || next < sent || receipts < sent; {
+		for ; last > 0 && sent < next+20; sent++ {
+			s.write(&pb.ConnectRequest{Envelopes: numbered(t, gt.Bob, gt.Bob, sent)})
+			if renewed.Load() && time.Since(began) > lifetime {
+				last--
+			}
+		}
+		frame := s.read()
+		require.False(t, frame.GetGoingAway())
+		require.Empty(t, frame.GetWelcome().GetTerms())
+		for _, receipt := range frame.GetReceipts() {
+			require.Nil(t, receipt.GetRefusal())
+			receipts++
+		}
+		for _, d := range frame.GetDeliveries() {
+			m, err := uai.Parse(d.GetEnvelope().GetMessage())
+			require.NoError(t, err)
+			require.Equal(t, []int{next, 0}, []int{gt.Number(m), int(d.GetRefusals())})
+			if next++; first == 0 {
+				first = d.GetTag()
+			} else {
+				s.write(&pb.ConnectRequest{Acks: []uint64{d.GetTag()}, Credit: 1})
+			}
+		}
+		time.Sleep(time.Millisecond) // which leaves the processor to other tests
+	}
+	assert.Equal(t, 3, connections(hub, "bob"))
+	s.write(&pb.ConnectRequest{Acks: []uint64{first}})
+	s.leave()
+	direct := hub.Client("bob")
+	gt.NothingFrom(t, direct, direct)
+}
+
+// connections counts the receiving streams that an agent has had at the gateway.
+func connections(hub *gt.Hub, name string) int {
+	var log lockedText
+	log.text.WriteString(hub.Log())
+	return log.count(`"an agent is receiving" agent=` + name)
+}
+
+func TestAnIdleStreamMovesAndStillHearsOfItsTasks(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	bob, alice := start(t, hub, "bob"), hub.Client("alice")
+	s := connect(t, pb.NewGatewayClient(bob.dial()), &pb.ConnectRequest{Hello: &pb.Hello{Receive: true}, Credit: 1})
+	task, err := alice.OpenTask(t.Context(), gt.Bob, "", provenance.TextPart("wait"))
+	require.NoError(t, err)
+	s.write(&pb.ConnectRequest{Acks: []uint64{s.read().GetDeliveries()[0].GetTag()}, Credit: 1})
+	bob.renew("bob")
+	require.NotNil(t, s.read().GetWelcome())
+
+	require.NoError(t, task.Cancel(t.Context()))
+	for ended, delivered := false, false; !ended || !delivered; {
+		frame := s.read()
+		ended, delivered = ended || len(frame.GetEndedTasks()) > 0, delivered || len(frame.GetDeliveries()) > 0
+	}
+}
+
+func TestAStoppingSidecarTakesNoMailAndServesCallsUntilItsAgentHasGone(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	bob, alice := start(t, hub, "bob", patient), hub.Client("alice")
+	conn := bob.dial()
+	s := connect(t, pb.NewGatewayClient(conn), &pb.ConnectRequest{Hello: &pb.Hello{Receive: true}, Credit: 100})
+	gt.SendNumbers(t, alice, gt.Bob, 1)
+	held := s.read().GetDeliveries()[0]
+	bob.awaitReady(http.StatusOK)
+	bob.stop()
+	roundTrip := func(n int) {
+		s.write(&pb.ConnectRequest{Envelopes: numbered(t, gt.Bob, gt.Alice, n), Credit: 1})
+		for frame := new(pb.ConnectResponse); len(frame.GetReceipts()) == 0; {
+			frame = s.read()
+			require.Empty(t, frame.GetDeliveries())
+		}
+	}
+	roundTrip(1)
+	roundTrip(2) // which is after the credit was revoked
+
+	gt.SendNumbers(t, alice, gt.Bob, 2, 3)
+	replica := hub.Client("bob")
+	assert.Equal(t, []int{2, 3}, gt.TakeNumbers(t, replica, 2))
+	s.write(&pb.ConnectRequest{Acks: []uint64{held.GetTag()}})
+	gt.Eventually(t, func() bool { return !online(t, alice, "bob") })
+	roundTrip(3)
+	assert.Equal(t, http.StatusOK, bob.do("GET", "/agents", "").status)
+	late, err := pb.NewGatewayClient(conn).Connect(t.Context())
+	require.NoError(t, err)
+	require.NoError(t, late.Send(&pb.ConnectRequest{Hello: &pb.Hello{Receive: true}}))
+	_, err = late.Recv()
+	require.ErrorIs(t, wire.RefusalOf(err), uai.Busy)
+
+	require.NoError(t, conn.Close())
+	gt.Await(t, bob.ended)
+	assert.Zero(t, bob.log.count("the time is up"))
+	_, err = os.Stat(bob.socket)
+	require.ErrorIs(t, err, os.ErrNotExist)
+	assert.Equal(t, []int{1, 2, 3}, gt.TakeNumbers(t, alice, 3))
+	gt.NothingFrom(t, alice, replica)
+}
+
+func TestAnAgentThatStaysIsLeftWhenTheTimeIsUp(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	bob, held := start(t, hub, "bob"), make(chan struct{}, 1)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	agent := bob.client()
+	go func() {
+		_ = agent.Serve(ctx, func(ctx context.Context, _ *client.Delivery) error { // it ends without its sidecar
+			held <- struct{}{}
+			<-ctx.Done()
+			return ctx.Err()
+		})
+	}()
+	gt.SendNumbers(t, hub.Client("alice"), gt.Bob, 1)
+	gt.Await(t, held)
+	bob.signal()
+	gt.Await(t, bob.ended)
+	assert.Equal(t, 1, bob.log.count("the time is up"))
+	assert.Equal(t, []int{1}, gt.TakeNumbers(t, hub.Client("bob"), 1))
+}

@@ -1,0 +1,130 @@
+//go:build unix
+
+package sidecar_test
+
+import (
+	"crypto/x509"
+	"encoding/base64"
+	"net/http"
+	"testing"
+
+	"github.com/a2aproject/a2a-go/v2/a2a"
+	"github.com/golang-jwt/jwt/v5"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/uaigateway/uai-gateway/certs"
+	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/internal/bridge"
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/provenance"
+)
+
+// serverThat completes each task: one that says "wait" after release, and one that says
+// "ask" after its answer.
+func serverThat(t *testing.T, release <-chan struct{}) *gt.Upstream {
+	return (&gt.Upstream{Execute: func(e *gt.Execution) {
+		switch e.Open(); e.Message.Parts[0].Text() {
+		case "ask":
+			e.Status(a2a.TaskStateInputRequired)
+			return
+		case "wait":
+			e.Status(a2a.TaskStateWorking)
+			e.Await(release)
+		}
+		e.Status(a2a.TaskStateCompleted)
+	}}).Start(t)
+}
+
+func open(t *testing.T, alice *client.Client, text string, until provenance.TaskState) *client.Task {
+	t.Helper()
+	task, err := alice.OpenTask(t.Context(), gt.Bob, "", provenance.TextPart(text))
+	require.NoError(t, err)
+	await(t, alice, task, until)
+	return task
+}
+
+func await(t *testing.T, alice *client.Client, task *client.Task, state provenance.TaskState) (now *client.Task) {
+	t.Helper()
+	gt.Eventually(t, func() bool {
+		var err error
+		now, err = alice.Task(t.Context(), task.ID)
+		require.NoError(t, err)
+		return now.State == state
+	})
+	return now
+}
+
+func TestTheCallerIsVouchedForByTheCurrentCertificate(t *testing.T) {
+	t.Parallel()
+	hub, server := gt.Start(t), serverThat(t, nil)
+	bob, alice := start(t, hub, "bob", before(server)), hub.Client("alice")
+	signer := func() (thumbprint string) {
+		open(t, alice, "now", provenance.Completed)
+		calls := server.Calls("SendStreamingMessage")
+		header, _ := calls[len(calls)-1].Header.Get(bridge.CallerHeader)
+		var claims bridge.CallerClaims
+		_, err := jwt.ParseWithClaims(header[0], &claims, func(token *jwt.Token) (any, error) {
+			der, err := base64.StdEncoding.DecodeString(token.Header["x5c"].([]any)[0].(string))
+			require.NoError(t, err)
+			cert, err := x509.ParseCertificate(der)
+			require.NoError(t, err)
+			thumbprint = certs.Thumbprint(cert)
+			return cert.PublicKey, nil
+		}, jwt.WithIssuer("spiffe://hub/agent/bob"), jwt.WithAudience(server.CardURL), jwt.WithSubject("alice"))
+		require.NoError(t, err)
+		return thumbprint
+	}
+	old := signer()
+	renewed := bob.renew("bob")
+	assert.NotEqual(t, old, renewed)
+	assert.Equal(t, renewed, signer())
+}
+
+func TestWorkGoesToTheReplicasWhoseServersAreThere(t *testing.T) {
+	t.Parallel()
+	hub, first, second := gt.Start(t), serverThat(t, nil), serverThat(t, nil)
+	alice, reopen := hub.Client("alice"), first.Close(t)
+	start(t, hub, "bob", before(first)).awaitReady(http.StatusOK)
+	assert.False(t, online(t, alice, "bob"))
+	reopen()
+	waiting := open(t, alice, "ask", provenance.InputRequired)
+
+	reopen = first.Close(t)
+	gt.Eventually(t, func() bool { return !online(t, alice, "bob") })
+	start(t, hub, "bob", before(second))
+	for range 5 {
+		open(t, alice, "now", provenance.Completed)
+	}
+	require.NoError(t, waiting.Continue(t.Context(), provenance.TextPart("now")))
+	assert.Contains(t, await(t, alice, waiting, provenance.Failed).Last().Envelope.Text(), "no longer knows this one")
+
+	second.Close(t)
+	reopen()
+	open(t, alice, "now", provenance.Completed)
+}
+
+func TestAStoppingSidecarFinishesItsTurnsAndWaitsForItsServer(t *testing.T) {
+	t.Parallel()
+	release := make(chan struct{})
+	hub, first, second := gt.Start(t), serverThat(t, release), serverThat(t, nil)
+	bob, alice := start(t, hub, "bob", before(first), patient), hub.Client("alice")
+	running, canceled := open(t, alice, "wait", provenance.Working), open(t, alice, "wait", provenance.Working)
+	bob.awaitReady(http.StatusOK)
+	bob.stop()
+	start(t, hub, "bob", before(second))
+	gt.Eventually(t, func() bool { return connections(hub, "bob") == 2 })
+	for range 5 {
+		open(t, alice, "now", provenance.Completed)
+	}
+	assert.Len(t, first.Sent(), 2)
+	require.NoError(t, canceled.Cancel(t.Context()))
+	gt.Eventually(t, func() bool { return len(first.Calls("CancelTask")) > 0 })
+
+	close(release)
+	await(t, alice, running, provenance.Completed)
+	assert.Equal(t, http.StatusOK, bob.do("GET", "/agents", "").status)
+	first.Close(t)
+	gt.Await(t, bob.ended)
+	assert.Zero(t, bob.log.count("the time is up"))
+}

@@ -1,0 +1,182 @@
+//go:build unix
+
+package sidecar_test
+
+import (
+	"context"
+	"io"
+	"log/slog"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/uaigateway/uai-gateway/certs"
+	"github.com/uaigateway/uai-gateway/client"
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/internal/setup"
+	"github.com/uaigateway/uai-gateway/internal/sidecar"
+	"github.com/uaigateway/uai-gateway/provenance"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// A car is a sidecar that runs in the test's process.
+type car struct {
+	t                  *testing.T
+	hub                *gt.Hub
+	socket, url, admin string
+	signal             context.CancelFunc
+	ended              chan struct{}
+	web                *http.Client
+	log                lockedText
+}
+
+type lockedText struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (l *lockedText) Write(b []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(b)
+}
+
+func (l *lockedText) count(text string) int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return strings.Count(l.text.String(), text)
+}
+
+// socketPath is short, unlike one under a test's own folder.
+func socketPath(t *testing.T) string {
+	dir, err := os.MkdirTemp("", "sidecar") //nolint:usetesting // see above
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, os.RemoveAll(dir)) })
+	return filepath.Join(dir, "s")
+}
+
+func start(t *testing.T, hub *gt.Hub, name string, changes ...func(*sidecar.Options)) *car {
+	t.Helper()
+	c := &car{t: t, hub: hub, socket: socketPath(t), ended: make(chan struct{}), web: &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}}
+	listeners, err := sidecar.Listen(t.Context(), sidecar.Addresses{Socket: c.socket, HTTP: "127.0.0.1:0", Admin: "127.0.0.1:0"})
+	require.NoError(t, err)
+	c.url, c.admin = "http://"+listeners.HTTP.Addr().String(), listeners.Admin.Addr().String()
+	o := sidecar.Options{Profile: hub.Profile(name), Shutdown: 100 * time.Millisecond, Log: slog.New(slog.NewTextHandler(&c.log, nil))}
+	for _, change := range changes {
+		change(&o)
+	}
+	ctx, signal := context.WithCancel(context.Background())
+	c.signal = signal
+	go func() {
+		defer close(c.ended)
+		assert.NoError(t, sidecar.Run(ctx, o, listeners))
+	}()
+	t.Cleanup(func() {
+		signal()
+		<-c.ended
+	})
+	return c
+}
+
+// patient has a sidecar wait for its agent.
+func patient(o *sidecar.Options) { o.Shutdown = gt.Patience }
+
+func before(server *gt.Upstream) func(*sidecar.Options) {
+	return func(o *sidecar.Options) { o.Upstream.Card, o.Upstream.Refresh = server.CardURL, 50*time.Millisecond }
+}
+
+func (c *car) awaitReady(status int) {
+	c.t.Helper()
+	gt.Eventually(c.t, func() bool { return gt.Probe(c.admin, "/readyz") == status })
+}
+
+func (c *car) stop() {
+	c.t.Helper()
+	c.signal()
+	c.awaitReady(http.StatusServiceUnavailable)
+}
+
+// renew replaces the certificate of the sidecar's agent, and returns once that is in use.
+func (c *car) renew(name string) (thumbprint string) {
+	c.t.Helper()
+	const moved = "using a new certificate"
+	so := c.log.count(moved)
+	_, err := setup.Renew(c.hub.SettingsFile(), setup.Renewal{Names: []string{name}})
+	require.NoError(c.t, err)
+	gt.Eventually(c.t, func() bool { return c.log.count(moved) > so })
+	own, err := certs.LoadCerts(filepath.Join(c.hub.ProfileDir(name), client.CertFile))
+	require.NoError(c.t, err)
+	return certs.Thumbprint(own[0])
+}
+
+func (c *car) client() *client.Client {
+	c.t.Helper()
+	profile, err := client.LoadProfile(c.socket)
+	require.NoError(c.t, err)
+	return c.hub.ClientWith(profile, client.Options{})
+}
+
+func (c *car) dial() *grpc.ClientConn {
+	c.t.Helper()
+	conn, err := grpc.NewClient("unix://"+c.socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	require.NoError(c.t, err)
+	c.t.Cleanup(func() { _ = conn.Close() })
+	return conn
+}
+
+// open makes a request of A2A 1.0, with more headers as names and values.
+func (c *car) open(method, path, body string, headers ...string) *http.Response {
+	c.t.Helper()
+	request, err := http.NewRequestWithContext(c.t.Context(), method, c.url+path, strings.NewReader(body))
+	require.NoError(c.t, err)
+	request.Header = http.Header{"A2a-Version": {"1.0"}, "Content-Type": {"application/json"}}
+	for i := 0; i < len(headers); i += 2 {
+		request.Header.Set(headers[i], headers[i+1])
+	}
+	if host := request.Header.Get("Host"); host != "" {
+		request.Host = host
+	}
+	response, err := c.web.Do(request)
+	require.NoError(c.t, err)
+	c.t.Cleanup(func() { _ = response.Body.Close() })
+	return response
+}
+
+type reply struct {
+	status int
+	header http.Header
+	body   string
+}
+
+func (c *car) do(method, path, body string, headers ...string) reply {
+	c.t.Helper()
+	response := c.open(method, path, body, headers...) //nolint:bodyclose // with the test
+	read, err := io.ReadAll(response.Body)
+	require.NoError(c.t, err)
+	return reply{response.StatusCode, response.Header, string(read)}
+}
+
+func message(id, part string) string {
+	return `{"message": {"messageId": "` + id + `", "role": "ROLE_USER", "parts": [` + part + `]}}`
+}
+
+func echo(ctx context.Context, turn *client.Turn) error {
+	return turn.Complete(ctx, provenance.Artifact{ID: "echo", Last: true}.Of(turn.Envelope.Parts...)...)
+}
+
+func writeFile(t *testing.T, text string) string {
+	name := filepath.Join(t.TempDir(), "file")
+	require.NoError(t, os.WriteFile(name, []byte(text), 0o600))
+	return name
+}
