@@ -103,7 +103,7 @@ func (c *Client) ServeWith(ctx context.Context, o ServeOptions, handle Handler) 
 		o.Concurrency = defaultTasks
 	}
 	serving, stop := context.WithCancel(ctx)
-	tasks := &turns{client: c, options: &o, ctx: serving, byTask: map[string][]*flight{}, fresh: map[string]bool{}}
+	tasks := &turns{client: c, options: &o, ctx: serving, byTask: map[string][]*flight{}, fresh: map[string]bool{}, known: map[string]bool{}}
 	defer tasks.running.Wait()
 	defer stop()
 

@@ -15,8 +15,8 @@ import (
 // ErrTaskEnded is the cause of a turn's context when its task has ended.
 var ErrTaskEnded = errors.New("the task has ended")
 
-// ErrNotNow, wrapped in the error of a [TaskHandler], refuses the delivery and leaves
-// the task as it is. The turn is run again after a backoff, perhaps by another replica.
+// ErrNotNow in the error of a [TaskHandler] refuses the delivery, and leaves the
+// task as it is. The turn is run again after a backoff, perhaps by another replica.
 var ErrNotNow = errors.New("the turn cannot be run now")
 
 // errLeft is returned for a delivery that goes back unanswered, while its turn
@@ -36,14 +36,23 @@ type turns struct {
 	// fresh are the tasks whose first message waits for a worker, and is still all
 	// that there is to know of them. Any other turn begins by reading its task.
 	fresh map[string]bool
+
+	// known are the tasks that have had a turn here and have not ended. A new stream
+	// claims them too, so that an answer comes to the replica that asked.
+	known map[string]bool
 }
 
-// resume returns the tasks that have turns, for the hello of a new stream.
+// resume returns the tasks that have turns, and then those that wait, for the hello of a new stream.
 func (s *turns) resume() []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	clear(s.fresh)
 	running := slices.Collect(maps.Keys(s.byTask))
+	for id := range s.known {
+		if s.byTask[id] == nil {
+			running = append(running, id)
+		}
+	}
 	return running[:min(len(running), wire.MaxHeld)]
 }
 
@@ -73,7 +82,9 @@ func (s *turns) start(d *Delivery) (wait func(context.Context) error) {
 	defer s.mu.Unlock()
 	id := d.Task.ID // d is the turn's once that runs
 	earlier, fresh := s.byTask[id], s.fresh[id]
-	delete(s.fresh, id)
+	if delete(s.fresh, id); !d.Task.State.Final() && len(s.known) < wire.MaxHeld {
+		s.known[id] = true
+	}
 	i := slices.IndexFunc(earlier, func(f *flight) bool { return f.envelopeID == d.Envelope.ID })
 	if i < 0 {
 		ctx, cancel := context.WithCancelCause(s.ctx)
@@ -114,6 +125,7 @@ func (s *turns) end(ids ...string) {
 	defer s.mu.Unlock()
 	for _, id := range ids {
 		delete(s.fresh, id)
+		delete(s.known, id)
 		for _, f := range s.byTask[id] {
 			f.cancel(ErrTaskEnded)
 		}
