@@ -20,14 +20,14 @@ import (
 func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"gateway": main}) }
 
 // TestScripts runs testdata/*.txtar. Each has the quick start's files, and free
-// addresses in $GRPC, $HTTPS and $ADMIN.
+// addresses in $GRPC, $HTTPS, $ADMIN and $SPARE.
 func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir:                 "testdata",
 		RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {
 			addresses := gt.FreeAddresses(t)
-			env.Vars = append(env.Vars, "GRPC="+addresses.GRPC, "HTTPS="+addresses.HTTPS, "ADMIN="+addresses.Admin)
+			env.Vars = append(env.Vars, "GRPC="+addresses.GRPC, "HTTPS="+addresses.HTTPS, "ADMIN="+addresses.Admin, "SPARE="+gt.FreeAddresses(t).Admin)
 			env.Setenv("GORACE", "atexit_sleep_ms=0") // or each command takes a second more
 			return os.CopyFS(env.WorkDir, os.DirFS(filepath.Join("..", "..", "examples", "quickstart")))
 		},

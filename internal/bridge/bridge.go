@@ -16,6 +16,7 @@ import (
 	"log/slog"
 	"net/http"
 	"reflect"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -147,8 +148,12 @@ func (b *bridge) useCard(ctx context.Context) error {
 		return err
 	}
 	if listed := listing(card); !reflect.DeepEqual(listed, b.registered) {
-		if _, err := b.agent.Register(ctx, *listed); err != nil {
+		found, err := b.agent.Register(ctx, *listed)
+		if err != nil {
 			return errors.Join(errors.New("the gateway does not take it"), err)
+		}
+		if len(found.Skills) > 1 && slices.ContainsFunc(found.Skills, func(s capability.Skill) bool { return len(s.Requires) > 0 }) {
+			b.Log.Warn("move the skills' requires to the agent's own in the gateway's settings: an A2A server cannot be held to one skill")
 		}
 		b.registered = listed
 	}

@@ -46,7 +46,7 @@ func (b *bridge) runShifts(ctx context.Context, fail func(error)) {
 		}
 	}
 	reading.Go(func() { // the last turns still need to know when the server goes away
-		for range usable { //nolint:revive // until it is closed
+		for range usable {
 		}
 	})
 	shifts.Wait()

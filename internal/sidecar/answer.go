@@ -80,11 +80,12 @@ func (e *exchange) answerWithCard(response *http.Response) error {
 		return err
 	}
 	var reply map[string]json.RawMessage
-	if e.call == nil {
+	switch {
+	case e.call == nil:
 		body, err = e.ownCard(e.r.Context(), e.agent, body)
-	} else if json.Unmarshal(body, &reply) != nil {
+	case json.Unmarshal(body, &reply) != nil:
 		err = errors.New("its answer is not JSON-RPC")
-	} else if reply["result"] != nil {
+	case reply["result"] != nil:
 		reply["result"], err = e.ownCard(e.r.Context(), e.agent, reply["result"])
 		body = a2aconv.JSON(reply)
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/uaigateway/uai-gateway/client"
 	"github.com/uaigateway/uai-gateway/gateway"
 	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/internal/setup"
 	"github.com/uaigateway/uai-gateway/internal/sidecar"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
@@ -99,6 +100,23 @@ func TestARefusedSidecarIsNotReadyAndBlamesNoCaller(t *testing.T) {
 	assert.Equal(t, http.StatusServiceUnavailable, refused.status)
 	assert.Contains(t, refused.body, "credentials")
 	alice.awaitReady(http.StatusServiceUnavailable)
+}
+
+func TestATokenThatIsNoLongerAcceptedIsReplaced(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	alice := start(t, hub, "alice")
+	withdraw := func() {
+		alice.awaitReady(http.StatusOK)
+		_, err := setup.RotateIssuerKey(hub.SettingsFile(), true)
+		require.NoError(t, err)
+		require.NoError(t, hub.Reload())
+	}
+	withdraw()
+	assert.Equal(t, http.StatusOK, alice.do("POST", "/rest/message:send", message("1", `{"text": "any"}`)).status)
+	withdraw()
+	_, err := pb.NewGatewayClient(alice.dial()).Discover(t.Context(), new(pb.DiscoverRequest))
+	require.NoError(t, err)
 }
 
 func TestAGivenTokenTakesThePlaceOfTheAgents(t *testing.T) {

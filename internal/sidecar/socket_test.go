@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -104,8 +105,8 @@ func TestOneStreamOutlivesTokensAndCertificates(t *testing.T) {
 	var renewed atomic.Bool
 	go func() {
 		defer renewed.Store(true)
-		bob.renew("bob")
-		bob.renew("bob")
+		bob.renew()
+		bob.renew()
 	}()
 
 	sent, receipts, next, first := 0, 0, 0, uint64(0)
@@ -135,18 +136,16 @@ func TestOneStreamOutlivesTokensAndCertificates(t *testing.T) {
 		}
 		time.Sleep(time.Millisecond) // which leaves the processor to other tests
 	}
-	assert.Equal(t, 3, connections(hub, "bob"))
+	assert.Equal(t, 3, streamsOfBob(hub))
 	s.write(&pb.ConnectRequest{Acks: []uint64{first}})
 	s.leave()
 	direct := hub.Client("bob")
 	gt.NothingFrom(t, direct, direct)
 }
 
-// connections counts the receiving streams that an agent has had at the gateway.
-func connections(hub *gt.Hub, name string) int {
-	var log lockedText
-	log.text.WriteString(hub.Log())
-	return log.count(`"an agent is receiving" agent=` + name)
+// streamsOfBob counts the receiving streams that he has had at the gateway.
+func streamsOfBob(hub *gt.Hub) int {
+	return strings.Count(hub.Log(), `"an agent is receiving" agent=bob`)
 }
 
 func TestAnIdleStreamMovesAndStillHearsOfItsTasks(t *testing.T) {
@@ -157,7 +156,7 @@ func TestAnIdleStreamMovesAndStillHearsOfItsTasks(t *testing.T) {
 	task, err := alice.OpenTask(t.Context(), gt.Bob, "", provenance.TextPart("wait"))
 	require.NoError(t, err)
 	s.write(&pb.ConnectRequest{Acks: []uint64{s.read().GetDeliveries()[0].GetTag()}, Credit: 1})
-	bob.renew("bob")
+	bob.renew()
 	require.NotNil(t, s.read().GetWelcome())
 
 	require.NoError(t, task.Cancel(t.Context()))

@@ -76,7 +76,7 @@ func TestTheCallerIsVouchedForByTheCurrentCertificate(t *testing.T) {
 		return thumbprint
 	}
 	old := signer()
-	renewed := bob.renew("bob")
+	renewed := bob.renew()
 	assert.NotEqual(t, old, renewed)
 	assert.Equal(t, renewed, signer())
 }
@@ -113,7 +113,7 @@ func TestAStoppingSidecarFinishesItsTurnsAndWaitsForItsServer(t *testing.T) {
 	bob.awaitReady(http.StatusOK)
 	bob.stop()
 	start(t, hub, "bob", before(second))
-	gt.Eventually(t, func() bool { return connections(hub, "bob") == 2 })
+	gt.Eventually(t, func() bool { return streamsOfBob(hub) == 2 })
 	for range 5 {
 		open(t, alice, "now", provenance.Completed)
 	}
@@ -127,4 +127,25 @@ func TestAStoppingSidecarFinishesItsTurnsAndWaitsForItsServer(t *testing.T) {
 	first.Close(t)
 	gt.Await(t, bob.ended)
 	assert.Zero(t, bob.log.count("the time is up"))
+}
+
+func TestAnAnswerFindsTheReplicaThatAskedAfterARestartOfTheGateway(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	alice := hub.Client("alice")
+	var waiting []*client.Task
+	for replicas := 1; replicas <= 2; replicas++ {
+		start(t, hub, "bob", before(serverThat(t, nil)))
+		gt.Eventually(t, func() bool { return streamsOfBob(hub) == replicas })
+		for range 5 {
+			waiting = append(waiting, open(t, alice, "ask", provenance.InputRequired))
+		}
+	}
+	hub.Restart()
+	gt.Eventually(t, func() bool { return streamsOfBob(hub) == 4 })
+	for _, task := range waiting {
+		require.NoError(t, task.Continue(t.Context(), provenance.TextPart("now")))
+		require.NoError(t, task.Wait(t.Context()))
+		assert.Equal(t, provenance.Completed, task.State)
+	}
 }

@@ -34,6 +34,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 type car struct {
 	t                  *testing.T
 	hub                *gt.Hub
+	name               string
 	socket, url, admin string
 	signal             context.CancelFunc
 	ended              chan struct{}
@@ -68,7 +69,7 @@ func socketPath(t *testing.T) string {
 
 func start(t *testing.T, hub *gt.Hub, name string, changes ...func(*sidecar.Options)) *car {
 	t.Helper()
-	c := &car{t: t, hub: hub, socket: socketPath(t), ended: make(chan struct{}), web: &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}}
+	c := &car{t: t, hub: hub, name: name, socket: socketPath(t), ended: make(chan struct{}), web: &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}}
 	listeners, err := sidecar.Listen(t.Context(), sidecar.Addresses{Socket: c.socket, HTTP: "127.0.0.1:0", Admin: "127.0.0.1:0"})
 	require.NoError(t, err)
 	c.url, c.admin = "http://"+listeners.HTTP.Addr().String(), listeners.Admin.Addr().String()
@@ -108,14 +109,14 @@ func (c *car) stop() {
 }
 
 // renew replaces the certificate of the sidecar's agent, and returns once that is in use.
-func (c *car) renew(name string) (thumbprint string) {
+func (c *car) renew() (thumbprint string) {
 	c.t.Helper()
 	const moved = "using a new certificate"
 	so := c.log.count(moved)
-	_, err := setup.Renew(c.hub.SettingsFile(), setup.Renewal{Names: []string{name}})
+	_, err := setup.Renew(c.hub.SettingsFile(), setup.Renewal{Names: []string{c.name}})
 	require.NoError(c.t, err)
 	gt.Eventually(c.t, func() bool { return c.log.count(moved) > so })
-	own, err := certs.LoadCerts(filepath.Join(c.hub.ProfileDir(name), client.CertFile))
+	own, err := certs.LoadCerts(filepath.Join(c.hub.ProfileDir(c.name), client.CertFile))
 	require.NoError(c.t, err)
 	return certs.Thumbprint(own[0])
 }
