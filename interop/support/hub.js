@@ -46,6 +46,15 @@ export function useHub(prepare) {
     }
   };
 
+  /** Starts a sidecar for an agent, and returns its URL once it is ready. */
+  hub.sidecar = async (name) => {
+    const [http] = await freeAddresses(1);
+    const ways = ["--socket", join(dir, `${name}.sock`), "--http", http];
+    start("gateway", "sidecar", "--profile", profile(name), ...ways, "--shutdown", "1s", "--log-level", "warn");
+    await until(async () => (await fetch(`http://${http}/readyz`)).ok);
+    return `http://${http}`;
+  };
+
   // These also hold when the runner ends this process, as it does at its timeout.
   for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => process.exit(1));
   process.once("exit", () => {
