@@ -14,7 +14,7 @@ $(GRPCURL): PACKAGE := github.com/fullstorydev/grpcurl/cmd/grpcurl
 
 GENERATE := PATH="$(dir $(GEN_GO)):$(dir $(GEN_GRPC)):$$PATH" $(BUF) generate
 
-.PHONY: build test test-node race lint generate check-generated check-readme fuzz bench
+.PHONY: build test test-node test-python race lint generate check-generated check-readme fuzz bench
 
 build:
 	CGO_ENABLED=0 go build -o bin/gateway ./cmd/gateway
@@ -26,6 +26,10 @@ test:
 test-node:
 	go build -o interop/bin/ ./cmd/gateway ./examples/booking/airline
 	cd interop && npm ci && npm run lint && npm test
+
+# The Python example behind a real sidecar. This alone needs Python 3.11 or later.
+test-python: build
+	PATH="$(CURDIR)/bin:$$PATH" python3 -B examples/python/test_agent.py
 
 race:
 	go test -race ./...
