@@ -6,7 +6,8 @@ import { join } from "node:path";
 import { after, test } from "node:test";
 
 import { Caller } from "./support/caller.js";
-import { gateway, gatewayAsync, useHub } from "./support/hub.js";
+import { useHub } from "./support/hub.js";
+import { gateway, gatewayAsync } from "./support/processes.js";
 import { startProvider } from "./support/provider.js";
 
 let provider, plain;

@@ -5,7 +5,8 @@ import { describe, test } from "node:test";
 import { Task } from "@a2a-js/sdk";
 
 import { bindings } from "./support/caller.js";
-import { gateway, useHub } from "./support/hub.js";
+import { useHub } from "./support/hub.js";
+import { gateway } from "./support/processes.js";
 import { say } from "./support/messages.js";
 
 const hub = useHub();

@@ -1,0 +1,100 @@
+// The real programs, as processes that end with the tests.
+import { execFile, execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { createServer } from "node:net";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { fileURLToPath } from "node:url";
+import { promisify } from "node:util";
+import YAML from "yaml";
+
+const program = (name) => fileURLToPath(new URL(`../bin/${name}`, import.meta.url));
+const ontology = fileURLToPath(new URL("../../examples/quickstart/ontology.yaml", import.meta.url));
+const running = (child) => child.exitCode === null && child.signalCode === null;
+
+/** Runs a gateway command to its end, and returns its output. */
+export const gateway = (args, input) => execFileSync(program("gateway"), args, { input, encoding: "utf8" });
+
+/** Does the same while this process goes on serving. It rejects with the command's stderr. */
+export async function gatewayAsync(args, input) {
+  const call = promisify(execFile)(program("gateway"), args);
+  call.child.stdin.end(input);
+  return (await call).stdout;
+}
+
+/** The processes of one file of tests, and their folder. */
+export class Processes {
+  dir = mkdtempSync(join(tmpdir(), "interop-"));
+  #children = new Set();
+
+  constructor() {
+    // These also hold when the runner ends this process, as it does at its timeout.
+    for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => process.exit(1));
+    process.once("exit", () => {
+      for (const child of this.#children) child.kill("SIGKILL");
+      rmSync(this.dir, { recursive: true, force: true, maxRetries: 5 });
+    });
+  }
+
+  start(name, ...args) {
+    const child = spawn(program(name), args, { stdio: ["ignore", "ignore", "inherit"] });
+    this.#children.add(child);
+    return child;
+  }
+
+  async stop(child, signal) {
+    this.#children.delete(child);
+    if (running(child) && child.kill(signal)) await once(child, "exit");
+  }
+
+  async stopAll() {
+    for (const child of [...this.#children].toReversed()) await this.stop(child);
+  }
+
+  /** Waits for a condition, unless a process ends by itself. */
+  async until(holds) {
+    while (!(await holds().catch(() => false))) {
+      const ended = [...this.#children].find((child) => !running(child));
+      if (ended) throw new Error(`${ended.spawnargs.join(" ")} has ended`);
+      await sleep(20);
+    }
+  }
+
+  /** Makes a gateway's folder. Its settings may be changed until it is served. */
+  async init(name, agents) {
+    const [grpc, https, admin] = await freeAddresses(3);
+    const dir = join(this.dir, name);
+    gateway(["init", dir, "--agent", agents, "--ontology", ontology, "--grpc", grpc, "--https", https, "--admin", admin]);
+    const config = join(dir, "gateway.yaml");
+    const settings = YAML.parse(readFileSync(config, "utf8"));
+    const agent = (named) => settings.agents.find((entry) => entry.name === named);
+    return { dir, config, settings, agent, profile: (of) => join(dir, "agents", of) };
+  }
+
+  /** Returns the process of a gateway once it is ready. */
+  async serve({ config, settings }) {
+    writeFileSync(config, YAML.stringify(settings));
+    const child = this.start("gateway", "serve", "--config", config, "--log-level", "warn");
+    await this.until(async () => (await fetch(`http://${settings.listen.admin}/readyz`)).ok);
+    return child;
+  }
+
+  /** Starts a sidecar for a profile, and returns its URL once it is ready. */
+  async sidecar(profile, ...flags) {
+    const [http] = await freeAddresses(1);
+    const ways = ["--socket", join(this.dir, `${this.#children.size}.sock`), "--http", http, ...flags];
+    this.start("gateway", "sidecar", "--profile", profile, ...ways, "--shutdown", "1s", "--log-level", "warn");
+    await this.until(async () => (await fetch(`http://${http}/readyz`)).ok);
+    return `http://${http}`;
+  }
+}
+
+async function freeAddresses(count) {
+  const servers = Array.from({ length: count }, () => createServer().listen(0, "127.0.0.1"));
+  await Promise.all(servers.map((server) => once(server, "listening")));
+  const addresses = servers.map((server) => `127.0.0.1:${server.address().port}`);
+  await Promise.all(servers.map((server) => once(server.close(), "close")));
+  return addresses;
+}
