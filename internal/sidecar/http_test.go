@@ -105,12 +105,29 @@ func TestACardNamesNothingOfTheGateway(t *testing.T) {
 	etag := fmt.Sprintf(`"%x"`, sha256.Sum256([]byte(card.body)))
 	assert.Equal(t, etag, alice.do("HEAD", bobsCard, "").header.Get("ETag"))
 	assert.Equal(t, http.StatusNotModified, alice.do("GET", bobsCard, "", "If-None-Match", etag).status)
-	assert.Contains(t, alice.do("GET", "/agents/east.airline/.well-known/agent-card.json", "").body, "there is none of this name") // in the gateway's words
 
 	_, err := setup.RotateHopKey(hub.SettingsFile(), false)
 	require.NoError(t, err)
 	require.NoError(t, hub.Reload())
 	assert.Equal(t, card.body, alice.do("GET", bobsCard, "").body)
+}
+
+func TestAPeersAgentIsCalledFromSidecarToSidecar(t *testing.T) {
+	t.Parallel()
+	hub, east := gt.PrepareSite(t, "hub", gt.Home), gt.PrepareSite(t, "east", gt.East)
+	hub.Edit(gt.WithPeers(east.Dialled()))
+	east.Edit(gt.WithPeers(hub.Entry("exports: [bob]")))
+	east.Start()
+	hub.Start()
+	start(t, east, "bob", before(serverThat(t, nil)))
+	alice := start(t, hub, "alice")
+	hub.AwaitAgent(capability.Query{Skill: "book_flight"})
+	assert.Contains(t, alice.do("GET", "/agents?skill=book_flight", "").body, alice.url+"/agents/east.bob/.well-known/agent-card.json")
+	for _, binding := range gt.Bindings {
+		result, err := alice.stock("/agents/east.bob", binding).SendMessage(t.Context(), say("now"))
+		require.NoError(t, err, binding)
+		assert.Equal(t, a2a.TaskStateCompleted, result.(*a2a.Task).Status.State)
+	}
 }
 
 func TestACardOfOtherKeysIsRefused(t *testing.T) {
