@@ -28,7 +28,8 @@ import (
 func bobsSidecar(t *testing.T, hub *gt.Hub, args ...string) *exec.Cmd {
 	t.Helper()
 	admin := gt.FreeAddresses(t).Admin
-	process := command(t, append([]string{"sidecar", "--profile", hub.ProfileDir("bob"), "--admin", admin, "--linger", "0s", "--log-level", "warn"}, args...)...)
+	args = append(args, "--profile", hub.ProfileDir("bob"), "--admin", admin, "--linger", "0s", "--shutdown", "1h", "--log-level", "warn")
+	process := command(t, append([]string{"sidecar"}, args...)...)
 	process.Stderr, process.Env = t.Output(), append(os.Environ(), "GORACE=atexit_sleep_ms=0")
 	require.NoError(t, process.Start())
 	t.Cleanup(func() { _ = process.Wait() })
@@ -95,6 +96,7 @@ func eachSignal(t *testing.T, test func(*testing.T, *gt.Hub, syscall.Signal)) {
 }
 
 func awaitEnd(t *testing.T, process *exec.Cmd, signal syscall.Signal) {
+	defer time.AfterFunc(gt.Patience, func() { _ = process.Process.Kill() }).Stop() // it has missed that its agent is gone
 	if err := process.Wait(); signal == syscall.SIGTERM {
 		require.NoError(t, err)
 	}
