@@ -1,0 +1,77 @@
+{{/* What the hub's pods share with the pod that checks their settings. */}}
+{{- define "gateway.podBasics" -}}
+automountServiceAccountToken: false
+enableServiceLinks: false
+securityContext: {{- toYaml .Values.podSecurityContext | nindent 2 }}
+{{- range $key := list "imagePullSecrets" "serviceAccountName" "priorityClassName" "nodeSelector" "tolerations" }}
+{{- with get $.Values $key }}
+{{ dict $key . | toYaml }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "gateway.containerBasics" -}}
+image: {{ required "image: name the image that you have built from deploy/Dockerfile" .Values.image | quote }}
+imagePullPolicy: {{ .Values.imagePullPolicy }}
+securityContext: {{- toYaml .Values.securityContext | nindent 2 }}
+{{- end }}
+
+{{/* The template of the hub's pods. */}}
+{{- define "gateway.pod" -}}
+{{- $name := include "gateway.name" . }}
+{{- $certificate := not (.Values.settings.tls).spiffe -}}
+metadata:
+  labels:
+    {{- merge (include "gateway.selector" . | fromYaml) (dict "app.kubernetes.io/component" "hub") .Values.podLabels | toYaml | nindent 4 }}
+  annotations:
+    {{- merge (dict "checksum/fixed-settings" (include "gateway.fixedSettings" .)) .Values.podAnnotations | toYaml | nindent 4 }}
+spec:
+  {{- include "gateway.podBasics" . | nindent 2 }}
+  {{- with .Values.affinity }}
+  affinity: {{- toYaml . | nindent 4 }}
+  {{- end }}
+  terminationGracePeriodSeconds: {{ add .Values.shutdownSeconds 10 }}
+  containers:
+    - name: gateway
+      {{- include "gateway.containerBasics" . | nindent 6 }}
+      args: [serve, --config, /etc/gateway/settings/gateway.yaml, --log-level, {{ .Values.logLevel }}]
+      env:
+        - name: GOMEMLIMIT
+          valueFrom: {resourceFieldRef: {resource: limits.memory}}
+        {{- with .Values.extraEnv }}{{ toYaml . | nindent 8 }}{{ end }}
+      ports:
+        - {name: grpc, containerPort: 7443}
+        - {name: https, containerPort: 8443}
+        - {name: admin, containerPort: 9464}
+      # A large store may take minutes to open after a crash.
+      startupProbe:
+        httpGet: {path: /healthz, port: admin}
+        periodSeconds: 2
+        failureThreshold: 300
+      livenessProbe:
+        httpGet: {path: /healthz, port: admin}
+        timeoutSeconds: 5
+      readinessProbe:
+        httpGet: {path: /readyz, port: admin}
+        periodSeconds: 2
+        timeoutSeconds: 2
+      resources: {{- toYaml .Values.resources | nindent 8 }}
+      volumeMounts:
+        - {name: settings, mountPath: /etc/gateway/settings, readOnly: true}
+        - {name: keys, mountPath: /etc/gateway/keys, readOnly: true}
+        {{- if $certificate }}
+        - {name: tls, mountPath: /etc/gateway/tls, readOnly: true}
+        {{- end }}
+        - {name: data, mountPath: /var/lib/gateway}
+        {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 8 }}{{ end }}
+  volumes:
+    - name: settings
+      configMap: {name: {{ $name }}-settings}
+    - name: keys
+      secret: {secretName: {{ .Values.keysSecret | default (print $name "-keys") | quote }}, defaultMode: 288} # 0440
+    {{- if $certificate }}
+    - name: tls
+      secret: {secretName: {{ .Values.tls.secret | default (print $name "-tls") | quote }}, defaultMode: 288}
+    {{- end }}
+    {{- with .Values.extraVolumes }}{{ toYaml . | nindent 4 }}{{ end }}
+{{- end }}
