@@ -5,6 +5,9 @@ GEN_GO := $(TOOLS)/v1.36.12/protoc-gen-go
 GEN_GRPC := $(TOOLS)/v1.6.2/protoc-gen-go-grpc
 LINT := $(TOOLS)/v2.15.0/golangci-lint
 GRPCURL := $(TOOLS)/v1.9.4/grpcurl
+# Helm takes minutes to build. So it is the one on the path, or else conda-forge's.
+HELM_VERSION := 4.2.0
+HELM := $(or $(shell command -v helm),$(TOOLS)/helm-$(HELM_VERSION)/bin/helm)
 
 $(BUF): PACKAGE := github.com/bufbuild/buf/cmd/buf
 $(GEN_GO): PACKAGE := google.golang.org/protobuf/cmd/protoc-gen-go
@@ -14,7 +17,7 @@ $(GRPCURL): PACKAGE := github.com/fullstorydev/grpcurl/cmd/grpcurl
 
 GENERATE := PATH="$(dir $(GEN_GO)):$(dir $(GEN_GRPC)):$$PATH" $(BUF) generate
 
-.PHONY: build test test-node test-python race lint generate check-generated check-readme fuzz bench
+.PHONY: build test test-node test-python race lint generate check-generated check-readme check-deploy fuzz bench
 
 build:
 	CGO_ENABLED=0 go build -o bin/gateway ./cmd/gateway
@@ -51,6 +54,9 @@ check-generated: $(BUF) $(GEN_GO) $(GEN_GRPC)
 check-readme: $(GRPCURL)
 	PATH="$(dir $(GRPCURL)):$$PATH" .ci/quick-start
 
+check-deploy: $(HELM)
+	PATH="$(dir $(HELM)):$$PATH" go test -tags helm -count 1 ./deploy
+
 FUZZTIME := 3m
 fuzz:
 	set -e; grep -rHo --include='*_test.go' '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ target; do \
@@ -61,3 +67,7 @@ bench:
 
 $(BUF) $(GEN_GO) $(GEN_GRPC) $(LINT) $(GRPCURL):
 	GOBIN="$(@D)" go install $(PACKAGE)@$(notdir $(@D))
+
+$(TOOLS)/helm-$(HELM_VERSION)/bin/helm:
+	@command -v micromamba >/dev/null || { echo "Install Helm (https://helm.sh/docs/intro/install/), or micromamba to fetch it." >&2; exit 1; }
+	micromamba create --quiet --yes --prefix "$(TOOLS)/helm-$(HELM_VERSION)" --override-channels --channel conda-forge kubernetes-helm=$(HELM_VERSION)
