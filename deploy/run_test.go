@@ -16,13 +16,13 @@ import (
 
 const agentCard = "http://127.0.0.1:9000/.well-known/agent-card.json"
 
-// echoServer stands in for the agent's container, and returns the URL of its card.
-func echoServer(t *testing.T) string {
+// echoServer stands in for the agent's container.
+func echoServer(t *testing.T) *gt.Upstream {
 	return (&gt.Upstream{Execute: func(e *gt.Execution) {
 		e.Open()
 		e.Chunk("echo", false, e.Message.Parts...)
 		e.Status(a2a.TaskStateCompleted)
-	}}).Start(t).CardURL
+	}}).Start(t)
 }
 
 // checkService follows the Service to the gateway's listeners.
@@ -60,7 +60,7 @@ func TestAHubTakesAnUpgradeAndANewCertificateWhileItRuns(t *testing.T) {
 func TestAGatewayInAPodServesItsAgent(t *testing.T) {
 	t.Parallel()
 	n, all := newNamespace(t, "weather", "caller=9001"), manifest(t, "kubernetes/standalone.yaml")
-	front := n.gateway(all, agentCard, echoServer(t))
+	front := n.gateway(all, agentCard, echoServer(t).CardURL)
 	front.checkService(all)
 	assert.Greater(t, time.Duration(front.pod.Spec.Grace)*time.Second, time.Duration(front.settings().Limits.Shutdown)+2*time.Second)
 	front.start()
