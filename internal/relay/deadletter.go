@@ -55,7 +55,7 @@ func (c *change) bury(h *held, body []byte, d *death) {
 		c.settled = append(c.settled, store.Settlement{Ref: h.ref(), Fate: store.Removed})
 		return
 	}
-	c.buriedSize, c.lastReason = c.buriedSize+len(body), d.cause
+	c.buriedSize, c.lastReason, h.queue.bereft = c.buriedSize+len(body), d.cause, true
 	if d.detail != "" {
 		c.lastReason += ": " + d.detail
 	}

@@ -35,6 +35,7 @@ type forwarding struct {
 type ruling struct {
 	*held
 	tag     uint64
+	mail    *pb.Forward
 	fate    pb.Fate
 	refusal *uai.Error
 }
@@ -76,17 +77,24 @@ func (f *forwarding) forward(ctx context.Context, r *Receiver, deliveries []*pb.
 	}
 	var own, sent []ruling
 	for i, rule := range all {
-		mail := &pb.Forward{Envelope: deliveries[i].GetEnvelope(), Sequence: rule.seq, Accepted: timestamppb.New(rule.accepted)}
-		if rule.fate, rule.refusal = v.checkOutgoing(ctx, rule.held, mail); rule.fate == pb.Fate_FATE_BUSY {
+		rule.mail = &pb.Forward{Envelope: deliveries[i].GetEnvelope(), Sequence: rule.seq, Accepted: timestamppb.New(rule.accepted)}
+		if rule.fate, rule.refusal = v.checkOutgoing(ctx, rule.held, rule.mail); rule.fate == pb.Fate_FATE_BUSY {
 			return f.settle(ctx, r, all)
 		} else if rule.fate != pb.Fate_FATE_UNSPECIFIED {
 			own = append(own, rule)
 		} else {
-			sent, batch.Mail = append(sent, rule), append(batch.Mail, mail)
+			sent = append(sent, rule)
 		}
 	}
-	if err := f.settle(ctx, r, own); err != nil || len(sent) == 0 {
+	if err := f.settle(ctx, r, own); err != nil {
 		return err
+	}
+	sent, err := f.awaitNotices(ctx, r, sent)
+	if err != nil || len(sent) == 0 {
+		return err
+	}
+	for _, rule := range sent {
+		batch.Mail = append(batch.Mail, rule.mail)
 	}
 	theirs, err := f.carry(ctx, batch)
 	if err != nil {
@@ -134,6 +142,28 @@ func (v *view) checkOutgoing(ctx context.Context, h *held, mail *pb.Forward) (pb
 	return pb.Fate_FATE_UNSPECIFIED, nil
 }
 
+// awaitNotices puts back the queues that have mail in a task after a dead letter, and
+// returns the rest once its notice can go first. Otherwise a task could complete at the
+// peer with a part missing.
+func (f *forwarding) awaitNotices(ctx context.Context, r *Receiver, all []ruling) (rest []ruling, err error) {
+	waits := map[*queue]bool{}
+	r.mailbox.mu.Lock()
+	for _, rule := range all {
+		if q := rule.queue; q.bereft && rule.mail.GetEnvelope().GetTask() != nil {
+			waits[q], q.bereft = true, false
+		}
+	}
+	r.mailbox.mu.Unlock()
+	if len(waits) == 0 {
+		return all, nil
+	}
+	rest = slices.DeleteFunc(slices.Clone(all), func(rule ruling) bool { return waits[rule.queue] })
+	if err := f.sync(ctx); err != nil {
+		return nil, err
+	}
+	return rest, f.settle(ctx, r, slices.DeleteFunc(all, func(rule ruling) bool { return !waits[rule.queue] }))
+}
+
 // rulingsFor returns nil if the receiver has been closed.
 func (r *Receiver) rulingsFor(deliveries []*pb.Delivery) (rulings []ruling) {
 	r.mailbox.mu.Lock()
@@ -159,8 +189,15 @@ func (f *forwarding) settle(ctx context.Context, r *Receiver, rulings []ruling) 
 			}
 		}
 	})
-	refused := slices.ContainsFunc(rulings, func(rule ruling) bool { return rule.refusal != nil })
-	for refused && f.relay.Store.Sync(ctx) != nil {
+	if !slices.ContainsFunc(rulings, func(rule ruling) bool { return rule.refusal != nil }) {
+		return nil
+	}
+	return f.sync(ctx)
+}
+
+// sync waits until all that was settled is on disk, or ctx ends.
+func (f *forwarding) sync(ctx context.Context) error {
+	for f.relay.Store.Sync(ctx) != nil {
 		if !pause(ctx, storeRetry) {
 			return ctx.Err()
 		}

@@ -49,6 +49,8 @@ type queue struct {
 	// After a peer has held it up, it gives at most window pieces at a time, unless that is 0.
 	window int
 	pause  time.Duration
+
+	bereft bool // it has had a dead letter, whose notice its mail in tasks must not overtake on a link
 }
 
 // held is mail behind its queue's cursor that is not settled.

@@ -7,6 +7,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/uai"
 )
 
 // maxWaiting is how much of one sender's mail may wait for a retry before its
@@ -35,7 +36,11 @@ func (t *take) run() {
 	if t.full() {
 		return
 	}
-	t.readNews()
+	if t.readNews(); t.to.takes.link { // a task's failure goes ahead of an answer that would complete it
+		if i := slices.Index(t.turns, t.queues[uai.Gateway]); i > 0 {
+			t.turns = slices.Concat(t.turns[i:i+1], t.turns[:i], t.turns[i+1:])
+		}
+	}
 	for turns := len(t.turns); turns > 0 && !t.full(); turns-- {
 		q := t.turns[0]
 		t.turns, q.hasTurn = t.turns[1:], false
