@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -164,4 +165,49 @@ func TestASkillBehindAPeerNeedsItsScopesOnBothSides(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, want, settled(t, task), skill)
 	}
+}
+
+func TestATaskDoesNotCompleteWithoutAnAnswerThatWasGivenUpOn(t *testing.T) {
+	t.Parallel()
+	for name, lost := range map[string]struct {
+		size     int
+		patience time.Duration
+	}{"refused by the peer": {8 << 10, time.Hour}, "refused on the way": {2 << 20, time.Hour}, "expired": {1, time.Second}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			hub, east := sites(t)
+			hub.Edit(gt.With("limits: {envelope_size: 4KiB}"))
+			link("east.bob", hub, east)
+			bob := east.Client("bob")
+			task := openWith(t, hub.Client("alice"), bob.ID(), "work")
+			gt.Take(t, bob, 1)
+			hub.Stop()
+			own, err := bob.Task(t.Context(), task.ID)
+			require.NoError(t, err)
+			m := bob.NewMessage(gt.Alice, uai.ActAssert)
+			m.Constraints = []uai.Constraint{uai.Deadline(time.Now().Add(lost.patience))}
+			require.NoError(t, own.Send(t.Context(), m, provenance.Envelope{Parts: provenance.Artifact{ID: "ticket"}.Of(text(strings.Repeat("x", lost.size)))}))
+			require.NoError(t, own.Send(t.Context(), bob.NewMessage(gt.Alice, uai.ActReport), provenance.Envelope{}))
+			gt.Eventually(t, func() bool { return lost.size > 1 || strings.Contains(east.Log(), "dead letters") })
+			hub.Start()
+			assert.Equal(t, provenance.Failed, settled(t, task))
+		})
+	}
+}
+
+func TestTheLastAnswerOfARemovedAgentLeavesNoTaskHanging(t *testing.T) {
+	t.Parallel()
+	hub, east := sites(t)
+	link("east.carol", hub, east)
+	carol := east.Client("carol")
+	task := openWith(t, hub.Client("alice"), carol.ID(), "work")
+	gt.Take(t, carol, 1)
+	hub.Stop()
+	own, err := carol.Task(t.Context(), task.ID)
+	require.NoError(t, err)
+	require.NoError(t, own.Send(t.Context(), carol.NewMessage(gt.Alice, uai.ActReport), provenance.Envelope{}))
+	require.NoError(t, east.Reload(gt.Replacing("name: carol", "name: dave"), gt.Replacing("exports: [bob, carol]", "exports: [bob]")))
+	gt.Eventually(t, func() bool { return strings.Contains(east.Log(), "dead letters") })
+	hub.Start()
+	assert.Equal(t, provenance.Failed, settled(t, task))
 }

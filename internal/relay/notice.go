@@ -80,10 +80,11 @@ func (r *Relay) tell(burials []burial, settled []store.Settlement) {
 	var hops []provenance.Hop
 	for _, b := range burials {
 		s := &settled[b.settlement]
-		if r.roster.leaving(s.Sender) {
+		gone := r.roster.leaving(s.Sender)
+		if gone && len(r.roster.abroad(s.Receiver)) == 0 { // one behind a peer may wait for the message that ended its task
 			continue
 		}
-		if e, wanted := r.noticeOf(s.Queue, b.body, b.death); wanted {
+		if e, wanted := r.noticeOf(s.Queue, b.body, b.death); wanted && (!gone || e.Task != nil) {
 			s.Notice, _ = wire.MarshalEnvelope(&e) // its strings were marshalled before
 			if e.Task != nil {
 				s.Task, s.Abroad = e.Task.ID, r.toldAbroad(s.Queue, e.Task.ID)
