@@ -105,7 +105,7 @@ func New(out io.Writer, problems *slog.Logger) *Log {
 func (l *Log) Record(e Event) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if e.Kind != Reloaded && e.Kind != NotReloaded && e.Kind != Removed && e.Kind != Operated {
+	if e.Kind != Reloaded && e.Kind != NotReloaded && e.Kind != Removed && e.Kind != Operated || strings.HasPrefix(e.Agent, PeerName("")) {
 		from := source{e.Agent, e.Kind}
 		if l.sources[from] == nil {
 			l.sources[from] = &allowance{Limiter: rate.NewLimiter(linesASecond, linesAtOnce)}

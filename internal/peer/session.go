@@ -3,6 +3,7 @@ package peer
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -80,7 +81,7 @@ func (s *session) run() {
 	}
 	defer s.leave(s)
 	s.linked, frame.Terms = true, nil
-	s.Log.Info("a peer is linked", "peer", s.peer)
+	s.link.Log().Info("a peer is linked", "peer", s.peer)
 	s.workers.Go(func() {
 		err := s.link.Advertise(s.ctx, func(news *pb.Catalogue) error { return s.send(&pb.LinkFrame{Catalogue: news}) })
 		if _, refused := errors.AsType[*uai.Error](err); refused {
@@ -101,7 +102,7 @@ func (s *session) run() {
 		}
 	}
 	s.end(err)
-	s.Log.Info("a link to a peer has ended", "peer", s.peer, "why", context.Cause(s.ctx))
+	s.link.Log().Info("a link to a peer has ended", "peer", s.peer, "why", fmt.Sprintf("%.1000v", context.Cause(s.ctx)))
 }
 
 // refusal keeps a nil fault from becoming an error.

@@ -3,13 +3,17 @@ package relay
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/uaigateway/uai-gateway/internal/audit"
 	"github.com/uaigateway/uai-gateway/internal/directory"
+	"github.com/uaigateway/uai-gateway/internal/store"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
@@ -24,6 +28,10 @@ const (
 
 	maxOrigin    = 64
 	maxTermsSize = 64 << 10
+
+	// What one peer may cause in the log.
+	linesAtOnce  = 200
+	linesASecond = 5
 )
 
 // A neighbour is a peer under one version of the rules.
@@ -124,7 +132,7 @@ func (l *Link) Agree(theirs *pb.Terms) *uai.Error {
 	l.terms.Store(&terms{provenance.NewVerifier(keys), theirs.GetOntologies(), int(theirs.GetMaxEnvelopeSize()), theirs.GetOrigin()})
 	if n := l.relay.current.Load().peers[l.peer]; n != nil {
 		if lone := slices.DeleteFunc(slices.Clone(n.Ontologies), func(name string) bool { return slices.Contains(theirs.GetOntologies(), name) }); len(lone) > 0 {
-			l.relay.Log.Warn("the peer's entry for this gateway does not name these ontologies, so their IDs do not cross", "peer", l.peer, "ontologies", lone)
+			l.Log().Warn("the peer's entry for this gateway does not name these ontologies, so their IDs do not cross", "peer", l.peer, "ontologies", lone)
 		}
 	}
 	signal(l.agreed)
@@ -159,33 +167,52 @@ func (l *Link) Serve(ctx context.Context, carry Carrier) {
 
 	f := forwarding{Link: l, carry: carry, window: make(chan struct{}, LinkWindow)}
 	running, ended := map[uai.ID]bool{}, make(chan uai.ID)
-	for {
-		changed := l.relay.roster.changed()
-		for id, seat := range l.relay.roster.all() {
-			if peer, foreign := directory.PeerIn(seat.Name); foreign && peer == l.peer && !seat.Leaving && !running[id] {
-				running[id] = true
-				workers.Go(func() {
-					f.run(ctx, id, seat.Tenure)
-					select {
-					case ended <- id:
-					case <-ctx.Done():
-					}
-				})
+	start := func(id uai.ID, seat store.Seat) {
+		if peer, foreign := directory.PeerIn(seat.Name); foreign && peer == l.peer && !seat.Leaving && !running[id] {
+			running[id] = true
+			workers.Go(func() {
+				f.run(ctx, id, seat.Tenure)
+				select {
+				case ended <- id:
+				case <-ctx.Done():
+				}
+			})
+		}
+	}
+	for changed := (<-chan struct{})(nil); ; {
+		if changed == nil {
+			changed = l.relay.roster.changed()
+			for id, seat := range l.relay.roster.all() {
+				start(id, seat)
 			}
 		}
 		select {
 		case id := <-ended:
 			delete(running, id)
+			start(id, l.relay.roster.all()[id])
 		case <-changed:
+			changed = nil
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
+// Log returns where to write one line that the peer has caused.
+func (l *Link) Log() *slog.Logger { return l.relay.logOf(l.peer) }
+
+// logOf discards the line of a peer that has had its share of them.
+func (r *Relay) logOf(peer string) *slog.Logger {
+	lines, _ := r.peerLines.LoadOrStore(peer, rate.NewLimiter(linesASecond, linesAtOnce))
+	if lines.(*rate.Limiter).Allow() {
+		return r.Log
+	}
+	return slog.New(slog.DiscardHandler)
+}
+
 // audit records a refusal of something that the peer has said.
 func (l *Link) audit(id uai.ID, fault *uai.Error) {
-	l.relay.Log.Warn("an agent that a peer exports is left out", "peer", l.peer, "id", id, "error", fault.Revision)
+	l.Log().Warn("an agent that a peer exports is left out", "peer", l.peer, "id", id, "error", fault.Revision)
 	l.relay.Audit.Record(audit.Event{Agent: audit.PeerName(l.peer), Call: "export", ID: decimal(uint64(id))}.Because(fault))
 }
 

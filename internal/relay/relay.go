@@ -71,6 +71,7 @@ type Relay struct {
 
 	reloading sync.Mutex // held for each change of the version
 	inTouch   sync.Map   // the names of the peers whose catalogues are current
+	peerLines sync.Map   // a *rate.Limiter by the name of a peer
 	current   atomic.Pointer[version]
 	roster    roster
 	followers followers

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -107,8 +108,12 @@ func (v *version) unseat() {
 	v.roster.removal = new(removal)
 	for id, seat := range leaving {
 		v.mailbox(id).evict(seat.Name)
-		v.Log.Info("an agent is removed: its mail becomes dead letters, and its tasks fail", "agent", seat.Name, "id", id)
-		v.Audit.Record(audit.Event{Kind: audit.Removed, Agent: seat.Name, ID: decimal(uint64(id)), Why: "the settings no longer have this name with this ID"})
+		log, event := v.Log, audit.Event{Kind: audit.Removed, Agent: seat.Name, ID: decimal(uint64(id)), Why: "the settings no longer have this name with this ID"}
+		if n := v.peerOf(id); n != nil && strings.HasPrefix(seat.Name, n.NameOf("")) {
+			log, event.Agent, event.To, event.Why = v.logOf(n.Name), audit.PeerName(n.Name), seat.Name, "the peer exports this ID under another name"
+		}
+		log.Info("an agent is removed: its mail becomes dead letters, and its tasks fail", "agent", seat.Name, "id", id)
+		v.Audit.Record(event)
 	}
 }
 
