@@ -8,6 +8,9 @@ import (
 // announce needs mu.
 func (d *Directory) announce(a *Agent) {
 	for w := range d.watchers {
+		if !w.wants(a.Name) {
+			continue
+		}
 		w.changed[a.Name] = struct{}{}
 		select {
 		case w.Wake <- struct{}{}:
@@ -22,12 +25,16 @@ type Watcher struct {
 	Wake chan struct{}
 
 	directory *Directory
+	wants     func(name string) bool
 	changed   map[string]struct{} // guarded by directory.mu
 }
 
 // Watch returns a watcher, which the caller must close.
-func (d *Directory) Watch() *Watcher {
-	w := &Watcher{Wake: make(chan struct{}, 1), directory: d, changed: map[string]struct{}{}}
+func (d *Directory) Watch() *Watcher { return d.WatchOnly(func(string) bool { return true }) }
+
+// WatchOnly is [Directory.Watch] for some names. The test must not block or call the directory.
+func (d *Directory) WatchOnly(wants func(name string) bool) *Watcher {
+	w := &Watcher{Wake: make(chan struct{}, 1), directory: d, wants: wants, changed: map[string]struct{}{}}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.watchers[w] = struct{}{}

@@ -18,7 +18,10 @@ import (
 // Advertise sends what the peer may see, and then each change, until send fails or ctx
 // ends. It sends something after each change of the rules.
 func (l *Link) Advertise(ctx context.Context, send func(*pb.Catalogue) error) error {
-	watcher := l.relay.Directory.Watch()
+	watcher := l.relay.Directory.WatchOnly(func(name string) bool { // or a peer that reads nothing could fill it with new names
+		n := l.relay.current.Load().peers[l.peer]
+		return n != nil && n.Exports[name]
+	})
 	defer watcher.Close()
 	shown := map[string]*pb.Export{}
 	for last := (*view)(nil); ; {
