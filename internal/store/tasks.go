@@ -72,15 +72,22 @@ type TaskStep struct {
 // fits there is held against no limit, so a task can always be ended.
 const Farewell = 16 << 10
 
+// transitRecord is about what a task takes without a log.
+const transitRecord = 1 << 10
+
 // Held returns what a task counts for against Limits.Tasks, or 0 for nil.
 func Held(t *task.Task) int64 {
-	switch {
-	case t == nil:
+	if t == nil {
 		return 0
-	case t.State.Final():
-		return t.Size + t.Extras()
 	}
-	return t.Size + t.Extras() + Farewell
+	held := t.Size + t.Extras()
+	if t.Transit { // it has no log, whose records would count for these
+		held += transitRecord + int64(len(t.Owner.User.Issuer)+len(t.Owner.User.Subject))
+	}
+	if !t.State.Final() {
+		held += Farewell
+	}
+	return held
 }
 
 // TasksFor returns how far a role may fill Limits.Tasks. An owner leaves a quarter
