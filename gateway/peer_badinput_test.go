@@ -109,8 +109,10 @@ func (r *rogue) mail(m *uai.Message, e provenance.Envelope, changes ...func(*pro
 }
 
 // forward returns the refusal of one piece of mail, or nil.
-func (r *rogue) forward(to uai.ID, mail *pb.Forward) *uai.Error {
-	require.NoError(r.t, r.Send(&pb.LinkFrame{Batch: &pb.Batch{Receiver: uint64(to), Name: "bob", Mail: []*pb.Forward{mail}}}))
+func (r *rogue) forward(to uai.ID, mail *pb.Forward) *uai.Error { return r.forwardAs("bob", to, mail) }
+
+func (r *rogue) forwardAs(name string, to uai.ID, mail *pb.Forward) *uai.Error {
+	require.NoError(r.t, r.Send(&pb.LinkFrame{Batch: &pb.Batch{Receiver: uint64(to), Name: name, Mail: []*pb.Forward{mail}}}))
 	for {
 		if rulings := r.read().GetReceipt().GetRulings(); rulings != nil {
 			require.NotEqual(r.t, pb.Fate_FATE_UNSPECIFIED, rulings[0].GetFate())

@@ -85,7 +85,7 @@ func (l *Link) Take(ctx context.Context, batch *pb.Batch) []*pb.Ruling {
 		if a.Refusal != nil {
 			a.Refusal.To, paused[senders[i]] = uai.UnknownParty, a.Refusal.Class == uai.Busy
 		}
-		rulings[i].Refusal = wire.FromRefusal(a.Refusal)
+		rulings[i].Refusal = wire.FromPeerRefusal(a.Refusal)
 		v.record(ctx, a)
 	}
 	return rulings
@@ -134,16 +134,16 @@ func (in *arrival) admit(ctx context.Context, f *pb.Forward, c *candidate, a *ad
 	if m.Sender != origin.Sender || m.Receiver != in.receiver || origin.Receiver != in.receiver {
 		return uai.Errorf(uai.NotAuthorized, "Forward a message only from its own sender to its own receiver: no group or broadcast crosses a link.").About(m)
 	}
-	if c.entry.Deadline, fault = in.facts(in.batch.time, c.signed, true).Enforce(m); fault == nil {
-		fault = in.mayCross(m, c.Message)
-	}
-	if fault != nil {
+	if c.entry.Deadline, fault = in.facts(in.batch.time, c.signed, true).Enforce(m); fault != nil {
 		return fault
 	}
 	if c.Task != nil {
 		return in.admitStep(ctx, f.GetTenures(), c, a)
 	}
 	agent, fault := in.exported(m)
+	if fault == nil {
+		fault = in.mayGoOn(c)
+	}
 	if fault == nil {
 		fault = in.check(caller, agent, c, c.purposeFor(agent))
 	}
@@ -215,6 +215,15 @@ func (in *arrival) callerOf(origin *provenance.Record) (*auth.Caller, *uai.Error
 		caller.User = origin.User
 	}
 	return caller, nil
+}
+
+// mayGoOn is [version.mayCross] without a word of the next peer's entry.
+func (in *arrival) mayGoOn(c *candidate) *uai.Error {
+	fault := in.mayCross(c.message, c.Message)
+	if fault != nil {
+		fault.Revision = "Leave this ID out: its ontology is not shared further on the way to the receiver."
+	}
+	return fault
 }
 
 // exported returns the receiver, and tells a peer nothing of what it may not see.

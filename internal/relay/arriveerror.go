@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"bytes"
 	"context"
 	"encoding/hex"
 	"slices"
@@ -29,10 +30,10 @@ func notForwarded() *uai.Error {
 
 func (in *arrival) admitError(ctx context.Context, c *candidate, a *admission) *uai.Error {
 	m, fault := in.peer.read(c.Message, uai.Limits{Size: maxErrorSize, Claims: 5, Depth: 1})
-	if fault != nil || m.Sender != uai.Gateway || len(m.Constraints)+len(m.Gloss)+len(c.Parts)+len(c.Extensions) > 0 {
+	if fault != nil || m.Sender != uai.Gateway || len(c.Parts)+len(c.Extensions) > 0 {
 		return notForwarded()
 	}
-	if _, err := uai.ReadError(m); err != nil {
+	if reported, err := uai.ReadError(m); err != nil || !bytes.Equal(reported.Canonical(), c.Message) {
 		return notForwarded()
 	}
 	c.message, c.signed, c.composed = m, false, false
@@ -73,7 +74,8 @@ func (in *arrival) admitFailure(ctx context.Context, c *candidate, a *admission)
 func (in *arrival) admitNotice(c *candidate) *uai.Error {
 	var about undelivered
 	var route pb.Envelope
-	if json.Unmarshal(c.Metadata, &about, json.RejectUnknownMembers(true)) != nil || wire.Decode(about.Hops, &route, maxHopsSize) != nil {
+	if json.Unmarshal(c.Metadata, &about, json.RejectUnknownMembers(true)) != nil || wire.Decode(about.Hops, &route, maxHopsSize) != nil ||
+		len(about.MessageID) > provenance.MaxIDSize {
 		return notForwarded()
 	}
 	dead, _ := wire.ToSigned(&route) // which then has no hops

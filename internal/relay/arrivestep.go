@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -55,7 +56,7 @@ func (in *arrival) admitStep(ctx context.Context, tenures *pb.Tenures, c *candid
 			return noTask()
 		}
 	}
-	if fault := c.checkParts(step.Role); fault != nil {
+	if fault := cmp.Or(c.checkParts(step.Role), in.mayGoOn(c)); fault != nil {
 		return fault
 	}
 	scope := auth.ScopeReceive

@@ -37,10 +37,14 @@ func MarshalHop(h *provenance.Hop) []byte {
 	return encoded
 }
 
-// toHops undoes [FromHop] for each, and fails on a field of the wrong length.
+// toHops undoes [FromHop] for each, and fails on a field of the wrong length, or a time
+// that RFC 3339 cannot write.
 func toHops(hops []*pb.Hop) ([]provenance.Hop, error) {
 	out := make([]provenance.Hop, len(hops))
 	for i, from := range hops {
+		if !from.GetTime().IsValid() {
+			return nil, fmt.Errorf("hop %d has no time in the years 1 to 9999", i+1)
+		}
 		h, path := &out[i], from.GetPath()
 		h.Record = provenance.Record{
 			Gateway: from.GetGateway(), Time: from.GetTime().AsTime(), Sender: uai.ID(from.GetSender()), SenderName: from.GetSenderName(),

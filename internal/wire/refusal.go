@@ -1,10 +1,12 @@
 package wire
 
 import (
+	"slices"
 	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 	"github.com/uaigateway/uai-gateway/uai"
@@ -82,12 +84,26 @@ func Reason(text string) string {
 	return strings.Clone(strings.ToValidUTF8(text[:min(len(text), 256)], ""))
 }
 
+// maxPeerRefusal keeps a receipt that refuses a whole batch within [FrameSlack].
+const maxPeerRefusal = 2 << 10
+
+// FromPeerRefusal is [FromRefusal] for another gateway. It cuts a text that is too long.
+func FromPeerRefusal(e *uai.Error) *pb.Refusal {
+	r := FromRefusal(e)
+	for proto.Size(r) > maxPeerRefusal {
+		e = new(*e)
+		longest := slices.MaxFunc([]*string{&e.Revision, &e.Value, &e.Location}, func(a, b *string) int { return len(*a) - len(*b) })
+		*longest = strings.ToValidUTF8((*longest)[:len(*longest)/2], "") + "..."
+		r = FromRefusal(e)
+	}
+	return r
+}
+
 // ToPeerRefusal is [ToRefusal] for another gateway's, which is held to what one of this
 // gateway's own could be.
 func ToPeerRefusal(r *pb.Refusal) *uai.Error {
-	const most = 2 << 10
-	if len(r.GetMessage()) > most || r == nil {
-		return uai.Errorf(uai.Undeliverable, "Ask the peer's operator: it refused without a canonical error of at most %d bytes.", most)
+	if len(r.GetMessage()) > maxPeerRefusal || r == nil {
+		return uai.Errorf(uai.Undeliverable, "Ask the peer's operator: it refused without a canonical error of at most %d bytes.", maxPeerRefusal)
 	}
 	e := ToRefusal(r)
 	if e.Class < uai.Malformed || e.Class > uai.Conflict {
