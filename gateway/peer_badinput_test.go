@@ -281,6 +281,7 @@ func TestALinkEndsWhenItsPeerBreaksItsRulesOrIsRemoved(t *testing.T) {
 	for name, frame := range map[string]*pb.LinkFrame{
 		"a stray receipt": {Receipt: new(pb.BatchReceipt)}, "an empty batch": {Batch: new(pb.Batch)},
 		"a long batch": {Batch: &pb.Batch{Mail: slices.Repeat([]*pb.Forward{{}}, 1025)}}, "no keys": {Terms: new(pb.Terms)}, "removal": nil,
+		"many times its size in memory": {Batch: &pb.Batch{Mail: []*pb.Forward{{Envelope: &pb.Envelope{Hops: slices.Repeat([]*pb.Hop{{}}, 100_000)}}}}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

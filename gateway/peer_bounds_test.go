@@ -124,3 +124,27 @@ func TestEndedTasksInTransitFillTheirRoom(t *testing.T) {
 	}
 	assert.Fail(t, "they count for nothing")
 }
+
+func TestManySmallPartsAndCardEntriesCrossALink(t *testing.T) {
+	t.Parallel()
+	const count = 70
+	hub, east := sites(t)
+	link("east.bob", hub, east)
+	east.Stop()
+	alice, want := hub.Client("alice"), make([]int, count)
+	for n := range want {
+		want[n] = n
+		_, err := alice.SendEnvelope(t.Context(), provenance.Envelope{
+			Message: gt.Encode(t, gt.Numbered(gt.Alice, east.ID("bob"), n)), Parts: make([]provenance.Part, provenance.MaxParts),
+		})
+		require.NoError(t, err)
+	}
+	east.Start()
+	assert.Equal(t, want, gt.TakeNumbers(t, east.Client("bob"), count))
+
+	_, err := east.Client("bob").Register(t.Context(), capability.Card{
+		Skills: []capability.Skill{{ID: "dense"}}, Extensions: slices.Repeat([]capability.Extension{{URI: "x"}}, 8000),
+	})
+	require.NoError(t, err)
+	hub.AwaitAgent(capability.Query{Skill: "dense"})
+}

@@ -41,13 +41,13 @@ func (codec) Unmarshal(data mem.BufferSlice, v any) error {
 	r := v.(*request)
 	buffer := data.MaterializeToBuffer(mem.DefaultBufferPool())
 	defer buffer.Free()
-	most := maxEntries
+	most, read := maxEntries, wire.Decode
 	switch r.message.ProtoReflect().Descriptor().ParentFile() {
 	case a2apb.File_a2av1_proto:
 		most = maxA2AEntries
 	case pb.File_uai_gateway_v1_peer_proto:
-		most = wire.MaxLinkEntries
+		most, read = wire.MaxLinkEntries, wire.DecodeLink
 	}
-	r.fault = wire.Decode(buffer.ReadOnlyData(), r.message, most)
+	r.fault = read(buffer.ReadOnlyData(), r.message, most)
 	return nil
 }

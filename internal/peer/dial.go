@@ -131,5 +131,5 @@ type codec struct{ encoding.CodecV2 }
 func (codec) Unmarshal(data mem.BufferSlice, v any) error {
 	buffer := data.MaterializeToBuffer(mem.DefaultBufferPool())
 	defer buffer.Free()
-	return refusal(wire.Decode(buffer.ReadOnlyData(), v.(proto.Message), wire.MaxLinkEntries))
+	return refusal(wire.DecodeLink(buffer.ReadOnlyData(), v.(proto.Message), wire.MaxLinkEntries))
 }

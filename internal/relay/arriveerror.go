@@ -74,7 +74,7 @@ func (in *arrival) admitFailure(ctx context.Context, c *candidate, a *admission)
 func (in *arrival) admitNotice(c *candidate) *uai.Error {
 	var about undelivered
 	var route pb.Envelope
-	if json.Unmarshal(c.Metadata, &about, json.RejectUnknownMembers(true)) != nil || wire.Decode(about.Hops, &route, maxHopsSize) != nil ||
+	if json.Unmarshal(c.Metadata, &about, json.RejectUnknownMembers(true)) != nil || wire.DecodeLink(about.Hops, &route, maxHopsSize) != nil ||
 		len(about.MessageID) > provenance.MaxIDSize {
 		return notForwarded()
 	}

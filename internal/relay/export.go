@@ -36,13 +36,13 @@ func (l *Link) Advertise(ctx context.Context, send func(*pb.Catalogue) error) er
 		gone, fresh := now.changes(shown, names)
 		news, size := &pb.Catalogue{Gone: gone}, 0
 		for _, e := range fresh {
-			if size >= wire.FrameSize/2 {
+			if size >= wire.FrameSize/4 {
 				if err := send(news); err != nil {
 					return err
 				}
 				news, size = new(pb.Catalogue), 0
 			}
-			news.Exports, size = append(news.Exports, e), size+proto.Size(e)
+			news.Exports, size = append(news.Exports, e), size+max(proto.Size(e), wire.LinkWeight(e))
 		}
 		if news.Current = true; anew || len(gone)+len(fresh) > 0 {
 			if err := send(news); err != nil {

@@ -38,7 +38,7 @@ func (r *Relay) readForeign(peer string, encoded []byte) (*foreign, *uai.Error) 
 		return nil, uai.Errorf(uai.LimitExceeded, "Keep an agent's card and declaration within %d bytes.", maxExportSize)
 	}
 	var e pb.Export
-	if fault := wire.Decode(encoded, &e, wire.MaxLinkEntries); fault != nil {
+	if fault := wire.DecodeLink(encoded, &e, wire.MaxLinkEntries/2); fault != nil {
 		return nil, fault
 	}
 	listing := wire.ToListings(e.GetListing())[0]

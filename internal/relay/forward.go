@@ -76,7 +76,12 @@ func (f *forwarding) forward(ctx context.Context, r *Receiver, deliveries []*pb.
 		return ErrClosed
 	}
 	var own, sent []ruling
+	parts := 0
 	for i, rule := range all {
+		if parts += len(deliveries[i].GetEnvelope().GetParts()); parts > wire.MaxLinkParts { // it goes in a later batch
+			own = append(own, rule)
+			continue
+		}
 		rule.mail = &pb.Forward{Envelope: deliveries[i].GetEnvelope(), Sequence: rule.seq, Accepted: timestamppb.New(rule.accepted)}
 		if rule.fate, rule.refusal = v.checkOutgoing(ctx, rule.held, rule.mail); rule.fate == pb.Fate_FATE_BUSY {
 			return f.settle(ctx, r, all)

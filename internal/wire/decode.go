@@ -9,9 +9,13 @@ import (
 )
 
 const (
-	// MaxLinkEntries is more than a frame between gateways can hold, at two bytes for
-	// each, together with the envelope that fills it up.
+	// MaxLinkEntries is more than the texts that a frame between gateways can hold, at two
+	// bytes for each, together with [MaxLinkParts] and the envelope that fills it up.
 	MaxLinkEntries = FrameSize
+	MaxLinkParts   = 8192
+
+	// messageWeight is how many texts take the memory of one message. It counts on a link.
+	messageWeight = 16
 
 	// FrameSlack is what a frame may have on top of its largest envelope: a frame that was
 	// nearly full and the IDs and framing of all that is in it, or a refusal of each
@@ -25,9 +29,24 @@ const (
 // Decode reads protobuf from somebody who is not trusted. It first counts the entries,
 // since one can take two bytes on the wire and a hundred times that in memory.
 func Decode(encoded []byte, message proto.Message, most int) *uai.Error {
-	if countEntries(encoded, message.ProtoReflect().Descriptor(), most, maxNesting) > most {
+	return decode(encoded, message, most, 1)
+}
+
+// DecodeLink is [Decode] for what a peer sends, where most is a [LinkWeight].
+func DecodeLink(encoded []byte, message proto.Message, most int) *uai.Error {
+	return decode(encoded, message, most, messageWeight)
+}
+
+// LinkWeight returns the entries of a message, each by the memory that it takes.
+func LinkWeight(message proto.Message) int {
+	encoded, _ := proto.Marshal(message) // what fails is not sent either
+	return countEntries(encoded, message.ProtoReflect().Descriptor(), MaxLinkEntries, maxNesting, messageWeight)
+}
+
+func decode(encoded []byte, message proto.Message, most, weight int) *uai.Error {
+	if countEntries(encoded, message.ProtoReflect().Descriptor(), most, maxNesting, weight) > most {
 		return uai.Errorf(uai.LimitExceeded, "Put at most %d envelopes, parts, tags and values into one request, nested at most %d deep.",
-			most, maxNesting/3)
+			most/weight, maxNesting/3)
 	}
 	if err := (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(encoded, message); err != nil {
 		return uai.Errorf(uai.Malformed, "Send the request as protobuf, with its strings in UTF-8.")
@@ -36,8 +55,9 @@ func Decode(encoded []byte, message proto.Message, most int) *uai.Error {
 }
 
 // countEntries counts the elements of repeated fields and maps, until they are
-// more than most or nest too deep. The only packed fields are of varints.
-func countEntries(encoded []byte, message protoreflect.MessageDescriptor, most, depth int) (count int) {
+// more than most or nest too deep. A message counts as weight of them. The only packed
+// fields are of varints.
+func countEntries(encoded []byte, message protoreflect.MessageDescriptor, most, depth, weight int) (count int) {
 	if depth == 0 {
 		return most + 1
 	}
@@ -55,14 +75,16 @@ func countEntries(encoded []byte, message protoreflect.MessageDescriptor, most, 
 		if encoded = encoded[tagSize+size:]; field == nil {
 			continue
 		}
-		if field.IsList() || field.IsMap() {
+		if field.IsList() && field.Message() != nil {
+			count += weight
+		} else if field.IsList() || field.IsMap() {
 			count++
 		}
 		if wireType != protowire.BytesType {
 			continue
 		}
 		if content, _ := protowire.ConsumeBytes(value); field.Message() != nil {
-			count += countEntries(content, field.Message(), most, depth-1)
+			count += countEntries(content, field.Message(), most, depth-1, weight)
 		} else if field.IsPacked() {
 			count += countVarints(content) - 1
 		}

@@ -368,7 +368,7 @@ func (x *Export) GetMaxEnvelopeSize() uint32 {
 type Batch struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Receiver uint64                 `protobuf:"varint,1,opt,name=receiver,proto3" json:"receiver,omitempty"`
-	// At most 1,024, and each sender's in order.
+	// At most 1,024, with 8,192 parts in all, and each sender's in order.
 	Mail []*Forward `protobuf:"bytes,2,rep,name=mail,proto3" json:"mail,omitempty"`
 	// The name that the receiver was exported under, if it was. Mail for it must not go
 	// to a later agent with its ID.
