@@ -144,8 +144,8 @@ func TestWhatCrossesAnEndedTaskIsNoDeadLetter(t *testing.T) {
 	require.Equal(t, provenance.Completed, settled(t, openWith(t, alice, bob.ID(), "last")))
 	assert.Equal(t, provenance.Canceled, settled(t, crossing), "its own gateway decides")
 	for _, h := range []*gt.Hub{hub, east} {
-		for dead := range h.Client("operator").DeadLetters(t.Context()) {
-			assert.Fail(t, "a dead letter", "%+v", dead)
+		for dead, err := range h.Client("operator").DeadLetters(t.Context()) {
+			assert.Fail(t, "a dead letter", "%+v %v", dead, err)
 		}
 	}
 }

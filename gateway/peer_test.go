@@ -31,11 +31,11 @@ func sites(t *testing.T, eastKeys ...string) (hub, east *gt.Hub) {
 }
 
 // link starts hubs, and waits until the first has found an agent.
-func link(name string, hubs ...*gt.Hub) capability.Listing {
+func link(name string, hubs ...*gt.Hub) {
 	for _, h := range hubs {
 		h.Start()
 	}
-	return hubs[0].AwaitAgent(capability.Query{Name: name})
+	hubs[0].AwaitAgent(capability.Query{Name: name})
 }
 
 // chain returns three hubs, of which the middle one answers both and exports east's bob.

@@ -135,7 +135,7 @@ func (v *view) checkOutgoing(ctx context.Context, h *held, mail *pb.Forward) (pb
 	switch t, err := v.Store.Task(ctx, e.GetTask().GetId()); {
 	case errors.Is(err, store.ErrNoTask): // without tenures it can open none
 	case err != nil:
-		return pb.Fate_FATE_BUSY, nil
+		return pb.Fate_FATE_BUSY, nil //nolint:nilerr // it is tried again
 	case t.Agent != h.queue.Receiver:
 	case calledOff(t, e):
 		return pb.Fate_FATE_TAKEN, nil

@@ -12,7 +12,9 @@ const (
 	// MaxLinkEntries is more than the texts that a frame between gateways can hold, at two
 	// bytes for each, together with [MaxLinkParts] and the envelope that fills it up.
 	MaxLinkEntries = FrameSize
-	MaxLinkParts   = 8192
+
+	// MaxLinkParts is how many parts the envelopes of one batch may have.
+	MaxLinkParts = 8192
 
 	// messageWeight is how many texts take the memory of one message. It counts on a link.
 	messageWeight = 16
