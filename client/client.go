@@ -55,6 +55,8 @@ type Client struct {
 	hopKeys hopKeys
 	worked  atomic.Bool // the gateway has taken its certificate and token
 
+	tokenless bool // its connection says who is calling
+
 	linking sync.Mutex
 	link    *link
 
@@ -103,6 +105,7 @@ func (c *Client) identify() (id identity, err error) {
 	case p.Dial != nil:
 		if c.options.Tokens == nil && p.Token.File == "" {
 			c.options.Tokens = oauth2.StaticTokenSource(new(oauth2.Token))
+			c.tokenless = true
 		}
 	case p.TLS == nil && p.workloadAPI != "":
 		workload, err := certs.WatchWorkload(c.open, p.workloadAPI, c.options.Log)

@@ -120,7 +120,7 @@ func withTrouble(cause, trouble error) error {
 // new one if the gateway does not accept that. A user's token gets one try.
 func (c *Client) authorized(ctx context.Context, l *link, call func(bearer metadata.MD, token *oauth2.Token) error) error {
 	try := func(token *oauth2.Token) error {
-		if token.AccessToken == "" { // the connection says who is calling
+		if c.tokenless && token.AccessToken == "" { // any other empty one is sent, lest a sidecar put the agent's in its place
 			return call(nil, token)
 		}
 		return call(metadata.Pairs("authorization", "Bearer "+token.AccessToken), token)

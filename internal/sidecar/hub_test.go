@@ -143,7 +143,9 @@ func TestAGivenTokenTakesThePlaceOfTheAgents(t *testing.T) {
 		require.NoError(t, err)
 		return hub.ClientWith(profile, client.Options{Tokens: oauth2.StaticTokenSource(&oauth2.Token{AccessToken: token})})
 	}
-	require.ErrorIs(t, send(t.Context(), streamingWith("wrong")), uai.NotAuthorized)
+	for _, bad := range []string{"wrong", ""} {
+		require.ErrorIs(t, send(t.Context(), streamingWith(bad)), uai.NotAuthorized, bad)
+	}
 
 	assert.Equal(t, http.StatusOK, alice.do("POST", "/agents/bob/rest/message:send", body, "Authorization", "Bearer "+user).status)
 	require.NoError(t, send(client.WithToken(t.Context(), user), agent))
