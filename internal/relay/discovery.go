@@ -86,7 +86,8 @@ func Sees(client *auth.Client, scopes auth.Scopes, agent *directory.Agent) bool 
 // search returns what finds an agent's listing, if the caller sees it and it meets
 // the query.
 func (r *Relay) search(caller *auth.Caller, query *pb.Query) (func(*directory.Agent) *pb.Listing, *uai.Error) {
-	if !caller.Scopes.Allows(auth.ScopeDiscover) && !caller.Scopes.Allows(auth.ScopeAdmin) {
+	itself := query.GetName() == caller.Name && caller.Scopes.Allows(auth.ScopeReceive) // which Register would show it too
+	if !itself && !caller.Scopes.Allows(auth.ScopeDiscover) && !caller.Scopes.Allows(auth.ScopeAdmin) {
 		return nil, caller.Lacks("to discover agents", auth.ScopeDiscover)
 	}
 	q := wire.ToQuery(query)
