@@ -62,6 +62,10 @@ type Options struct {
 	// the server down. Without it, they wait here.
 	Replica bool
 
+	// GuardSkills is for an agent whose skills may require scopes in the gateway's settings.
+	// A server cannot be held to one skill, so a message then needs those of them all.
+	GuardSkills bool
+
 	Log *slog.Logger
 }
 
@@ -76,6 +80,7 @@ type bridge struct {
 	underWay sync.RWMutex
 
 	server      atomic.Pointer[server]
+	name        atomic.Pointer[string] // the agent's at the gateway; set before server
 	maxEnvelope atomic.Int64
 	outage      condition
 	away        atomic.Bool   // the card of a replica's server gets no answer
@@ -153,8 +158,9 @@ func (b *bridge) useCard(ctx context.Context) error {
 			return errors.Join(errors.New("the gateway does not take it"), err)
 		}
 		if len(found.Skills) > 1 && slices.ContainsFunc(found.Skills, func(s capability.Skill) bool { return len(s.Requires) > 0 }) {
-			b.Log.Warn("move the skills' requires to the agent's own in the gateway's settings: an A2A server cannot be held to one skill")
+			b.Log.Warn("every task needs what any skill requires, since an A2A server cannot be held to one skill: move those scopes to the agent's own requires")
 		}
+		b.name.Store(&found.Name)
 		b.registered = listed
 	}
 	if old := b.server.Load(); old == nil || old.endpoint != at {

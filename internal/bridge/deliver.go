@@ -29,6 +29,9 @@ const (
 // deliver returns nil once the server has the message, or the turn is over.
 func (j *job) deliver(ctx context.Context) error {
 	if j.note.Message != j.messageID() {
+		if err := j.guardSkills(ctx); err != nil {
+			return err
+		}
 		if err := j.prepare(ctx); err != nil || j.report.settled {
 			return err
 		}

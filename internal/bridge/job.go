@@ -41,7 +41,7 @@ func (b *bridge) work(ctx context.Context, turn *client.Turn) error {
 	case errors.Is(context.Cause(ctx), client.ErrTaskEnded) || hasEnded(err):
 		j.abandonIfFailed()
 		return err
-	case ctx.Err() != nil || errors.Is(err, errAway):
+	case ctx.Err() != nil || errors.Is(err, client.ErrNotNow):
 		return err
 	}
 	return j.fail(ctx, err)

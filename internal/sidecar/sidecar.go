@@ -163,7 +163,7 @@ func (s *sidecar) setHealth(ready bool) {
 // runBridge outlasts a gateway that refuses the agent, since its settings may be mended.
 func (s *sidecar) runBridge(ctx context.Context) {
 	o := s.Upstream
-	o.Replica, o.Drain, o.Grace, o.Log = true, s.stopping, s.margin()/2, s.Log
+	o.Replica, o.GuardSkills, o.Drain, o.Grace, o.Log = true, true, s.stopping, s.margin()/2, s.Log
 	o.Refresh, o.Search = cmp.Or(o.Refresh, upstreamPulse), cmp.Or(o.Search, upstreamSearch)
 	o.Signer = bridge.CertificateSigner(func() tls.Certificate {
 		line := s.hub.agent.Line()

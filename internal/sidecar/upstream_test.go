@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/uaigateway/uai-gateway/capability"
 	"github.com/uaigateway/uai-gateway/certs"
 	"github.com/uaigateway/uai-gateway/client"
 	"github.com/uaigateway/uai-gateway/internal/bridge"
@@ -148,4 +149,31 @@ func TestAnAnswerFindsTheReplicaThatAskedAfterARestartOfTheGateway(t *testing.T)
 		require.NoError(t, task.Wait(t.Context()))
 		assert.Equal(t, provenance.Completed, task.State)
 	}
+}
+
+func TestATaskForAServerNeedsWhatAnySkillRequires(t *testing.T) {
+	t.Parallel()
+	hub, server := gt.Start(t, gt.Replacing(`/agent/bob"`+"\n    grants: [", `/agent/bob"`+"\n    grants: [uai:receive] #")), serverThat(t, nil)
+	start(t, hub, "bob", before(server))
+	run := func(name string) *client.Task {
+		task, err := hub.Client(name).OpenTask(t.Context(), gt.Bob, "book_flight", provenance.TextPart("refund me"))
+		require.NoError(t, err)
+		require.NoError(t, task.Wait(t.Context()))
+		return task
+	}
+	hub.AwaitAgent(capability.Query{Skill: "book_flight"})
+	assert.Equal(t, provenance.Completed, run("carol").State)
+	carol := hub.Client("carol")
+	asking, err := carol.OpenTask(t.Context(), gt.Bob, "book_flight", provenance.TextPart("ask"))
+	require.NoError(t, err)
+	await(t, carol, asking, provenance.InputRequired)
+
+	require.NoError(t, hub.Reload(gt.Granting("alice", "refund:create"), gt.WithAgent(gt.Bob, `skills: [{id: refund, requires: ["refund:create"]}]`)))
+	refused := run("carol")
+	assert.Equal(t, provenance.Rejected, refused.State)
+	assert.Contains(t, refused.Last().Envelope.Text(), "refund:create")
+	require.NoError(t, asking.Continue(t.Context(), provenance.TextPart("refund me")))
+	await(t, carol, asking, provenance.Failed)
+	assert.Len(t, server.Sent(), 2)
+	assert.Equal(t, provenance.Completed, run("alice").State)
 }
