@@ -28,11 +28,15 @@ func (e *exchange) answer(response *http.Response) error {
 	copyHeaders(e.w.Header(), response.Header, answerHeaders)
 	e.w.WriteHeader(response.StatusCode)
 	out := &flusher{w: e.w, streams: strings.HasPrefix(response.Header.Get("Content-Type"), "text/event-stream")}
+	var body io.Reader = response.Body
+	if out.streams && len(e.r.Header.Values("Authorization")) == 0 {
+		body = &ownEvents{from: bufio.NewReaderSize(body, 32<<10), outlasted: e.hub.outlasted()}
+	}
 	var err error
 	if e.agent != "" {
-		_, err = io.Copy(out, response.Body)
+		_, err = io.Copy(out, body)
 	} else {
-		err = e.copyListings(out, response.Body)
+		err = e.copyListings(out, body)
 	}
 	switch {
 	case err == nil:
@@ -60,6 +64,46 @@ func (f *flusher) Write(b []byte) (int, error) {
 		err = http.NewResponseController(f.w).Flush()
 	}
 	return n, err
+}
+
+// ownEvents reads a stream that has the sidecar's token. In place of a last event that
+// refuses that, and would have the agent look for a token, it fails with outlasted.
+type ownEvents struct {
+	from      *bufio.Reader
+	outlasted error
+
+	unread  []byte
+	midLine bool
+	err     error
+}
+
+func (o *ownEvents) Read(into []byte) (int, error) {
+	const lastEvent = "event: error\n"
+	if len(o.unread) == 0 && o.err == nil {
+		begins := !o.midLine
+		o.unread, o.err = o.from.ReadSlice('\n')
+		if o.midLine = errors.Is(o.err, bufio.ErrBufferFull); o.midLine {
+			o.err = nil
+		} else if begins && string(o.unread) == lastEvent {
+			rest, err := io.ReadAll(io.LimitReader(o.from, maxLine))
+			if o.unread, o.err = append([]byte(lastEvent), rest...), err; refusesToken(rest) {
+				o.unread, o.err = nil, o.outlasted
+			}
+		}
+	}
+	if len(o.unread) == 0 {
+		return 0, o.err
+	}
+	n := copy(into, o.unread)
+	o.unread = o.unread[n:]
+	return n, nil
+}
+
+// refusesToken reads the data of an error event of either binding.
+func refusesToken(data []byte) bool {
+	var event struct{ Error struct{ Code int } }
+	_ = json.Unmarshal(bytes.TrimPrefix(data, []byte("data:")), &event) // which then has no code
+	return event.Error.Code == http.StatusUnauthorized || event.Error.Code == -31401
 }
 
 // copyListings copies an answer of the gateway itself, which has each value on one line.

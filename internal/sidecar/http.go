@@ -105,9 +105,8 @@ func (e *exchange) serve() {
 		invalid(http.StatusBadRequest, "Send the whole request: it broke off.").write(e.w, e.call)
 		return
 	}
-	line := e.hub.agent.Line()
+	line, response, err := e.forward()
 	defer line.Release()
-	response, err := e.forward(line)
 	if err == nil {
 		defer response.Body.Close() //nolint:errcheck // it was only read
 		err = e.answer(response)
@@ -148,13 +147,14 @@ func readCall(head []byte) *rpcCall {
 	}
 }
 
-func (e *exchange) forward(line client.Line) (response *http.Response, err error) {
+// forward returns a line to release, even with an error.
+func (e *exchange) forward() (line client.Line, response *http.Response, err error) {
 	method, url := e.r.Method, e.Profile.URL+e.r.URL.RequestURI()
 	if method == http.MethodHead && (e.route == cardRoute || e.route == extendedCardRoute) {
 		method = http.MethodGet
 	}
 	whole, sent := len(e.head) < maxHeld, false
-	err = e.hub.call(e.r.Context(), line, e.r.Header.Values("Authorization"), func(authorization []string, token *oauth2.Token) error {
+	line, err = e.hub.call(e.r.Context(), e.r.Header.Values("Authorization"), func(line client.Line, authorization []string, token *oauth2.Token) error {
 		if sent && !whole {
 			return e.hub.busy("Send the request again: the sidecar has had to fetch a new token.")
 		}
@@ -176,7 +176,7 @@ func (e *exchange) forward(line client.Line) (response *http.Response, err error
 		_ = json.NewDecoder(io.LimitReader(response.Body, maxHeld)).Decode(&refusal) // the code must do
 		return status.Error(codes.Unauthenticated, refusal.Error.Message)
 	})
-	return response, err
+	return line, response, err
 }
 
 func copyHeaders(to, from http.Header, names []string) {

@@ -30,8 +30,8 @@ const (
 	// failed before.
 	connectPatience, reconnectPatience = 3 * time.Second, 100 * time.Millisecond
 
-	// A token that is refused later than this has run out during the call, which may
-	// have had its effect.
+	// A token that is refused later than this, or than half of the time that it had left,
+	// was good when its call began.
 	refusalPatience = 5 * time.Second
 )
 
@@ -162,28 +162,47 @@ func (h *hub) reach(ctx context.Context, line client.Line) error {
 	return nil
 }
 
-// An attempt makes a call with these values of the Authorization header. The token is
-// in them, and nil if they are the caller's own. If the gateway does not accept it, the
-// error has the gRPC code Unauthenticated.
-type attempt func(authorization []string, token *oauth2.Token) error
+// An attempt makes a call on a line, with these values of the Authorization header. The
+// token is in them, and nil if they are the caller's own. If the gateway does not accept
+// it, the error has the gRPC code Unauthenticated.
+type attempt func(line client.Line, authorization []string, token *oauth2.Token) error
+
+var errRanOut = errors.New("the token or the certificate has run out during the call")
 
 // call makes a call with the authorization that it was given, however that looks, or
-// without any with the agent's token. Its own errors are a [*uai.Error] of the class
-// Busy: the agent cannot mend its sidecar, and can only try again.
-func (h *hub) call(ctx context.Context, line client.Line, given []string, try attempt) error {
+// without any with the agent's token. It returns the line of the last attempt, which the
+// caller must release in any case. Its own errors are a [*uai.Error] of the class Busy:
+// the agent cannot mend its sidecar, and can only try again.
+//
+// A call that outlasts the agent's credentials before its first answer is made again. Only
+// a SendMessage has had an effect by then, and a repeated messageId finds the same task.
+func (h *hub) call(ctx context.Context, given []string, try attempt) (client.Line, error) {
+	for {
+		line := h.agent.Line()
+		if err := h.callOn(ctx, line, given, try); !errors.Is(err, errRanOut) {
+			return line, err
+		}
+		line.Release()
+	}
+}
+
+func (h *hub) callOn(ctx context.Context, line client.Line, given []string, try attempt) error {
 	if err := h.reach(ctx, line); err != nil {
 		return h.unavailable(err)
 	}
 	if len(given) > 0 {
-		return try(given, nil)
+		return try(line, given, nil)
 	}
 	var answer error
 	answered := false
 	err := line.Authorized(ctx, func(token *oauth2.Token) error {
-		began := time.Now()
-		answer = try([]string{"Bearer " + token.AccessToken}, token)
-		if status.Code(answer) == codes.Unauthenticated && time.Since(began) > refusalPatience {
-			answer = h.outlasted()
+		began, patience := time.Now(), refusalPatience
+		if left := token.Expiry.Sub(began); left > 0 {
+			patience = min(patience, left/2)
+		}
+		answer = try(line, []string{"Bearer " + token.AccessToken}, token)
+		if status.Code(answer) == codes.Unauthenticated && time.Since(began) > patience {
+			answer = errRanOut
 		}
 		answered = status.Code(answer) != codes.Unauthenticated
 		return answer

@@ -32,11 +32,12 @@ type leg struct {
 // open returns a leg under the current certificate, having passed on its welcome.
 func (c *session) open(hello *pb.Hello) (*leg, error) {
 	ctx := c.agent.Context()
-	l := &leg{line: c.hub.agent.Line(), ended: make(chan struct{})}
+	l := &leg{ended: make(chan struct{})}
 	var token *oauth2.Token
 	var frame *pb.ConnectResponse
-	if err := c.hub.call(ctx, l.line, c.given, func(authorization []string, own *oauth2.Token) (err error) {
-		if l.stream, err = pb.NewGatewayClient(l.line.GRPC()).Connect(outgoing(ctx, authorization)); err != nil {
+	var err error
+	if l.line, err = c.hub.call(ctx, c.given, func(line client.Line, authorization []string, own *oauth2.Token) (err error) {
+		if l.stream, err = pb.NewGatewayClient(line.GRPC()).Connect(outgoing(ctx, authorization)); err != nil {
 			return err
 		}
 		_ = l.stream.Send(&pb.ConnectRequest{Hello: hello}) // a failure comes out of Recv

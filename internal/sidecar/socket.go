@@ -120,16 +120,16 @@ func (s *sidecar) relay(method string, agent grpc.ServerStream) error {
 	if err := agent.RecvMsg(request); err != nil {
 		return err
 	}
-	line, given := s.hub.agent.Line(), authorizationOf(ctx)
-	defer line.Release()
+	given := authorizationOf(ctx)
 	var stream grpc.ClientStream
-	err := s.hub.call(ctx, line, given, func(authorization []string, _ *oauth2.Token) (err error) {
+	line, err := s.hub.call(ctx, given, func(line client.Line, authorization []string, _ *oauth2.Token) (err error) {
 		if stream, err = line.GRPC().NewStream(outgoing(ctx, authorization), &grpc.StreamDesc{ServerStreams: true}, method); err != nil {
 			return err
 		}
 		_ = stream.SendMsg(request) // a failure comes out of RecvMsg
 		return stream.RecvMsg(response)
 	})
+	defer line.Release()
 	for adapt := s.adapter(method, request); err == nil; {
 		adapted, fault := adapt(ctx, response)
 		if fault == nil {

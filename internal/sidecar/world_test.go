@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -142,8 +143,8 @@ func (c *car) open(method, path, body string, headers ...string) *http.Response 
 	request, err := http.NewRequestWithContext(c.t.Context(), method, c.url+path, strings.NewReader(body))
 	require.NoError(c.t, err)
 	request.Header = http.Header{"A2a-Version": {"1.0"}, "Content-Type": {"application/json"}}
-	for i := 0; i < len(headers); i += 2 {
-		request.Header.Set(headers[i], headers[i+1])
+	for pair := range slices.Chunk(headers, 2) {
+		request.Header.Set(pair[0], pair[1])
 	}
 	if host := request.Header.Get("Host"); host != "" {
 		request.Host = host
