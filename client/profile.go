@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
+	"fmt"
+	"io/fs"
 	"net"
 	"net/url"
 	"os"
@@ -111,6 +114,8 @@ type profileFile struct {
 func LoadProfile(dir string) (Profile, error) {
 	if found, err := os.Stat(dir); err == nil && found.Mode().Type() == os.ModeSocket {
 		return sidecarProfile(dir)
+	} else if errors.Is(err, fs.ErrNotExist) {
+		return Profile{}, fmt.Errorf("give a folder with a %s, or the socket of a sidecar that is running: %w", ProfileFile, err)
 	}
 	file, err := yamlfile.Read(filepath.Join(dir, ProfileFile))
 	if err != nil {
