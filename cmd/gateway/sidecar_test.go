@@ -4,7 +4,9 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -220,4 +222,48 @@ func TestReplicasOfA2AServersLeaveNoTaskHanging(t *testing.T) {
 		assert.Greater(t, completed.Load(), failed.Load())
 		t.Log(completed.Load(), "tasks completed, and", failed.Load(), "failed with a reason")
 	})
+}
+
+func TestASidecarOnlyReadsItsProfileAndShowsItsServerTheTokenOfNow(t *testing.T) {
+	t.Parallel()
+	var wanted atomic.Value
+	tokenFile := filepath.Join(t.TempDir(), "token")
+	rotate := func(token string) {
+		require.NoError(t, os.WriteFile(tokenFile+".new", []byte(token+"\n"), 0o600))
+		require.NoError(t, os.Rename(tokenFile+".new", tokenFile))
+		wanted.Store("Bearer " + token)
+	}
+	rotate("first")
+	server := (&gt.Upstream{
+		TLS: new(tls.Config),
+		Execute: func(e *gt.Execution) {
+			e.Open()
+			e.Status(a2a.TaskStateCompleted)
+		},
+		Wrap: func(next http.Handler) http.Handler {
+			return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if r.Header.Get("Authorization") != wanted.Load() {
+					w.WriteHeader(http.StatusUnauthorized)
+					return
+				}
+				next.ServeHTTP(w, r)
+			})
+		},
+	}).Start(t)
+	hub := gt.Start(t)
+	changed := func() time.Time { // modes would not stop root
+		folder, err := os.Stat(hub.ProfileDir("bob"))
+		require.NoError(t, err)
+		return folder.ModTime()
+	}
+	before := changed()
+	bobsSidecar(t, hub, "--upstream", server.CardURL, "--upstream-ca", server.CAFile(t), "--upstream-token-file", tokenFile)
+	for _, next := range []string{"second", "third"} {
+		task, err := hub.Client("alice").OpenTask(t.Context(), gt.Bob, "", provenance.TextPart("hi"))
+		require.NoError(t, err)
+		require.NoError(t, task.Wait(t.Context()))
+		assert.Equal(t, provenance.Completed, task.State)
+		rotate(next)
+	}
+	assert.Equal(t, before, changed())
 }
