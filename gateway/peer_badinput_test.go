@@ -372,4 +372,6 @@ func TestFaultsInPeersNameTheirLines(t *testing.T) {
 		require.ErrorContains(t, err, want)
 		assert.Regexp(t, `gateway.yaml:\d+: peers`, err.Error())
 	}
+	_, err := gateway.Load(gt.PrepareSite(t, "hub", gt.Home, gt.WithPeers(east.Entry("agents: [9601]"))).SettingsFile())
+	require.ErrorContains(t, err, "write keys with their values here")
 }

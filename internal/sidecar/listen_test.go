@@ -5,6 +5,7 @@ package sidecar_test
 import (
 	"net"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -37,6 +38,20 @@ func TestOnlyAStaleSocketIsReplaced(t *testing.T) {
 	_, err = sidecar.Listen(t.Context(), at)
 	require.ErrorContains(t, err, "it is not a socket")
 	assert.FileExists(t, at.Socket)
+}
+
+func TestAGroupOpensTheSocketOnlyIfItIsChosen(t *testing.T) {
+	t.Parallel()
+	for folder, want := range map[os.FileMode]os.FileMode{0o700: 0o600, 0o770 | os.ModeSetgid: 0o660} {
+		at := sidecar.Addresses{Socket: socketPath(t)}
+		require.NoError(t, os.Chmod(filepath.Dir(at.Socket), folder))
+		listeners, err := sidecar.Listen(t.Context(), at)
+		require.NoError(t, err)
+		file, err := os.Stat(at.Socket)
+		require.NoError(t, err)
+		assert.Equal(t, want, file.Mode().Perm())
+		listeners.Close()
+	}
 }
 
 func TestAnAddressThatCannotServeIsRefused(t *testing.T) {

@@ -55,7 +55,11 @@ func listenOnSocket(ctx context.Context, path, group string) (_ net.Listener, er
 	if err := os.Lchown(path, -1, gid); group != "" && err != nil {
 		return nil, fmt.Errorf("choose a group that this user is in: %w", err)
 	}
-	if err := os.Chmod(path, 0o660); err != nil { //nolint:gosec // the agent may be another user of the group
+	mode := fs.FileMode(0o600) // the user's own group may be one that all users share
+	if folder, err := os.Stat(filepath.Dir(path)); group != "" || err == nil && folder.Mode()&fs.ModeSetgid != 0 {
+		mode = 0o660
+	}
+	if err := os.Chmod(path, mode); err != nil {
 		return nil, err
 	}
 	if err := unix.Listen(fd, unix.SOMAXCONN); err != nil {

@@ -87,6 +87,8 @@ func (f *File) locate(err error) error {
 		message := located.GetMessage()
 		if unexpected, ok := located.(*yaml.UnexpectedNodeTypeError); ok && unexpected.Expected == ast.SequenceType {
 			message = "write a list here, as [a, b]"
+		} else if ok && unexpected.Expected == ast.MappingType {
+			message = "write keys with their values here, as {id: 9001} is one"
 		} else if _, ok := located.(*yaml.TypeError); ok {
 			message = "write a single value here, with no space after a colon in it"
 		}

@@ -48,7 +48,8 @@ type GatewayClient interface {
 	// Replaces what the caller has said of itself. Its settings have the last word.
 	// It needs the scope uai:receive.
 	Register(ctx context.Context, in *RegisterRequest, opts ...grpc.CallOption) (*RegisterResponse, error)
-	// Searches the agents that the caller may send to. It needs uai:discover.
+	// Searches the agents that the caller may send to. It needs uai:discover, or
+	// uai:receive for an agent that asks for itself by name.
 	Discover(ctx context.Context, in *DiscoverRequest, opts ...grpc.CallOption) (*DiscoverResponse, error)
 	// Gives what Discover would, and then each change.
 	Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchResponse], error)
@@ -186,7 +187,8 @@ type GatewayServer interface {
 	// Replaces what the caller has said of itself. Its settings have the last word.
 	// It needs the scope uai:receive.
 	Register(context.Context, *RegisterRequest) (*RegisterResponse, error)
-	// Searches the agents that the caller may send to. It needs uai:discover.
+	// Searches the agents that the caller may send to. It needs uai:discover, or
+	// uai:receive for an agent that asks for itself by name.
 	Discover(context.Context, *DiscoverRequest) (*DiscoverResponse, error)
 	// Gives what Discover would, and then each change.
 	Watch(*WatchRequest, grpc.ServerStreamingServer[WatchResponse]) error
