@@ -15,7 +15,8 @@ type Roster interface {
 
 	// SetSeats replaces some. Where that raises the tenure, the ID's card, declaration
 	// and keys of resends are forgotten in the same step, and its dead letters
-	// become orphans. It must have no mail left by then, in either direction.
+	// become orphans. It must have no mail left by then, in either direction. A shared
+	// store passes over a seat that does not follow the one that it has.
 	SetSeats(ctx context.Context, seats map[uai.ID]Seat) error
 }
 
@@ -24,4 +25,18 @@ type Seat struct {
 	Name    string // empty if it is vacant
 	Tenure  uint64 // how many have left it
 	Leaving bool   // its mail and tasks are being ended
+}
+
+// Follows reports whether the seat comes after another. In each tenure it is vacant,
+// then taken, then being left.
+func (s Seat) Follows(other Seat) bool { return s.stage() > other.stage() }
+
+func (s Seat) stage() uint64 {
+	switch {
+	case s.Leaving:
+		return 3*s.Tenure + 2
+	case s.Name != "":
+		return 3*s.Tenure + 1
+	}
+	return 3 * s.Tenure
 }

@@ -12,19 +12,20 @@ import (
 )
 
 // ErrUnavailable is returned while a store cannot be used. A store recovers by
-// itself. A write that failed may still have taken effect, whole.
+// itself. A write that failed may still have taken effect.
 var ErrUnavailable = errors.New("the store is unavailable")
 
 // A Store keeps mailboxes, dead letters, tasks, declarations and cards. It is safe for
-// concurrent use. Writes take effect in the order in which they are asked for,
-// and those with a context return only once they would survive a power cut.
+// concurrent use. Writes with a context return only once they would survive a power
+// cut. What is asked for one mailbox by Settle and Hold takes effect in that order.
 type Store interface {
 	Tasks
 	Roster
 	Exporter
+	Replicas
 
 	// Append is acceptance. It returns a result for each copy of each entry,
-	// in order, and stores all the copies that it reports as Stored or none.
+	// in order. If it fails it may have stored the first few, each whole.
 	Append(ctx context.Context, entries []Entry) ([]Result, error)
 
 	// Origin returns a random name that goes with the store's sequence numbers, of at
@@ -42,7 +43,8 @@ type Store interface {
 	Read(Range) ([]Mail, error)
 
 	// Overdue returns mail whose deadline is not after a time: for each sender the
-	// first count pieces, or those that follow the one that after has for it.
+	// first count pieces, or those that follow the one that after has for it. It
+	// leaves out what a replica holds.
 	Overdue(by time.Time, after map[uai.ID]Due, count int) (map[uai.ID][]Due, error)
 
 	// Settle records what became of mail, and passes over mail that is gone. It
@@ -161,6 +163,9 @@ type Range struct {
 	// AcceptedBefore, unless it is zero, ends the range at the first mail that
 	// is not so old.
 	AcceptedBefore time.Time
+
+	// Free leaves out the mail that a replica holds, or that a Standing has as waiting.
+	Free bool
 }
 
 // Mail is one receiver's copy of an entry.
@@ -171,6 +176,7 @@ type Mail struct {
 	Deadline  time.Time
 	Refusals  int
 	NotBefore time.Time
+	Unseen    bool // as in Settlement
 }
 
 // Due is mail that has a deadline.
@@ -187,6 +193,7 @@ const (
 	Removed   Fate = iota
 	Postponed      // it stays, with new Refusals and NotBefore
 	Buried         // it becomes a dead letter, with Refusals and Reason
+	Returned       // it stays as it is, and is no longer held
 )
 
 // A Settlement is the fate of one piece of mail.
@@ -196,6 +203,13 @@ type Settlement struct {
 	Refusals  int
 	NotBefore time.Time
 	Reason    string
+
+	// Unseen says that postponed mail may never have reached its receiver, so that later
+	// mail must not overtake it. A store may forget this together with NotBefore.
+	Unseen bool
+
+	// Forced settles mail that another replica holds, which is otherwise passed over.
+	Forced bool
 
 	// Notice, if there is one, is stored together with the dead letter as mail
 	// from uai.Gateway to the sender. No limit applies to it.

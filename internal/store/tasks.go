@@ -48,7 +48,8 @@ type Tasks interface {
 	// DropTasks deletes final tasks with their logs.
 	DropTasks(ctx context.Context, ids []string) error
 
-	// WatchTasks names the one function to be told of each task that has changed.
+	// WatchTasks names the one function to be told of each task that has changed,
+	// perhaps once for several changes.
 	// It must not block, call the store or change the task.
 	WatchTasks(changed func(*task.Task))
 }

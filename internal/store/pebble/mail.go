@@ -85,10 +85,15 @@ func (t *txn) enqueue(q store.Queue, r *record) {
 func (t *txn) settle(settlements []store.Settlement) {
 	for i := range settlements {
 		s := &settlements[i]
+		if s.Fate == store.Returned {
+			continue
+		}
 		at := mailKey(s.Ref)
 		t.get(at, func(value *fields) {
 			size, r := len(value.rest), value.record()
-			r.refusals, r.notBefore = s.Refusals, s.NotBefore
+			if r.refusals, r.notBefore = s.Refusals, s.NotBefore; s.Unseen {
+				r.notBefore = time.Time{} // after a restart, a stored time is what lets later mail overtake
+			}
 			if s.Fate == store.Postponed {
 				t.set(at, r.append(nil))
 				return

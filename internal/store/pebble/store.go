@@ -30,6 +30,7 @@ type Options struct {
 
 // A Store implements store.Store in one folder.
 type Store struct {
+	store.Alone
 	options     Options
 	origin      string
 	writes      chan write

@@ -1,0 +1,107 @@
+package store
+
+import (
+	"context"
+	"slices"
+
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// Replicas is the part of a store through which gateways share it. Each opening of a
+// store is one replica. What a replica holds, shows, lists and leads is given up when
+// it closes the store, and soon after the others stop hearing from it.
+//
+// A replica reads its own writes at once, and those of others a moment later, when it
+// is told of them. Only [Tasks.Task], [Tasks.Events] and dead letters never lag.
+type Replicas interface {
+	// Standing returns how a queue stands for a receiver's instance, which may be
+	// empty. It returns nil if the store is not shared: no mail then needs to be held.
+	Standing(q Queue, instance string) *Standing
+
+	// Hold takes mail for this replica, until that settles it. It reports for each
+	// claim whether it got all of it, or else none.
+	Hold(claims []Claim) ([]bool, error)
+
+	// Lead calls work whenever this replica has a role that one has at a time, until
+	// ctx ends or work returns by itself. Work's context ends with the role.
+	Lead(ctx context.Context, role string, work func(context.Context))
+
+	// Show raises or lowers a sign, and Elsewhere reports whether another replica has
+	// it up. Neither waits, but Sync waits for the signs too.
+	Show(sign Sign, up bool)
+	Elsewhere(Sign) bool
+
+	// List says which agents this replica's settings have, by name. Spared reports
+	// whether one that has a seat and is not among them must stay all the same: because
+	// another replica lists it, or these settings are older than its seat.
+	List(agents map[uai.ID]string)
+	Spared(agent uai.ID) bool
+
+	// WatchAgents names the one function to be told of an agent whose card, declaration
+	// or sign another replica may have changed, or whose seat is now this one. It is told
+	// of a seat before any mail that came later. It must not block or call the store.
+	WatchAgents(changed func(agent uai.ID, seat *Seat))
+
+	// About returns the card and the declaration of such an agent. Either may be nil.
+	About(agent uai.ID) (card []byte, d *Declaration)
+}
+
+// A Standing is what the replicas have made of a queue. [Store.Watch] tells of a change
+// to it while there is mail that none of them holds.
+type Standing struct {
+	// Turn changes whenever mail is held, given back or given up on.
+	Turn uint64
+
+	// Waiting is the mail that its receiver has refused and no replica holds, in order
+	// and without bodies.
+	Waiting []Mail
+
+	// Closed says that nothing may be delivered for now: the instance still has mail
+	// of this queue through another replica, or too much of it is out.
+	Closed bool
+}
+
+// A Claim is mail that was chosen at one turn of its queue, and is refused at any other.
+type Claim struct {
+	Queue
+	Turn uint64
+	Seqs map[string][]uint64 // by the instance that gets it
+}
+
+// A Sign says that an agent is connected, or that one of its connections works on a task.
+type Sign struct {
+	Agent uai.ID
+	Task  string // or empty
+}
+
+// Alone is [Replicas] for a store that one gateway has to itself.
+type Alone struct{}
+
+// Standing implements Replicas.
+func (Alone) Standing(Queue, string) *Standing { return nil }
+
+// Hold implements Replicas.
+func (Alone) Hold(claims []Claim) ([]bool, error) {
+	return slices.Repeat([]bool{true}, len(claims)), nil
+}
+
+// Lead implements Replicas.
+func (Alone) Lead(ctx context.Context, _ string, work func(context.Context)) { work(ctx) }
+
+// Show implements Replicas.
+func (Alone) Show(Sign, bool) {}
+
+// Elsewhere implements Replicas.
+func (Alone) Elsewhere(Sign) bool { return false }
+
+// List implements Replicas.
+func (Alone) List(map[uai.ID]string) {}
+
+// Spared implements Replicas.
+func (Alone) Spared(uai.ID) bool { return false }
+
+// WatchAgents implements Replicas.
+func (Alone) WatchAgents(func(uai.ID, *Seat)) {}
+
+// About implements Replicas.
+func (Alone) About(uai.ID) ([]byte, *Declaration) { return nil, nil }
