@@ -51,26 +51,20 @@ func (t *txn) share(number uint64, body []byte, uses uint64) {
 }
 
 func (t *txn) admit(q store.Queue, e *store.Entry, charge int64) store.Result {
-	switch result, seen := t.recall(q, e); {
-	case e.ResendOnly && (!seen || result != store.Duplicate):
-		return store.New
-	case seen:
+	if result := e.Judge(t.recall(q, e)); result != store.Stored {
 		return result
 	}
-	return t.room(q, charge)
+	return t.Room(q, charge)
 }
 
-func (t *txn) room(q store.Queue, charge int64) store.Result {
-	switch u := t.usage[q]; {
-	case charge > t.limits.Share:
-		return store.TooLarge
-	case u.mail+u.dead+charge > t.limits.Share:
-		return store.ShareFull
-	case t.mailboxes[q.Receiver]+charge > t.limits.Mailbox:
-		return store.MailboxFull
-	}
-	return store.Stored
+// Room implements store.Ledger.
+func (t *txn) Room(q store.Queue, charge int64) store.Result {
+	u := t.usage[q]
+	return t.limits.Room(charge, u.mail+u.dead, t.mailboxes[q.Receiver])
 }
+
+// Reserve implements store.Ledger.
+func (t *txn) Reserve(size int64) bool { return t.space.take(size) }
 
 func (t *txn) enqueue(q store.Queue, r *record) {
 	t.value = r.append(t.value[:0])
@@ -116,11 +110,9 @@ func (t *txn) bury(s *store.Settlement, r record) {
 	d := deadRecord{s.Queue, t.now, s.Reason, r}
 	t.set(key(tableDead, t.next()), d.append(nil))
 	t.account(s.Queue, 0, r.charge())
-	told := s.Abroad
-	if s.Task != "" {
-		t.failTask(s.Task, s.Notice)
-	} else if s.Notice != nil {
-		told = []uai.ID{s.Sender}
+	failure, told := s.Effects()
+	if failure != nil {
+		t.step(failure)
 	}
 	for _, party := range told {
 		t.enqueue(store.Queue{Receiver: party, Sender: uai.Gateway}, &record{accepted: t.now, size: len(s.Notice), inline: s.Notice})

@@ -17,18 +17,16 @@ func (f *fields) position() store.Position {
 // arrive appends an entry from a peer, and notes its source in stopped if it is left out.
 func (t *txn) arrive(e *store.Entry, stopped map[store.Source]bool) store.Result {
 	var mark store.Position
-	at, result := markKey(e.From.Source), store.New
-	switch marked := t.get(at, func(value *fields) { mark = value.position() }); {
-	case marked && mark.Passed(e.From.Position):
-		return store.Duplicate
-	case stopped[e.From.Source]:
-		return store.Skipped
-	case !e.ResendOnly:
+	var known *store.Position
+	at := markKey(e.From.Source)
+	t.get(at, func(value *fields) { mark, known = value.position(), &mark })
+	result := e.Arrive(known, stopped[e.From.Source])
+	if result == store.Stored {
 		result = t.append(e, nil)[0]
 	}
 	if result == store.Stored {
 		t.set(at, appendPosition(nil, mark.Advance(e.From.Position)))
 	}
-	stopped[e.From.Source] = result != store.Stored && result != store.Duplicate
+	stopped[e.From.Source] = stopped[e.From.Source] || result != store.Stored && result != store.Duplicate
 	return result
 }

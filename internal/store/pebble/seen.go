@@ -1,7 +1,6 @@
 package pebble
 
 import (
-	"bytes"
 	"errors"
 	"slices"
 
@@ -30,23 +29,22 @@ func (r roster) appendTenures(key []byte, q store.Queue) []byte {
 	return key
 }
 
-// recall reports whether the entry's key was seen within the window.
-func (t *txn) recall(q store.Queue, e *store.Entry) (result store.Result, seen bool) {
+// recall returns the digest that the entry's key was seen with within the window, or nil.
+func (t *txn) recall(q store.Queue, e *store.Entry) (digest []byte) {
 	if e.Key == "" {
-		return result, false
+		return nil
 	}
 	for _, period := range slices.Backward(t.periods) {
 		found := t.get(t.seenKey(period, q, e), func(value *fields) {
-			seen, result = t.now.Sub(value.time()) < t.limits.Deduplication, store.Conflict
-			if bytes.Equal(value.rest, e.Digest[:seenDigest]) {
-				result = store.Duplicate
+			if t.now.Sub(value.time()) < t.limits.Deduplication {
+				digest = value.rest
 			}
 		})
 		if found {
 			break
 		}
 	}
-	return result, seen
+	return digest
 }
 
 func (t *txn) remember(q store.Queue, e *store.Entry) {

@@ -2,7 +2,6 @@ package pebble
 
 import (
 	"bytes"
-	"cmp"
 	"math"
 	"time"
 
@@ -11,7 +10,6 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/task"
 	"github.com/uaigateway/uai-gateway/provenance"
-	"github.com/uaigateway/uai-gateway/uai"
 )
 
 // This file writes tasks. taskread.go reads them.
@@ -110,47 +108,26 @@ func (t *txn) saveTask(k *task.Task, owed bool) {
 	t.changed = append(t.changed, k)
 }
 
-// recallStep reports whether the entry is in its task's log already.
-func (t *txn) recallStep(e *store.Entry) (result store.Result, seen bool) {
-	seen = t.get(stepKey(e.Task.ID, e.Task.Role, e.Key), func(value *fields) {
-		if result = store.Conflict; bytes.Equal(value.rest, e.Digest[:seenDigest]) {
-			result = store.Duplicate
-		}
-	})
-	return result, seen
-}
+// TasksHeld implements store.Ledger.
+func (t *txn) TasksHeld(k *task.Task) int64 { return t.add(taskUsageKey(k), 0) }
 
 // step puts an entry into its task's log, and any copy into its mailbox.
 func (t *txn) step(e *store.Entry) store.Result {
-	s := e.Task
-	s.After = t.task(s.ID)
-	switch result, seen := t.recallStep(e); {
-	case e.ResendOnly && result != store.Duplicate:
-		return store.New
-	case seen:
+	s, before := e.Task, t.task(e.Task.ID)
+	s.After = before
+	var known []byte
+	t.get(stepKey(s.ID, s.Role, e.Key), func(value *fields) { known = value.rest })
+	if result := e.Judge(known); result != store.Stored {
 		return result
-	case s.After == nil && s.Opens == nil:
-		return store.NoTask
 	}
-	before, after := s.After, cmp.Or(s.After, s.Opens).Clone()
-	if s.Webhook != nil && after.SetWebhook(*s.Webhook) != nil {
-		return store.TooManyWebhooks
-	}
-	event, allowed := after.Take(s.Step, t.now)
-	if !allowed || s.IfAt != 0 && s.IfAt != event.Number-1 {
-		return store.Forbidden
+	after, event, result := t.limits.Step(e, before, t.now, t)
+	if result != store.Stored {
+		return result
 	}
 	logged := record{accepted: t.now, size: len(e.Body), inline: e.Body, tail: s.Tail}
-	after.Size += logged.charge()
-	if growth := store.Held(after) - store.Held(before); growth > 0 {
-		if result := t.admitStep(e, after, logged.charge(), growth); result != store.Stored {
-			return result
-		}
-	}
-
 	uses := 1 + len(e.Copies)
 	if after.Transit {
-		uses, after.Size = len(e.Copies), 0
+		uses--
 	}
 	if len(e.Body)*uses > maxInline {
 		logged.shared, logged.inline = t.next(), nil
@@ -174,45 +151,15 @@ func (t *txn) step(e *store.Entry) store.Result {
 	return store.Stored
 }
 
-func (t *txn) admitStep(e *store.Entry, after *task.Task, charge, growth int64) store.Result {
-	switch {
-	case after.Size > t.limits.Task:
-		return store.TaskFull
-	case t.add(taskUsageKey(after), 0)+growth > t.limits.TasksFor(e.Task.Role):
-		return store.TasksFull
-	}
-	for _, c := range e.Copies {
-		if result := t.room(store.Queue{Receiver: c.Receiver, Sender: e.Sender}, charge); result != store.Stored {
-			return result
-		}
-	}
-	if !t.space.take(max(charge, growth)) {
-		return store.DiskFull
-	}
-	return store.Stored
-}
-
-// failTask ends a task with the notice of its dead letter, unless it has ended.
-func (t *txn) failTask(id string, notice []byte) {
-	t.step(&store.Entry{Sender: uai.Gateway, Body: notice, Task: &store.TaskStep{ID: id, Step: task.Step{Role: task.ByGateway}}})
-}
-
 func (t *txn) updateTask(id string, change func(*task.Task) error) error {
 	k := t.task(id)
-	if k == nil {
-		return store.ErrNoTask
+	owed := k != nil && k.Owes()
+	growth, err := t.limits.Update(k, change, t)
+	if err == nil {
+		t.add(taskUsageKey(k), growth)
+		t.saveTask(k, owed)
 	}
-	owed, held := k.Owes(), store.Held(k)
-	if err := change(k); err != nil {
-		return err
-	}
-	growth := store.Held(k) - held
-	if growth > 0 && (t.add(taskUsageKey(k), 0)+growth > t.limits.Tasks || !t.space.take(growth)) {
-		return store.ErrNoRoom
-	}
-	t.add(taskUsageKey(k), growth)
-	t.saveTask(k, owed)
-	return nil
+	return err
 }
 
 func (t *txn) dropTask(id string) {
