@@ -1,0 +1,64 @@
+package jetstream
+
+import (
+	"context"
+	"crypto/rand"
+	"log/slog"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/uaigateway/uai-gateway/internal/natstest"
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/internal/store/pebble"
+	"github.com/uaigateway/uai-gateway/internal/store/storetest"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// newOptions describes a new store, with a copy on each server.
+func newOptions(t testing.TB, c *natstest.Cluster) Options {
+	return Options{
+		Servers: Servers{URLs: c.URL()}, Prefix: rand.Text(), Copies: len(c.URLs), Limits: storetest.Roomy,
+		Log: slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})),
+	}
+}
+
+func (o Options) place() storetest.Place {
+	tight := o
+	tight.Limits = store.Limits{Deduplication: storetest.Roomy.Deduplication}
+	return storetest.Place{Import: tight.Import, Open: func(limits store.Limits) (store.Store, error) {
+		o.Limits = limits
+		return Open(context.Background(), o)
+	}}
+}
+
+func TestContract(t *testing.T) {
+	t.Parallel()
+	c := natstest.Start(t, 3, "")
+	storetest.Run(t, func(t *testing.T) storetest.Opener {
+		t.Parallel()
+		place := newOptions(t, c).place()
+		return func(limits store.Limits) store.Store {
+			s, err := place.Open(limits)
+			require.NoError(t, err)
+			return s
+		}
+	})
+}
+
+func TestBackups(t *testing.T) {
+	t.Parallel()
+	c := natstest.Start(t, 1, "")
+	cluster := func(t *testing.T) storetest.Place { return newOptions(t, c).place() }
+	embedded := func(t *testing.T) storetest.Place {
+		o := pebble.Options{Dir: t.TempDir(), Limits: storetest.Roomy, Log: slog.New(slog.DiscardHandler)}
+		return storetest.Place{Import: o.Import, Open: func(limits store.Limits) (store.Store, error) {
+			o.Limits = limits
+			return pebble.Open(o)
+		}}
+	}
+	t.Run("from Pebble", func(t *testing.T) { storetest.RunBackups(t, embedded, cluster) })
+	t.Run("to Pebble", func(t *testing.T) { storetest.RunBackups(t, cluster, embedded) })
+}

@@ -1,0 +1,246 @@
+package jetstream
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/RaduBerinde/btreemap"
+
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/internal/task"
+)
+
+// task returns a copy, or nil.
+func (t *txn) task(id string) *task.Task {
+	if r := load[taskRecord](t, taskKey(id)); r != nil {
+		return r.Clone()
+	}
+	return nil
+}
+
+func (t *txn) saveTask(k *task.Task, growth int64) {
+	t.tasksHeld[partiesOf(k)] += growth
+	t.putSized(taskKey(k.ID), &taskRecord{*k}, int(k.Extras()))
+}
+
+// TasksHeld implements store.Ledger.
+func (t *txn) TasksHeld(k *task.Task) int64 {
+	return t.view.tasks.held[partiesOf(k)] + t.tasksHeld[partiesOf(k)]
+}
+
+// step puts an entry into its task's log, and any copy into its mailbox.
+func (t *txn) step(e *store.Entry, l letter) store.Result {
+	s, before := e.Task, t.task(e.Task.ID)
+	s.After = before
+	var known []byte
+	if before != nil { // a task's keys go before it does
+		known = *cmp.Or(load[value](t, stepKey(s.ID, s.Role, e.Key)), new(value))
+	}
+	if result := e.Judge(known); result != store.Stored {
+		return result
+	}
+	after, taken, result := t.limits.Step(e, before, t.now, t)
+	if result != store.Stored {
+		t.doubtful = t.doubtful || result == store.TasksFull
+		return result
+	}
+	for _, c := range e.Copies {
+		l.tail = c.Tail
+		t.enqueue(store.Queue{Receiver: c.Receiver, Sender: e.Sender}, l)
+	}
+	if l.tail = s.Tail; !after.Transit {
+		t.log(s.ID, &event{taken, e.Key, shortDigest(e), l})
+	}
+	t.saveTask(after, store.Held(after)-store.Held(before))
+	s.After = after
+	return store.Stored
+}
+
+func (t *txn) log(id string, e *event) {
+	t.putSized(eventKey(id, e.Number), e, len(e.inline)+len(e.tail))
+	t.put(stepKey(id, e.Role, e.key), new(value(e.digest)))
+	t.use(&e.letter, +1)
+}
+
+// UpdateTask implements store.Store.
+func (s *Store) UpdateTask(ctx context.Context, id string, change func(*task.Task) error) error {
+	var refused error
+	err := s.await(ctx, uint64(hash(id)[0]), 1, func(t *txn, _ int) {
+		k := t.task(id)
+		var growth int64
+		if growth, refused = t.limits.Update(k, change, t); refused == nil {
+			t.saveTask(k, growth)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	return refused
+}
+
+// DropTasks implements store.Store. A log goes from its end and before its task, so what
+// a failure leaves is still found, and dropped the next time.
+func (s *Store) DropTasks(ctx context.Context, ids []string) error {
+	tasks, err := s.tasks(ctx, ids)
+	if err != nil {
+		return err
+	}
+	type part struct {
+		task  *task.Task
+		event uint64 // or 0 for the task itself
+	}
+	var parts []part
+	for _, k := range tasks {
+		for n := k.Events; k.State.Final() && !k.Transit && n > 0; n-- {
+			parts = append(parts, part{k, n})
+		}
+		if k.State.Final() {
+			parts = append(parts, part{k, 0})
+		}
+	}
+	return s.await(ctx, 0, len(parts), func(t *txn, i int) {
+		id, n := parts[i].task.ID, parts[i].event
+		if k := load[taskRecord](t, taskKey(id)); k != nil && !k.Updated.Equal(parts[i].task.Updated) {
+			return // it was dropped meanwhile, and opened again
+		} else if k != nil && n == 0 {
+			t.put(taskKey(id), nil)
+		}
+		if n == 0 {
+			return
+		}
+		if e := load[event](t, eventKey(id, n)); e != nil {
+			t.put(eventKey(id, n), nil)
+			t.put(stepKey(id, e.Role, e.key), nil)
+			t.use(&e.letter, -1)
+		}
+	})
+}
+
+// tasks returns those of them that there are.
+func (s *Store) tasks(ctx context.Context, ids []string) (tasks []*task.Task, err error) {
+	keys := make([]string, len(ids))
+	for i, id := range ids {
+		keys[i] = taskKey(id)
+	}
+	err = s.ask(func() error {
+		ctx, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		found, err := s.getAll(ctx, keys)
+		for i := 0; i < len(found) && err == nil; i++ {
+			var r *taskRecord
+			if r, err = decode[taskRecord](found[i].data); r != nil {
+				tasks = append(tasks, &r.Task)
+			}
+		}
+		return err
+	})
+	return tasks, err
+}
+
+// Task implements store.Store.
+func (s *Store) Task(ctx context.Context, id string) (*task.Task, error) {
+	tasks, err := s.tasks(ctx, []string{id})
+	if err != nil || len(tasks) == 0 {
+		return nil, cmp.Or(err, store.ErrNoTask)
+	}
+	return tasks[0], nil
+}
+
+// events visits a log from after one number to another, until visit says to stop or fails.
+func (s *Store) events(id string, after, last uint64, visit func(*event) (more bool, err error)) error {
+	for ahead := uint64(1); after < last; ahead = min(2*ahead, atOnce) {
+		var keys []string
+		for range min(ahead, last-after) {
+			after++
+			keys = append(keys, eventKey(id, after))
+		}
+		found, err := s.getAll(s.open, keys)
+		if err != nil {
+			return err
+		}
+		for _, m := range found {
+			e, err := decode[event](m.data)
+			if e == nil {
+				return cmp.Or(err, errGone)
+			}
+			if more, err := visit(e); !more || err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Events implements store.Store.
+func (s *Store) Events(id string, after, last uint64, page store.Page) (events []store.Event, err error) {
+	err = s.ask(func() error {
+		return s.events(id, after, min(last, after+uint64(max(page.Count, 1))), func(e *event) (bool, error) {
+			content, err := s.content(&e.letter)
+			events = append(events, store.Event{Event: e.Event, Body: content})
+			return spend(&page, content), err
+		})
+	})
+	if errors.Is(err, errGone) {
+		return nil, store.ErrNoTask
+	} else if err != nil {
+		return nil, err
+	}
+	return events, nil
+}
+
+// ListTasks implements store.Store. A list that is counted is for a client, which may just
+// have opened a task through another replica.
+func (s *Store) ListTasks(ctx context.Context, f store.TaskFilter, count int) (tasks []*task.Task, total int, err error) {
+	if !f.Uncounted {
+		if err := s.ask(func() error { return s.catchUp(ctx, 0) }); err != nil {
+			return nil, 0, err
+		}
+	}
+	var ids []string
+	s.look(func(v *view) { ids, total = v.tasks.list(&f, count) })
+	tasks, err = s.tasks(ctx, ids)
+	return slices.DeleteFunc(tasks, func(k *task.Task) bool { return f.State != 0 && f.State != k.State }), total, err
+}
+
+// IdleTasks implements store.Store.
+func (s *Store) IdleTasks(final bool, before time.Time, count int) (ids []string, err error) {
+	s.look(func(v *view) {
+		v.tasks.idle.AscendFunc(btreemap.GE(position{scope: idleScope(final)}), btreemap.LT(position{scope: idleScope(final), time: nanos(before)}),
+			func(at position, _ struct{}) bool {
+				ids = append(ids, at.id)
+				return len(ids) < count
+			})
+	})
+	return ids, s.Err()
+}
+
+// AllTasks implements store.Store.
+func (s *Store) AllTasks(after string, count int) (tasks []*task.Task, err error) {
+	for len(tasks) < count {
+		var ids []string
+		s.look(func(v *view) {
+			v.tasks.byID.AscendFunc(btreemap.GT(after), btreemap.Max[string](), func(id string, _ struct{}) bool {
+				ids, after = append(ids, id), id
+				return len(tasks)+len(ids) < count
+			})
+		})
+		found, err := s.tasks(s.open, ids)
+		if tasks = append(tasks, found...); err != nil || len(ids) == 0 {
+			return tasks, err
+		}
+	}
+	return tasks, nil
+}
+
+// OwingTasks implements store.Store.
+func (s *Store) OwingTasks() (ids []string, err error) {
+	s.look(func(v *view) { ids = slices.Collect(maps.Keys(v.tasks.owing)) })
+	return ids, s.Err()
+}
+
+// WatchTasks implements store.Store.
+func (s *Store) WatchTasks(changed func(*task.Task)) { s.taskChanged.Store(&changed) }
