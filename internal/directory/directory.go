@@ -77,8 +77,9 @@ func (d *Directory) Names() map[uai.ID]string {
 // other changes, it passes over an ID that is no agent's.
 func (d *Directory) Register(id uai.ID, card *capability.Card) {
 	d.change(id, func(a *Agent) bool {
+		before := a.registered
 		a.register(card)
-		return true
+		return !reflect.DeepEqual(before, card)
 	})
 }
 

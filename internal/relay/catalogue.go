@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/uaigateway/uai-gateway/internal/directory"
+	"github.com/uaigateway/uai-gateway/internal/store"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -81,6 +82,7 @@ func (l *Link) Hear(news *pb.Catalogue) {
 // learn has the directory follow the catalogue and the rules, until ctx ends.
 func (l *Link) learn(ctx context.Context) {
 	r := l.relay
+	r.serving.Store(l.peer, true)
 	defer r.loseTouch(l.peer)
 	for refused := (map[*foreign]bool{}); ; {
 		outdated := r.current.Load().outdated
@@ -152,11 +154,12 @@ func (r *Relay) learn(ctx context.Context, peer string, offers map[uai.ID]offer,
 	known := r.current.Load().foreign
 	for id, f := range known {
 		if f.peer == peer {
-			r.Directory.SetOnline(id, offers[id].online)
+			r.mailbox(id).setPresence(offers[id].online)
 		}
 	}
 	if err == nil {
 		r.inTouch.Store(peer, true)
+		r.Store.Show(store.Sign{Peer: peer}, true)
 		err = r.keep(ctx, known, true)
 	}
 	return err
@@ -172,13 +175,18 @@ func (v *version) replaceForeign(ctx context.Context, next map[uai.ID]*foreign) 
 	if err := v.keep(ctx, withdrawn, false); err != nil {
 		return err
 	}
+	v.enactForeign(ctx, next)
+	return nil
+}
+
+// enactForeign needs r.reloading.
+func (v *version) enactForeign(ctx context.Context, next map[uai.ID]*foreign) {
 	v.enact(ctx, v.rules, next)
 	for id, f := range next {
 		if v.foreign[id] != f {
 			v.Directory.Changed(id)
 		}
 	}
-	return nil
 }
 
 // seatExports comes before the directory changes, so that whoever finds an agent can send to it.
@@ -223,17 +231,19 @@ func (r *Relay) keep(ctx context.Context, agents map[uai.ID]*foreign, wanted boo
 func (r *Relay) loseTouch(peer string) {
 	r.reloading.Lock()
 	defer r.reloading.Unlock()
+	r.serving.Delete(peer)
 	r.inTouch.Delete(peer)
+	r.Store.Show(store.Sign{Peer: peer}, false)
 	for id, f := range r.current.Load().foreign {
 		if f.peer == peer {
-			r.Directory.SetOnline(id, false)
+			r.mailbox(id).setPresence(false)
 		}
 	}
 }
 
 // unknownBehind returns the refusal of a peer's ID that it has not exported.
 func (r *Relay) unknownBehind(peer *directory.Peer, id uai.ID) *uai.Error {
-	if _, linked := r.inTouch.Load(peer.Name); !linked {
+	if _, linked := r.inTouch.Load(peer.Name); !linked && !r.Store.Elsewhere(store.Sign{Peer: peer.Name}) {
 		return uai.Errorf(uai.Busy, "Try again later: the link to %s is down, and it has not said that it exports agent %d.", peer.Name, id)
 	}
 	return uai.Errorf(uai.UnknownReceiver, "Choose another receiver, or have the operator of %s export it: that peer exports no agent with the ID %d.", peer.Name, id)

@@ -24,21 +24,27 @@ const (
 // loadCards returns what agents have registered, and what peers have exported.
 func (r *Relay) loadCards() (map[uai.ID]*capability.Card, map[uai.ID]*foreign, error) {
 	all, err := r.Store.Cards()
+	if err != nil {
+		return nil, nil, err
+	}
 	cards, foreigners := map[uai.ID]*capability.Card{}, map[uai.ID]*foreign{}
 	for agent, stored := range all {
-		var card pb.Card
 		if peer, isForeign := directory.PeerIn(r.roster.all()[agent].Name); isForeign {
 			// One that is withdrawn does not read, and a peer says the rest again anyway.
 			if f, fault := r.readForeign(peer, stored); fault == nil {
 				f.stored, foreigners[agent] = true, f
 			}
-		} else if err := proto.Unmarshal(stored, &card); err != nil {
+		} else if cards[agent], err = readCard(stored); err != nil {
 			return nil, nil, fmt.Errorf("reading the stored card of agent %d: %w", agent, err)
-		} else {
-			cards[agent] = new(wire.ToCard(&card))
 		}
 	}
-	return cards, foreigners, err
+	return cards, foreigners, nil
+}
+
+func readCard(stored []byte) (*capability.Card, error) {
+	var card pb.Card
+	err := proto.Unmarshal(stored, &card)
+	return new(wire.ToCard(&card)), err
 }
 
 // Register replaces what the caller has said of itself, and returns its listing.

@@ -76,7 +76,7 @@ func (v *version) declared(id uai.ID) *intake {
 func (v *version) keeps(id uai.ID, seat store.Seat) bool {
 	agent, n := v.edition.Agent(id), v.peerOf(id)
 	if peer, foreign := directory.PeerIn(seat.Name); foreign && n != nil && n.Name == peer {
-		return agent == nil || agent.Name == seat.Name || seat.Name == n.NameOf("")
+		return agent == nil || agent.Name == seat.Name || seat.Name == n.NameOf("") || !v.serves(peer)
 	}
 	return agent != nil && agent.Name == seat.Name
 }

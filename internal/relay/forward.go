@@ -42,7 +42,8 @@ type ruling struct {
 
 // run forwards one mailbox until ctx ends or its agent leaves.
 func (f *forwarding) run(ctx context.Context, id uai.ID, tenure uint64) {
-	r := f.relay.mailbox(id).attach(&intake{link: true}, "")
+	// As one instance, it gets nothing from a queue while another replica has mail of that.
+	r := f.relay.mailbox(id).attach(&intake{link: true}, "link")
 	defer r.Close(false)
 	if seat := f.relay.roster.all()[id]; seat.Leaving || seat.Tenure != tenure { // from now on an eviction closes r
 		return

@@ -27,6 +27,7 @@ func (m *mailbox) announceEnd(id string) {
 			r.wakeUp()
 		}
 	}
+	m.showHolders(id)
 }
 
 // resume makes a new connection a holder of the tasks that it has kept working on.
@@ -38,6 +39,7 @@ func (r *Receiver) resume(ctx context.Context, ids []string) error {
 	for _, id := range ids {
 		m.newsMu.Lock()
 		r.holds[id] = true
+		m.showHolders(id)
 		m.newsMu.Unlock()
 		kept, err := m.relay.Store.Task(ctx, id)
 		if errors.Is(err, store.ErrNoTask) || err == nil && (kept.Agent != m.owner || kept.State.Final()) {
@@ -46,14 +48,18 @@ func (r *Receiver) resume(ctx context.Context, ids []string) error {
 			return err
 		}
 	}
-	return nil
+	if len(ids) == 0 {
+		return nil
+	}
+	return m.relay.Store.Sync(ctx) // the last connection may be about to give their mail back, at another replica
 }
 
 // holder returns the connection that mail of a task goes to, and notes it. If that
 // has kept working on the task, it was not the mail that broke its last connection.
-// It returns nil while the holder is a new connection that has yet to give credit.
-func (t *take) holder(h *held, e *pb.Envelope) *Receiver {
-	id, to := e.GetTask().GetId(), t.to
+// It returns nil while the holder is a new connection that has yet to give credit, or
+// is at another replica.
+func (t *take) holder(g *gift, e *pb.Envelope) *Receiver {
+	h, id, to := g.held, e.GetTask().GetId(), t.to
 	t.newsMu.Lock()
 	holders := slices.DeleteFunc(slices.Clone(t.receivers), func(r *Receiver) bool {
 		_, holds := r.holds[id]
@@ -64,12 +70,13 @@ func (t *take) holder(h *held, e *pb.Envelope) *Receiver {
 		return r == t.to || r.room().Count > 0 && r.room().Size > 0 && r.misfit(e) == nil
 	}); i >= 0 {
 		to = holders[i]
-	} else if slices.ContainsFunc(holders, func(r *Receiver) bool { return r.lastTag == 0 && r.credit == 0 }) {
+	} else if slices.ContainsFunc(holders, func(r *Receiver) bool { return r.lastTag == 0 && r.credit == 0 }) || t.leaves(h, id) {
 		return nil
 	}
 	t.newsMu.Lock()
 	defer t.newsMu.Unlock()
-	if to.holds[id] && !h.seen {
+	g.task = id
+	if g.kept, g.noted = to.holds[id]; g.kept && !h.seen {
 		h.refusals = 0
 	}
 	to.holds[id] = false

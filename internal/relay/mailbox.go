@@ -33,6 +33,7 @@ type mailbox struct {
 	newsMu    sync.Mutex
 	news      map[uai.ID]struct{} // senders
 	receivers []*Receiver
+	here      bool // the agent is online through this replica
 }
 
 // A queue is one sender's mail. Senders take turns, so that one's backlog does
@@ -51,6 +52,11 @@ type queue struct {
 	pause  time.Duration
 
 	bereft bool // it has had a dead letter, whose notice its mail in tasks must not overtake on a link
+
+	// With replicas; see share.go.
+	turn           uint64
+	aligned        bool
+	impatientUntil time.Time
 }
 
 // held is mail behind its queue's cursor that is not settled.
@@ -64,6 +70,7 @@ type held struct {
 	notBefore time.Time
 	reason    string      // of the last refusal
 	unfit     []*Receiver // connections that do not take it
+	leftUntil time.Time   // to another replica
 
 	// seen says that the agent itself refused it. Until then it may be a first
 	// delivery, which later mail of its queue must not overtake.
@@ -91,14 +98,15 @@ func (m *mailbox) wakeAll() {
 	}
 }
 
-// change runs f under mu, and then tells the store what f settled.
+// change runs f under mu, and tells the store what f settled before any later change
+// can hold that mail again.
 func (m *mailbox) change(f func(*change)) {
 	m.mu.Lock()
 	c := change{mailbox: m, limits: &m.relay.Rules().Limits, now: time.Now()} // under the lock, so that no later change finds an earlier time
 	f(&c)
-	m.mu.Unlock()
 	m.relay.tell(c.burials, c.settled)
 	m.relay.Store.Settle(c.settled)
+	m.mu.Unlock()
 	if len(c.burials) > 0 {
 		m.relay.Log.Warn("mail became dead letters", "receiver", m.owner, "count", len(c.burials), "last_reason", c.lastReason)
 	}
@@ -141,7 +149,11 @@ func (c *change) giveTurn(q *queue) {
 
 // putBack makes mail wait to go out again.
 func (c *change) putBack(h *held) {
-	q := h.queue
+	q, back := h.queue, store.Settlement{Ref: h.ref(), Fate: store.Returned}
+	if !h.notBefore.Before(c.now) {
+		back = store.Settlement{Ref: h.ref(), Fate: store.Postponed, Refusals: h.refusals, NotBefore: h.notBefore, Unseen: !h.seen}
+	}
+	c.settled = append(c.settled, back)
 	i, _ := q.find(h.seq)
 	q.waiting = slices.Insert(q.waiting, i, h)
 	c.giveTurn(q)
@@ -156,8 +168,8 @@ func (q *queue) find(seq uint64) (index int, found bool) {
 func (q *queue) advance(mail *store.Mail) *held {
 	q.cursor = mail.Seq
 	return &held{
-		queue: q, seq: mail.Seq, accepted: mail.Accepted, deadline: mail.Deadline, size: len(mail.Body),
-		refusals: mail.Refusals, notBefore: mail.NotBefore, seen: !mail.NotBefore.IsZero(),
+		queue: q, seq: mail.Seq, accepted: mail.Accepted, deadline: mail.Deadline,
+		refusals: mail.Refusals, notBefore: mail.NotBefore, seen: !mail.NotBefore.IsZero() && !mail.Unseen,
 	}
 }
 

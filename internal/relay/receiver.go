@@ -62,7 +62,7 @@ func (m *mailbox) attach(takes *intake, instance string) *Receiver {
 		defer m.newsMu.Unlock()
 		m.receivers = append(m.receivers, r)
 		if !takes.link {
-			m.relay.Directory.SetOnline(m.owner, true)
+			m.showPresence(true)
 		}
 	})
 	return r
@@ -226,7 +226,10 @@ func (c *change) detach(r *Receiver, broken bool) {
 	c.wakeAll()
 	c.receivers = slices.DeleteFunc(c.receivers, func(other *Receiver) bool { return other == r })
 	if !r.takes.link {
-		c.relay.Directory.SetOnline(c.owner, len(c.receivers) > 0)
+		c.showPresence(len(c.receivers) > 0)
+	}
+	for task := range r.holds {
+		c.showHolders(task)
 	}
 }
 
@@ -241,10 +244,5 @@ func (c *change) refuse(h *held, reason string) {
 	if buried, _ := c.buryIfDead(h); buried { // if the store fails, the next take or sweep tries again
 		return
 	}
-	postponed := store.Settlement{Ref: h.ref(), Fate: store.Postponed, Refusals: h.refusals}
-	if h.seen { // after a restart, a stored time is what lets later mail overtake
-		postponed.NotBefore = h.notBefore
-	}
-	c.settled = append(c.settled, postponed)
 	c.putBack(h)
 }

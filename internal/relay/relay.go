@@ -71,7 +71,9 @@ type Relay struct {
 
 	reloading sync.Mutex // held for each change of the version
 	inTouch   sync.Map   // the names of the peers whose catalogues are current
-	peerLines sync.Map   // a *rate.Limiter by the name of a peer
+	serving   sync.Map   // and of those whose links this replica serves
+	rumours   rumours
+	peerLines sync.Map // a *rate.Limiter by the name of a peer
 	current   atomic.Pointer[version]
 	roster    roster
 	followers followers
@@ -89,6 +91,7 @@ const storePatience = 30 * time.Second
 // first removes the agents that the store has and the rules lack.
 func New(ctx context.Context, o Options, rules Rules) (*Relay, error) {
 	r := &Relay{Options: o, Directory: directory.New(nil, nil), mailboxes: map[uai.ID]*mailbox{}}
+	r.rumours.agents, r.rumours.wake = map[uai.ID]bool{}, make(chan struct{}, 1)
 	if err := r.loadRoster(rules.Agents); err != nil {
 		return nil, err
 	}
@@ -119,6 +122,7 @@ func New(ctx context.Context, o Options, rules Rules) (*Relay, error) {
 	if err := r.sweepRoster(ctx); err != nil {
 		return nil, fmt.Errorf("recording the agents in the store: %w", err)
 	}
+	r.takeUpRumours(ctx)
 	queues, err := o.Store.Queues()
 	for _, q := range queues {
 		arrived(q)
@@ -126,16 +130,18 @@ func New(ctx context.Context, o Options, rules Rules) (*Relay, error) {
 	return r, err
 }
 
-// Run turns expired mail into dead letters, ends and deletes old tasks, and finishes
-// the removal of agents, until ctx ends.
+// Run turns expired mail into dead letters, ends and deletes old tasks, finishes the
+// removal of agents and follows other replicas, until ctx ends.
 func (r *Relay) Run(ctx context.Context) {
 	var sweeps sync.WaitGroup
 	often := func(limit time.Duration) time.Duration { return min(max(limit/10, 50*time.Millisecond), time.Minute) }
 	sweeps.Go(func() { r.repeat(ctx, r.sweep, func(l *Limits) time.Duration { return often(l.Retention) }) })
-	sweeps.Go(func() {
-		r.repeat(ctx, r.sweepTasks, func(l *Limits) time.Duration { return often(min(l.TaskSilence, l.TaskRetention)) })
-	})
-	sweeps.Go(func() { r.repeat(ctx, r.sweepOverdue, func(*Limits) time.Duration { return deadlineInterval }) })
+	lead := func(role string, sweep func(context.Context) error, interval func(*Limits) time.Duration) {
+		sweeps.Go(func() { r.Store.Lead(ctx, role, func(ctx context.Context) { r.repeat(ctx, sweep, interval) }) })
+	}
+	lead("tasks", r.sweepTasks, func(l *Limits) time.Duration { return often(min(l.TaskSilence, l.TaskRetention)) })
+	lead("deadlines", r.sweepOverdue, func(*Limits) time.Duration { return deadlineInterval })
+	sweeps.Go(func() { r.followAgents(ctx) })
 	sweeps.Go(func() { r.repeat(ctx, r.sweepRoster, func(*Limits) time.Duration { return time.Second }) })
 	sweeps.Wait()
 }

@@ -21,6 +21,7 @@ const removalTasks = 256
 // A removal is how far the ending of what leaving agents had has come. Each stage can
 // be done twice, so after a crash it starts again.
 type removal struct {
+	of         map[uai.ID]store.Seat
 	recorded   bool // the store has them as leaving, so that no later settings undo half of it
 	lastTask   string
 	tasksEnded bool
@@ -30,6 +31,9 @@ type removal struct {
 func (r *Relay) remove(ctx context.Context, at *removal) error {
 	leaving := maps.Clone(r.roster.all())
 	maps.DeleteFunc(leaving, func(_ uai.ID, seat store.Seat) bool { return !seat.Leaving })
+	if !maps.Equal(at.of, leaving) { // another replica has begun or finished one
+		*at = removal{of: maps.Clone(leaving)}
+	}
 	if !at.recorded {
 		err := r.setSeats(ctx, leaving)
 		at.recorded = err == nil
@@ -120,9 +124,13 @@ func (r *Relay) endMail(ctx context.Context, queues []store.Queue) error {
 		}
 		r.mailbox(queues[0].Receiver).change(func(c *change) {
 			q, d := c.queue(queues[0].Sender), r.bereaved(queues[0])
+			if d == nil { // another replica has finished, so this may be the next agent's
+				return
+			}
 			q.waiting = nil
 			for _, m := range mail {
 				c.bury(&held{queue: q, seq: m.Seq, refusals: m.Refusals}, m.Body, d)
+				c.settled[len(c.settled)-1].Forced = true
 				room.Count, room.Size = room.Count-1, room.Size-len(m.Body)
 			}
 		})

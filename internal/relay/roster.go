@@ -22,17 +22,29 @@ type roster struct {
 	seats atomic.Pointer[map[uai.ID]store.Seat] // replaced whole
 	stale atomic.Pointer[chan struct{}]         // closed when they are
 
-	mu      sync.Mutex // held for each change
-	removal *removal   // of all who are leaving, or nil
+	setting sync.Mutex // held while they are
+
+	mu      sync.Mutex             // held for each change that this replica makes
+	settled *version               // the last for which no earlier one is in use
+	checked *map[uai.ID]store.Seat // the seats that were last held against that, or nil if any is spared
+	removal *removal               // of all who are leaving, or nil
 }
 
 func (r *roster) all() map[uai.ID]store.Seat { return *r.seats.Load() }
 
 func (r *roster) leaving(id uai.ID) bool { return r.all()[id].Leaving }
 
-func (r *roster) set(changes map[uai.ID]store.Seat) {
+// set passes over a seat that another replica has overtaken. Of two agents that were
+// given one seat, it keeps the one that the store has told of.
+func (r *roster) set(changes map[uai.ID]store.Seat, told bool) {
+	r.setting.Lock()
+	defer r.setting.Unlock()
 	seats := maps.Clone(r.all())
-	maps.Copy(seats, changes)
+	for id, seat := range changes {
+		if seat.Follows(seats[id]) || (told || seat.Leaving) && !seats[id].Follows(seat) {
+			seats[id] = seat
+		}
+	}
 	r.seats.Store(&seats)
 	close(*r.stale.Swap(new(make(chan struct{}))))
 }
@@ -75,6 +87,9 @@ func removed(id uai.ID, name string) *uai.Error {
 // loadRoster takes up the store's seats. What was stored before there were any
 // belongs to the agent that has the ID now.
 func (r *Relay) loadRoster(agents []*directory.Agent) error {
+	r.roster.seats.Store(&map[uai.ID]store.Seat{})
+	r.roster.stale.Store(new(make(chan struct{})))
+	r.Store.WatchAgents(r.agentChanged)
 	seats, err := r.Store.Seats()
 	if err != nil {
 		return err
@@ -84,8 +99,7 @@ func (r *Relay) loadRoster(agents []*directory.Agent) error {
 			delete(seats, agent.ID)
 		}
 	}
-	r.roster.seats.Store(&seats)
-	r.roster.stale.Store(new(make(chan struct{})))
+	r.roster.set(seats, false)
 	return nil
 }
 
@@ -94,9 +108,20 @@ func (r *Relay) loadRoster(agents []*directory.Agent) error {
 func (v *version) unseat() {
 	v.roster.mu.Lock()
 	defer v.roster.mu.Unlock()
+	v.roster.settled = v
+	v.checkSeats()
+}
+
+// checkSeats is unseat under the roster's lock.
+func (v *version) checkSeats() {
+	v.roster.checked = v.roster.seats.Load()
+	v.list()
 	leaving := map[uai.ID]store.Seat{}
 	for id, seat := range v.roster.all() {
-		if seat.Leaving && v.roster.removal == nil || !seat.Leaving && seat.Name != "" && !v.keeps(id, seat) {
+		lacks := !seat.Leaving && seat.Name != "" && !v.keeps(id, seat)
+		if lacks && v.spares(id, seat) {
+			v.roster.checked = nil
+		} else if lacks || seat.Leaving && v.roster.removal == nil {
 			seat.Leaving, seat.Name = true, cmp.Or(seat.Name, decimal(uint64(id)))
 			leaving[id] = seat
 		}
@@ -104,7 +129,7 @@ func (v *version) unseat() {
 	if len(leaving) == 0 {
 		return
 	}
-	v.roster.set(leaving)
+	v.roster.set(leaving, false)
 	v.roster.removal = new(removal)
 	for id, seat := range leaving {
 		v.mailbox(id).evict(seat.Name)
@@ -121,7 +146,10 @@ func (v *version) unseat() {
 func (r *Relay) seatNewcomers(ctx context.Context, agents []*directory.Agent) error {
 	taken := map[uai.ID]store.Seat{}
 	for _, agent := range agents {
-		peer, _ := directory.PeerIn(agent.Name)
+		peer, foreign := directory.PeerIn(agent.Name)
+		if foreign && !r.serves(peer) {
+			continue
+		}
 		if seat := r.roster.all()[agent.ID]; !seat.Leaving && (seat.Name == "" || seat.Name == peer+"." && peer != agent.Name) {
 			taken[agent.ID] = store.Seat{Name: agent.Name, Tenure: seat.Tenure}
 		}
@@ -135,13 +163,18 @@ func (r *Relay) setSeats(ctx context.Context, seats map[uai.ID]store.Seat) error
 	}
 	err := r.Store.SetSeats(ctx, seats)
 	if err == nil {
-		r.roster.set(seats)
+		r.roster.set(seats, false)
 	}
 	return err
 }
 
 // sweepRoster works until the seats are as the settings say.
 func (r *Relay) sweepRoster(ctx context.Context) (err error) {
+	r.roster.mu.Lock()
+	if v := r.roster.settled; v == r.current.Load() && r.roster.checked != r.roster.seats.Load() {
+		v.checkSeats()
+	}
+	r.roster.mu.Unlock()
 	for more := true; more; {
 		more, err = r.advanceRoster(ctx)
 	}

@@ -46,14 +46,14 @@ func (r *Relay) sweepOverdue(ctx context.Context) error {
 
 func (c *change) buryOverdue(due store.Due) error {
 	q := c.queue(due.Sender)
-	if due.Seq > q.cursor {
+	c.align(q, "")
+	i, waiting := q.find(due.Seq)
+	if !waiting && due.Seq > q.cursor {
 		// Should a take read it before the store has settled it, that buries it too,
 		// and the store passes over the second burial.
 		_, err := c.buryIfDead(&held{queue: q, seq: due.Seq, accepted: c.now, deadline: due.Deadline})
 		return err
-	}
-	i, waiting := q.find(due.Seq)
-	if !waiting {
+	} else if !waiting {
 		return nil
 	}
 	buried, err := c.buryIfDead(q.waiting[i])
@@ -104,6 +104,7 @@ func (r *Relay) sweepQueue(ctx context.Context, q store.Queue) (err error) {
 }
 
 func (c *change) expire(q *queue) (err error) {
+	c.align(q, "")
 	q.waiting = slices.DeleteFunc(q.waiting, func(h *held) (buried bool) {
 		if err == nil {
 			buried, err = c.buryIfDead(h)
@@ -114,7 +115,7 @@ func (c *change) expire(q *queue) (err error) {
 		return err
 	}
 	mail, err := c.relay.Store.Read(store.Range{
-		Queue: q.Queue, After: q.cursor, AcceptedBefore: c.now.Add(-c.limits.Retention),
+		Queue: q.Queue, After: q.cursor, Free: true, AcceptedBefore: c.now.Add(-c.limits.Retention),
 		Page: store.Page{Count: wire.FrameItems, Size: wire.FrameSize},
 	})
 	for i := range mail {

@@ -22,6 +22,11 @@ type take struct {
 	room       store.Page // what may still be read
 	deliveries []*pb.Delivery
 	retryAt    time.Time // when to take again even if nothing happens; may be zero
+
+	// With replicas; see share.go.
+	shared bool
+	claims []store.Claim
+	gifts  []gift
 }
 
 func (t *take) full() bool { return t.room.Count <= 0 || t.room.Size <= 0 }
@@ -44,7 +49,7 @@ func (t *take) run() {
 	for turns := len(t.turns); turns > 0 && !t.full(); turns-- {
 		q := t.turns[0]
 		t.turns, q.hasTurn = t.turns[1:], false
-		if err := t.from(q); err != nil {
+		if err := t.choose(q); err != nil {
 			t.retry(t.now.Add(storeRetry))
 		}
 		if q.unread || len(q.waiting) > 0 {
@@ -53,7 +58,7 @@ func (t *take) run() {
 			q.unfitSince = time.Time{}
 		}
 	}
-	if t.full() { // perhaps with nothing to deliver, all that was read being dead
+	if t.hold(); t.full() { // perhaps with nothing to deliver, all that was read being dead
 		t.retry(t.now)
 	}
 }
@@ -73,7 +78,7 @@ func (t *take) from(q *queue) error {
 	if blocked || err != nil || !q.unread || t.full() || len(q.waiting) >= maxWaiting {
 		return err
 	}
-	mail, err := t.relay.Store.Read(store.Range{Queue: q.Queue, After: q.cursor, Page: t.room})
+	mail, err := t.relay.Store.Read(store.Range{Queue: q.Queue, After: q.cursor, Page: t.room, Free: true})
 	if err != nil {
 		return err
 	}
@@ -128,7 +133,7 @@ func (t *take) due(h *held) bool {
 
 // offer delivers or buries mail, or reports false if it has to wait.
 func (t *take) offer(h *held, body []byte) bool {
-	t.room.Count, t.room.Size = t.room.Count-1, t.room.Size-len(body)
+	h.size, t.room.Count, t.room.Size = len(body), t.room.Count-1, t.room.Size-len(body)
 	if d := t.death(h); d != nil {
 		t.bury(h, body, d)
 		return true
@@ -154,10 +159,10 @@ func (t *take) offer(h *held, body []byte) bool {
 }
 
 func (t *take) deliver(h *held, d *pb.Delivery) bool {
-	r := t.to
+	r, g := t.to, gift{held: h}
 	if d.GetEnvelope().GetTask() != nil && !r.takes.link {
 		var err error
-		if r = t.holder(h, d.GetEnvelope()); r == nil {
+		if r = t.holder(&g, d.GetEnvelope()); r == nil {
 			return false
 		}
 		if d.Task, err = t.taskOf(d.GetEnvelope()); err != nil {
@@ -170,6 +175,9 @@ func (t *take) deliver(h *held, d *pb.Delivery) bool {
 	}
 	r.lastTag++
 	d.Tag, r.credit, r.outSize, r.out[r.lastTag], h.unfit = r.lastTag, r.credit-1, r.outSize+h.size, h, nil
+	if g.to, g.tag = r, r.lastTag; t.shared {
+		t.gifts = append(t.gifts, g)
+	}
 	if r == t.to {
 		t.deliveries = append(t.deliveries, d)
 	} else {

@@ -31,14 +31,15 @@ type Replicas interface {
 	Show(sign Sign, up bool)
 	Elsewhere(Sign) bool
 
-	// List says which agents this replica's settings have, by name. Spared reports
-	// whether one that has a seat and is not among them must stay all the same: because
-	// another replica lists it, or these settings are older than its seat.
-	List(agents map[uai.ID]string)
+	// List says which agents this replica has, by name, under settings that a text tells
+	// apart from others. Spared reports whether one that has a seat and is not among them
+	// must stay all the same: because another replica lists it, or these settings are
+	// older than its seat.
+	List(settings string, agents map[uai.ID]string)
 	Spared(agent uai.ID) bool
 
 	// WatchAgents names the one function to be told of an agent whose card, declaration
-	// or sign another replica may have changed, or whose seat is now this one. It is told
+	// or presence another replica may have changed, or whose seat is now this one. It is told
 	// of a seat before any mail that came later. It must not block or call the store.
 	WatchAgents(changed func(agent uai.ID, seat *Seat))
 
@@ -68,10 +69,12 @@ type Claim struct {
 	Seqs map[string][]uint64 // by the instance that gets it
 }
 
-// A Sign says that an agent is connected, or that one of its connections works on a task.
+// A Sign says that an agent is online, that one of its connections works on a task, or
+// that a peer's catalogue is current.
 type Sign struct {
 	Agent uai.ID
 	Task  string // or empty
+	Peer  string // or empty
 }
 
 // Alone is [Replicas] for a store that one gateway has to itself.
@@ -95,7 +98,7 @@ func (Alone) Show(Sign, bool) {}
 func (Alone) Elsewhere(Sign) bool { return false }
 
 // List implements Replicas.
-func (Alone) List(map[uai.ID]string) {}
+func (Alone) List(string, map[uai.ID]string) {}
 
 // Spared implements Replicas.
 func (Alone) Spared(uai.ID) bool { return false }

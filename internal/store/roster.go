@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"strings"
 
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -28,15 +29,17 @@ type Seat struct {
 }
 
 // Follows reports whether the seat comes after another. In each tenure it is vacant,
-// then taken, then being left.
+// perhaps taken under a peer's name alone, then taken, then being left.
 func (s Seat) Follows(other Seat) bool { return s.stage() > other.stage() }
 
 func (s Seat) stage() uint64 {
 	switch {
 	case s.Leaving:
-		return 3*s.Tenure + 2
+		return 4*s.Tenure + 3
+	case strings.HasSuffix(s.Name, "."):
+		return 4*s.Tenure + 1
 	case s.Name != "":
-		return 3*s.Tenure + 1
+		return 4*s.Tenure + 2
 	}
-	return 3 * s.Tenure
+	return 4 * s.Tenure
 }

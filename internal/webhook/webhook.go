@@ -75,17 +75,21 @@ type lane struct {
 	workers int
 }
 
-// New returns a dispatcher that gathers what is owed until it runs.
+// New returns a dispatcher that does not run yet.
 func New(o Options) *Dispatcher {
 	return &Dispatcher{Options: o, jobs: map[jobKey]*job{}, lanes: map[uai.ID]*lane{}, transports: map[bool]*http.Transport{
 		true: newTransport(o.Policy, o.Roots, true), false: newTransport(o.Policy, o.Roots, false),
 	}}
 }
 
-// Owing takes note of a task that owes a webhook an event. It does not block.
+// Owing takes note of a task that owes a webhook an event. It does not block. A
+// dispatcher that does not run passes over it, and asks the store when it starts.
 func (d *Dispatcher) Owing(t *task.Task) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if d.run == nil {
+		return
+	}
 	for _, hook := range t.Webhooks {
 		key := jobKey{t.ID, hook.ID}
 		if j := d.jobs[key]; j != nil {
@@ -108,17 +112,13 @@ func (d *Dispatcher) enqueue(j *job) {
 	}
 }
 
-// Run posts until ctx ends.
+// Run posts until ctx ends, and can be called again after that. Of the dispatchers of one
+// store, only one may run at a time.
 func (d *Dispatcher) Run(ctx context.Context, render Render) {
 	d.mu.Lock()
 	d.run = func(l *lane) {
 		l.workers++
 		d.working.Go(func() { d.work(ctx, l, render) })
-	}
-	for _, l := range d.lanes {
-		for range min(len(l.queue), perOwner) {
-			d.run(l)
-		}
 	}
 	d.mu.Unlock()
 
@@ -137,6 +137,10 @@ func (d *Dispatcher) Run(ctx context.Context, render Render) {
 	d.run = nil
 	d.mu.Unlock()
 	d.working.Wait()
+	d.mu.Lock()
+	clear(d.jobs)
+	clear(d.lanes)
+	d.mu.Unlock()
 	for _, transport := range d.transports {
 		transport.CloseIdleConnections()
 	}
@@ -187,7 +191,9 @@ func (d *Dispatcher) retry(j *job, err error) {
 	time.AfterFunc(min(wait, retries.Max), func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		d.enqueue(j)
+		if d.jobs[j.jobKey] == j {
+			d.enqueue(j)
+		}
 	})
 }
 

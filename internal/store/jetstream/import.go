@@ -35,6 +35,9 @@ func (o Options) importAll(ctx context.Context, records iter.Seq2[store.Record, 
 	if err = s.checkEmpty(ctx); err == nil {
 		r, err, more = next()
 	}
+	if err == nil { // the first record may have been long in coming
+		err = s.checkEmpty(ctx)
+	}
 	if err != nil {
 		return errors.Join(err, s.Close())
 	}

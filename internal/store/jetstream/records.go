@@ -24,12 +24,12 @@ const (
 	kindCard     = "state.card"     // agent → value
 	kindDeclared = "state.declared" // agent → declaration
 	kindDue      = "state.due"      // receiver, sender, segment → deadlines
-	kindList     = "state.list"     // hash of an agentList → value, written when that is first seen
+	kindList     = "state.list"     // hash of some settings → value, written when those are first seen
 	kindMember   = "state.member"   // session → value
 	kindPlace    = "state.place"    // receiver, sender → place
 	kindRole     = "state.role"     // hash of its name → value, which is a session
 	kindSeat     = "state.seat"     // agent → seat
-	kindSign     = "state.sign"     // session, agent, hash of the task's ID → value
+	kindSign     = "state.sign"     // session, agent, hash of the task and the peer → value
 	kindTail     = "state.tail"     // receiver, sender → tail
 	kindTask     = "state.task"     // hash of its ID → taskRecord
 

@@ -45,8 +45,11 @@ func (s *Store) Lead(ctx context.Context, name string, work func(context.Context
 }
 
 func signKey(session string, sign store.Sign) string {
-	return key(kindSign, session, sign.Agent, hash(sign.Task))
+	return key(kindSign, session, sign.Agent, hash(sign.Task+" "+sign.Peer))
 }
+
+// presence ends the key of a sign that names only an agent.
+var presence = hash(" ")
 
 // Show implements store.Store.
 func (s *Store) Show(sign store.Sign, up bool) {
@@ -86,7 +89,7 @@ func (s *Store) showAgain() {
 		s.oweSign(sign)
 	}
 	if s.self.agents != nil {
-		s.oweList(s.self.agents)
+		s.oweList()
 	}
 }
 
@@ -111,10 +114,8 @@ func (a agentList) has(listing uint64) bool {
 	return found
 }
 
-func (a agentList) hash() string { return hash(string(encode(&a))) }
-
 // List implements store.Store.
-func (s *Store) List(agents map[uai.ID]string) {
+func (s *Store) List(settings string, agents map[uai.ID]string) {
 	list, added := agentList{}, []uai.ID{}
 	s.self.mu.Lock()
 	for agent, name := range agents {
@@ -124,14 +125,17 @@ func (s *Store) List(agents map[uai.ID]string) {
 		}
 	}
 	slices.Sort(list)
-	s.self.agents, s.self.names, s.self.list = list, agents, list.hash()
-	s.oweList(list)
+	if id := hash(settings); id != s.self.settings || !slices.Equal(list, s.self.agents) {
+		s.self.agents, s.self.names, s.self.settings = list, agents, id
+		s.oweList()
+	}
 	s.self.mu.Unlock()
 	s.tell(&news{agents: added})
 }
 
-func (s *Store) oweList(agents agentList) {
-	id := agents.hash()
+// oweList needs self.mu.
+func (s *Store) oweList() {
+	agents, id := s.self.agents, s.self.settings
 	s.owe(0, 1, func(t *txn, _ int) {
 		if t.put(key(kindAgents, t.session), &agents); t.view.lists[id] == 0 {
 			t.fromView(key(kindList, id), func(v *view) uint64 { return v.lists[id] })
@@ -141,7 +145,7 @@ func (s *Store) oweList(agents agentList) {
 }
 
 // Spared implements store.Store. Settings count as older than a seat if the cluster had seen
-// their list of agents by the time that the seat was taken. That does not hold if this
+// them by the time that the seat was taken. That does not hold if this
 // replica has seen the agent go from them, or needs the seat for another.
 func (s *Store) Spared(agent uai.ID) (spared bool) {
 	if s.Err() != nil {
@@ -151,7 +155,7 @@ func (s *Store) Spared(agent uai.ID) (spared bool) {
 		s.self.mu.Lock()
 		defer s.self.mu.Unlock()
 		seat := v.seats[agent]
-		l, firstSeen := listing(agent, seat.Name), v.lists[s.self.list]
+		l, firstSeen := listing(agent, seat.Name), v.lists[s.self.settings]
 		spared = firstSeen < seat.version && !s.self.listed[l] && s.self.names[agent] == ""
 		for session := range v.members {
 			agents, said := v.agents[session] // one that is starting has not

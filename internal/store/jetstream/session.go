@@ -37,12 +37,12 @@ type self struct {
 	cancel   context.CancelFunc
 	expiring *time.Timer
 
-	signs  map[store.Sign]bool // those that are up
-	stale  map[store.Sign]bool // those for which a write is waiting
-	agents agentList           // nil until it has listed any
-	list   string              // the hash of that
-	names  map[uai.ID]string
-	listed map[uint64]bool // all that it ever has
+	signs    map[store.Sign]bool // those that are up
+	stale    map[store.Sign]bool // those for which a write is waiting
+	agents   agentList           // nil until it has listed any
+	names    map[uai.ID]string
+	settings string          // the hash of those that it has listed them under
+	listed   map[uint64]bool // all that it ever has
 }
 
 func (s *self) init() {

@@ -3,6 +3,7 @@ package jetstream
 import (
 	"cmp"
 	"strconv"
+	"strings"
 
 	"github.com/RaduBerinde/btreemap"
 
@@ -254,7 +255,7 @@ func (v *view) applySession(kind string, tokens []string, m stored, self string,
 			v.agents[session] = *agents
 		}
 	case kindSign:
-		if session != self {
+		if session != self && strings.HasSuffix(m.key, presence) {
 			n.agents = []uai.ID{uai.ID(numberIn(tokens, 1))}
 		}
 	}
@@ -274,7 +275,7 @@ func (v *view) depart(session string, n *news) {
 		}
 	}
 	for k := range v.belongings[session] {
-		if kind, tokens := splitKey(k); kind == kindSign {
+		if kind, tokens := splitKey(k); kind == kindSign && strings.HasSuffix(k, presence) {
 			n.agents = append(n.agents, uai.ID(numberIn(tokens, 1)))
 		}
 	}
