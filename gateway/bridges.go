@@ -10,17 +10,19 @@ import (
 	"github.com/uaigateway/uai-gateway/client"
 	"github.com/uaigateway/uai-gateway/internal/bridge"
 	"github.com/uaigateway/uai-gateway/internal/grpcapi"
+	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/watch"
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
-// bridges runs one for each upstream. They must have ended before the gRPC server is
-// shut down.
+// bridges runs one for each upstream, at one replica. They must have ended before the gRPC
+// server is shut down.
 type bridges struct {
-	grpc    *grpcapi.Server
-	log     *slog.Logger
-	running sync.WaitGroup
-	byName  map[string]*runningBridge
+	grpc     *grpcapi.Server
+	replicas store.Replicas
+	log      *slog.Logger
+	running  sync.WaitGroup
+	byName   map[string]*runningBridge
 }
 
 type runningBridge struct {
@@ -61,9 +63,11 @@ func (b *bridges) update(ctx context.Context, v *version) {
 			if old != nil { // or both would work on one task
 				<-old.ended
 			}
-			if err := b.run(ctx, a, o); err != nil && ctx.Err() == nil {
-				o.Log.Error("the bridge to an A2A server has stopped", "error", err)
-			}
+			b.replicas.Lead(ctx, "bridge "+a.Name, func(ctx context.Context) {
+				if err := b.run(ctx, a, o); err != nil && ctx.Err() == nil {
+					o.Log.Error("the bridge to an A2A server has stopped", "error", err)
+				}
+			})
 		})
 	}
 	for _, old := range before {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"net/url"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -56,6 +55,7 @@ func (s *Settings) check() error {
 	}
 	c.checkAddresses()
 	c.checkRequired()
+	c.checkStore()
 	c.checkLimits()
 	c.checkAuth()
 	agents := map[string]bool{}
@@ -101,7 +101,6 @@ func (c *checker) checkRequired() {
 		{c.at.Key("tls").Key("key"), cmp.Or(c.TLS.Key, c.TLS.SPIFFE), "the gateway's key"},
 		{c.at.Key("tls").Key("ca"), cmp.Or(c.TLS.CA, c.TLS.SPIFFE), "the CA of the agents' certificates"},
 		{c.at.Key("provenance").Key("key"), c.Provenance.Key, `the key that signs hop records, as "openssl genpkey -algorithm ed25519" makes one`},
-		{c.at.Key("store").Key("dir"), c.Store.Dir, "the folder for mail"},
 	} {
 		if setting.value == "" {
 			c.fail(setting.at, "name %s", setting.what)
@@ -113,9 +112,6 @@ func (c *checker) checkRequired() {
 		} else if c.TLS.Cert+c.TLS.Key+c.TLS.CA != "" {
 			c.fail(spiffe, "remove this, or cert, key and ca: the Workload API gives those. An agent can still have a ca of its own")
 		}
-	}
-	if info, err := os.Stat(c.Store.Dir); err == nil && !info.IsDir() {
-		c.fail(c.at.Key("store").Key("dir"), "name a folder: %s is a file", c.Store.Dir)
 	}
 }
 

@@ -15,7 +15,6 @@ import (
 	"github.com/uaigateway/uai-gateway/certs"
 	"github.com/uaigateway/uai-gateway/internal/backup"
 	"github.com/uaigateway/uai-gateway/internal/store"
-	"github.com/uaigateway/uai-gateway/internal/store/pebble"
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
@@ -54,7 +53,7 @@ func Restore(ctx context.Context, settings *Settings, source io.Reader, log *slo
 	}
 	var warnings []string
 	summary, err := backup.Restore{
-		Into:    pebble.Options{Dir: settings.Store.Dir, Limits: settings.Limits.store(), Log: log}.Import,
+		Into:    settings.importer(log),
 		Scratch: []string{settings.Store.Dir, filepath.Dir(settings.Store.Dir)},
 		Inspect: f.inspect, Progress: o.Progress,
 		Approve: func(header backup.Header) error {

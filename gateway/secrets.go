@@ -42,7 +42,7 @@ func (s *Settings) loadSecrets() (secrets, error) {
 	upstreams, upstreamsErr := s.loadUpstreams()
 	return secrets{
 		admission: admission, issuer: tokens, issuers: issuers, hopKey: hopKey, hopKeys: hopKeys, keyed: registry, webhookRoots: roots, upstreams: upstreams,
-	}, errors.Join(tlsErr, issuerErr, hopErr, keysErr, rootsErr, upstreamsErr)
+	}, errors.Join(tlsErr, issuerErr, hopErr, keysErr, rootsErr, upstreamsErr, s.checkStoreFiles())
 }
 
 // secretFiles returns those that loadSecrets reads.

@@ -23,7 +23,6 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/peer"
 	"github.com/uaigateway/uai-gateway/internal/relay"
 	"github.com/uaigateway/uai-gateway/internal/store"
-	"github.com/uaigateway/uai-gateway/internal/store/pebble"
 	"github.com/uaigateway/uai-gateway/internal/task"
 	"github.com/uaigateway/uai-gateway/internal/webhook"
 )
@@ -55,11 +54,16 @@ type Server struct {
 
 // New reads the secrets and opens the store, which [Server.Run] closes.
 func New(settings *Settings, log *slog.Logger) (*Server, error) {
+	return NewContext(context.Background(), settings, log)
+}
+
+// NewContext is [New], and stops waiting for NATS servers when starting ends.
+func NewContext(starting context.Context, settings *Settings, log *slog.Logger) (*Server, error) {
 	secrets, err := settings.loadSecrets()
 	if err != nil {
 		return nil, err
 	}
-	mail, err := pebble.Open(pebble.Options{Dir: settings.Store.Dir, Limits: settings.Limits.store(), Log: log})
+	mail, err := settings.openStore(starting, log)
 	if err != nil {
 		return nil, err
 	}
@@ -156,9 +160,11 @@ func (s *Server) Run(ctx context.Context, listeners Listeners) error {
 	beside(s.relay.Run)
 	beside(func(ctx context.Context) { s.keepUp(ctx, ready) })
 	if s.webhooks != nil {
-		beside(func(ctx context.Context) { s.webhooks.Run(ctx, s.a2a.Notifications) })
+		beside(func(ctx context.Context) {
+			s.store.Lead(ctx, "webhooks", func(ctx context.Context) { s.webhooks.Run(ctx, s.a2a.Notifications) })
+		})
 	}
-	s.bridges = &bridges{grpc: s.grpc, log: s.log}
+	s.bridges = &bridges{grpc: s.grpc, replicas: s.store, log: s.log}
 	s.bridges.update(running, s.current.Load())
 	at := listeners.Addresses()
 	s.log.Info("the gateway is ready", "name", s.started.Name, "grpc", at.GRPC, "https", at.HTTPS, "admin", at.Admin)

@@ -69,11 +69,6 @@ type Provenance struct {
 	Retired []string `yaml:"retired"`
 }
 
-// Store says where mail is kept.
-type Store struct {
-	Dir string `yaml:"dir"`
-}
-
 // Webhooks say where the events of tasks may be posted.
 type Webhooks struct {
 	Enabled Switch   `yaml:"enabled"`
@@ -221,7 +216,8 @@ func load(file string, drafts map[string][]byte, seen watch.State) (*Settings, e
 	for i := range s.Agents {
 		s.Agents[i].at = s.at.Key("agents").Index(i)
 	}
-	resolve(file, &s.TLS.Cert, &s.TLS.Key, &s.TLS.CA, &s.Provenance.Key, &s.Store.Dir, &s.AgentsDir, &s.Webhooks.CA)
+	resolve(file, &s.TLS.Cert, &s.TLS.Key, &s.TLS.CA, &s.Provenance.Key, &s.AgentsDir, &s.Webhooks.CA)
+	s.completeStore(file)
 	resolveAll(file, s.Provenance.Retired)
 	resolve(file, s.Auth.files()...)
 	if s.Audit.File == "" {

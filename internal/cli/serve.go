@@ -44,7 +44,7 @@ func serveCommand() *cobra.Command {
 			return err
 		}
 		defer listeners.Close()
-		server, err := gateway.New(settings, newLog(cmd.ErrOrStderr(), level))
+		server, err := gateway.NewContext(ctx, settings, newLog(cmd.ErrOrStderr(), level))
 		if err != nil {
 			return err
 		}
