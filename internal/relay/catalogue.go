@@ -175,6 +175,7 @@ func (v *version) replaceForeign(ctx context.Context, next map[uai.ID]*foreign) 
 	if err := v.keep(ctx, withdrawn, false); err != nil {
 		return err
 	}
+	_ = v.keep(ctx, next, true) // so that one who is found is still known after a restart; learn does the rest
 	v.enactForeign(ctx, next)
 	return nil
 }
