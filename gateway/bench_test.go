@@ -2,7 +2,9 @@ package gateway_test
 
 import (
 	"context"
+	"flag"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -15,6 +17,8 @@ import (
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
+var natsURLs = flag.String("nats", "", "have the benchmark make its stores on these NATS `servers`, with commas between")
+
 // BenchmarkRelay runs the whole path with default settings: client, mTLS,
 // validation, scopes, de-duplication, fsync, delivery and acknowledgement. Both
 // agents share the process and its cores with the gateway.
@@ -25,7 +29,11 @@ func BenchmarkRelay(b *testing.B) {
 }
 
 func benchmarkRelay(b *testing.B, inFlight int) {
-	hub := gt.Start(b, gt.With("limits: {rate: 100000000}"))
+	hub := gt.Prepare(b, gt.With("limits: {rate: 100000000}"))
+	if *natsURLs != "" {
+		hub.Edit(gt.OnNATS(strings.Split(*natsURLs, ",")...))
+	}
+	hub.Start()
 	alice, bob := hub.Client("alice"), hub.Client("bob")
 	m := gt.Numbered(gt.Alice, gt.Bob, 5)
 	m.Claims = append(m.Claims, uai.Claim{Subject: gt.Flight, Relation: gt.Books, Object: gt.Flight, Context: gt.Trip, Truth: uai.True, Confidence: 0.98})

@@ -26,6 +26,7 @@ type NATS struct {
 	Credentials string `yaml:"credentials"`
 	Prefix      string `yaml:"prefix"`
 	Copies      Count  `yaml:"copies"`
+	Size        Size   `yaml:"size"`
 }
 
 const maxCopies = 5 // as in JetStream
@@ -87,7 +88,7 @@ func (s *Settings) pebble(log *slog.Logger) pebble.Options {
 
 func (s *Settings) jetstream(log *slog.Logger) jetstream.Options {
 	n := &s.Store.NATS
-	return jetstream.Options{Servers: *n.servers(), Prefix: n.Prefix, Copies: int(n.Copies), Limits: s.Limits.store(), Log: log}
+	return jetstream.Options{Servers: *n.servers(), Prefix: n.Prefix, Copies: int(n.Copies), Size: int64(n.Size), Limits: s.Limits.store(), Log: log}
 }
 
 func (s *Settings) openStore(ctx context.Context, log *slog.Logger) (store.Store, error) {

@@ -15,9 +15,12 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/internal/natstest"
 )
 
-func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"gateway": main}) }
+func TestMain(m *testing.M) {
+	testscript.Main(m, map[string]func(){"gateway": main, "test-nats-server": natstest.Main})
+}
 
 // TestScripts runs testdata/*.txtar. Each has the quick start's files, and free
 // addresses in $GRPC, $HTTPS, $ADMIN and $SPARE.

@@ -32,6 +32,9 @@ func (h *Hub) Profile(name string) client.Profile {
 	h.t.Helper()
 	profile, err := client.LoadProfile(h.ProfileDir(name))
 	require.NoError(h.t, err)
+	if h.replica != "" {
+		profile.GRPC, profile.URL = h.Addresses.GRPC, "https://"+h.Addresses.HTTPS
+	}
 	return profile
 }
 

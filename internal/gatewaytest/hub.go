@@ -4,6 +4,7 @@ package gatewaytest
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -80,6 +81,7 @@ type Hub struct {
 	Dir       string
 	Addresses gateway.Addresses
 	block     uai.ID
+	replica   string // the name of its settings file, if it shares the folder of another
 	server    *gateway.Server
 	stop      func() error
 	log       logBuffer
@@ -157,7 +159,9 @@ func FreeAddresses(t testing.TB) gateway.Addresses {
 }
 
 // SettingsFile returns the name of the hub's settings file.
-func (h *Hub) SettingsFile() string { return filepath.Join(h.Dir, setup.SettingsFile) }
+func (h *Hub) SettingsFile() string {
+	return filepath.Join(h.Dir, cmp.Or(h.replica, setup.SettingsFile))
+}
 
 // Edit changes the settings. A running gateway finds that out within about a second.
 func (h *Hub) Edit(edits ...Edit) {

@@ -4,6 +4,7 @@ package natstest
 
 import (
 	"fmt"
+	"log"
 	"math/rand/v2"
 	"net"
 	"os"
@@ -96,7 +97,7 @@ func (c *Cluster) URL() string { return strings.Join(c.URLs, ",") }
 func (c *Cluster) Start(i int) {
 	c.t.Helper()
 	var err error
-	c.running[i], err = Serve(c.Configs[i])
+	c.running[i], err = serve(c.Configs[i])
 	require.NoError(c.t, err)
 }
 
@@ -109,8 +110,17 @@ func (c *Cluster) Stop(i int) {
 	}
 }
 
-// Serve starts the server that a file describes, and returns once that takes clients.
-func Serve(config string) (*server.Server, error) {
+// Main runs the server of the file that the program's argument names, until it is killed.
+func Main() {
+	s, err := serve(os.Args[1])
+	if err != nil {
+		log.Fatal(err)
+	}
+	s.WaitForShutdown()
+}
+
+// serve returns once the server takes clients.
+func serve(config string) (*server.Server, error) {
 	options, err := server.ProcessConfigFile(config)
 	if err != nil {
 		return nil, err

@@ -63,7 +63,8 @@ type Store interface {
 	Replay(ctx context.Context, ids []uint64) ([]uint64, error)
 	Drop(ctx context.Context, ids []uint64) ([]uint64, error)
 
-	// Declare replaces an agent's declaration, and Declarations returns them all.
+	// Declare replaces an agent's declaration, and Declarations returns them all. A store
+	// may refuse one of nearly 1 MiB, or such a card, with ErrNoRoom.
 	Declare(ctx context.Context, agent uai.ID, d Declaration) error
 	Declarations() (map[uai.ID]Declaration, error)
 

@@ -102,6 +102,8 @@ func (t *txn) append(e *store.Entry, c *store.Copy, l letter) store.Result {
 	l.tail = c.Tail
 	if result := t.Room(q, l.charge()); result != store.Stored {
 		return result
+	} else if !t.Reserve(l.charge()) {
+		return store.DiskFull
 	}
 	if t.enqueue(q, l); e.Key != "" {
 		t.put(at, r).ttl = max(t.limits.Deduplication, time.Second)
@@ -143,8 +145,8 @@ func (t *txn) Room(q store.Queue, charge int64) store.Result {
 	return result
 }
 
-// Reserve implements store.Ledger. Only the servers know their disks, and they refuse the batch.
-func (t *txn) Reserve(int64) bool { return true }
+// Reserve implements store.Ledger.
+func (t *txn) Reserve(int64) bool { return !t.noRoom }
 
 // enqueue puts a letter at the end of a queue, and returns its Seq.
 func (t *txn) enqueue(q store.Queue, l letter) uint64 {

@@ -135,7 +135,7 @@ func (s *Servers) connect(ctx context.Context, log *slog.Logger) (*nats.Conn, er
 	o.AsyncErrorCB = func(_ *nats.Conn, _ *nats.Subscription, err error) { log.Warn("NATS reports a fault", "error", err) }
 	for warned := false; ; warned = true {
 		conn, err := o.Connect()
-		if _, unreachable := errors.AsType[net.Error](err); !unreachable && !errors.Is(err, nats.ErrNoServers) || errors.Is(err, nats.ErrTLS) {
+		if fault, _ := errors.AsType[*net.OpError](err); !errors.Is(err, nats.ErrNoServers) && (fault == nil || fault.Op != "dial" && !fault.Timeout()) {
 			return conn, err
 		}
 		if !warned {

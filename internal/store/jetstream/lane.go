@@ -3,6 +3,7 @@ package jetstream
 import (
 	"cmp"
 	"context"
+	"errors"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -10,6 +11,8 @@ import (
 	"time"
 
 	js "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/uaigateway/uai-gateway/internal/store"
 )
 
 // A replica commits one batch at a time in each of its lanes, with all that is waiting
@@ -87,25 +90,46 @@ func (s *Store) work(l *lane) {
 			}
 			continue
 		}
-		start, taken, err := time.Now(), 0, s.Err()
-		if err == nil {
-			taken, err = s.commit(l, writes)
-		}
+		start := time.Now()
+		writes = s.advance(l, writes)
 		took = time.Since(start)
-		writes = slices.DeleteFunc(writes, func(w *write) bool {
-			steps := min(taken, w.steps-w.next)
-			w.next, taken = w.next+steps, taken-steps
-			if w.done != nil && (w.next == w.steps || err != nil) {
-				w.done <- err
-				return true
-			}
-			return w.next == w.steps
-		})
-		if err != nil {
-			s.log.Debug("a write to NATS has failed", "error", err)
-			pause(s.open, retryPause)
-		}
 	}
+}
+
+// advance commits one batch, and returns the writes that are not done with.
+func (s *Store) advance(l *lane, writes []*write) []*write {
+	taken, err := 0, s.Err()
+	if err == nil {
+		taken, err = s.commit(l, writes)
+	}
+	if hopeless(err) && len(writes) > 1 { // one of them is at fault, and must not fail the others
+		half := len(writes) / 2
+		if rest := s.advance(l, slices.Clone(writes[:half])); len(rest) > 0 {
+			return append(rest, writes[half:]...)
+		}
+		return s.advance(l, writes[half:])
+	}
+	writes = slices.DeleteFunc(writes, func(w *write) bool {
+		steps := min(taken, w.steps-w.next)
+		w.next, taken = w.next+steps, taken-steps
+		if w.done != nil && (w.next == w.steps || err != nil) {
+			w.done <- err
+			return true
+		}
+		return w.next == w.steps || hopeless(err)
+	})
+	if errors.Is(err, errDamaged) {
+		s.log.Error("the store is damaged", "error", err)
+	} else if err != nil && !hopeless(err) {
+		s.log.Debug("a write to NATS has failed", "error", err)
+		pause(s.open, retryPause)
+	}
+	return writes
+}
+
+// hopeless reports whether a write would fail in the same way again.
+func hopeless(err error) bool {
+	return errors.Is(err, errDamaged) || errors.Is(err, errGone) || errors.Is(err, store.ErrNoRoom)
 }
 
 // commit stores as many steps of the writes as fit a batch, and returns how many.
@@ -169,6 +193,9 @@ func (s *Store) store(t *txn) error {
 	ctx, cancel := context.WithTimeout(s.open, patience)
 	defer cancel()
 	changes := t.changes()
+	if slices.ContainsFunc(changes, func(c change) bool { return len(c.data) > maxRecord }) {
+		return store.ErrNoRoom
+	}
 	version, err := s.write(ctx, changes...)
 	if err != nil || len(changes) == 0 {
 		return err

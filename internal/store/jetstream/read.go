@@ -2,6 +2,7 @@ package jetstream
 
 import (
 	"cmp"
+	"errors"
 	"math"
 	"sync"
 	"time"
@@ -108,7 +109,15 @@ func (r *reading) letters(after uint64, visit func(seq uint64, l *letter) (more 
 }
 
 // Read implements store.Store.
-func (s *Store) Read(want store.Range) (mail []store.Mail, err error) {
+func (s *Store) Read(want store.Range) ([]store.Mail, error) {
+	mail, err := s.read(want)
+	if errors.Is(err, errGone) && s.catchUp(s.open, 0) == nil { // another replica has just settled it
+		return s.read(want)
+	}
+	return mail, err
+}
+
+func (s *Store) read(want store.Range) (mail []store.Mail, err error) {
 	r, page := s.newReading(want.Queue, want.Free), want.Page
 	err = s.ask(func() error {
 		return r.letters(want.After, func(seq uint64, l *letter) (more bool, err error) {

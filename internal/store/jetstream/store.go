@@ -37,6 +37,7 @@ type Options struct {
 	Servers
 	Prefix string // the stream's name, and the start of its subjects
 	Copies int
+	Size   int64 // of the stream, from which on it takes no new mail; 0 for any
 	Limits store.Limits
 	Log    *slog.Logger
 }
@@ -45,6 +46,7 @@ type Options struct {
 type Store struct {
 	stream
 	log    *slog.Logger
+	full   atomic.Bool // the stream has reached its size
 	limits atomic.Pointer[store.Limits]
 
 	arrived      atomic.Pointer[func(store.Queue)]
@@ -108,7 +110,24 @@ func open(ctx context.Context, o Options, want js.StreamConfig, importing bool) 
 	}
 	s.background.Go(s.keepAlive)
 	s.background.Go(s.tidy)
+	if o.Size > 0 {
+		s.background.Go(func() { s.measure(o.Size) })
+	}
 	return s, nil
+}
+
+// measure keeps new mail from filling the servers' disks. A full one would also refuse the
+// acknowledgements that free it.
+func (s *Store) measure(size int64) {
+	for again := true; again; again = pause(s.open, beatInterval) {
+		found, err := s.api.Stream(s.open, s.prefix)
+		if err != nil {
+			continue
+		}
+		if full := found.CachedInfo().State.Bytes >= uint64(size); !s.full.Swap(full) && full {
+			s.log.Warn("the stream has reached store.nats.size: senders are refused until mail is acknowledged")
+		}
+	}
 }
 
 // SetLimits implements store.Store.

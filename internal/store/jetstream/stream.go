@@ -21,7 +21,8 @@ const (
 	metaOrigin    = "uai.origin"
 	metaImporting = "uai.importing"
 
-	minPayload = 1 << 20 // a server's default
+	minPayload = 1 << 20            // a server's default
+	maxRecord  = minPayload - 1<<10 // which leaves room for headers
 )
 
 // A stream has the last message of each subject, as JetStream's key-value buckets do, and
@@ -55,10 +56,10 @@ func (s *stream) find(ctx context.Context, want js.StreamConfig) (err error) {
 		}
 		cancel()
 	}
-	switch fault, _ := errors.AsType[*js.APIError](err); {
-	case fault != nil && (fault.ErrorCode == codeNotClustered || fault.ErrorCode == codeNoPeers):
+	switch {
+	case hasCode(err, codeNotClustered, codeNoPeers):
 		return fmt.Errorf("give it %d servers with JetStream, or lower store.nats.copies: %w", want.Replicas, err)
-	case errors.Is(err, nats.ErrNoResponders):
+	case errors.Is(err, nats.ErrNoResponders) || hasCode(err, js.JSErrCodeJetStreamNotEnabled, js.JSErrCodeJetStreamNotEnabledForAccount):
 		return fmt.Errorf("turn JetStream on for this account: %w", err)
 	case err != nil:
 		return err

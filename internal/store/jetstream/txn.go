@@ -28,6 +28,7 @@ type txn struct {
 	segments *segmentCache
 	session  string
 	limits   *store.Limits
+	noRoom   bool
 	now      time.Time
 
 	records  map[string]*staged
@@ -53,7 +54,7 @@ type staged struct {
 
 func (s *Store) newTxn(v *view, known map[string]stored) *txn {
 	return &txn{
-		view: v, known: known, segments: &s.segments, session: s.session(), limits: s.limits.Load(), now: time.Now(),
+		view: v, known: known, segments: &s.segments, session: s.session(), limits: s.limits.Load(), noRoom: s.full.Load(), now: time.Now(),
 		records: map[string]*staged{}, ends: map[store.Queue]*ends{}, mailboxes: map[uai.ID]int64{}, tasksHeld: map[parties]int64{},
 	}
 }

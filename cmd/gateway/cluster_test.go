@@ -1,0 +1,128 @@
+//go:build unix
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"os/exec"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/uaigateway/uai-gateway/client"
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/internal/natstest"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/provenance"
+)
+
+// streamLeader returns the index of the server that leads a hub's stream.
+func streamLeader(t *testing.T, hub *gt.Hub) int {
+	t.Helper()
+	conn, err := nats.Connect(hub.Settings().Store.NATS.URL)
+	require.NoError(t, err)
+	defer conn.Close()
+	api, err := jetstream.New(conn)
+	require.NoError(t, err)
+	stream, err := api.Stream(t.Context(), hub.Settings().Store.NATS.Prefix)
+	require.NoError(t, err)
+	leader, err := strconv.Atoi(strings.TrimPrefix(stream.CachedInfo().Cluster.Leader, "n"))
+	require.NoError(t, err)
+	return leader
+}
+
+func TestAClusterOutlivesAReplicaAndThenALeader(t *testing.T) {
+	t.Parallel()
+	const count, ahead, group = 6000, 200, 9500
+	cluster := natstest.Prepare(t, 3, "")
+	var servers []*exec.Cmd
+	for _, config := range cluster.Configs {
+		server := exec.CommandContext(t.Context(), "test-nats-server", config) //nolint:gosec // TestMain put this program on the path
+		require.NoError(t, server.Start())
+		t.Cleanup(func() { _ = server.Wait() })
+		servers = append(servers, server)
+	}
+	a := gt.Prepare(t, gt.OnNATS(cluster.URLs...), gt.With("groups: [{name: all, id: 9500, members: [bob, carol]}]"), gt.Granting("alice", "uai:send:all"))
+	b := a.Replica()
+	first := serve(t, a)
+	serve(t, b)
+
+	// Bob reads all along. Carol reads at the end, so she shows what was stored.
+	gt.SendNumbers(t, a.Client("carol"), gt.Bob, count)
+	a.Connect("bob", &pb.Hello{Receive: true}).Fetch(1)
+	task, err := a.Client("alice").OpenTask(t.Context(), gt.Bob, "", provenance.TextPart("opened"))
+	require.NoError(t, err)
+	var received sync.Map
+	var distinct atomic.Int32
+	b.Run("bob", func(ctx context.Context, bob *client.Client) error {
+		options := gt.Tasks(func(ctx context.Context, turn *client.Turn) error {
+			if turn.First() {
+				return turn.Ask(ctx, turn.Envelope.Parts...)
+			}
+			return turn.Complete(ctx, turn.Envelope.Parts...)
+		})
+		options.Prefetch = ahead
+		return bob.ServeWith(ctx, options, func(_ context.Context, d *client.Delivery) error {
+			if _, again := received.LoadOrStore(gt.Number(d.Message), true); !again {
+				distinct.Add(1)
+			}
+			return nil
+		})
+	})
+	require.NoError(t, task.Wait(t.Context()))
+
+	envelopes := make([]provenance.Envelope, count)
+	for n := range envelopes {
+		envelopes[n] = provenance.Envelope{ID: fmt.Sprint(n), Message: gt.Encode(t, gt.Numbered(gt.Alice, group, n))}
+	}
+	// send posts from one number on, and calls then at the receipt of another.
+	send := func(to *gt.Hub, from, at int, then func() (goOn bool)) (duplicates int) {
+		alice := to.ClientWith(to.Profile("alice"), client.Options{Patience: 2 * gt.Patience})
+		defer alice.Close()
+		var pending []*client.Pending
+		for n := from; n < count; n++ {
+			for next := from + len(pending); next < min(n+ahead, count); next++ {
+				pending = append(pending, alice.Post(t.Context(), envelopes[next]))
+			}
+			receipt, err := pending[n-from].Wait()
+			require.NoError(t, err)
+			if receipt.Duplicate {
+				duplicates++
+			}
+			if n == at && !then() {
+				break
+			}
+		}
+		return duplicates
+	}
+	send(a, 0, count/3, func() bool {
+		kill(t, first)
+		return false
+	})
+	duplicates := send(b, count/3-ahead, 2*count/3, func() bool {
+		kill(t, servers[streamLeader(t, b)])
+		return true
+	})
+	assert.Greater(t, duplicates, ahead)
+
+	moved, err := b.Client("alice").Task(t.Context(), task.ID)
+	require.NoError(t, err)
+	require.NoError(t, moved.Continue(t.Context(), provenance.TextPart("finished")))
+	require.NoError(t, moved.Wait(t.Context()))
+	assert.Equal(t, []any{provenance.Completed, "finished", uint64(4)}, []any{moved.State, moved.Last().Envelope.Text(), moved.Events})
+
+	gt.Eventually(t, func() bool { return distinct.Load() == count+1 }) // with the one that the killed replica held
+	carol := b.Client("carol")
+	for i, n := range gt.TakeNumbers(t, carol, count) {
+		require.Equal(t, i, n)
+	}
+	gt.NothingFrom(t, b.Client("alice"), carol)
+}

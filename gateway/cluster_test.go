@@ -1,0 +1,441 @@
+package gateway_test
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/a2aproject/a2a-go/v2/a2a"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/uaigateway/uai-gateway/capability"
+	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/examples/booking"
+	"github.com/uaigateway/uai-gateway/gateway"
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/internal/natstest"
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/internal/store/jetstream"
+	"github.com/uaigateway/uai-gateway/internal/store/storetest"
+	"github.com/uaigateway/uai-gateway/internal/wire"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// TestCluster runs each of its tests on a store of its own, on the same three servers.
+func TestCluster(t *testing.T) {
+	t.Parallel()
+	urls := natstest.Start(t, 3, "").URLs
+	for name, test := range map[string]func(*testing.T, gt.Edit){
+		"connections share a mailbox": connectionsShareAMailbox, "none gets mail twice": noneGetsMailTwice, "a move keeps the order": aMoveKeepsTheOrder,
+		"refusals add up": refusalsAddUp, "resends": resendsAcrossReplicas, "the directory": theDirectoryShowsEverywhere,
+		"a task and its webhook": aTaskAndItsWebhook, "holders": tasksStayWithTheirHolders, "a bridge": oneReplicaRunsABridge,
+		"rolling settings": rollingSettings, "peers": peersOfACluster, "a large envelope": aLargeEnvelopeToAGroup,
+		"many mailboxes": manyMailboxes, "a move from Pebble": aMoveFromPebble,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, gt.OnNATS(urls...))
+		})
+	}
+}
+
+func replicas(t *testing.T, edits ...gt.Edit) (a, b *gt.Hub) {
+	t.Helper()
+	a = gt.Start(t, edits...)
+	b = a.Replica()
+	b.Start()
+	return a, b
+}
+
+func bobAt(hub *gt.Hub, instance string) *gt.Stream {
+	return hub.Connect("bob", &pb.Hello{Receive: true, Instance: instance})
+}
+
+func numbersOf(_ []*pb.Delivery, numbers []int) []int { return numbers }
+
+func postNumbers(t *testing.T, from *client.Client, to uai.ID, count int) (want []int) {
+	t.Helper()
+	var pending []*client.Pending
+	for n := range count {
+		want, pending = append(want, n), append(pending, from.Post(t.Context(), provenance.Envelope{Message: gt.Encode(t, gt.Numbered(from.ID(), to, n))}))
+	}
+	for _, p := range pending {
+		_, err := p.Wait()
+		require.NoError(t, err)
+	}
+	return want
+}
+
+func connectionsShareAMailbox(t *testing.T, onNATS gt.Edit) {
+	a, b := replicas(t, onNATS)
+	gt.SendNumbers(t, a.Client("alice"), gt.Bob, 1, 2, 3, 4)
+	busy, idle := bobAt(a, ""), bobAt(b, "")
+	assert.Equal(t, []int{1}, numbersOf(busy.Fetch(1)))
+	assert.Equal(t, []int{2, 3}, numbersOf(idle.Fetch(2)))
+	require.NoError(t, busy.CloseSend())
+	require.Error(t, busy.End())
+	assert.ElementsMatch(t, []int{1, 4}, numbersOf(idle.Fetch(2)))
+}
+
+func noneGetsMailTwice(t *testing.T, onNATS gt.Edit) {
+	const count = 600
+	a, b := replicas(t, onNATS)
+	got := make(chan int, 2*count)
+	for _, hub := range []*gt.Hub{a, b} {
+		last := map[uai.ID]int{gt.Alice: -1, gt.Carol: -1}
+		hub.Run("bob", func(ctx context.Context, bob *client.Client) error {
+			return bob.ServeWith(ctx, client.ServeOptions{Prefetch: 15}, func(_ context.Context, d *client.Delivery) error {
+				assert.Greater(t, gt.Number(d.Message), last[d.Message.Sender])
+				last[d.Message.Sender] = gt.Number(d.Message)
+				got <- gt.Number(d.Message)
+				return nil
+			})
+		})
+	}
+	want := append(postNumbers(t, a.Client("alice"), gt.Bob, count/2), postNumbers(t, b.Client("carol"), gt.Bob, count/2)...)
+	var numbers []int
+	for range count {
+		numbers = append(numbers, gt.Await(t, got))
+	}
+	assert.Equal(t, slices.Sorted(slices.Values(want)), slices.Sorted(slices.Values(numbers)))
+}
+
+func aMoveKeepsTheOrder(t *testing.T, onNATS gt.Edit) {
+	a, b := replicas(t, onNATS, gt.With("limits: {retry_min: 100ms}"))
+	gt.SendNumbers(t, a.Client("alice"), gt.Bob, 1, 2, 3)
+	old := bobAt(a, "same")
+	old.Fetch(2)
+	gt.SendNumbers(t, b.Client("carol"), gt.Bob, 9)
+	moved := bobAt(b, "same")
+	moved.Write(&pb.ConnectRequest{Credit: 1})
+	assert.Equal(t, []int{9}, numbersOf(moved.Fetch(1)))
+	old.Break()
+	again, numbers := moved.Fetch(3)
+	assert.Equal(t, []int{1, 2, 3}, numbers)
+	assert.EqualValues(t, 1, again[0].GetRefusals())
+}
+
+func refusalsAddUp(t *testing.T, onNATS gt.Edit) {
+	a, b := replicas(t, onNATS, gt.With(quickRetries))
+	sendAs(t, a.Client("alice"), "unwanted", gt.Numbered(gt.Alice, gt.Bob, 1))
+	streams := []*gt.Stream{bobAt(a, ""), bobAt(b, "")}
+	for i := range 3 {
+		got, _ := streams[i%2].Fetch(1)
+		require.EqualValues(t, i, got[0].GetRefusals())
+		streams[i%2].Write(&pb.ConnectRequest{Nacks: []*pb.Nack{{Tag: got[0].GetTag()}}})
+	}
+	notice(t, b.Client("alice"), "unwanted")
+	ids := deadIDs(t, b)
+	require.Len(t, ids, 1)
+	_, err := a.Client("operator").ReplayDeadLetters(t.Context(), ids)
+	require.NoError(t, err)
+	assert.Equal(t, []int{1}, numbersOf(streams[1].Fetch(1)))
+}
+
+func deadIDs(t *testing.T, hub *gt.Hub) (ids []uint64) {
+	t.Helper()
+	for d, err := range hub.Client("operator").DeadLetters(t.Context()) {
+		require.NoError(t, err)
+		ids = append(ids, d.ID)
+	}
+	return ids
+}
+
+func resendsAcrossReplicas(t *testing.T, onNATS gt.Edit) {
+	const count = 30
+	a, b := replicas(t, onNATS)
+	var envelopes []provenance.Envelope
+	var want []int
+	for n := range count {
+		want, envelopes = append(want, n), append(envelopes, provenance.Envelope{ID: fmt.Sprint(n), Message: gt.Encode(t, gt.Numbered(gt.Alice, gt.Bob, n))})
+	}
+	var stored atomic.Int32
+	var senders sync.WaitGroup
+	for _, alice := range []*client.Client{a.Client("alice"), b.Client("alice")} {
+		senders.Go(func() {
+			for _, e := range envelopes {
+				if receipt, err := alice.SendEnvelope(t.Context(), e); assert.NoError(t, err) && !receipt.Duplicate {
+					stored.Add(1)
+				}
+			}
+		})
+	}
+	senders.Wait()
+	assert.EqualValues(t, count, stored.Load())
+	_, err := b.Client("alice").SendEnvelope(t.Context(), provenance.Envelope{ID: "0", Message: envelopes[1].Message})
+	gt.Refused(t, err, uai.Conflict, uai.AtReceiver)
+	assert.Equal(t, want, gt.TakeNumbers(t, b.Client("bob"), count))
+	gt.NothingFrom(t, a.Client("alice"), a.Client("bob"))
+}
+
+func listed(t *testing.T, hub *gt.Hub, name string, holds func(capability.Listing) bool) {
+	t.Helper()
+	alice := hub.Client("alice")
+	gt.Eventually(t, func() bool {
+		found, err := alice.Discover(t.Context(), capability.Query{Name: name})
+		require.NoError(t, err)
+		return len(found) == 1 && holds(found[0])
+	})
+}
+
+func theDirectoryShowsEverywhere(t *testing.T, onNATS gt.Edit) {
+	a, b := replicas(t, onNATS)
+	_, err := a.Client("bob").Register(t.Context(), capability.Card{Description: "flights"})
+	require.NoError(t, err)
+	declaration := gt.Encode(t, capability.Declaration{}.Message(gt.Bob, uai.Gateway, uai.ActCapability))
+	a.Connect("bob", &pb.Hello{Receive: true, Capabilities: declaration, MaxEnvelopeSize: 1000}).Break()
+	stream := bobAt(a, "")
+	late := a.Replica()
+	late.Start()
+	for _, hub := range []*gt.Hub{b, late} {
+		listed(t, hub, "bob", func(l capability.Listing) bool { return l.Online && l.Description == "flights" })
+		_, err = hub.Client("alice").SendEnvelope(t.Context(), withFile(t, "", gt.Bob, 2000))
+		gt.Refused(t, err, uai.LimitExceeded, uai.AtReceiver)
+	}
+	stream.Break()
+	listed(t, b, "bob", func(l capability.Listing) bool { return !l.Online })
+}
+
+func aTaskAndItsWebhook(t *testing.T, onNATS gt.Edit) {
+	a, b := replicas(t, onNATS, gt.LoopbackWebhooks)
+	b.Run("bob", booking.Airline)
+	url, told := gt.Webhook(t, func(*http.Request) int { return http.StatusOK })
+	for range 2 {
+		require.NoError(t, bookWithWebhook(t, a, "alice", url))
+		requireTold(t, told, booked...)
+	}
+
+	// The other replica takes over the posts.
+	a.Restart()
+	url, told = gt.Webhook(t, func(*http.Request) int { return http.StatusOK })
+	require.NoError(t, bookWithWebhook(t, a, "alice", url))
+	requireTold(t, told, booked...)
+}
+
+func tasksStayWithTheirHolders(t *testing.T, onNATS gt.Edit) {
+	a, b := replicas(t, onNATS)
+	alice := a.Client("alice")
+	task, err := alice.OpenTask(t.Context(), gt.Bob, "", text("first"))
+	require.NoError(t, err)
+	first := bobAt(a, "")
+	first.Fetch(1)
+
+	// A stream that says that it works on the task gets the mail back, although the other asks first.
+	holder := b.Connect("bob", &pb.Hello{Receive: true, RunningTasks: []string{task.ID}})
+	other := bobAt(a, "")
+	other.Write(&pb.ConnectRequest{Credit: 9})
+	holder.Write(&pb.ConnectRequest{Credit: 9})
+	require.NoError(t, first.CloseSend())
+	holder.Fetch(1)
+	for range 3 {
+		require.NoError(t, task.Continue(t.Context(), text("more")))
+		holder.Fetch(1)
+	}
+	require.NoError(t, task.Cancel(t.Context()))
+	for len(holder.Read().GetEndedTasks()) == 0 {
+		t.Log("the holder has the cancellation, and is yet to hear of the end")
+	}
+}
+
+func oneReplicaRunsABridge(t *testing.T, onNATS gt.Edit) {
+	server := (&gt.Upstream{Execute: func(e *gt.Execution) {
+		e.Open()
+		e.Status(a2a.TaskStateCompleted, a2a.NewTextPart("done"))
+	}}).Start(t)
+	a := gt.Start(t, onNATS, gt.WithUpstream(server.CardURL, ""))
+	assert.Equal(t, "done", outcome(t, openRemote(t, a.Client("alice"), "one"), provenance.Completed))
+	b := a.Replica()
+	b.Start()
+	alice := b.Client("alice")
+	assert.Equal(t, "done", outcome(t, openRemote(t, alice, "two"), provenance.Completed))
+	assert.NotContains(t, b.Log(), "card is in use")
+	a.Stop()
+	assert.Equal(t, "done", outcome(t, openRemote(t, alice, "three"), provenance.Completed))
+	assert.Len(t, server.Sent(), 3)
+}
+
+func rollingSettings(t *testing.T, onNATS gt.Edit) {
+	const dave = "  - {name: dave, id: 9004, identity: dave.example, grants: [uai:receive]}\n"
+	adding, removing := gt.Replacing("agents:\n", "agents:\n"+dave), gt.Replacing(dave, "")
+	a, b := replicas(t, onNATS, gt.Granting("alice", "uai:send:dave"))
+	require.NoError(t, a.Reload(adding))
+	sendAs(t, a.Client("alice"), "for dave", gt.Numbered(gt.Alice, 9004, 1))
+	stays := func(hub *gt.Hub) {
+		t.Helper()
+		for range 2 { // the first tells the others what it lists
+			require.NoError(t, hub.Reload())
+		}
+		require.NotContains(t, hub.Log(), "an agent is removed")
+	}
+	stays(b)
+	a.Stop()
+	b.Restart()
+	stays(b)
+
+	a.Start()
+	require.NoError(t, b.Reload(adding))
+	gt.SendNumbers(t, b.Client("alice"), gt.Bob, 1) // after which a has heard of that
+	gt.TakeNumbers(t, a.Client("bob"), 1)
+	require.NoError(t, a.Reload(removing))
+	stays(a)
+	assert.Empty(t, deadIDs(t, a))
+	require.NoError(t, b.Reload(removing))
+	notice(t, a.Client("alice"), "for dave")
+	assert.Len(t, deadIDs(t, b), 1)
+}
+
+func peersOfACluster(t *testing.T, onNATS gt.Edit) {
+	a, east := sites(t)
+	a.Edit(onNATS, gt.Replacing("{address:", "{exports: [alice], address:"))
+	b := a.Replica()
+	link("east.bob", a, east)
+	b.Start()
+	listed(t, b, "east.bob", func(l capability.Listing) bool { return !l.Online })
+	bob := east.Client("bob")
+	stream := bobAt(east, "")
+	listed(t, b, "east.bob", func(l capability.Listing) bool { return l.Online })
+	stream.Break()
+	_, err := b.Client("alice").Send(t.Context(), gt.Numbered(gt.Alice, east.ID("alice"), 0))
+	gt.Refused(t, err, uai.UnknownReceiver, uai.AtReceiver)
+
+	// The replica that forwards stops in the middle.
+	want := postNumbers(t, b.Client("alice"), bob.ID(), 2000)
+	a.Stop()
+	gt.SendNumbers(t, b.Client("alice"), bob.ID(), 2000)
+	assert.Equal(t, append(want, 2000), gt.TakeNumbers(t, bob, 2001))
+	a.Start()
+	east.AwaitAgent(capability.Query{Name: "hub.alice"})
+	want = postNumbers(t, bob, gt.Alice, 200)
+	assert.Equal(t, want, gt.TakeNumbers(t, b.Client("alice"), 200))
+
+	// A renamed agent is another one, at every replica.
+	east.Stop()
+	sendAs(t, a.Client("alice"), "for carol", gt.Numbered(gt.Alice, east.ID("carol"), 0))
+	east.Edit(gt.Replacing("name: carol", "name: clara"), gt.Replacing("[bob, carol]", "[bob, clara]"))
+	east.Start()
+	notice(t, b.Client("alice"), "for carol")
+	for _, hub := range []*gt.Hub{a, b} {
+		listed(t, hub, "east.clara", func(l capability.Listing) bool { return l.ID == east.ID("carol") })
+	}
+}
+
+func aLargeEnvelopeToAGroup(t *testing.T, onNATS gt.Edit) {
+	a, b := replicas(t, onNATS, gt.With("groups: [{name: all, id: 9500, members: [bob, carol]}]"), gt.Granting("alice", "uai:send:all"))
+	large := withFile(t, "large", 9500, 15<<20)
+	_, err := a.Client("alice").SendEnvelope(t.Context(), large)
+	require.NoError(t, err)
+	for _, member := range []*client.Client{a.Client("bob"), b.Client("carol")} {
+		assert.True(t, bytes.Equal(large.Parts[0].Data, gt.Take(t, member, 1)[0].Envelope.Parts[0].Data))
+	}
+}
+
+// manyMailboxes has twice as many as a stream may have consumers. A third replica takes the
+// place of their agents, who have no certificates.
+func manyMailboxes(t *testing.T, onNATS gt.Edit) {
+	const count, first = 2000, 100_000
+	var agents strings.Builder
+	for n := range count {
+		fmt.Fprintf(&agents, "  - {name: a%d, id: %d, identity: a%[1]d.example, grants: [uai:receive]}\n", n, first+n)
+	}
+	a := gt.Start(t, onNATS, gt.Replacing("agents:\n", "agents:\n"+agents.String()), gt.Granting("alice", "uai:broadcast"))
+	receipt, err := a.Client("alice").Send(t.Context(), gt.Numbered(gt.Alice, uai.Broadcast, 7))
+	require.NoError(t, err)
+	assert.Len(t, receipt.Outcomes, count+2)
+	assert.Equal(t, []int{7}, gt.TakeNumbers(t, a.Client("bob"), 1))
+
+	n := a.Settings().Store.NATS
+	s, err := jetstream.Open(t.Context(), jetstream.Options{
+		Servers: jetstream.Servers{URLs: n.URL}, Prefix: n.Prefix, Copies: 3, Limits: storetest.Roomy, Log: slog.New(slog.DiscardHandler),
+	})
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, s.Close()) }()
+	for id := range uai.ID(count) {
+		mail, err := s.Read(store.Range{Queue: store.Queue{Receiver: first + id, Sender: gt.Alice}, Page: store.Page{Count: 9, Size: wire.FrameSize}})
+		require.NoError(t, err)
+		require.Len(t, mail, 1)
+		s.Settle([]store.Settlement{{Ref: mail[0].Ref}})
+	}
+	require.NoError(t, s.Sync(t.Context()))
+	queues, err := s.Queues()
+	require.NoError(t, err)
+	assert.Equal(t, []store.Queue{{Receiver: gt.Carol, Sender: gt.Alice}}, queues)
+}
+
+func aMoveFromPebble(t *testing.T, onNATS gt.Edit) {
+	a := gt.Start(t, gt.With("limits: {refusals: 1}"))
+	alice := a.Client("alice")
+	stop := a.Run("bob", booking.Airline)
+	task, err := alice.OpenTask(t.Context(), gt.Bob, "", text("Oslo to Rome"))
+	require.NoError(t, err)
+	outcome(t, task, provenance.InputRequired)
+	stop()
+	sendAs(t, alice, "refused", gt.Numbered(gt.Alice, gt.Carol, 1))
+	carol := a.Connect("carol", &pb.Hello{Receive: true})
+	got, _ := carol.Fetch(1)
+	carol.Write(&pb.ConnectRequest{Nacks: []*pb.Nack{{Tag: got[0].GetTag()}}})
+	gt.Eventually(t, func() bool { return len(deadIDs(t, a)) == 1 })
+	carol.Break()
+	large := withFile(t, "large", gt.Carol, 2<<20)
+	_, err = alice.SendEnvelope(t.Context(), large)
+	require.NoError(t, err)
+	gt.SendNumbers(t, alice, gt.Carol, 2)
+
+	file := backUp(t, a)
+	a.Stop()
+	a.Edit(onNATS)
+	restored, err := gateway.Restore(t.Context(), a.Settings(), bytes.NewReader(file), slog.New(slog.DiscardHandler), gateway.RestoreOptions{})
+	require.NoError(t, err)
+	assert.Empty(t, restored.Warnings)
+	b := a.Replica()
+	a.Start()
+	b.Start()
+
+	receipt, err := b.Client("alice").SendEnvelope(t.Context(), large)
+	require.NoError(t, err)
+	assert.True(t, receipt.Duplicate)
+	notice(t, b.Client("alice"), "refused")
+	_, err = b.Client("operator").ReplayDeadLetters(t.Context(), deadIDs(t, a))
+	require.NoError(t, err)
+	taken := gt.Take(t, b.Client("carol"), 3)
+	assert.True(t, bytes.Equal(large.Parts[0].Data, taken[0].Envelope.Parts[0].Data))
+	assert.Equal(t, []int{2, 1}, []int{gt.Number(taken[1].Message), gt.Number(taken[2].Message)})
+	b.Run("bob", booking.Airline)
+	require.NoError(t, task.Continue(t.Context(), text("UA42")))
+	outcome(t, task, provenance.Completed)
+}
+
+func TestWithoutItsStoreAReplicaIsBusyAndThenRecovers(t *testing.T) {
+	t.Parallel()
+	servers := natstest.Start(t, 1, "")
+	hub := gt.Start(t, gt.OnNATS(servers.URLs...))
+	alice := hub.Client("alice")
+	gt.SendNumbers(t, alice, gt.Bob, 1, 2)
+	bob := bobAt(hub, "")
+	held, _ := bob.Fetch(1)
+
+	servers.Stop(0)
+	gt.Eventually(t, func() bool { return gt.Probe(hub.Addresses.Admin, "/readyz") == http.StatusServiceUnavailable })
+	_, err := hub.ClientWith(hub.Profile("alice"), client.Options{Patience: 2 * time.Second}).Send(t.Context(), gt.Numbered(gt.Alice, gt.Bob, 9))
+	assert.Contains(t, gt.Refused(t, err, uai.Busy, uai.AtReceiver).Revision, "store is unavailable")
+	bob.Write(&pb.ConnectRequest{Acks: []uint64{held[0].GetTag()}})
+
+	servers.Start(0)
+	gt.Eventually(t, func() bool { return gt.Probe(hub.Addresses.Admin, "/readyz") == http.StatusOK })
+	gt.SendNumbers(t, alice, gt.Bob, 3)
+	assert.Equal(t, []int{2, 3}, numbersOf(bob.Fetch(2)))
+	require.NoError(t, bob.CloseSend())
+	require.Error(t, bob.End())
+	hub.Restart()
+	assert.Equal(t, []int{2, 3}, gt.TakeNumbers(t, hub.Client("bob"), 2))
+}

@@ -1,0 +1,31 @@
+package gatewaytest
+
+import (
+	"crypto/rand"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/stretchr/testify/require"
+)
+
+// OnNATS gives a hub a new store on these servers, with a copy on each.
+func OnNATS(urls ...string) Edit {
+	return Replacing("  dir: data\n",
+		fmt.Sprintf("  nats: {url: %q, prefix: %s, copies: %d}\naudit: {file: audit.log}\n", strings.Join(urls, ","), "s"+rand.Text(), len(urls)))
+}
+
+// Replica returns a hub that does not run yet, with this one's keys and a copy of its
+// settings, at other addresses.
+func (h *Hub) Replica() *Hub {
+	h.t.Helper()
+	name := rand.Text()
+	r := &Hub{t: h.t, Dir: h.Dir, Addresses: FreeAddresses(h.t), block: h.block, replica: name + ".yaml"}
+	settings, err := os.ReadFile(h.SettingsFile())
+	require.NoError(h.t, err)
+	require.NoError(h.t, os.WriteFile(r.SettingsFile(), settings, 0o600)) //nolint:gosec // in the test's own folder
+	r.Edit(Replacing(h.Addresses.GRPC, r.Addresses.GRPC), Replacing(h.Addresses.HTTPS, r.Addresses.HTTPS), Replacing(h.Addresses.Admin, r.Addresses.Admin),
+		Replacing("audit.log", name+".audit.log"))
+	h.t.Cleanup(r.Stop)
+	return r
+}
