@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -22,6 +23,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/natstest"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
 )
 
 // streamLeader returns the index of the server that leads a hub's stream.
@@ -93,7 +95,13 @@ func TestAClusterOutlivesAReplicaAndThenALeader(t *testing.T) {
 				pending = append(pending, alice.Post(t.Context(), envelopes[next]))
 			}
 			receipt, err := pending[n-from].Wait()
-			require.NoError(t, err)
+			if err != nil {
+				gt.Refused(t, err, uai.Busy, uai.AtReceiver)
+				gt.Eventually(t, func() bool {
+					receipt, err = alice.SendEnvelope(t.Context(), envelopes[n])
+					return err == nil
+				})
+			}
 			if receipt.Duplicate {
 				duplicates++
 			}
@@ -121,7 +129,9 @@ func TestAClusterOutlivesAReplicaAndThenALeader(t *testing.T) {
 
 	gt.Eventually(t, func() bool { return distinct.Load() == count+1 }) // with the one that the killed replica held
 	carol := b.Client("carol")
-	for i, n := range gt.TakeNumbers(t, carol, count) {
+	numbers := gt.TakeNumbers(t, carol, count)
+	slices.Sort(numbers[2*count/3:]) // those that were refused as busy were accepted later
+	for i, n := range numbers {
 		require.Equal(t, i, n)
 	}
 	gt.NothingFrom(t, b.Client("alice"), carol)

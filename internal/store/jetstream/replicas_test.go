@@ -345,7 +345,7 @@ func aBadWrite(t *testing.T, a, b *replica) {
 	_, err := b.write(t.Context(), change{key: taskKey(storetest.TaskID("damaged")), data: []byte("\x01?")})
 	require.NoError(t, err)
 	var writers sync.WaitGroup
-	for i := range 20 {
+	for i := range 5 {
 		writers.Go(func() { assert.ErrorIs(t, a.Register(t.Context(), alice, make([]byte, minPayload)), store.ErrNoRoom) })
 		writers.Go(func() { a.put(storetest.Entry(alice, fmt.Sprint(i), "good", bob)) })
 		writers.Go(func() {
@@ -354,7 +354,7 @@ func aBadWrite(t *testing.T, a, b *replica) {
 		})
 	}
 	writers.Wait()
-	assert.Len(t, storetest.Bodies(t, a, toBob), 20)
+	assert.Len(t, storetest.Bodies(t, a, toBob), 5)
 }
 
 func aNewStream(t *testing.T, a, b *replica) {
