@@ -110,7 +110,7 @@ func useCredentials(file string, o *nats.Options) error {
 		return err
 	}
 	if _, err := nkeys.ParseDecoratedUserNKey(content); err != nil {
-		return fmt.Errorf("name a NATS user's .creds file or nkey seed: %s has no seed", file)
+		return fmt.Errorf("name a NATS user's .creds file or nkey seed: %s has no seed alone on a line", file)
 	}
 	if strings.Contains(string(content), "BEGIN NATS USER JWT") {
 		return nats.UserCredentials(file)(o)

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/jwt/v2"
 	"github.com/nats-io/nats.go"
 	js "github.com/nats-io/nats.go/jetstream"
 	"github.com/nats-io/nkeys"
@@ -104,6 +105,30 @@ func TestAStreamAtItsSizeTakesOnlyWhatEmptiesIt(t *testing.T) {
 	eventually(t, gets(store.Stored))
 }
 
+// operatorSettings returns those of a server that takes a user by its JWT, and that user's file.
+func operatorSettings(t *testing.T, user string, seed []byte) (settings string, creds []byte) {
+	create := func(kind nkeys.PrefixByte) (nkeys.KeyPair, string) {
+		pair, err := nkeys.CreatePair(kind)
+		require.NoError(t, err)
+		public, _ := pair.PublicKey()
+		return pair, public
+	}
+	sign := func(claims jwt.Claims, by nkeys.KeyPair) string {
+		token, err := claims.Encode(by)
+		require.NoError(t, err)
+		return token
+	}
+	operator, operatorID := create(nkeys.PrefixByteOperator)
+	account, accountID := create(nkeys.PrefixByteAccount)
+	_, systemID := create(nkeys.PrefixByteAccount)
+	claims := jwt.NewAccountClaims(accountID)
+	claims.Limits.DiskStorage = -1
+	creds, err := jwt.FormatUserConfig(sign(jwt.NewUserClaims(user), account), seed)
+	require.NoError(t, err)
+	return fmt.Sprintf("operator: %q\nsystem_account: %s\nresolver: MEMORY\nresolver_preload {%[2]s: %q, %s: %q}",
+		sign(jwt.NewOperatorClaims(operatorID), operator), systemID, sign(jwt.NewAccountClaims(systemID), operator), accountID, sign(claims, operator)), creds
+}
+
 func TestTLSAndCredentials(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
@@ -125,8 +150,10 @@ func TestTLSAndCredentials(t *testing.T) {
 	require.NoError(t, err)
 	public, _ := user.PublicKey()
 	seed, _ := user.Seed()
+	operator, creds := operatorSettings(t, public, seed)
 	tls := fmt.Sprintf("tls {cert_file: %q, key_file: %q, ca_file: %q", own.Cert, own.Key, own.CA)
-	byCert, bySeed := natstest.Start(t, 1, tls+", verify: true}"), natstest.Start(t, 1, tls+"}\nauthorization {users: [{nkey: "+public+"}]}")
+	byCert, bySeed := natstest.Start(t, 1, tls+", verify: true}"), natstest.Start(t, 1, tls+"}\nauthorization {users: [{nkey: "+public+`,
+		permissions {publish: ["uai.>", "$JS.API.STREAM.*.uai", "$JS.API.STREAM.MSG.GET.uai", "$JS.API.CONSUMER.*.uai.>", "$JS.API.CONSUMER.MSG.NEXT.uai.*"], subscribe: "_INBOX.>"}}]}`)
 	for _, c := range []struct {
 		*natstest.Cluster
 		Servers
@@ -134,6 +161,7 @@ func TestTLSAndCredentials(t *testing.T) {
 	}{
 		{byCert, own, ""},
 		{bySeed, Servers{CA: own.CA, Credentials: save("seed", seed)}, ""},
+		{natstest.Start(t, 1, tls+"}\n"+operator), Servers{CA: own.CA, Credentials: save("creds", creds)}, ""},
 		{bySeed, Servers{CA: own.CA}, "Authorization Violation"},
 		{bySeed, Servers{CA: own.CA, Credentials: save("password", []byte("a-secret"))}, "store.nats.credentials: name a NATS user's"},
 		{byCert, Servers{CA: other.CA, Cert: own.Cert, Key: own.Key}, "unknown authority"},
@@ -142,7 +170,7 @@ func TestTLSAndCredentials(t *testing.T) {
 		{natstest.Start(t, 1, ""), own, "does not offer it"},
 	} {
 		o := newOptions(t, c.Cluster)
-		o.Servers, o.URLs = c.Servers, c.URL()
+		o.Servers, o.URLs, o.Prefix = c.Servers, c.URL(), "uai"
 		if c.fault == "" {
 			join(t, o).put(storetest.Entry(alice, "", "mail", bob))
 			continue
