@@ -55,6 +55,7 @@ type queue struct {
 
 	// With replicas; see share.go.
 	turn           uint64
+	dead           int64
 	aligned        bool
 	impatientUntil time.Time
 }

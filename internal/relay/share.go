@@ -42,6 +42,7 @@ func (c *change) align(q *queue, instance string) *store.Standing {
 			waiting[i] = q.waiting[at] // with what only this replica knows of it
 		}
 	}
+	q.bereft, q.dead = q.bereft || q.dead != standing.Dead, standing.Dead
 	q.waiting, q.cursor, q.unread, q.turn, q.aligned = waiting, 0, true, standing.Turn, true
 	return standing
 }

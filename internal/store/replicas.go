@@ -57,6 +57,9 @@ type Standing struct {
 	// and without bodies.
 	Waiting []Mail
 
+	// Dead changes when any replica buries mail of the queue.
+	Dead int64
+
 	// Closed says that nothing may be delivered for now: the instance still has mail
 	// of this queue through another replica, or too much of it is out.
 	Closed bool

@@ -196,6 +196,7 @@ func holds(t *testing.T, a, b *replica) {
 	assert.Len(t, storetest.Bodies(t, b.current(), toBob), 4)
 	b.Settle([]store.Settlement{{Ref: held[0].Ref, Fate: store.Buried, Forced: true}})
 	assert.Len(t, storetest.Bodies(t, b.current(), toBob), 3)
+	assert.NotEqual(t, before.Dead, a.current().Standing(toBob, "").Dead)
 
 	a.Settle([]store.Settlement{{Ref: held[1].Ref, Fate: store.Postponed, Refusals: 1, NotBefore: time.Unix(9, 0)}})
 	a.current()

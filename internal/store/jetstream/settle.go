@@ -19,7 +19,7 @@ func (s *Store) Standing(q store.Queue, instance string) *store.Standing {
 	var p *place
 	s.look(func(v *view) {
 		p = v.queue(q).place
-		standing.Turn = v.turn(p)
+		standing.Turn, standing.Dead = v.turn(p), p.dead
 	})
 	out := 0
 	for _, h := range p.out {
