@@ -130,7 +130,7 @@ func (s *Servers) connect(ctx context.Context, log *slog.Logger) (*nats.Conn, er
 		return nil, fmt.Errorf("store.nats.%s: %w", setting, err)
 	}
 	o.Name, o.MaxReconnect, o.ReconnectWait, o.IgnoreAuthErrorAbort = "uai-gateway", -1, retryPause, true
-	o.ReconnectJitterTLS, o.PingInterval, o.FlusherTimeout = o.ReconnectJitter, 2*beatInterval, patience
+	o.ReconnectJitterTLS, o.PingInterval, o.FlusherTimeout = o.ReconnectJitter, beatInterval, patience
 	o.ReconnectBufSize = -1 // a write that was refused as busy must not be sent later
 	o.AsyncErrorCB = func(_ *nats.Conn, _ *nats.Subscription, err error) { log.Warn("NATS reports a fault", "error", err) }
 	for warned := false; ; warned = true {

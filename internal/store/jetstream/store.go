@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	js "github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
@@ -108,6 +109,8 @@ func open(ctx context.Context, o Options, want js.StreamConfig, importing bool) 
 	if err := s.join(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
+	// A beat that went to a server which has vanished waits too long to save the session.
+	s.conn.SetReconnectHandler(func(*nats.Conn) { _ = s.catchUp(s.open, 0) })
 	s.background.Go(s.keepAlive)
 	s.background.Go(s.tidy)
 	if o.Size > 0 {
@@ -149,7 +152,7 @@ func (s *Store) Sync(ctx context.Context) error {
 // Err implements store.Store.
 func (s *Store) Err() error {
 	if !s.conn.IsConnected() {
-		return unavailable(errors.New("no NATS server is connected"))
+		return unavailable(errNoServer)
 	}
 	s.self.mu.Lock()
 	defer s.self.mu.Unlock()
@@ -180,6 +183,8 @@ func (s *Store) halt() {
 	s.background.Wait()
 	_ = s.self.renew(time.Time{}, errEnded)
 }
+
+var errNoServer = errors.New("no NATS server is connected")
 
 func unavailable(cause error) error {
 	if cause == nil || errors.Is(cause, store.ErrUnavailable) {

@@ -183,6 +183,9 @@ type change struct {
 
 // write stores all the changes or none, and returns the version of the last.
 func (s *stream) write(ctx context.Context, changes ...change) (uint64, error) {
+	if !s.conn.IsConnected() {
+		return 0, errNoServer
+	}
 	batch := rand.Text()
 	for i, c := range changes {
 		m := &nats.Msg{Subject: s.subject(c.key), Data: c.data, Header: nats.Header{}}
