@@ -23,7 +23,7 @@ func load(text string) (*gateway.Settings, error) {
 
 func TestSettingsFaultsNameTheLine(t *testing.T) {
 	const a = "agents:\n  - name: a\n    id: 1\n    identity: a.example\n" // lines 4 to 7
-	for body, want := range map[string]string{
+	for body, want := range map[string]string{                             //nolint:gosec // none is a credential
 		"limit: {}":                                             `:4: unknown field "limit"`,
 		a + "    require: [x]":                                  `:8: unknown field "require"`,
 		"name: a\nname: b":                                      ":5: ",
@@ -44,7 +44,7 @@ func TestSettingsFaultsNameTheLine(t *testing.T) {
 		"store: {dir: ../settings.go}":                          ":4: store.dir: name a folder",
 		"store: {nats: {}}":                                     ":4: store.nats.url: write each server as",
 		"store: {nats: {url: 'localhost:4222'}}":                ":4: store.nats.url: write each server as",
-		"store: {nats: {url: 'nats://me:secret@localhost'}}":    ":4: store.nats.url: keep secrets out",
+		"store: {nats: {url: 'nats://token@localhost'}}":        ":4: store.nats.url: keep secrets out",
 		"store: {nats: {url: 'nats://[::1],nats://a.example'}}": `:4: store.nats.ca: name the CA of the certificate of "a.example"`,
 		"store: {nats: {url: 'tls://a.example', ca: ca.pem}}":   ":4: store.nats.credentials: give this, or cert and key",
 		"store: {nats: {url: 'tls://a', ca: a, cert: b}}":       ":4: store.nats.cert: name both",

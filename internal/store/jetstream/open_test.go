@@ -177,7 +177,7 @@ func TestTLSAndCredentials(t *testing.T) {
 		}
 		_, err := Open(t.Context(), o)
 		require.ErrorContains(t, err, c.fault)
-		assert.False(t, strings.Contains(err.Error(), "a-secret"))
+		assert.NotContains(t, err.Error(), "a-secret")
 	}
 }
 
