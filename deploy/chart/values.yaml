@@ -43,7 +43,20 @@ tls:
   # Besides the Service's names and the hosts of public_url and public_grpc. These two serve kubectl port-forward.
   hosts: [localhost, 127.0.0.1]
 
-# Kubernetes cannot change these after the install.
+# With NATS servers of yours, the hub is replicas without a volume.
+cluster:
+  # Their URLs, as tls://HOST:4222. Each server must have sync_interval: always.
+  nats: []
+  replicas: 3
+  # Your Secret for NATS, at /etc/gateway/nats. NAME-nats if empty. It has ca.crt, and
+  # for "certificate" tls.crt and tls.key, or for "credentials" nats.creds.
+  secret: ""
+  auth: certificate
+  # store.nats.prefix and store.nats.copies. Hubs that share NATS servers need a prefix each.
+  prefix: uai
+  copies: 3
+
+# The volume of a hub that is no cluster. Kubernetes cannot change these after the install.
 persistence:
   size: 10Gi
   storageClass: ""

@@ -7,6 +7,11 @@ app.kubernetes.io/name: {{ .Chart.Name }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
+{{- define "gateway.hubSelector" -}}
+{{ include "gateway.selector" . }}
+app.kubernetes.io/component: hub
+{{- end }}
+
 {{- define "gateway.labels" -}}
 {{ include "gateway.selector" . }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}

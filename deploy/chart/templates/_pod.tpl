@@ -22,13 +22,23 @@ securityContext: {{- toYaml .Values.securityContext | nindent 2 }}
 {{- $certificate := not (.Values.settings.tls).spiffe -}}
 metadata:
   labels:
-    {{- merge (include "gateway.selector" . | fromYaml) (dict "app.kubernetes.io/component" "hub") .Values.podLabels | toYaml | nindent 4 }}
+    {{- merge (include "gateway.hubSelector" . | fromYaml) .Values.podLabels | toYaml | nindent 4 }}
   annotations:
     {{- merge (dict "checksum/fixed-settings" (include "gateway.fixedSettings" .)) .Values.podAnnotations | toYaml | nindent 4 }}
 spec:
   {{- include "gateway.podBasics" . | nindent 2 }}
   {{- with .Values.affinity }}
   affinity: {{- toYaml . | nindent 4 }}
+  {{- end }}
+  {{- if .Values.cluster.nats }}
+  topologySpreadConstraints:
+    {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+    - topologyKey: {{ . }}
+      maxSkew: 1
+      whenUnsatisfiable: ScheduleAnyway
+      labelSelector:
+        matchLabels: {{- include "gateway.hubSelector" $ | nindent 10 }}
+    {{- end }}
   {{- end }}
   terminationGracePeriodSeconds: {{ add .Values.shutdownSeconds 10 }}
   containers:
@@ -55,6 +65,10 @@ spec:
         httpGet: {path: /readyz, port: admin}
         periodSeconds: 2
         timeoutSeconds: 2
+      {{- if .Values.cluster.nats }}
+      # The Service forgets the pod meanwhile, so its agents reconnect to another.
+      lifecycle: {preStop: {sleep: {seconds: 5}}}
+      {{- end }}
       resources: {{- toYaml .Values.resources | nindent 8 }}
       volumeMounts:
         - {name: settings, mountPath: /etc/gateway/settings, readOnly: true}
@@ -62,7 +76,11 @@ spec:
         {{- if $certificate }}
         - {name: tls, mountPath: /etc/gateway/tls, readOnly: true}
         {{- end }}
+        {{- if .Values.cluster.nats }}
+        - {name: nats, mountPath: /etc/gateway/nats, readOnly: true}
+        {{- else }}
         - {name: data, mountPath: /var/lib/gateway}
+        {{- end }}
         {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 8 }}{{ end }}
   volumes:
     - name: settings
@@ -72,6 +90,10 @@ spec:
     {{- if $certificate }}
     - name: tls
       secret: {secretName: {{ .Values.tls.secret | default (print $name "-tls") | quote }}, defaultMode: 288}
+    {{- end }}
+    {{- if .Values.cluster.nats }}
+    - name: nats
+      secret: {secretName: {{ .Values.cluster.secret | default (print $name "-nats") | quote }}, defaultMode: 288}
     {{- end }}
     {{- with .Values.extraVolumes }}{{ toYaml . | nindent 4 }}{{ end }}
 {{- end }}

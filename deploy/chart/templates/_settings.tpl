@@ -6,7 +6,7 @@
   {{- fail "settings.agents: list the agents. Give your values to every upgrade, since a hub removes an agent that is not listed" }}
 {{- end }}
 {{- if hasKey $given "listen" }}{{ fail "settings.listen: remove this, and set service.grpcPort and service.httpsPort" }}{{ end }}
-{{- if hasKey $given "store" }}{{ fail "settings.store: remove this, and set persistence" }}{{ end }}
+{{- if hasKey $given "store" }}{{ fail "settings.store: remove this, and set persistence or cluster" }}{{ end }}
 {{- if ($given.limits).shutdown }}{{ fail "settings.limits.shutdown: remove this, and set shutdownSeconds" }}{{ end }}
 {{- if ($given.tls).spiffe }}
   {{- $_ := set $given "tls" (pick $given.tls "spiffe") }}
@@ -18,9 +18,27 @@
   "listen" (dict "grpc" ":7443" "https" ":8443" "admin" ":9464")
   "public_url" $url
   "public_grpc" (printf "%s:%d" (include "gateway.host" (urlParse $url).host) (int .Values.service.grpcPort))
-  "store" (dict "dir" "/var/lib/gateway/store")
+  "store" (include "gateway.store" . | fromYaml)
   "limits" (dict "shutdown" (printf "%ds" (int .Values.shutdownSeconds)))
   | merge $given | toYaml }}
+{{- end }}
+
+{{- define "gateway.store" -}}
+{{- if .Values.cluster.nats -}}
+nats:
+  url: {{ join "," .Values.cluster.nats | quote }}
+  prefix: {{ quote .Values.cluster.prefix }}
+  copies: {{ int .Values.cluster.copies }}
+  ca: /etc/gateway/nats/ca.crt
+  {{- if eq .Values.cluster.auth "credentials" }}
+  credentials: /etc/gateway/nats/nats.creds
+  {{- else }}
+  cert: /etc/gateway/nats/tls.crt
+  key: /etc/gateway/nats/tls.key
+  {{- end }}
+{{- else -}}
+dir: /var/lib/gateway/store
+{{- end }}
 {{- end }}
 
 {{/* Takes host or host:port. */}}

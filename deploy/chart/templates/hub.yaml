@@ -1,3 +1,4 @@
+{{- if not .Values.cluster.nats }}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -18,7 +19,7 @@ spec:
         {{- end }}
   selector:
     matchLabels:
-      {{- include "gateway.selector" . | nindent 6 }}
-      app.kubernetes.io/component: hub
+      {{- include "gateway.hubSelector" . | nindent 6 }}
   template:
     {{- include "gateway.pod" . | nindent 4 }}
+{{- end }}

@@ -11,8 +11,7 @@ spec:
   loadBalancerSourceRanges: {{- toYaml . | nindent 4 }}
   {{- end }}
   selector:
-    {{- include "gateway.selector" . | nindent 4 }}
-    app.kubernetes.io/component: hub
+    {{- include "gateway.hubSelector" . | nindent 4 }}
   # A mesh takes a port's name for its protocol, and must leave these bytes alone.
   ports:
     - {name: tcp-grpc, port: {{ .Values.service.grpcPort }}, targetPort: grpc}

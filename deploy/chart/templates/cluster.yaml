@@ -1,0 +1,27 @@
+{{- if .Values.cluster.nats }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "gateway.metadata" (list . "") | nindent 2 }}
+spec:
+  replicas: {{ int .Values.cluster.replicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels:
+      {{- include "gateway.hubSelector" . | nindent 6 }}
+  template:
+    {{- include "gateway.pod" . | nindent 4 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "gateway.metadata" (list . "") | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  # No replica is ready while NATS is down, and that must not keep a node from draining.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "gateway.hubSelector" . | nindent 6 }}
+{{- end }}
