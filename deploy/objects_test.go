@@ -147,7 +147,7 @@ func (p pod) container(t *testing.T, name string) container {
 }
 
 func command(t *testing.T, program string, args ...string) *exec.Cmd {
-	return exec.CommandContext(t.Context(), program, args...) //nolint:gosec // the tests name helm and gateway
+	return exec.CommandContext(t.Context(), program, args...) //nolint:gosec // the tests name the programs
 }
 
 func output(t *testing.T, cmd *exec.Cmd) string {
