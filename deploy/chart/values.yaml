@@ -70,6 +70,9 @@ service:
   annotations: {}
   loadBalancerSourceRanges: []
 
+# Makes the hub wait for a backup on standard input before it starts. Set it for one upgrade only.
+restore: false
+
 # Whether a Job checks the settings before each install and upgrade.
 checkSettings: true
 

@@ -16,10 +16,23 @@ imagePullPolicy: {{ .Values.imagePullPolicy }}
 securityContext: {{- toYaml .Values.securityContext | nindent 2 }}
 {{- end }}
 
+{{- define "gateway.mounts" -}}
+- {name: settings, mountPath: /etc/gateway/settings, readOnly: true}
+- {name: keys, mountPath: /etc/gateway/keys, readOnly: true}
+{{- if not (.Values.settings.tls).spiffe }}
+- {name: tls, mountPath: /etc/gateway/tls, readOnly: true}
+{{- end }}
+{{- if .Values.cluster.nats }}
+- {name: nats, mountPath: /etc/gateway/nats, readOnly: true}
+{{- else }}
+- {name: data, mountPath: /var/lib/gateway}
+{{- end }}
+{{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 0 }}{{ end }}
+{{- end }}
+
 {{/* The template of the hub's pods. */}}
 {{- define "gateway.pod" -}}
-{{- $name := include "gateway.name" . }}
-{{- $certificate := not (.Values.settings.tls).spiffe -}}
+{{- $name := include "gateway.name" . -}}
 metadata:
   labels:
     {{- merge (include "gateway.hubSelector" . | fromYaml) .Values.podLabels | toYaml | nindent 4 }}
@@ -41,6 +54,18 @@ spec:
     {{- end }}
   {{- end }}
   terminationGracePeriodSeconds: {{ add .Values.shutdownSeconds 10 }}
+  {{- if .Values.restore }}
+  initContainers:
+    - name: restore
+      {{- include "gateway.containerBasics" . | nindent 6 }}
+      args: [restore, --config, /etc/gateway/settings/gateway.yaml, "-"]
+      stdin: true
+      stdinOnce: true
+      resources: {{- toYaml .Values.resources | nindent 8 }}
+      volumeMounts:
+        {{- include "gateway.mounts" . | nindent 8 }}
+        - {name: restore, mountPath: /tmp}
+  {{- end }}
   containers:
     - name: gateway
       {{- include "gateway.containerBasics" . | nindent 6 }}
@@ -71,29 +96,22 @@ spec:
       {{- end }}
       resources: {{- toYaml .Values.resources | nindent 8 }}
       volumeMounts:
-        - {name: settings, mountPath: /etc/gateway/settings, readOnly: true}
-        - {name: keys, mountPath: /etc/gateway/keys, readOnly: true}
-        {{- if $certificate }}
-        - {name: tls, mountPath: /etc/gateway/tls, readOnly: true}
-        {{- end }}
-        {{- if .Values.cluster.nats }}
-        - {name: nats, mountPath: /etc/gateway/nats, readOnly: true}
-        {{- else }}
-        - {name: data, mountPath: /var/lib/gateway}
-        {{- end }}
-        {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 8 }}{{ end }}
+        {{- include "gateway.mounts" . | nindent 8 }}
   volumes:
     - name: settings
       configMap: {name: {{ $name }}-settings}
     - name: keys
       secret: {secretName: {{ .Values.keysSecret | default (print $name "-keys") | quote }}, defaultMode: 288} # 0440
-    {{- if $certificate }}
+    {{- if not (.Values.settings.tls).spiffe }}
     - name: tls
       secret: {secretName: {{ .Values.tls.secret | default (print $name "-tls") | quote }}, defaultMode: 288}
     {{- end }}
     {{- if .Values.cluster.nats }}
     - name: nats
       secret: {secretName: {{ .Values.cluster.secret | default (print $name "-nats") | quote }}, defaultMode: 288}
+    {{- end }}
+    {{- if .Values.restore }}
+    - {name: restore, emptyDir: {}}
     {{- end }}
     {{- with .Values.extraVolumes }}{{ toYaml . | nindent 4 }}{{ end }}
 {{- end }}

@@ -4,9 +4,17 @@ kind: Deployment
 metadata:
   {{- include "gateway.metadata" (list . "") | nindent 2 }}
 spec:
+  {{- if .Values.restore }}
+  # A restore needs the store to itself.
+  replicas: 1
+  strategy:
+    type: Recreate
+  {{- else }}
   replicas: {{ int .Values.cluster.replicas }}
   strategy:
+    type: RollingUpdate
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  {{- end }}
   selector:
     matchLabels:
       {{- include "gateway.hubSelector" . | nindent 6 }}
