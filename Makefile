@@ -64,6 +64,7 @@ fuzz:
 
 bench:
 	go test -p 1 -run '^$$' -bench . -benchmem ./uai ./provenance ./gateway
+	go run ./bench
 
 $(BUF) $(GEN_GO) $(GEN_GRPC) $(LINT) $(GRPCURL):
 	GOBIN="$(@D)" go install $(PACKAGE)@$(notdir $(@D))

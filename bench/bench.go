@@ -1,0 +1,143 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"time"
+)
+
+// patience is how long anything may make no progress.
+const patience = time.Minute
+
+// A bench is one use of the command. Only one goroutine uses it.
+type bench struct {
+	plan
+	binary   string // the gateway
+	progress io.Writer
+	started  time.Time
+	report   report
+
+	// Of the part that is running.
+	dir      string
+	fail     context.CancelCauseFunc
+	cleanups []func()
+}
+
+func (b *bench) say(format string, args ...any) {
+	fmt.Fprintf(b.progress, "%4.0fs  %s\n", time.Since(b.started).Seconds(), fmt.Sprintf(format, args...))
+}
+
+// atEnd has f called when the part ends, before whatever was given earlier.
+func (b *bench) atEnd(f func()) { b.cleanups = append(b.cleanups, f) }
+
+func (b *bench) measure(ctx context.Context, under string, chosen []part) error {
+	root, err := makeRoot(under)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(root) }()
+	b.report.note("machine", fmt.Sprintf("%d cores, %s, %s/%s, %s", runtime.NumCPU(), processorName(), runtime.GOOS, runtime.GOARCH, runtime.Version()))
+	b.report.note("runs", fmt.Sprintf("%d of %v for each side, in turns, after a warm-up", b.rounds, b.run))
+	if b.binary == "" {
+		if err := b.build(ctx, root); err != nil {
+			return cmp.Or(context.Cause(ctx), err)
+		}
+	} else if b.binary, err = filepath.Abs(b.binary); err != nil {
+		return err
+	}
+	for _, p := range chosen {
+		if err := b.measurePart(ctx, root, p); err != nil {
+			return fmt.Errorf("%s: %w", p.name, err)
+		}
+	}
+	return nil
+}
+
+// measurePart gives a part servers and stores of its own, so that none inherits another's.
+func (b *bench) measurePart(ctx context.Context, root string, p part) (err error) {
+	b.say("%s", p.name)
+	if b.dir, err = os.MkdirTemp(root, p.name); err != nil {
+		return err
+	}
+	ctx, b.fail = context.WithCancelCause(ctx)
+	if err = p.measure(b, ctx); err != nil {
+		err = cmp.Or(context.Cause(ctx), err)
+	}
+	b.fail(nil)
+	for _, cleanup := range slices.Backward(b.cleanups) {
+		cleanup()
+	}
+	b.cleanups = nil
+	debug.FreeOSMemory()
+	return errors.Join(err, os.RemoveAll(b.dir))
+}
+
+// makeRoot makes a folder where a sync reaches a disk.
+func makeRoot(under string) (string, error) {
+	candidates := []string{under}
+	if under == "" {
+		cache, _ := os.UserCacheDir() // without one, the error below says what to do
+		candidates = []string{os.TempDir(), cache}
+	}
+	var faults []error
+	for _, dir := range candidates {
+		err := checkDisk(dir)
+		if err == nil {
+			if dir, err = filepath.Abs(dir); err != nil {
+				return "", err
+			}
+			return os.MkdirTemp(dir, "uai-bench-")
+		}
+		faults = append(faults, fmt.Errorf("%s: %w", dir, err))
+	}
+	return "", fmt.Errorf("name a folder on a disk with --dir: %w", errors.Join(faults...))
+}
+
+// build builds the gateway as a release is built.
+func (b *bench) build(ctx context.Context, root string) error {
+	b.say("building the gateway")
+	b.binary = filepath.Join(root, "gateway")
+	cmd := exec.CommandContext(ctx, "go", "build", "-o", b.binary, "github.com/uaigateway/uai-gateway/cmd/gateway") //nolint:gosec // into its own folder
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOTMPDIR="+root)
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("run this within the repository, or name a binary with --gateway: go build: %w\n%s", err, output)
+	}
+	return nil
+}
+
+// await calls try until it succeeds, and returns its last error if patience runs out.
+func await(ctx context.Context, try func() error) error {
+	deadline := time.Now().Add(patience)
+	for pause := time.Millisecond; ; pause = min(2*pause, 16*time.Millisecond) {
+		err := try()
+		if err == nil || time.Now().After(deadline) {
+			return err
+		}
+		if err := sleep(ctx, pause); err != nil {
+			return err
+		}
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	_, err := take(ctx, time.After(d))
+	return err
+}
+
+func take[T any](ctx context.Context, from <-chan T) (value T, err error) {
+	select {
+	case value = <-from:
+		return value, nil
+	case <-ctx.Done():
+		return value, context.Cause(ctx)
+	}
+}
