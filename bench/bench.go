@@ -39,8 +39,9 @@ func (b *bench) say(format string, args ...any) {
 // atEnd has f called when the part ends, before whatever was given earlier.
 func (b *bench) atEnd(f func()) { b.cleanups = append(b.cleanups, f) }
 
+// measure runs parts in a folder that it makes under another, and removes again.
 func (b *bench) measure(ctx context.Context, under string, chosen []part) error {
-	root, err := makeRoot(under)
+	root, err := os.MkdirTemp(under, "uai-bench-")
 	if err != nil {
 		return err
 	}
@@ -81,8 +82,8 @@ func (b *bench) measurePart(ctx context.Context, root string, p part) (err error
 	return errors.Join(err, os.RemoveAll(b.dir))
 }
 
-// makeRoot makes a folder where a sync reaches a disk.
-func makeRoot(under string) (string, error) {
+// chooseDisk returns a folder where a sync reaches a disk.
+func chooseDisk(under string) (string, error) {
 	candidates := []string{under}
 	if under == "" {
 		cache, _ := os.UserCacheDir() // without one, the error below says what to do
@@ -92,10 +93,7 @@ func makeRoot(under string) (string, error) {
 	for _, dir := range candidates {
 		err := checkDisk(dir)
 		if err == nil {
-			if dir, err = filepath.Abs(dir); err != nil {
-				return "", err
-			}
-			return os.MkdirTemp(dir, "uai-bench-")
+			return filepath.Abs(dir)
 		}
 		faults = append(faults, fmt.Errorf("%s: %w", dir, err))
 	}

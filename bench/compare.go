@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"runtime"
 	"slices"
 	"time"
 )
@@ -15,13 +14,14 @@ type result struct {
 	elapsed time.Duration
 	waits   []time.Duration // of single messages or calls
 
-	serverCPU, benchCPU time.Duration
+	serverCPU, behindCPU, benchCPU time.Duration
 }
 
 func micros(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
 
 func (r result) rate() float64       { return float64(r.count) / r.elapsed.Seconds() }
 func (r result) serverCost() float64 { return micros(r.serverCPU) / float64(r.count) }
+func (r result) behindCost() float64 { return micros(r.behindCPU) / float64(r.count) }
 func (r result) benchCost() float64  { return micros(r.benchCPU) / float64(r.count) }
 func (r result) p50() float64        { return r.wait(50) }
 func (r result) p99() float64        { return r.wait(99) }
@@ -31,19 +31,26 @@ func (r result) wait(percentile int) float64 {
 	return micros(r.waits[(len(r.waits)-1)*percentile/100])
 }
 
+// A runner starts work for a time, and returns once that is done.
+type runner func(context.Context, time.Duration) (result, error)
+
 // A side is something that is measured, and its results so far.
 type side struct {
 	name    string // as it stands in keys
 	servers []process
-	run     func(context.Context, time.Duration) (result, error)
+	behind  []process // what the servers call, whose CPU time is counted apart
+	run     runner
 	results []result
 }
 
 // once makes a run, and adds the CPU time that it took.
 func (s *side) once(ctx context.Context, d time.Duration) (r result, err error) {
-	runtime.GC() // so that no run pays for another's garbage
 	self := process(os.Getpid())
 	serversBefore, err := cpuOf(s.servers...)
+	if err != nil {
+		return r, err
+	}
+	behindBefore, err := cpuOf(s.behind...)
 	if err != nil {
 		return r, err
 	}
@@ -59,7 +66,11 @@ func (s *side) once(ctx context.Context, d time.Duration) (r result, err error) 
 		return r, err
 	}
 	serversAfter, err := settle(ctx, s.servers...)
-	r.serverCPU, r.benchCPU = serversAfter-serversBefore, selfAfter-selfBefore
+	if err != nil {
+		return r, err
+	}
+	behindAfter, err := cpuOf(s.behind...)
+	r.serverCPU, r.behindCPU, r.benchCPU = serversAfter-serversBefore, behindAfter-behindBefore, selfAfter-selfBefore
 	return r, err
 }
 
@@ -90,15 +101,22 @@ func (b *bench) alternate(ctx context.Context, d time.Duration, sides ...*side) 
 	for round := range b.rounds {
 		for i := range sides {
 			s := sides[(round+i)%len(sides)]
-			r, err := s.once(ctx, d)
-			if err != nil {
+			if err := b.record(ctx, s, d, fmt.Sprintf("%d/%d %s", round+1, b.rounds, s.name)); err != nil {
 				return err
 			}
-			s.results = append(s.results, r)
-			b.sayResult(fmt.Sprintf("%d/%d %s", round+1, b.rounds, s.name), r)
 		}
 	}
 	return nil
+}
+
+// record makes a run that counts.
+func (b *bench) record(ctx context.Context, s *side, d time.Duration, what string) error {
+	r, err := s.once(ctx, d)
+	if err == nil {
+		s.results = append(s.results, r)
+		b.sayResult(what, r)
+	}
+	return err
 }
 
 func (b *bench) sayResult(what string, r result) {
@@ -113,6 +131,9 @@ func (b *bench) describe(prefix string, sides ...*side) {
 		b.report.add(key+"_p50_us", s.each(result.p50)...)
 		b.report.add(key+"_p99_us", s.each(result.p99)...)
 		b.report.add(key+"_server_cpu_us", s.each(result.serverCost)...)
+		if len(s.behind) > 0 {
+			b.report.add(key+"_behind_cpu_us", s.each(result.behindCost)...)
+		}
 		b.report.add(key+"_bench_cpu_us", s.each(result.benchCost)...)
 	}
 }

@@ -28,13 +28,14 @@ func pairSeries(l load) (all []series, err error) {
 	return all, nil
 }
 
-func (b *bench) gatewayFlow(h *hub, l load, messages []series) (*flow, error) {
+// gatewayFlow has the senders at one gateway, and the receivers at the same or its replica.
+func (b *bench) gatewayFlow(from, to *hub, l load, messages []series) (*flow, error) {
 	return newFlow(l, messages, func(pair int) (link, error) {
-		sender, err := b.client(h, 2*pair)
+		sender, err := b.client(from, 2*pair)
 		if err != nil {
 			return nil, err
 		}
-		receiver, err := b.client(h, 2*pair+1)
+		receiver, err := b.client(to, 2*pair+1)
 		return &gatewayLink{sender: sender, receiver: receiver, inFlight: l.inFlight}, err
 	})
 }

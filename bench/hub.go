@@ -21,11 +21,12 @@ import (
 // A hub is a gateway's folder as "gateway init" writes it, with numbered agents. The
 // servers that it is compared with use its CA and its certificate.
 type hub struct {
-	dir     string
-	listen  gateway.Addresses
-	ca      certs.Authority
-	profile client.Profile // of the one agent that has a folder
-	process process
+	dir      string
+	settings string // the file
+	listen   gateway.Addresses
+	ca       certs.Authority
+	profile  client.Profile // of the one agent that has a folder
+	process  process
 }
 
 const (
@@ -53,6 +54,7 @@ func (b *bench) newHub(ctx context.Context, agents int, more ...string) (*hub, e
 		return nil, err
 	}
 	h := &hub{dir: filepath.Join(parent, "bench"), listen: gateway.Addresses{GRPC: addresses[0], HTTPS: addresses[1], Admin: addresses[2]}}
+	h.settings = h.file(setup.SettingsFile)
 	ontologyFile := filepath.Join(parent, "ontology.yaml")
 	if err := os.WriteFile(ontologyFile, []byte(ontology), 0o600); err != nil {
 		return nil, err
@@ -82,7 +84,7 @@ func (b *bench) newHub(ctx context.Context, agents int, more ...string) (*hub, e
 func (h *hub) file(name string) string { return filepath.Join(h.dir, name) }
 
 func (h *hub) edit(old, replacement string) error {
-	text, err := os.ReadFile(h.file(setup.SettingsFile))
+	text, err := os.ReadFile(h.settings)
 	if err != nil {
 		return err
 	}
@@ -90,15 +92,19 @@ func (h *hub) edit(old, replacement string) error {
 	if !found {
 		return fmt.Errorf("the settings have no %q", old)
 	}
-	return os.WriteFile(h.file(setup.SettingsFile), []byte(before+replacement+after), 0o600) //nolint:gosec // in its own folder
+	return os.WriteFile(h.settings, []byte(before+replacement+after), 0o600) //nolint:gosec // in its own folder
 }
 
 // serve runs the gateway, and waits until it is ready.
 func (b *bench) serve(ctx context.Context, h *hub) (err error) {
-	if h.process, err = b.start(ctx, b.binary, "serve", "--config", h.file(setup.SettingsFile)); err != nil {
+	if h.process, err = b.start(ctx, b.binary, "serve", "--config", h.settings); err != nil {
 		return err
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+h.listen.Admin+"/readyz", nil)
+	return awaitReady(ctx, h.listen.Admin)
+}
+
+func awaitReady(ctx context.Context, admin string) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+admin+"/readyz", nil)
 	if err != nil {
 		return err
 	}
@@ -109,7 +115,7 @@ func (b *bench) serve(ctx context.Context, h *hub) (err error) {
 			return err
 		}
 		if _ = response.Body.Close(); response.StatusCode != http.StatusOK {
-			return fmt.Errorf("the gateway is not ready: %s", response.Status)
+			return fmt.Errorf("/readyz answers %s", response.Status)
 		}
 		return nil
 	})
@@ -138,7 +144,7 @@ func (b *bench) client(h *hub, n int) (*client.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	profile := client.Profile{Name: agentName(n), ID: agentID(n), ClientID: agentName(n), GRPC: h.profile.GRPC, URL: h.profile.URL, TLS: config}
+	profile := client.Profile{Name: agentName(n), ID: agentID(n), ClientID: agentName(n), GRPC: h.listen.GRPC, URL: h.profile.URL, TLS: config}
 	c, err := client.New(profile, client.Options{Patience: patience, Log: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		return nil, err

@@ -40,12 +40,12 @@ func (b *bench) latency(ctx context.Context) error {
 }
 
 func (b *bench) mediumMessages(ctx context.Context) error {
-	l := load{pairs: 1, size: 4 << 10, inFlight: max(b.inFlight/4, 4)}
+	l := load{pairs: 1, size: 4 << 10, inFlight: max(b.inFlight/4, minInFlight)}
 	return b.play(ctx, match{key: "vs_jetstream_default_4k", prefix: "size_4k", load: l, figure: result.rate})
 }
 
 func (b *bench) largeMessages(ctx context.Context) error {
-	l := load{pairs: 1, size: 256 << 10, inFlight: max(b.inFlight/125, 4)}
+	l := load{pairs: 1, size: 256 << 10, inFlight: max(b.inFlight/125, minInFlight)}
 	return b.play(ctx, match{key: "vs_jetstream_default_256k", prefix: "size_256k", load: l, figure: result.rate})
 }
 
@@ -62,7 +62,7 @@ func (b *bench) play(ctx context.Context, m match) error {
 	if err != nil {
 		return err
 	}
-	f, err := b.gatewayFlow(h, m.load, messages)
+	f, err := b.gatewayFlow(h, h, m.load, messages)
 	if err != nil {
 		return err
 	}

@@ -30,12 +30,18 @@ var parts = []part{
 	{"latency", (*bench).latency},
 	{"4k", (*bench).mediumMessages},
 	{"256k", (*bench).largeMessages},
+	{"a2a", (*bench).againstPassThrough},
+	{"idle", (*bench).idle},
+	{agentsPart, (*bench).manyAgents},
+	{"backlog", (*bench).backlogs},
+	{"tasks", (*bench).storedTasks},
 }
 
 // A plan is how much is measured.
 type plan struct {
 	rounds   int           // each side runs once in each
 	run      time.Duration // for how long a run starts new work
+	rest     time.Duration // before memory is read
 	inFlight int           // small messages, of a lone sender
 	pairs    int           // of senders and receivers, where there are many
 	callers  int           // of an A2A agent
@@ -44,17 +50,22 @@ type plan struct {
 	tasks    int
 }
 
-var fullPlan = plan{rounds: 7, run: 2 * time.Second, inFlight: 4000, pairs: 100, callers: 32, agents: 5000, backlog: 1_000_000, tasks: 10_000}
+// A lone sender posts a quarter of its messages in flight at once, and an atomic batch of
+// JetStream has at most 1,000.
+const minInFlight, maxInFlight = 4, 4000
+
+var fullPlan = plan{rounds: 7, run: 2 * time.Second, rest: 2 * time.Second, inFlight: maxInFlight, pairs: 100, callers: 32, agents: 5000, backlog: 1_000_000, tasks: 5000}
 
 // roles are the servers that this program becomes when its first argument names one.
-var roles = map[string]func(args []string) error{natsRole: serveNATS}
+var roles = map[string]func(args []string) error{natsRole: serveNATS, upstreamRole: serveUpstream, passThroughRole: servePassThrough}
 
 func main() {
 	var err error
 	if len(os.Args) > 1 && roles[os.Args[1]] != nil {
 		err = roles[os.Args[1]](os.Args[2:])
 	} else {
-		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // or a reader that leaves would end it before it has cleaned up
 		err = command(ctx, fullPlan, os.Args[1:], os.Stdout, os.Stderr)
 		stop()
 	}
@@ -73,11 +84,15 @@ func command(ctx context.Context, p plan, args []string, stdout, stderr io.Write
 	only := flags.String("only", "", "run only these `parts`, with commas between: "+partNames())
 	binary := flags.String("gateway", "", "measure the binary at this `path`, and build none")
 	dir := flags.String("dir", "", "keep the stores under this `folder`, which must be on a disk (default: the temporary folder, or else the user's cache)")
+	flags.IntVar(&p.inFlight, "in-flight", p.inFlight, "how many small `messages` a lone sender has in flight; large ones are fewer in proportion")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
 	if flags.NArg() > 0 {
 		return fmt.Errorf("%q is no flag: name parts with --only", flags.Arg(0))
+	}
+	if p.inFlight < minInFlight || p.inFlight > maxInFlight {
+		return fmt.Errorf("give --in-flight a number from %d to %d", minInFlight, maxInFlight)
 	}
 	if *quick {
 		p.rounds, p.run = 3, p.run*3/10
@@ -86,8 +101,20 @@ func command(ctx context.Context, p plan, args []string, stdout, stderr io.Write
 	if err != nil {
 		return err
 	}
+	if slices.ContainsFunc(chosen, func(p part) bool { return p.name == agentsPart }) {
+		if err := checkOpenFiles(p.agents); err != nil {
+			return err
+		}
+	}
+	disk, err := chooseDisk(*dir)
+	if err != nil {
+		return err
+	}
 	b := &bench{plan: p, binary: *binary, progress: stderr, started: time.Now()}
-	if err := b.measure(ctx, *dir, chosen); err != nil {
+	if err := b.measure(ctx, disk, chosen); err != nil {
+		if len(b.report.figures) > 0 {
+			_ = b.report.writeText(stderr) // what was measured until then
+		}
 		return err
 	}
 	if *asJSON {

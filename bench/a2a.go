@@ -1,0 +1,135 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/a2aproject/a2a-go/v2/a2a"
+	"github.com/a2aproject/a2a-go/v2/a2aclient"
+	"github.com/a2aproject/a2a-go/v2/a2aclient/agentcard"
+	"github.com/a2aproject/a2a-go/v2/a2asrv"
+
+	"github.com/uaigateway/uai-gateway/client"
+)
+
+// An upstream is the A2A server behind the gateway and the pass-through.
+type upstream struct {
+	address string
+	process process
+}
+
+func (b *bench) startUpstream(ctx context.Context) (u upstream, err error) {
+	addresses, err := freeAddresses(ctx, 1)
+	if err != nil {
+		return u, err
+	}
+	u.address = addresses[0]
+	u.process, err = b.startRole(ctx, u.address, upstreamRole, u.address)
+	return u, err
+}
+
+// entry is its agent in a hub's settings.
+func (u upstream) entry() string {
+	return fmt.Sprintf("{name: echo, id: 9002, upstream: {card: %q}}", "http://"+u.address+a2asrv.WellKnownAgentCardPath)
+}
+
+// A caller is a2a-go's client on JSON-RPC over HTTP/2, with a connection of its own.
+type caller struct{ *a2aclient.Client }
+
+// caller calls a URL as one of a hub's agents. Without a URL it calls the hub's upstream.
+func (b *bench) caller(ctx context.Context, h *hub, n int, url string) (caller, error) {
+	tokens, err := b.client(h, n)
+	if err != nil {
+		return caller{}, err
+	}
+	line := tokens.Line()
+	b.atEnd(line.Release)
+	if url == "" {
+		card, err := agentcard.NewResolver(&http.Client{Transport: line.HTTPS()}).Resolve(ctx, h.profile.URL+"/agents/echo")
+		if err != nil {
+			return caller{}, err
+		}
+		for _, offered := range card.SupportedInterfaces {
+			if offered.ProtocolBinding == a2a.TransportProtocolJSONRPC && offered.ProtocolVersion == a2a.Version {
+				url = offered.URL
+			}
+		}
+	}
+	c, err := newA2AClient(ctx, url, line.HTTPS(), bearer{tokens: tokens})
+	return caller{c}, err
+}
+
+type bearer struct {
+	a2aclient.PassthroughInterceptor
+	tokens *client.Client
+}
+
+func (b bearer) Before(ctx context.Context, r *a2aclient.Request) (context.Context, any, error) {
+	token, err := b.tokens.Token(ctx)
+	if err == nil {
+		r.ServiceParams["authorization"] = []string{"Bearer " + token.AccessToken}
+	}
+	return ctx, nil, err
+}
+
+// complete sends a text of its own, and fails unless that comes back in a completed task.
+func (c caller) complete(ctx context.Context) (*a2a.Task, error) {
+	text := strings.Repeat(rand.Text(), 8)[:smallSize]
+	answer, err := c.SendMessage(ctx, &a2a.SendMessageRequest{Message: a2a.NewMessage(a2a.MessageRoleUser, a2a.NewTextPart(text))})
+	if err != nil {
+		return nil, err
+	}
+	task, ok := answer.(*a2a.Task)
+	if !ok || task.Status.State != a2a.TaskStateCompleted || len(task.Artifacts) != 1 ||
+		len(task.Artifacts[0].Parts) != 1 || task.Artifacts[0].Parts[0].Text() != text {
+		return nil, fmt.Errorf("the answer is no completed task with the text that was sent: %+v", answer)
+	}
+	return task, nil
+}
+
+func (c caller) send(ctx context.Context) error {
+	_, err := c.complete(ctx)
+	return err
+}
+
+// againstPassThrough gives both sides the same requests. The pass-through ignores their tokens.
+func (b *bench) againstPassThrough(ctx context.Context) error {
+	u, err := b.startUpstream(ctx)
+	if err != nil {
+		return err
+	}
+	h, err := b.startHub(ctx, b.callers, u.entry())
+	if err != nil {
+		return err
+	}
+	addresses, err := freeAddresses(ctx, 1)
+	if err != nil {
+		return err
+	}
+	bare, err := b.startRole(ctx, addresses[0], passThroughRole, addresses[0], u.address, h.dir)
+	if err != nil {
+		return err
+	}
+	sides := []*side{{name: "gateway", servers: []process{h.process}}, {name: "passthrough", servers: []process{bare}}}
+	for i, url := range []string{"", "https://" + addresses[0]} {
+		var calls []call
+		for n := range b.callers {
+			c, err := b.caller(ctx, h, n, url)
+			if err != nil {
+				return err
+			}
+			calls = append(calls, c.send)
+		}
+		sides[i].run, sides[i].behind = calling(calls...), []process{u.process}
+	}
+	if err := b.alternate(ctx, b.run, sides...); err != nil {
+		return err
+	}
+	b.report.note("a2a_load", fmt.Sprintf("%d callers on JSON-RPC, %d bytes of text; behind both is one a2a-go server", b.callers, smallSize))
+	b.report.add("vs_a2a_passthrough", ratios(sides[0], sides[1], result.rate)...)
+	b.describe("a2a", sides...)
+	return nil
+}

@@ -1,0 +1,83 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"log/slog"
+	"net/http"
+	"path/filepath"
+
+	"github.com/a2aproject/a2a-go/v2/a2a"
+	"github.com/a2aproject/a2a-go/v2/a2aclient"
+	"github.com/a2aproject/a2a-go/v2/a2asrv"
+
+	"github.com/uaigateway/uai-gateway/certs"
+)
+
+const (
+	upstreamRole    = "a2a-upstream"
+	passThroughRole = "a2a-pass-through"
+)
+
+// serveUpstream is an agent of a2a-go at ADDRESS, which completes each task with an artifact
+// of its parts. It speaks plain HTTP, so that it hides as little as it can of what is in front.
+func serveUpstream(args []string) error {
+	if len(args) != 1 {
+		return errors.New("give an address")
+	}
+	echo := a2asrv.AgentExecutorFunc(func(_ context.Context, c *a2asrv.ExecutorContext) iter.Seq2[a2a.Event, error] {
+		return func(yield func(a2a.Event, error) bool) {
+			_ = yield(a2a.NewSubmittedTask(c, c.Message), nil) &&
+				yield(a2a.NewArtifactEvent(c, c.Message.Parts...), nil) &&
+				yield(a2a.NewStatusUpdateEvent(c, a2a.TaskStateCompleted, nil), nil)
+		}
+	})
+	mux := http.NewServeMux()
+	mux.Handle("/a2a", a2asrv.NewJSONRPCHandler(a2asrv.NewHandler(echo, a2asrv.WithLogger(slog.New(slog.DiscardHandler)))))
+	mux.Handle(a2asrv.WellKnownAgentCardPath, a2asrv.NewStaticAgentCardHandler(&a2a.AgentCard{
+		Name: "Echo", Description: "Returns what it is sent", Version: "1", Capabilities: a2a.AgentCapabilities{Streaming: true},
+		SupportedInterfaces: []*a2a.AgentInterface{jsonRPC("http://" + args[0] + "/a2a")}, Skills: []a2a.AgentSkill{{ID: "echo", Name: "Echo"}},
+	}))
+	return (&http.Server{Addr: args[0], Handler: mux, ReadHeaderTimeout: patience}).ListenAndServe()
+}
+
+// A passThrough hands SendMessage to a2a-go's client, and is asked for nothing else.
+type passThrough struct {
+	a2asrv.RequestHandler
+	upstream *a2aclient.Client
+}
+
+func (p passThrough) SendMessage(ctx context.Context, request *a2a.SendMessageRequest) (a2a.SendMessageResult, error) {
+	return p.upstream.SendMessage(ctx, request)
+}
+
+// servePassThrough takes ADDRESS, UPSTREAM_ADDRESS, and the folder of a hub for its mTLS.
+func servePassThrough(args []string) error {
+	if len(args) != 3 {
+		return errors.New("give two addresses and a folder")
+	}
+	own, err := certs.LoadKeyPair(filepath.Join(args[2], hubCert), filepath.Join(args[2], hubKey))
+	if err != nil {
+		return err
+	}
+	cas, err := certs.LoadCerts(filepath.Join(args[2], hubCA))
+	if err != nil {
+		return err
+	}
+	upstream, err := newA2AClient(context.Background(), "http://"+args[1]+"/a2a", &http.Transport{MaxIdleConnsPerHost: 1024})
+	if err != nil {
+		return err
+	}
+	handler := a2asrv.NewJSONRPCHandler(passThrough{upstream: upstream})
+	return (&http.Server{Addr: args[0], Handler: handler, TLSConfig: certs.ServerTLS(own, cas), ReadHeaderTimeout: patience}).ListenAndServeTLS("", "")
+}
+
+func jsonRPC(url string) *a2a.AgentInterface {
+	return a2a.NewAgentInterface(url, a2a.TransportProtocolJSONRPC)
+}
+
+func newA2AClient(ctx context.Context, url string, transport http.RoundTripper, interceptors ...a2aclient.CallInterceptor) (*a2aclient.Client, error) {
+	return a2aclient.NewFromEndpoints(ctx, []*a2a.AgentInterface{jsonRPC(url)}, a2aclient.WithDefaultsDisabled(),
+		a2aclient.WithJSONRPCTransport(&http.Client{Transport: transport}), a2aclient.WithCallInterceptors(interceptors...))
+}

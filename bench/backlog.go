@@ -1,0 +1,107 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// backlogSenders is two, because a million messages are past one sender's share of a mailbox.
+const backlogSenders = 2
+
+// backlogs fills one mailbox while its agent is away, and then delivers it all, at two sizes.
+func (b *bench) backlogs(ctx context.Context) error {
+	messages := make([]series, backlogSenders)
+	for i := range messages {
+		var err error
+		if messages[i], err = newSeries(agentID(2*i), agentID(1), smallSize); err != nil {
+			return err
+		}
+	}
+	var stored, delivered [2]*side
+	var resident, peak float64
+	for i, count := range tenfold(b.backlog) {
+		h, err := b.startHub(ctx, 2*backlogSenders)
+		if err != nil {
+			return err
+		}
+		f, err := b.gatewayFlow(h, h, b.smallLoad(), messages)
+		if err != nil {
+			return err
+		}
+		if err := f.fill(ctx, b.inFlight); err != nil { // a warm-up
+			return err
+		}
+		if err := f.empty(ctx, b.inFlight); err != nil {
+			return err
+		}
+		measure := func(doing string, work func(context.Context, int) error) (*side, error) {
+			b.say("  %s %d messages", doing, count)
+			s := &side{name: [2]string{"small", "large"}[i], servers: []process{h.process}, run: func(ctx context.Context, _ time.Duration) (result, error) {
+				start := time.Now()
+				err := work(ctx, count)
+				return result{count: count, elapsed: time.Since(start)}, err
+			}}
+			return s, b.record(ctx, s, 0, "done")
+		}
+		if stored[i], err = measure("storing", f.fill); err != nil {
+			return err
+		}
+		if resident, peak, err = memory(int(h.process)); err != nil {
+			return err
+		}
+		if delivered[i], err = measure("delivering", f.empty); err != nil {
+			return err
+		}
+	}
+	b.report.note("backlog_load", fmt.Sprintf("%d and %d messages of %d bytes in one mailbox, from two senders; one run each", b.backlog/10, b.backlog, messages[0].size()))
+	b.report.add("backlog_rss_mb", resident/megabyte)
+	b.report.add("backlog_peak_rss_mb", peak/megabyte)
+	b.describeGrowth("growth_backlog_store", stored)
+	b.describeGrowth("growth_backlog_deliver", delivered)
+	return nil
+}
+
+// fill sends on the lanes in turns while nobody receives.
+func (f *flow) fill(ctx context.Context, count int) error {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	stalled := time.AfterFunc(f.stall, func() { fail(fmt.Errorf("no receipt has come for %v", f.stall)) })
+	defer stalled.Stop()
+	for turn := 0; count > 0; turn, count = turn+1, count-f.burst() {
+		if err := f.lanes[turn%len(f.lanes)].send(ctx, min(count, f.burst())); err != nil {
+			return err
+		}
+		stalled.Reset(f.stall)
+	}
+	for _, l := range f.lanes {
+		if err := l.flush(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// empty receives what fill has sent, which is all for the first lane's receiver.
+func (f *flow) empty(ctx context.Context, count int) error {
+	ctx, fail := f.watch(ctx)
+	defer fail(nil)
+	all := make(chan struct{})
+	finish, err := f.lanes[0].receive(ctx, func(message []byte) {
+		from := slices.IndexFunc(f.lanes, func(l *lane) bool { return bytes.HasPrefix(message, l.series.head) })
+		if err := f.lanes[max(from, 0)].checkOff(message); err != nil {
+			fail(err)
+		} else if count--; count == 0 {
+			close(all)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	if _, err := take(ctx, all); err != nil {
+		return err
+	}
+	return finish()
+}

@@ -1,0 +1,184 @@
+//go:build linux
+
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/uaigateway/uai-gateway/internal/cli"
+)
+
+// TestMain lets the test's binary be each server, and the gateway too.
+func TestMain(m *testing.M) {
+	switch {
+	case len(os.Args) > 1 && roles[os.Args[1]] != nil:
+		main()
+	case len(os.Args) > 1 && !strings.HasPrefix(os.Args[1], "-"):
+		os.Exit(cli.Main())
+	default:
+		os.Exit(m.Run())
+	}
+}
+
+var tinyPlan = plan{rounds: 2, run: time.Millisecond, inFlight: 8, pairs: 2, callers: 2, agents: 20, backlog: 100, tasks: 10}
+
+// tiny returns a bench whose folder must be empty again, and unused, when the test ends.
+func tiny(t *testing.T, progress io.Writer) (b *bench, dir string) {
+	self, err := os.Executable()
+	require.NoError(t, err)
+	dir = t.TempDir()
+	t.Cleanup(func() {
+		left, err := os.ReadDir(dir)
+		require.NoError(t, err)
+		assert.Empty(t, left)
+		commands, err := filepath.Glob("/proc/[0-9]*/cmdline")
+		require.NoError(t, err)
+		for _, file := range commands {
+			command, _ := os.ReadFile(file) // the process may have ended
+			assert.NotContains(t, string(command), dir)
+		}
+	})
+	return &bench{plan: tinyPlan, binary: self, progress: progress}, dir
+}
+
+func TestEachPartGivesItsKeys(t *testing.T) {
+	t.Parallel()
+	keys := map[string][]string{
+		"default": {"vs_jetstream_default", "vs_jetstream_default_min", "default_gateway_p99_us", "default_jetstream_server_cpu_us"},
+		"many":    {"vs_jetstream_default_many"},
+		"fsync":   {"vs_jetstream_fsync", "vs_jetstream_fsync_async"},
+		"latency": {"latency_vs_jetstream_fsync"},
+		"4k":      {"vs_jetstream_default_4k"},
+		"256k":    {"vs_jetstream_default_256k"},
+		"a2a":     {"vs_a2a_passthrough", "a2a_passthrough_behind_cpu_us"},
+		"idle":    {"idle_rss_mb", "sidecar_idle_rss_mb"},
+		"agents":  {"kb_per_connection", "growth_agents_message", "growth_agents_search", "growth_agents_page"},
+		"backlog": {"backlog_rss_mb", "growth_backlog_store", "growth_backlog_deliver"},
+		"tasks":   {"growth_tasks_message", "growth_tasks_search", "growth_tasks_page"},
+	}
+	for _, p := range parts {
+		t.Run(p.name, func(t *testing.T) {
+			t.Parallel()
+			b, dir := tiny(t, io.Discard)
+			require.NoError(t, b.measure(t.Context(), dir, []part{p}))
+			var printed bytes.Buffer
+			require.NoError(t, b.report.writeJSON(&printed))
+			var object map[string]any
+			require.NoError(t, json.Unmarshal(printed.Bytes(), &object))
+			require.NotEmpty(t, keys[p.name])
+			for _, key := range keys[p.name] {
+				assert.IsType(t, 0.0, object[key], key)
+			}
+		})
+	}
+}
+
+// A faulty link does something to what is posted.
+type faulty struct {
+	link
+	change func(burst [][]byte) [][]byte
+}
+
+func (f faulty) post(ctx context.Context, burst [][]byte) error {
+	return f.link.post(ctx, f.change(burst))
+}
+
+func TestARunFailsUnlessEachMessageArrivesOnce(t *testing.T) {
+	t.Parallel()
+	b, dir := tiny(t, io.Discard)
+	faults := []struct {
+		want   string
+		change func([][]byte) [][]byte
+	}{
+		{"message 0 is missing: 1 arrived in its place", func(m [][]byte) [][]byte { return m[1:] }},
+		{"messages are missing", func(m [][]byte) [][]byte { return m[:1] }},
+		{"message 0 arrived twice", func(m [][]byte) [][]byte { return slices.Insert(m, 0, m[0]) }},
+		{"message 1 arrived with other bytes", func(m [][]byte) [][]byte { return [][]byte{m[0], append(m[1], ' ')} }},
+	}
+	require.NoError(t, b.measure(t.Context(), dir, []part{{"faults", func(b *bench, ctx context.Context) error {
+		l := load{pairs: len(faults), size: smallSize, inFlight: 8}
+		h, err := b.startHub(ctx, 2*l.pairs)
+		require.NoError(t, err)
+		messages, err := pairSeries(l)
+		require.NoError(t, err)
+		all, err := b.gatewayFlow(h, h, l, messages)
+		require.NoError(t, err)
+		for i, fault := range faults {
+			f := &flow{load: l, lanes: all.lanes[i : i+1], stall: patience}
+			if f.lanes[0].link = (faulty{f.lanes[0].link, fault.change}); fault.want == "messages are missing" {
+				f.stall = 100 * time.Millisecond // nothing follows the last message to show that it is lost
+			}
+			_, err := f.run(ctx, 0)
+			assert.ErrorContains(t, err, fault.want)
+		}
+		return nil
+	}}}))
+}
+
+// A tripwire calls a function when some progress is written.
+type tripwire struct {
+	text string
+	trip func()
+}
+
+func (w tripwire) Write(p []byte) (int, error) {
+	if bytes.Contains(p, []byte(w.text)) {
+		w.trip()
+	}
+	return len(p), nil
+}
+
+func TestAnInterruptLeavesNoProcessOrFile(t *testing.T) {
+	t.Parallel()
+	ctx, interrupt := context.WithCancel(t.Context())
+	b, dir := tiny(t, tripwire{"1/2 gateway", interrupt})
+	require.ErrorIs(t, b.measure(ctx, dir, parts), context.Canceled)
+}
+
+func TestAServerThatEndsIsReportedWithItsLog(t *testing.T) {
+	t.Parallel()
+	b, dir := tiny(t, io.Discard)
+	err := b.measure(t.Context(), dir, []part{{"broken", func(b *bench, ctx context.Context) error {
+		_, err := b.startHub(ctx, 0, "{name: odd, colour: red}")
+		return err
+	}}})
+	require.ErrorContains(t, err, "serve ended early")
+	require.ErrorContains(t, err, "colour")
+}
+
+func TestWhatCannotBeMeasuredIsRefusedAtOnce(t *testing.T) {
+	t.Parallel()
+	huge := plan{inFlight: maxInFlight, agents: 1 << 30}
+	require.ErrorContains(t, command(t.Context(), huge, nil, io.Discard, io.Discard), "ulimit -n")
+	require.ErrorContains(t, command(t.Context(), huge, []string{"--only", "idle,fast"}, io.Discard, io.Discard), `no part "fast"`)
+	require.ErrorContains(t, command(t.Context(), huge, []string{"--in-flight", "0"}, io.Discard, io.Discard), "from 4 to 4000")
+	require.ErrorContains(t, command(t.Context(), tinyPlan, []string{"--dir", filepath.Join(t.TempDir(), "none")}, io.Discard, io.Discard), "--dir")
+}
+
+func TestTheTextJudgesMediansByTheirTargets(t *testing.T) {
+	t.Parallel()
+	var r report
+	r.add("vs_jetstream_default", 9, 1, 1.5)
+	r.add("vs_jetstream_fsync", 20, 9)
+	r.add("idle_rss_mb", 40.5)
+	r.add("backlog_rss_mb", 256)
+	var text strings.Builder
+	require.NoError(t, r.writeText(&text))
+	assert.Contains(t, strings.Join(strings.Fields(text.String()), " "), ""+
+		"vs_jetstream_default 1.5 (1 to 9) meets its target of at least 1.5 "+
+		"vs_jetstream_fsync 14.5 (9 to 20) MISSES its target of at least 15 "+
+		"idle_rss_mb 40.5 MISSES its target of at most 40 "+
+		"backlog_rss_mb 256 meets its target of at most 256")
+}
