@@ -67,6 +67,7 @@ func TestEachPartGivesItsKeys(t *testing.T) {
 		"agents":  {"kb_per_connection", "growth_agents_message", "growth_agents_search", "growth_agents_page"},
 		"backlog": {"backlog_rss_mb", "growth_backlog_store", "growth_backlog_deliver"},
 		"tasks":   {"growth_tasks_message", "growth_tasks_search", "growth_tasks_page"},
+		"cluster": {"cluster_gateway_per_second"},
 	}
 	for _, p := range parts {
 		t.Run(p.name, func(t *testing.T) {

@@ -35,6 +35,7 @@ var parts = []part{
 	{agentsPart, (*bench).manyAgents},
 	{"backlog", (*bench).backlogs},
 	{"tasks", (*bench).storedTasks},
+	{"cluster", (*bench).cluster},
 }
 
 // A plan is how much is measured.
