@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/uaigateway/uai-gateway/internal/wire"
-	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -33,10 +31,7 @@ type Delivery struct {
 
 // read fills in a delivery from its envelope, and verifies that unless the
 // verifier is nil.
-func (d *Delivery) read(from *pb.Envelope, verifier *provenance.Verifier) (err error) {
-	if d.Envelope, err = wire.ToSigned(from); err != nil {
-		return err
-	}
+func (d *Delivery) read(verifier *provenance.Verifier) (err error) {
 	if verifier != nil {
 		origin, err := verifier.Verify(&d.Envelope)
 		if err != nil {

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/uaigateway/uai-gateway/internal/wire"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 	"github.com/uaigateway/uai-gateway/provenance"
 )
@@ -62,12 +63,15 @@ type hopKeys struct {
 
 // openVerified reads an envelope that came without a handshake. It makes one if the
 // keys are not known, or may have changed.
-func (c *Client) openVerified(ctx context.Context, d *Delivery, from *pb.Envelope) error {
+func (c *Client) openVerified(ctx context.Context, d *Delivery, from *pb.Envelope) (err error) {
+	if d.Envelope, err = wire.ToSigned(from); err != nil {
+		return err
+	}
 	c.hopKeys.mu.Lock()
 	verifier := c.hopKeys.verifier
 	c.hopKeys.mu.Unlock()
 	if verifier != nil {
-		if err := d.read(from, verifier); !errors.Is(err, provenance.ErrUnknownKey) {
+		if err := d.read(verifier); !errors.Is(err, provenance.ErrUnknownKey) {
 			return err
 		}
 	}
@@ -75,7 +79,7 @@ func (c *Client) openVerified(ctx context.Context, d *Delivery, from *pb.Envelop
 	if err != nil {
 		return err
 	}
-	return d.read(from, c.verifierFor(welcome.HopKeys))
+	return d.read(c.verifierFor(welcome.HopKeys))
 }
 
 // verifierFor keeps its verifier, and so the signatures that it has checked, for

@@ -23,7 +23,7 @@ type receiver struct {
 	handle Handler
 	turns  *turns
 	taking sync.Mutex
-	inbox  chan *arrival // has room for all the credit
+	inbox  chan arrival // has room for all the credit
 
 	answered chan struct{}
 	mu       sync.Mutex
@@ -33,7 +33,7 @@ type receiver struct {
 
 // An arrival is a delivery, with the hop keys that held when it came.
 type arrival struct {
-	*pb.Delivery
+	*wire.Delivery
 	verifier *provenance.Verifier
 }
 
@@ -86,12 +86,13 @@ func (r *receiver) read(stop context.CancelCauseFunc) error {
 		if err != nil {
 			return err
 		}
-		for _, d := range frame.GetDeliveries() {
-			if d.GetTask().GetEvents() == 1 && r.turns.options.Skills != nil {
-				r.turns.expect(d.GetTask().GetId())
+		for i := range frame.deliveries {
+			d := &frame.deliveries[i]
+			if d.Task.GetEvents() == 1 && r.turns.options.Skills != nil {
+				r.turns.expect(d.Task.GetId())
 			}
 			select {
-			case r.inbox <- &arrival{d, r.stream.verifier}:
+			case r.inbox <- arrival{d, r.stream.verifier}:
 			default:
 				return errors.New("the gateway sent deliveries without credit")
 			}
@@ -102,67 +103,84 @@ func (r *receiver) read(stop context.CancelCauseFunc) error {
 	}
 }
 
-// next waits for a delivery, and returns it with what handles it. One worker does this
-// at a time, so that the turns of a task begin in order.
-func (r *receiver) next(taking, staying, handling context.Context) (from *arrival, handle func() error) {
+// A job is a delivery that a worker has taken.
+type job struct {
+	tag uint64
+	*Delivery
+	fault error                       // why it cannot be handled
+	turn  func(context.Context) error // waits for its turn, if it has begun one
+}
+
+// next waits for a delivery. One worker does this at a time, so that the turns of a task
+// begin in order.
+func (r *receiver) next(taking context.Context) (j job, ok bool) {
 	r.taking.Lock()
-	defer r.taking.Unlock()
+	var from arrival
 	select {
-	case <-taking.Done():
-	case from = <-r.inbox:
-	}
-	if taking.Err() != nil {
-		return nil, nil
-	}
-	if from.GetTask() == nil || r.turns.options.Skills == nil {
-		return from, func() error {
-			d, err := r.open(from)
-			if err != nil {
-				return err
-			}
-			return r.handle(handling, d)
+	case from = <-r.inbox: // which costs less than waiting for either
+	default:
+		select {
+		case <-taking.Done():
+		case from = <-r.inbox:
 		}
 	}
-	d, err := r.open(from)
-	if err != nil {
-		return from, func() error { return err }
+	if taking.Err() != nil {
+		r.taking.Unlock()
+		return j, false
 	}
-	until := staying
-	if d.Message.Act == uai.ActDeny { // no log would show that its handler has run
-		until = handling
+	isTurn := from.Task != nil && r.turns.options.Skills != nil
+	if isTurn {
+		defer r.taking.Unlock()
+	} else {
+		r.taking.Unlock()
 	}
-	wait := r.turns.start(d)
-	return from, func() error { return wait(until) }
+	j = job{tag: from.Tag, Delivery: &Delivery{Task: wire.ToTask(from.Task), Refusals: from.Refusals}}
+	if j.fault = r.open(j.Delivery, from); j.fault == nil && isTurn {
+		j.turn = r.turns.start(new(*j.Delivery)) // which changes its own
+	}
+	return j, true
 }
 
 func (r *receiver) work(taking, staying, handling context.Context) {
-	for from, handle := r.next(taking, staying, handling); from != nil; from, handle = r.next(taking, staying, handling) {
-		err := handle()
+	for j, ok := r.next(taking); ok; j, ok = r.next(taking) {
+		id, err := j.Envelope.ID, j.fault
+		switch {
+		case err != nil:
+		case j.turn == nil:
+			err = r.handle(handling, j.Delivery)
+		case j.Message.Act == uai.ActDeny: // no log would show that its handler has run
+			err = j.turn(handling)
+		default:
+			err = j.turn(staying)
+		}
 		if errors.Is(err, errLeft) || err != nil && handling.Err() != nil {
 			continue
 		}
 		if err != nil {
-			r.client.options.Log.Warn("refused a delivery", "agent", r.client.profile.Name, "id", from.GetEnvelope().GetId(), "error", err)
+			r.client.options.Log.Warn("refused a delivery", "agent", r.client.profile.Name, "id", id, "error", err)
 		}
-		r.answer(from.GetTag(), err, taking.Err() == nil)
+		r.answer(j.tag, err, taking.Err() == nil)
 	}
 }
 
-func (r *receiver) open(from *arrival) (*Delivery, error) {
-	d, verifier := &Delivery{Task: wire.ToTask(from.GetTask()), Refusals: int(from.GetRefusals())}, from.verifier
+func (r *receiver) open(d *Delivery, from arrival) (err error) {
+	verifier := from.verifier
 	if r.turns.options.SkipVerification {
 		verifier = nil
 	}
-	if err := d.read(from.GetEnvelope(), verifier); err != nil {
-		return nil, err
+	if d.Envelope, err = from.Envelope(); err == nil {
+		err = d.read(verifier)
+	}
+	if err != nil {
+		return err
 	}
 	if verifier != nil && d.Origin.Receiver != r.client.ID() {
-		return nil, fmt.Errorf("its hop record is for agent %d, and the profile's ID is %d", d.Origin.Receiver, r.client.ID())
+		return fmt.Errorf("its hop record is for agent %d, and the profile's ID is %d", d.Origin.Receiver, r.client.ID())
 	}
 	if d.Task != nil && d.Envelope.Task != nil { // what is signed has the last word
 		d.Task.Context, d.Task.Skill = d.Envelope.Task.Context, d.Envelope.Task.Skill
 	}
-	return d, nil
+	return nil
 }
 
 func (r *receiver) answer(tag uint64, refusal error, wantsMore bool) {

@@ -136,7 +136,7 @@ func (c *Client) ServeWith(ctx context.Context, o ServeOptions, handle Handler) 
 		}
 		r := receiver{
 			client: c, stream: s, handle: handle, turns: tasks,
-			inbox: make(chan *arrival, credit), answered: make(chan struct{}, 1),
+			inbox: make(chan arrival, credit), answered: make(chan struct{}, 1),
 			answers: &pb.ConnectRequest{Credit: uint32(credit)},
 		}
 		// The next stream claims the running turns before this one gives their mail

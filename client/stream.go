@@ -9,9 +9,14 @@ import (
 	"time"
 
 	"golang.org/x/oauth2"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/encoding"
+	protocodec "google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/metadata"
 
 	"github.com/uaigateway/uai-gateway/capability"
+	"github.com/uaigateway/uai-gateway/internal/wire"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
@@ -43,6 +48,21 @@ type stream struct {
 	sendClosed bool
 }
 
+// A response is a frame from the gateway, with its deliveries apart.
+type response struct {
+	*pb.ConnectResponse
+	deliveries []wire.Delivery
+}
+
+// frameCodec is gRPC's protobuf codec, but for reading a response.
+type frameCodec struct{ encoding.CodecV2 }
+
+func (frameCodec) Unmarshal(data mem.BufferSlice, v any) (err error) {
+	frame := v.(*response)
+	frame.ConnectResponse, frame.deliveries, err = wire.ReadResponse(data.Materialize())
+	return err
+}
+
 // connect opens a stream, which the caller must close. ctx bounds only the
 // opening, so that the stream can still be left in good order after it ends.
 func (c *Client) connect(ctx context.Context, hello *pb.Hello) (*stream, error) {
@@ -71,12 +91,12 @@ func (c *Client) connectOn(ctx context.Context, l *link, hello *pb.Hello) (opene
 }
 
 func (s *stream) handshake(hello *pb.Hello) (err error) {
-	if s.grpc, err = s.link.Connect(s.ctx); err != nil {
+	if s.grpc, err = s.link.Connect(s.ctx, grpc.ForceCodecV2(frameCodec{encoding.GetCodecV2(protocodec.Name)})); err != nil {
 		return err
 	}
 	s.send(&pb.ConnectRequest{Hello: hello})
-	frame, err := s.grpc.Recv()
-	if err != nil {
+	var frame response
+	if err := s.grpc.RecvMsg(&frame); err != nil {
 		return err
 	}
 	terms, err := readTerms(frame.GetWelcome().GetTerms())
@@ -97,8 +117,8 @@ func (s *stream) takeWelcome(welcome *pb.Welcome, terms capability.Declaration) 
 }
 
 // recv returns the next frame, having taken any new limits and hop keys from it.
-func (s *stream) recv() (*pb.ConnectResponse, error) {
-	frame, err := s.grpc.Recv()
+func (s *stream) recv() (frame response, err error) {
+	err = s.grpc.RecvMsg(&frame)
 	if welcome := frame.GetWelcome(); welcome != nil {
 		err = s.takeWelcome(welcome, s.welcome.Load().Terms)
 	}

@@ -142,6 +142,11 @@ func (t *take) offer(h *held, body []byte) bool {
 		t.retry(h.notBefore)
 		return false
 	}
+	if !t.to.takes.link && t.to.takes.takesAnything() {
+		if unread := wire.Verbatim(body); unread != nil {
+			return t.deliver(h, &pb.Delivery{Envelope: unread, Refusals: uint32(h.refusals)})
+		}
+	}
 	envelope, err := wire.UnmarshalEnvelope(body)
 	if err != nil {
 		t.bury(h, body, &death{cause: "its stored form is damaged"})

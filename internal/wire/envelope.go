@@ -4,6 +4,7 @@ package wire
 
 import (
 	"math"
+	"unicode/utf8"
 
 	"google.golang.org/protobuf/proto"
 
@@ -62,7 +63,12 @@ func ToSigned(from *pb.Envelope) (e provenance.Envelope, err error) {
 }
 
 // MarshalEnvelope returns what all the stored copies of an envelope share.
-func MarshalEnvelope(e *provenance.Envelope) ([]byte, error) { return proto.Marshal(FromEnvelope(e)) }
+func MarshalEnvelope(e *provenance.Envelope) ([]byte, error) {
+	if len(e.Parts)+len(e.Metadata)+len(e.Extensions)+len(e.Traceparent) > 0 || e.Task != nil || !utf8.ValidString(e.ID) {
+		return proto.Marshal(FromEnvelope(e))
+	}
+	return appendContent(appendContent(make([]byte, 0, 9+len(e.ID)+len(e.Message)), envelopeID, e.ID), envelopeMessage, e.Message), nil
+}
 
 // UnmarshalEnvelope reads the result of [MarshalEnvelope] followed by that of
 // [MarshalHop], as it is to be delivered.

@@ -3,7 +3,9 @@ package wire
 import (
 	"crypto/sha256"
 	"fmt"
+	"time"
 
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -33,33 +35,116 @@ func FromHop(h *provenance.Hop) *pb.Hop {
 // MarshalHop returns what turns a stored envelope into one receiver's copy when
 // it follows it: protobuf reads two messages in a row as one.
 func MarshalHop(h *provenance.Hop) []byte {
-	encoded, _ := proto.Marshal(&pb.Envelope{Hops: []*pb.Hop{FromHop(h)}}) // its text is from settings and tokens, so UTF-8
-	return encoded
+	var room [1 << 10]byte
+	var stamp [32]byte
+	p := &h.Proof
+	at := appendNumber(appendNumber(stamp[:0], 1, uint64(h.Time.Unix())), 2, uint64(h.Time.Nanosecond()))
+	b := appendContent(room[:0], 1, h.Gateway)
+	b = append(appendHead(b, 2, len(at)), at...)
+	b = appendContent(b, 3, h.Digest[:])
+	b = appendNumber(b, 4, uint64(h.Sender))
+	b = appendContent(b, 5, h.SenderName)
+	b = appendContent(b, 6, h.User.Issuer)
+	b = appendContent(b, 7, h.User.Subject)
+	for _, scope := range h.Scopes {
+		b = append(appendHead(b, 8, len(scope)), scope...)
+	}
+	b = appendNumber(b, 9, uint64(h.Receiver))
+	b = appendNumber(b, 10, protowire.EncodeBool(h.Signed))
+	if h.Previous != (provenance.Hash{}) {
+		b = appendContent(b, 11, h.Previous[:])
+	}
+	b = appendContent(b, 12, p.Salt[:])
+	b = appendNumber(b, 13, uint64(p.Index))
+	if len(p.Path) > 0 {
+		b = appendHead(b, 14, len(p.Path)*sha256.Size)
+	}
+	for i := range p.Path {
+		b = append(b, p.Path[i][:]...)
+	}
+	b = appendContent(b, 15, p.Key[:])
+	b = appendContent(b, 16, p.Signature[:])
+	b = appendNumber(b, 17, protowire.EncodeBool(h.Composed))
+	return appendContent(make([]byte, 0, 4+len(b)), envelopeHops, b)
 }
 
-// toHops undoes [FromHop] for each, and fails on a field of the wrong length, or a time
-// that RFC 3339 cannot write.
+// readHop reads the nth hop of an envelope, and fails on a field of the wrong length, or a
+// time that RFC 3339 cannot write.
+func readHop(h *provenance.Hop, n int, encoded []byte) (err error) {
+	var digest, previous, salt, path, key, signature []byte
+	var seconds, nanos int64
+	for f := range fieldsOf(encoded, &err) {
+		switch f.tag {
+		case 1<<3 | delimits:
+			h.Gateway = string(f.content)
+		case 2<<3 | delimits:
+			for f := range fieldsOf(f.content, &err) {
+				switch f.tag {
+				case 1<<3 | varint:
+					seconds = int64(f.number)
+				case 2<<3 | varint:
+					nanos = int64(int32(f.number))
+				}
+			}
+		case 3<<3 | delimits:
+			digest = f.content
+		case 4<<3 | varint:
+			h.Sender = uai.ID(f.number)
+		case 5<<3 | delimits:
+			h.SenderName = string(f.content)
+		case 6<<3 | delimits:
+			h.User.Issuer = string(f.content)
+		case 7<<3 | delimits:
+			h.User.Subject = string(f.content)
+		case 8<<3 | delimits:
+			h.Scopes = append(h.Scopes, string(f.content))
+		case 9<<3 | varint:
+			h.Receiver = uai.ID(f.number)
+		case 10<<3 | varint:
+			h.Signed = f.number != 0
+		case 11<<3 | delimits:
+			previous = f.content
+		case 12<<3 | delimits:
+			salt = f.content
+		case 13<<3 | varint:
+			h.Proof.Index = uint32(f.number)
+		case 14<<3 | delimits:
+			path = f.content
+		case 15<<3 | delimits:
+			key = f.content
+		case 16<<3 | delimits:
+			signature = f.content
+		case 17<<3 | varint:
+			h.Composed = f.number != 0
+		}
+	}
+	if stamp := (timestamppb.Timestamp{Seconds: seconds, Nanos: int32(nanos)}); err == nil && !stamp.IsValid() {
+		return fmt.Errorf("the time of hop %d is outside the years 1 to 9999", n)
+	}
+	p := &h.Proof
+	h.Time, p.Path = time.Unix(seconds, nanos).UTC(), make([]provenance.Hash, len(path)/sha256.Size)
+	for level := range p.Path {
+		path = path[copy(p.Path[level][:], path):]
+	}
+	fills := func(to, from []byte) bool { return copy(to, from) == len(to) && len(from) == len(to) }
+	if err == nil && (len(path) > 0 || !fills(h.Digest[:], digest) || len(previous) > 0 && !fills(h.Previous[:], previous) ||
+		!fills(p.Salt[:], salt) || !fills(p.Key[:], key) || !fills(p.Signature[:], signature)) {
+		return fmt.Errorf("a hash, salt, key or signature of hop %d has the wrong length", n)
+	}
+	return err
+}
+
+// toHops undoes [FromHop] for each.
 func toHops(hops []*pb.Hop) ([]provenance.Hop, error) {
 	out := make([]provenance.Hop, len(hops))
+	var encoded []byte
 	for i, from := range hops {
-		if !from.GetTime().IsValid() {
-			return nil, fmt.Errorf("hop %d has no time in the years 1 to 9999", i+1)
+		var err error
+		if encoded, err = (proto.MarshalOptions{}).MarshalAppend(encoded[:0], from); err == nil {
+			err = readHop(&out[i], i+1, encoded)
 		}
-		h, path := &out[i], from.GetPath()
-		h.Record = provenance.Record{
-			Gateway: from.GetGateway(), Time: from.GetTime().AsTime(), Sender: uai.ID(from.GetSender()), SenderName: from.GetSenderName(),
-			User:   provenance.User{Issuer: from.GetUserIssuer(), Subject: from.GetUserSubject()},
-			Scopes: from.GetScopes(), Receiver: uai.ID(from.GetReceiver()), Signed: from.GetSigned(), Composed: from.GetComposed(),
-		}
-		p := &h.Proof
-		p.Index, p.Path = from.GetIndex(), make([]provenance.Hash, len(path)/sha256.Size)
-		for level := range p.Path {
-			path = path[copy(p.Path[level][:], path):]
-		}
-		fills := func(to, from []byte) bool { return copy(to, from) == len(to) && len(from) == len(to) }
-		if len(path) > 0 || !fills(h.Digest[:], from.GetDigest()) || len(from.GetPrevious()) > 0 && !fills(h.Previous[:], from.GetPrevious()) ||
-			!fills(p.Salt[:], from.GetSalt()) || !fills(p.Key[:], from.GetKey()) || !fills(p.Signature[:], from.GetSignature()) {
-			return nil, fmt.Errorf("a hash, salt, key or signature of hop %d has the wrong length", i+1)
+		if err != nil {
+			return nil, err
 		}
 	}
 	return out, nil

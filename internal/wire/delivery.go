@@ -1,0 +1,102 @@
+package wire
+
+import (
+	"bytes"
+	"cmp"
+
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/provenance"
+)
+
+// The fields of an Envelope that every delivery has, and the one that makes it a task's.
+const (
+	envelopeID      = 1
+	envelopeMessage = 2
+	envelopeHops    = 6
+	envelopeTask    = 7
+)
+
+// Verbatim returns an envelope that is encoded as these stored bytes and shows none of
+// its fields, or nil if they are in a task or are damaged.
+func Verbatim(stored []byte) *pb.Envelope {
+	var err error
+	for f := range fieldsOf(stored, &err) {
+		if f.tag>>3 == envelopeTask {
+			return nil
+		}
+	}
+	if err != nil {
+		return nil
+	}
+	e := new(pb.Envelope)
+	e.ProtoReflect().SetUnknown(stored)
+	return e
+}
+
+// A Delivery is a [pb.Delivery] whose envelope is still to be read.
+type Delivery struct {
+	Tag      uint64
+	Refusals int
+	Task     *pb.Task
+	envelope []byte
+}
+
+// ReadResponse reads a frame from a gateway. Its deliveries are returned apart, and share
+// the memory of encoded.
+func ReadResponse(encoded []byte) (frame *pb.ConnectResponse, deliveries []Delivery, err error) {
+	var others []byte
+	var deliveryErr error
+	for f := range fieldsOf(encoded, &err) {
+		if f.tag != 3<<3|delimits {
+			others = append(others, f.whole...)
+			continue
+		}
+		var d Delivery
+		for f := range fieldsOf(f.content, &deliveryErr) {
+			switch f.tag {
+			case 1<<3 | varint:
+				d.Tag = f.number
+			case 2<<3 | delimits:
+				d.envelope = f.content
+			case 3<<3 | varint:
+				d.Refusals = int(uint32(f.number))
+			case 4<<3 | delimits:
+				d.Task = new(pb.Task)
+				deliveryErr = cmp.Or(deliveryErr, proto.Unmarshal(f.content, d.Task))
+			}
+		}
+		deliveries = append(deliveries, d)
+	}
+	frame = new(pb.ConnectResponse)
+	return frame, deliveries, cmp.Or(err, deliveryErr, proto.Unmarshal(others, frame))
+}
+
+// Envelope is [ToSigned] for the delivery's. The result shares no memory with the frame.
+// Even with an error it has the ID, if that can be read.
+func (d *Delivery) Envelope() (e provenance.Envelope, err error) {
+	var id, message []byte
+	var hops []provenance.Hop
+	var others *pb.Envelope
+	var fieldErr error
+	for f := range fieldsOf(d.envelope, &err) {
+		switch f.tag {
+		case envelopeID<<3 | delimits:
+			id = f.content
+		case envelopeMessage<<3 | delimits:
+			message = f.content
+		case envelopeHops<<3 | delimits:
+			hops = append(hops, provenance.Hop{})
+			fieldErr = cmp.Or(fieldErr, readHop(&hops[len(hops)-1], len(hops), f.content))
+		default:
+			if others == nil {
+				others = new(pb.Envelope)
+			}
+			fieldErr = cmp.Or(fieldErr, proto.UnmarshalOptions{Merge: true}.Unmarshal(f.whole, others))
+		}
+	}
+	e = ToEnvelope(others)
+	e.ID, e.Message, e.Hops = string(id), bytes.Clone(message), hops
+	return e, cmp.Or(err, fieldErr)
+}

@@ -1,0 +1,74 @@
+package wire
+
+import (
+	"errors"
+	"iter"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// The generated code allocates for every field of a hop record, at each end of every
+// delivery, which was a fifth of a small message's cost. So what every delivery has is
+// written and read field by field, and all else is left to that code.
+
+var errCut = errors.New("it is not protobuf")
+
+// A field is one of a message as it is encoded.
+type field struct {
+	tag     uint64 // its number and type
+	number  uint64 // of a varint
+	content []byte // of bytes, a string or a message
+	whole   []byte
+}
+
+// The tags of the field with the number n are n<<3 and one of these.
+const (
+	varint   = uint64(protowire.VarintType)
+	delimits = uint64(protowire.BytesType)
+)
+
+// fieldsOf yields a message's fields, and sets err if they end in anything else.
+func fieldsOf(encoded []byte, err *error) iter.Seq[field] {
+	return func(yield func(field) bool) {
+		for rest := encoded; len(rest) > 0; {
+			var f field
+			var head, size int
+			switch f.tag, head = protowire.ConsumeVarint(rest); {
+			case head < 0 || f.tag>>3 == 0 || f.tag>>3 > uint64(protowire.MaxValidNumber):
+				size = -1
+			case f.tag&7 == varint:
+				f.number, size = protowire.ConsumeVarint(rest[head:])
+			case f.tag&7 == delimits:
+				f.content, size = protowire.ConsumeBytes(rest[head:])
+			default:
+				size = protowire.ConsumeFieldValue(protowire.Number(f.tag>>3), protowire.Type(f.tag&7), rest[head:])
+			}
+			if size < 0 {
+				*err = errCut
+				return
+			}
+			if f.whole, rest = rest[:head+size], rest[head+size:]; !yield(f) {
+				return
+			}
+		}
+	}
+}
+
+// appendNumber and appendContent leave out what is zero or empty, as proto3 does.
+func appendNumber(b []byte, number, value uint64) []byte {
+	if value == 0 {
+		return b
+	}
+	return protowire.AppendVarint(protowire.AppendVarint(b, number<<3|varint), value)
+}
+
+func appendContent[T string | []byte](b []byte, number uint64, content T) []byte {
+	if len(content) == 0 {
+		return b
+	}
+	return append(appendHead(b, number, len(content)), content...)
+}
+
+func appendHead(b []byte, number uint64, size int) []byte {
+	return protowire.AppendVarint(protowire.AppendVarint(b, number<<3|delimits), uint64(size))
+}
