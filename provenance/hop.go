@@ -105,21 +105,15 @@ func node(left, right *Hash) Hash {
 	return sha256.Sum256(b[:])
 }
 
-// root returns where the proof leads, unless its index lies outside its tree.
-func (h *Hop) root() (root Hash, ok bool) {
-	path, index := h.Proof.Path, uint64(h.Proof.Index)
-	if len(path) > maxPath || index>>len(path) != 0 {
-		return root, false
+// inTree reports whether the proof's index lies within its tree.
+func (p *Proof) inTree() bool { return len(p.Path) <= maxPath && uint64(p.Index)>>len(p.Path) == 0 }
+
+// parent returns the hash above the one at a level on the way from the leaf to the root.
+func (p *Proof) parent(level int, own *Hash) Hash {
+	if p.Index>>level&1 == 0 {
+		return node(own, &p.Path[level])
 	}
-	root = h.leaf()
-	for level := range path {
-		if index>>level&1 == 0 {
-			root = node(&root, &path[level])
-		} else {
-			root = node(&path[level], &root)
-		}
-	}
-	return root, true
+	return node(&p.Path[level], own)
 }
 
 func signedBytes(root *Hash) []byte { return append([]byte(rootContext), root[:]...) }

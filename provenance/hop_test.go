@@ -219,3 +219,18 @@ func BenchmarkHops(b *testing.B) {
 		})
 	}
 }
+
+func TestAVerifierThatKnowsATreeFindsAnyChangeToo(t *testing.T) {
+	for _, known := range []int{1, 2, 20, treeLeaves} {
+		batch, verifier := batchOf(treeLeaves), NewVerifier(Keys{signer(1).Key()})
+		for _, e := range batch[:known] {
+			require.True(t, verifier.Signed(&e.Hops[0]))
+		}
+		hop := &batch[treeLeaves-1].Hops[0]
+		changeEach(reflect.ValueOf(&hop.Proof).Elem(), "proof", func(name string) { require.False(t, verifier.Signed(hop), name) })
+		changeEach(reflect.ValueOf(&hop.Digest).Elem(), "digest", func(name string) { require.False(t, verifier.Signed(hop), name) })
+		for _, e := range batch {
+			require.True(t, verifier.Signed(&e.Hops[0]), "a forgery has taught it something")
+		}
+	}
+}

@@ -15,9 +15,9 @@ var (
 	ErrChanged    = errors.New("it is not as it was signed")
 )
 
-// rememberedRoots bounds the signatures that a verifier knows to be good. The
+// rememberedTrees bounds the signatures that a verifier knows to be good. The
 // deliveries of one batch come close together, so few are needed.
-const rememberedRoots = 4096
+const rememberedTrees = 256
 
 // A Verifier checks hop records, and the signature of each batch only once. It
 // is safe for concurrent use.
@@ -25,18 +25,26 @@ type Verifier struct {
 	keys Keys
 
 	mu       sync.Mutex
-	verified map[signedRoot]struct{}
+	verified map[signature]*knownTree
 }
 
-type signedRoot struct {
-	root      Hash
-	key       PublicKey
-	signature [ed25519.SignatureSize]byte
+type signature struct {
+	key   PublicKey
+	bytes [ed25519.SignatureSize]byte
+}
+
+// A knownTree is what proofs have shown of a tree whose signature is good.
+type knownTree struct {
+	root Hash
+
+	// From a tree's second proof on, its nodes as [Signer.signBatch] numbers them, or zero.
+	// A path is hashed only until it meets one, and compared from there.
+	nodes *[2 * treeLeaves]Hash
 }
 
 // NewVerifier trusts the hop keys of the receiver's own gateway.
 func NewVerifier(keys Keys) *Verifier {
-	return &Verifier{keys: slices.Clone(keys), verified: map[signedRoot]struct{}{}}
+	return &Verifier{keys: slices.Clone(keys), verified: map[signature]*knownTree{}}
 }
 
 // Verify checks an envelope's hops, offline, and returns the record of the last.
@@ -74,22 +82,52 @@ func (v *Verifier) Verify(e *Envelope) (*Record, error) {
 func (v *Verifier) Signed(h *Hop) bool { return slices.Contains(v.keys, h.Proof.Key) && v.intact(h) }
 
 func (v *Verifier) intact(h *Hop) bool {
-	root, ok := h.root()
-	if !ok {
+	p := &h.Proof
+	if !p.inTree() {
 		return false
 	}
-	s := signedRoot{root, h.Proof.Key, h.Proof.Signature}
+	hash, s := h.leaf(), signature{p.Key, p.Signature}
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if _, known := v.verified[s]; known {
-		return true
+	tree := v.verified[s]
+	if tree != nil && len(p.Path) == treeHeight {
+		return tree.has(hash, p)
 	}
-	if !ed25519.Verify(s.key[:], signedBytes(&root), s.signature[:]) {
+	for level := range p.Path {
+		hash = p.parent(level, &hash)
+	}
+	if tree != nil {
+		return hash == tree.root
+	}
+	if !ed25519.Verify(s.key[:], signedBytes(&hash), s.bytes[:]) {
 		return false
 	}
-	if len(v.verified) == rememberedRoots {
+	if len(v.verified) == rememberedTrees {
 		clear(v.verified)
 	}
-	v.verified[s] = struct{}{}
+	v.verified[s] = &knownTree{root: hash}
+	return true
+}
+
+// has reports whether a proof leads from a leaf to the root, and if so learns its nodes.
+func (t *knownTree) has(leaf Hash, p *Proof) bool {
+	if t.nodes == nil {
+		t.nodes = &[2 * treeLeaves]Hash{1: t.root}
+	}
+	way, at, met := [treeHeight + 1]Hash{leaf}, treeLeaves+p.Index, 0
+	for ; t.nodes[at>>met] == (Hash{}); met++ {
+		way[met+1] = p.parent(met, &way[met])
+	}
+	for level := met; level < treeHeight; level++ { // whoever has shown a node has shown its sibling
+		if p.Path[level] != t.nodes[at>>level^1] {
+			return false
+		}
+	}
+	if way[met] != t.nodes[at>>met] {
+		return false
+	}
+	for level := range met {
+		t.nodes[at>>level], t.nodes[at>>level^1] = way[level], p.Path[level]
+	}
 	return true
 }
