@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -38,12 +39,12 @@ type outbox struct {
 }
 
 func newOutbox() *outbox {
-	o := &outbox{window: semaphore.NewWeighted(windowSize), added: make(chan struct{}, 1), prefix: rand.Text()[:16] + "-"}
+	o := &outbox{window: semaphore.NewWeighted(windowSize), added: make(chan struct{}, 1), prefix: strconv.FormatInt(time.Now().UnixMilli(), 36) + rand.Text()[:12] + "-"}
 	o.lastID.Store(36 * 36 * 36 * 36 * 36 * 36 * 36) // from here on they have one width
 	return o
 }
 
-// newID returns IDs in ascending order, which costs a gateway's store less than
+// newID returns IDs in ascending order, also after a restart, which costs a gateway's store less than
 // random ones do.
 func (o *outbox) newID() string { return o.prefix + strconv.FormatUint(o.lastID.Add(1), 36) }
 

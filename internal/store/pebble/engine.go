@@ -36,14 +36,22 @@ type engine struct {
 	mailboxes map[uai.ID]int64
 	periods   []uint64  // the starts of tableSeen's periods, oldest first
 	resized   time.Time // when the de-duplication window last changed
+	horizons  map[shelf]*horizon
 	space     space
+
+	// The next batch starts as large as the last, since growing one costs more than filling it.
+	batchSize int
+
+	// Buffers that each txn leaves empty.
+	run     []byte
+	seenRun seenRun
 }
 
 // usage is what one queue holds, in bytes.
 type usage struct{ mail, dead int64 }
 
 func newEngine(o Options) *engine {
-	return &engine{limits: o.Limits, fuse: newFuse(o.FS), seats: roster{}, usage: map[store.Queue]usage{}, mailboxes: map[uai.ID]int64{}}
+	return &engine{limits: o.Limits, fuse: newFuse(o.FS), seats: roster{}, usage: map[store.Queue]usage{}, mailboxes: map[uai.ID]int64{}, horizons: map[shelf]*horizon{}}
 }
 
 func openEngine(o Options) (*engine, error) {

@@ -49,10 +49,10 @@ func (s *Store) Export(ctx context.Context, visit func(store.Record) error) erro
 	defer x.release()
 	for _, table := range []struct {
 		letter byte
-		read   func(key, value *fields) store.Record
+		read   func(key, value *fields) []store.Record
 	}{
-		{tableSeat, x.seat}, {tableCard, exportCard}, {tableDeclaration, exportDeclaration}, {tableBody, exportBody},
-		{tableMail, exportMail}, {tableDead, x.deadLetter}, {tableTask, exportTask}, {tableSeen, x.resend}, {tableMark, exportMark},
+		{tableSeat, one(x.seat)}, {tableCard, one(exportCard)}, {tableDeclaration, one(exportDeclaration)}, {tableBody, one(exportBody)},
+		{tableMail, exportMail}, {tableDead, one(x.deadLetter)}, {tableTask, one(exportTask)}, {tableSeen, x.resends}, {tableMark, one(exportMark)},
 	} {
 		if err == nil {
 			err = x.scan(key(table.letter), key(table.letter+1), table.read)
@@ -78,9 +78,8 @@ func (x *export) release() {
 	})
 }
 
-// scan visits what read makes of each key in a range, unless that is nil. read may keep
-// parts of the value.
-func (x *export) scan(from, to []byte, read func(key, value *fields) store.Record) error {
+// scan visits what read makes of each key in a range. read may keep parts of the value.
+func (x *export) scan(from, to []byte, read func(key, value *fields) []store.Record) error {
 	for letter := from[0]; from != nil; {
 		var page []store.Record
 		var next []byte
@@ -91,16 +90,14 @@ func (x *export) scan(from, to []byte, read func(key, value *fields) store.Recor
 					next = append(append([]byte{letter}, key.rest...), 0)
 				}
 				value.rest = bytes.Clone(value.rest)
-				if r := read(key, value); r != nil {
-					page = append(page, r)
-				}
+				page = append(page, read(key, value)...)
 				return next == nil
 			})
 		})
 		for i := 0; i < len(page) && err == nil; i++ {
 			err = x.visit(page[i])
 			if t, isTask := page[i].(store.TaskRecord); isTask && err == nil {
-				err = x.scan(taskKey(tableEvent, t.ID, 1), taskKey(tableEvent, t.ID, t.Events+1), x.event)
+				err = x.scan(taskKey(tableEvent, t.ID, 1), taskKey(tableEvent, t.ID, t.Events+1), one(x.event))
 			}
 		}
 		if from = next; err != nil {
@@ -108,6 +105,10 @@ func (x *export) scan(from, to []byte, read func(key, value *fields) store.Recor
 		}
 	}
 	return nil
+}
+
+func one(read func(key, value *fields) store.Record) func(key, value *fields) []store.Record {
+	return func(key, value *fields) []store.Record { return []store.Record{read(key, value)} }
 }
 
 func (x *export) seat(key, value *fields) store.Record {
@@ -133,11 +134,13 @@ func (r *record) content() store.Content {
 	return store.Content{Shared: r.shared, Inline: r.inline, Tail: r.tail}
 }
 
-func exportMail(key, value *fields) store.Record {
-	r := value.record()
-	return store.MailRecord{
-		Queue: key.queue(), Content: r.content(), Accepted: r.accepted, Deadline: r.deadline, NotBefore: r.notBefore, Refusals: r.refusals,
+func exportMail(key, value *fields) (mail []store.Record) {
+	q := key.queue()
+	for _, encoded := range value.pieces(key.number()) {
+		r := value.piece(encoded)
+		mail = append(mail, store.MailRecord{Queue: q, Content: r.content(), Accepted: r.accepted, Deadline: r.deadline, NotBefore: r.notBefore, Refusals: r.refusals})
 	}
+	return mail
 }
 
 func (x *export) deadLetter(key, value *fields) store.Record {
@@ -161,15 +164,22 @@ func (x *export) event(key, value *fields) store.Record {
 	return r
 }
 
-func (x *export) resend(key, value *fields) store.Record {
+func (x *export) resends(key, value *fields) (resends []store.Record) {
 	var r store.ResendRecord
-	_, r.Sender, r.Receiver = key.number(), uai.ID(key.number()), uai.ID(key.number())
-	name, present := bytes.CutSuffix(key.rest, x.seats.appendTenures(nil, r.Queue))
-	if r.Key, r.Accepted = string(name), value.time(); !present || !r.Accepted.After(x.expired) {
-		return nil
+	_, sender := key.number(), key.number()
+	names := func(yield func(name, digest []byte) bool) { yield(key.rest, value.rest) }
+	if sender == runMark {
+		sender, names = key.number(), value.names()
 	}
-	copy(r.Digest[:], value.rest)
-	return r
+	r.Sender, r.Receiver, r.Accepted = uai.ID(sender), uai.ID(key.number()), value.time()
+	for name, digest := range names {
+		if name, present := bytes.CutSuffix(name, x.seats.appendTenures(nil, r.Queue)); present && r.Accepted.After(x.expired) {
+			r.Key = string(name)
+			copy(r.Digest[:], digest)
+			resends = append(resends, r)
+		}
+	}
+	return resends
 }
 
 func exportMark(key, value *fields) store.Record {

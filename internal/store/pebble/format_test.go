@@ -6,6 +6,7 @@ import (
 	"flag"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -45,10 +46,10 @@ func fingerprint(t *testing.T, dir string) map[string][sha256.Size]byte {
 
 func TestANewerFormatIsRefusedUntouched(t *testing.T) {
 	dir := filled(t)
-	require.NoError(t, os.WriteFile(filepath.Join(dir, formatFile), []byte("3\n"), 0o600))
+	require.NoError(t, os.WriteFile(filepath.Join(dir, formatFile), []byte("4\n"), 0o600))
 	before := fingerprint(t, dir)
 	_, err := Open(options(dir, nil))
-	require.ErrorContains(t, err, "it has format 3, and this gateway reads up to format 2")
+	require.ErrorContains(t, err, "it has format 4, and this gateway reads up to format 3")
 	assert.Equal(t, before, fingerprint(t, dir))
 }
 
@@ -94,8 +95,20 @@ func makeSample(t *testing.T, dir string) {
 	_, err = s.Append(t.Context(), []store.Entry{opening, storetest.Say("a", task.ByAgent, uai.ActQuery, "k", "which?")})
 	require.NoError(t, errors.Join(err, s.Register(t.Context(), 2, []byte("card"))))
 	require.NoError(t, s.Declare(t.Context(), 2, store.Declaration{Capabilities: []byte("declared"), MaxEnvelope: 4096}))
-	require.NoError(t, s.SetSeats(t.Context(), sampleSeats))
+	_, err = s.Append(t.Context(), append(sampleRun(), sampleForwarded()))
+	require.NoError(t, errors.Join(err, s.SetSeats(t.Context(), sampleSeats)))
 	require.NoError(t, s.Close())
+}
+
+func sampleRun() (entries []store.Entry) {
+	for _, key := range []string{"r1", "r2", "r3", "r4", "r5"} {
+		entries = append(entries, storetest.Entry(3, key, key, 4))
+	}
+	return entries
+}
+
+func sampleForwarded() store.Entry {
+	return storetest.From(7, storetest.Entry(3, "", "from a peer", 2))
 }
 
 var sampleSeats = map[uai.ID]store.Seat{1: {Name: "one"}, 2: {Name: "two"}, 3: {Name: "three"}, 4: {Name: "four"}, 5: {Name: "five", Leaving: true}, 6: {Tenure: 2}}
@@ -151,6 +164,12 @@ func TestEveryFormatOpensWhole(t *testing.T) {
 			require.NoError(t, err)
 			assert.Equal(t, sampleSeats, seats)
 		}
+		if format := i + 1; format >= 3 {
+			assert.Equal(t, []string{"r1", "r2", "r3", "r4", "r5"}, storetest.Bodies(t, s, store.Queue{Sender: 3, Receiver: 4}))
+			results, err := s.Append(t.Context(), append(sampleRun(), sampleForwarded()))
+			require.NoError(t, err)
+			assert.Equal(t, slices.Repeat([]store.Result{store.Duplicate}, 6), results)
+		}
 		version, err := checkFormat(s.options.FS, o.Dir)
 		require.NoError(t, err)
 		assert.Equal(t, formatVersion, version, "so that an older gateway refuses it")
@@ -167,6 +186,10 @@ func TestEveryFormatOpensWhole(t *testing.T) {
 		results, err := s.Append(t.Context(), []store.Entry{storetest.Entry(1, "a", "dead", 2), storetest.Entry(1, "new", "", 2)})
 		require.NoError(t, err)
 		assert.Equal(t, []store.Result{store.Duplicate, store.ShareFull}, results)
+
+		s.Settle([]store.Settlement{{Ref: mail[0].Ref}})
+		require.NoError(t, s.Sync(t.Context()))
+		assert.Equal(t, []string{sampleBody}, storetest.Bodies(t, s, queue))
 		require.NoError(t, s.Close())
 	}
 }

@@ -67,9 +67,8 @@ func (t *txn) Room(q store.Queue, charge int64) store.Result {
 func (t *txn) Reserve(size int64) bool { return t.space.take(size) }
 
 func (t *txn) enqueue(q store.Queue, r *record) {
-	t.value = r.append(t.value[:0])
 	ref := store.Ref{Queue: q, Seq: t.next()}
-	t.put(mailKey(ref), t.value)
+	t.extend(ref, r)
 	if !r.deadline.IsZero() {
 		t.put(deadlineKey(store.Due{Ref: ref, Deadline: r.deadline}), nil)
 	}
@@ -82,27 +81,28 @@ func (t *txn) settle(settlements []store.Settlement) {
 		if s.Fate == store.Returned {
 			continue
 		}
-		at := mailKey(s.Ref)
-		t.get(at, func(value *fields) {
-			size, r := len(value.rest), value.record()
-			if r.refusals, r.notBefore = s.Refusals, s.NotBefore; s.Unseen {
-				r.notBefore = time.Time{} // after a restart, a stored time is what lets later mail overtake
-			}
-			if s.Fate == store.Postponed {
-				t.set(at, r.append(nil))
-				return
-			}
-			t.delete(at, size)
-			if !r.deadline.IsZero() {
-				t.delete(deadlineKey(store.Due{Ref: s.Ref, Deadline: r.deadline}), 0)
-			}
-			t.account(s.Queue, -r.charge(), 0)
-			if s.Fate == store.Buried {
-				t.bury(s, r)
-			} else {
-				t.release(&r)
-			}
-		})
+		run, p := t.find(s.Ref)
+		if p == nil {
+			continue
+		}
+		value := fields{rest: p.encoded}
+		r := value.record()
+		if r.refusals, r.notBefore = s.Refusals, s.NotBefore; s.Unseen {
+			r.notBefore = time.Time{} // after a restart, a stored time is what lets later mail overtake
+		}
+		if t.fail(value.err); s.Fate == store.Postponed {
+			run.changed, p.encoded = true, r.append(nil)
+			continue
+		}
+		if run.changed, p.encoded = true, nil; !r.deadline.IsZero() {
+			t.delete(deadlineKey(store.Due{Ref: s.Ref, Deadline: r.deadline}), 0)
+		}
+		t.account(s.Queue, -r.charge(), 0)
+		if s.Fate == store.Buried {
+			t.bury(s, r)
+		} else {
+			t.release(&r)
+		}
 	}
 }
 

@@ -30,14 +30,24 @@ func (s *Store) Queues() (queues []store.Queue, err error) {
 func (s *Store) Read(want store.Range) (mail []store.Mail, err error) {
 	from := mailKey(store.Ref{Queue: want.Queue, Seq: want.After + 1})
 	to := mailKey(store.Ref{Queue: want.Queue, Seq: s.synced.Load() + 1})
+	room := want.Page
 	err = s.page(from, to, want.Page, func(key, value *fields, body func(*record) []byte) bool {
-		ref, r := store.Ref{Queue: key.queue(), Seq: key.number()}, value.record()
-		if !want.AcceptedBefore.IsZero() && !r.accepted.Before(want.AcceptedBefore) {
-			return false
+		q := key.queue()
+		for seq, encoded := range value.pieces(key.number()) {
+			if seq <= want.After {
+				continue
+			}
+			r := value.piece(encoded)
+			if value.err != nil || !want.AcceptedBefore.IsZero() && !r.accepted.Before(want.AcceptedBefore) {
+				return false
+			}
+			mail = append(mail, store.Mail{
+				Ref: store.Ref{Queue: q, Seq: seq}, Body: body(&r), Accepted: r.accepted, Deadline: r.deadline, Refusals: r.refusals, NotBefore: r.notBefore,
+			})
+			if room.Count, room.Size = room.Count-1, room.Size-r.size-len(r.tail); room.Count <= 0 || room.Size <= 0 {
+				return false
+			}
 		}
-		mail = append(mail, store.Mail{
-			Ref: ref, Body: body(&r), Accepted: r.accepted, Deadline: r.deadline, Refusals: r.refusals, NotBefore: r.notBefore,
-		})
 		return true
 	})
 	if err != nil {
@@ -140,10 +150,10 @@ func (s *Store) page(from, to []byte, page store.Page, visit func(key, value *fi
 				return slices.Concat(r.inline, r.tail)
 			}
 			value, closer, err := snapshot.Get(key(tableBody, r.shared))
-			if bodyErr = err; err != nil {
+			if bodyErr = cmp.Or(bodyErr, err); err != nil {
 				return nil
 			}
-			value, bodyErr = slices.Concat(value, r.tail), closer.Close()
+			value, bodyErr = slices.Concat(value, r.tail), cmp.Or(bodyErr, closer.Close())
 			return value
 		}
 		err := scanRange(snapshot, from, to, func(key, value *fields) bool {

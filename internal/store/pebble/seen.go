@@ -1,6 +1,7 @@
 package pebble
 
 import (
+	"bytes"
 	"errors"
 	"slices"
 
@@ -34,13 +35,14 @@ func (t *txn) recall(q store.Queue, e *store.Entry) (digest []byte) {
 	if e.Key == "" {
 		return nil
 	}
+	read := func(value *fields) {
+		if t.now.Sub(value.time()) < t.limits.Deduplication {
+			digest = value.rest
+		}
+	}
 	for _, period := range slices.Backward(t.periods) {
-		found := t.get(t.seenKey(period, q, e), func(value *fields) {
-			if t.now.Sub(value.time()) < t.limits.Deduplication {
-				digest = value.rest
-			}
-		})
-		if found {
+		s, at := shelf{period, q}, t.seenKey(period, q, e)
+		if h := t.horizon(s); bytes.Compare(at[seenHead:], h.top) <= 0 && (t.get(at, read) || h.hasRuns && t.inRuns(s, at[seenHead:], read)) {
 			break
 		}
 	}
@@ -55,18 +57,28 @@ func (t *txn) remember(q store.Queue, e *store.Entry) {
 	if len(t.periods) == 0 || now >= t.periods[len(t.periods)-1]+uint64(t.limits.Deduplication) {
 		t.periods = append(t.periods, now)
 	}
-	value := append(appendNumbers(make([]byte, 0, 8+seenDigest), now), e.Digest[:seenDigest]...)
-	t.set(t.seenKey(t.periods[len(t.periods)-1], q, e), value)
+	s := shelf{t.periods[len(t.periods)-1], q}
+	at, value := t.seenKey(s.period, q, e), append(appendNumbers(make([]byte, 0, 8+seenDigest), now), e.Digest[:seenDigest]...)
+	if h, name := t.horizon(s), at[seenHead:]; bytes.Compare(name, h.top) > 0 {
+		h.top, t.written[string(at)] = append(h.top[:0], name...), value
+		t.extendSeen(s, name, e.Digest[:seenDigest])
+	} else {
+		t.set(at, value)
+	}
 }
 
 // rotatePeriods forgets the periods whose last possible key has left the window.
 func (t *txn) rotatePeriods() {
+	if len(t.horizons) > maxHorizons {
+		clear(t.horizons)
+	}
 	if t.now.Sub(t.resized) < t.limits.Deduplication { // an older period may be longer than the window
 		return
 	}
 	for len(t.periods) > 0 && nanos(t.now) >= t.periods[0]+2*uint64(t.limits.Deduplication) {
 		t.fail(t.batch.DeleteRange(key(tableSeen, t.periods[0]), key(tableSeen, t.periods[0]+1), nil))
 		t.periods, t.space.freed = t.periods[1:], true
+		clear(t.horizons)
 	}
 }
 

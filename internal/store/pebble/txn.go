@@ -28,6 +28,11 @@ type txn struct {
 	written map[string][]byte // nil for a deleted key
 	lanes   map[lane]*pebble.Iterator
 
+	growing store.Ref // the last piece of the run that is growing
+	runs    map[store.Ref]*storedRun
+	lastRun *storedRun
+	ranges  *pebble.Iterator
+
 	key, value []byte // scratch
 }
 
@@ -39,8 +44,8 @@ type lane struct {
 
 func newTxn(e *engine, o Options) *txn {
 	t := &txn{
-		engine: e, batch: e.db.NewBatch(), now: time.Now(), start: e.seq,
-		touched: map[store.Queue]bool{}, written: map[string][]byte{}, lanes: map[lane]*pebble.Iterator{},
+		engine: e, batch: e.db.NewBatchWithSize(e.batchSize, pebble.WithMaxRetainedSizeBytes(fullBatch)), now: time.Now(), start: e.seq,
+		touched: map[store.Queue]bool{}, written: map[string][]byte{}, lanes: map[lane]*pebble.Iterator{}, runs: map[store.Ref]*storedRun{},
 	}
 	t.rotatePeriods()
 	e.checkSpace(o, t.now)
@@ -85,6 +90,41 @@ func (t *txn) seek(key []byte) (value []byte) {
 	return value
 }
 
+// within returns an iterator over a range of what was stored before this txn, or nil.
+func (t *txn) within(from, to []byte) *pebble.Iterator {
+	if t.ranges != nil {
+		t.ranges.SetBounds(from, to)
+	} else if it, err := t.db.NewIter(&pebble.IterOptions{LowerBound: from, UpperBound: to}); err != nil {
+		t.fail(err)
+	} else {
+		t.ranges = it
+	}
+	return t.ranges
+}
+
+// first and last return an end of such a range, if it has keys, until the next call.
+func (t *txn) first(from, to []byte) (key, value []byte) {
+	if it := t.within(from, to); it != nil {
+		var err error
+		if it.First() {
+			key = it.Key()
+			value, err = it.ValueAndErr()
+		}
+		t.fail(cmp.Or(err, it.Error()))
+	}
+	return key, value
+}
+
+func (t *txn) last(from, to []byte) (key []byte) {
+	if it := t.within(from, to); it != nil {
+		if it.Last() {
+			key = it.Key()
+		}
+		t.fail(it.Error())
+	}
+	return key
+}
+
 // put writes a key that this txn does not read afterwards.
 func (t *txn) put(key, value []byte) { t.fail(t.batch.Set(key, value, nil)) }
 
@@ -115,6 +155,10 @@ func (t *txn) account(q store.Queue, mail, dead int64) {
 }
 
 func (t *txn) commit() error {
+	t.saveRuns()
+	if t.endSeenRun(); t.ranges != nil {
+		t.fail(t.ranges.Close())
+	}
 	for _, it := range t.lanes {
 		t.fail(it.Close())
 	}
@@ -132,5 +176,6 @@ func (t *txn) commit() error {
 	if t.fail(t.fuse.err()); t.err == nil && !t.batch.Empty() {
 		t.fail(t.batch.Commit(pebble.Sync))
 	}
+	t.batchSize = min(t.batch.Len()+t.batch.Len()/8, fullBatch/4)
 	return cmp.Or(t.fuse.err(), t.err, t.batch.Close())
 }

@@ -14,6 +14,10 @@ const (
 	maxWaitingWrites = 1024
 	fullBatch        = 4 << 20 // bytes after which a batch takes no further write
 
+	// Nobody waits for a settlement, so it waits this long to share an fsync. Otherwise
+	// each message of a conversation would find the disk busy with the last one's.
+	settlementPatience = 2 * time.Millisecond
+
 	upkeepInterval = 250 * time.Millisecond
 	maxReopenWait  = 15 * time.Second
 )
@@ -93,7 +97,7 @@ func (s *Store) serve(e *engine, owed []write) ([]write, error) {
 		if len(batch) == 0 {
 			select {
 			case w := <-s.writes:
-				batch = append(batch, w)
+				batch = s.company(append(batch, w))
 			case <-upkeep.C:
 			case <-e.fuse.blown.Done():
 			case <-s.closing:
@@ -113,6 +117,22 @@ func (s *Store) serve(e *engine, owed []write) ([]write, error) {
 		}
 		clear(batch)
 	}
+}
+
+// company adds to a lone settlement, until there is a write that somebody waits for.
+func (s *Store) company(batch []write) []write {
+	if batch[0].done != nil {
+		return batch
+	}
+	for late := time.After(settlementPatience); batch[len(batch)-1].done == nil && len(batch) < maxWaitingWrites; {
+		select {
+		case w := <-s.writes:
+			batch = append(batch, w)
+		case <-late:
+			return batch
+		}
+	}
+	return batch
 }
 
 // commit applies the given writes and any others that are waiting, and returns

@@ -1,0 +1,137 @@
+package pebble
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/binary"
+	"iter"
+	"math"
+	"slices"
+
+	"github.com/uaigateway/uai-gateway/internal/store"
+)
+
+// Mail that one batch adds to a queue is stored in runs, each under the key of its last
+// piece, since Pebble's work goes by the key far more than by the byte. A run that loses
+// pieces is written again under the same key, so a small one bounds what that costs.
+
+const (
+	runSize = 16 << 10
+
+	// runMark starts a run. Before format 3 a value was one record, which starts with a time.
+	runMark = math.MaxUint64
+)
+
+// pieces yields the number and the record of each piece of mail in a value of tableMail.
+func (f *fields) pieces(last uint64) iter.Seq2[uint64, []byte] {
+	return func(yield func(uint64, []byte) bool) {
+		if len(f.rest) < 8 || binary.BigEndian.Uint64(f.rest) != runMark {
+			yield(last, f.rest)
+			return
+		}
+		for f.number(); len(f.rest) > 0; {
+			if seq, encoded := f.number(), f.bytes(f.number()); f.err != nil || !yield(seq, encoded) {
+				return
+			}
+		}
+	}
+}
+
+// piece reads a record that [fields.pieces] has yielded.
+func (f *fields) piece(encoded []byte) record {
+	own := fields{rest: encoded}
+	r := own.record()
+	f.err = cmp.Or(f.err, own.err)
+	return r
+}
+
+// extend adds mail to the run that is growing, or begins one.
+func (t *txn) extend(ref store.Ref, r *record) {
+	if t.growing.Queue != ref.Queue || len(t.run) >= runSize {
+		t.endRun()
+	}
+	if t.growing = ref; len(t.run) == 0 {
+		t.run = appendNumbers(t.run, runMark)
+	}
+	start := len(t.run) + 16
+	t.run = r.append(appendNumbers(t.run, ref.Seq, 0))
+	binary.BigEndian.PutUint64(t.run[start-8:], uint64(len(t.run)-start))
+}
+
+func (t *txn) endRun() {
+	if len(t.run) > 0 {
+		t.put(mailKey(t.growing), t.run)
+		t.run = t.run[:0]
+	}
+}
+
+// A storedRun is one that this txn settles mail of.
+type storedRun struct {
+	store.Ref
+	size    int
+	pieces  []piece
+	changed bool
+}
+
+type piece struct {
+	seq     uint64
+	encoded []byte // nil once it is gone
+}
+
+// find returns mail with the run that it is in, or nil if it is gone.
+func (t *txn) find(ref store.Ref) (*storedRun, *piece) {
+	run := t.lastRun
+	if run == nil || run.Queue != ref.Queue || ref.Seq > run.Seq || ref.Seq < run.pieces[0].seq {
+		if run = t.runFrom(ref); run == nil {
+			return nil, nil
+		}
+	}
+	t.lastRun = run
+	i, found := slices.BinarySearchFunc(run.pieces, ref.Seq, func(p piece, seq uint64) int { return cmp.Compare(p.seq, seq) })
+	if !found || run.pieces[i].encoded == nil {
+		return nil, nil
+	}
+	return run, &run.pieces[i]
+}
+
+// runFrom returns the first run of a queue that does not end before a number, or nil.
+func (t *txn) runFrom(ref store.Ref) *storedRun {
+	at, value := t.first(mailKey(ref), queueKey(tableMail, store.Queue{Receiver: ref.Receiver, Sender: ref.Sender + 1}))
+	if at == nil {
+		return nil
+	}
+	k, v := fields{rest: at[1:]}, fields{}
+	run := &storedRun{Ref: store.Ref{Queue: k.queue(), Seq: k.number()}, size: len(value)}
+	if known := t.runs[run.Ref]; known != nil {
+		return known
+	}
+	v.rest = bytes.Clone(value)
+	for seq, encoded := range v.pieces(run.Seq) {
+		run.pieces = append(run.pieces, piece{seq, encoded})
+	}
+	if t.fail(cmp.Or(k.err, v.err)); len(run.pieces) == 0 {
+		return nil
+	}
+	t.runs[run.Ref] = run
+	return run
+}
+
+func (t *txn) saveRuns() {
+	t.endRun()
+	for _, run := range t.runs {
+		if !run.changed {
+			continue
+		}
+		t.value = appendNumbers(t.value[:0], runMark)
+		for _, p := range run.pieces {
+			if p.encoded != nil {
+				t.value = append(appendNumbers(t.value, p.seq, uint64(len(p.encoded))), p.encoded...)
+			}
+		}
+		if len(t.value) > 8 {
+			t.put(mailKey(run.Ref), t.value)
+		} else {
+			t.delete(mailKey(run.Ref), run.size)
+		}
+	}
+}
