@@ -18,12 +18,14 @@ type Directory struct {
 
 	mu       sync.Mutex // held for each change
 	watchers map[*Watcher]struct{}
+	index    index
 }
 
 // New returns the directory of these agents and groups, whose IDs must differ.
 func New(agents []*Agent, groups []Group) *Directory {
 	d := &Directory{watchers: map[*Watcher]struct{}{}}
-	d.edition.Store(newEdition(agents, groups))
+	d.edition.Store(newEdition(nil, nil))
+	d.Replace(agents, groups)
 	return d
 }
 
@@ -52,6 +54,10 @@ func (d *Directory) Replace(agents []*Agent, groups []Group) *Edition {
 			d.announce(old)
 		}
 	}
+	d.index = index{}
+	for _, a := range after.agents {
+		d.index.file(a, true)
+	}
 	return after
 }
 
@@ -78,7 +84,9 @@ func (d *Directory) Names() map[uai.ID]string {
 func (d *Directory) Register(id uai.ID, card *capability.Card) {
 	d.change(id, func(a *Agent) bool {
 		before := a.registered
+		d.index.file(a, false)
 		a.register(card)
+		d.index.file(a, true)
 		return !reflect.DeepEqual(before, card)
 	})
 }

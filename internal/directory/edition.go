@@ -102,7 +102,7 @@ func (e *Edition) Agent(id uai.ID) *Agent {
 
 // From returns the agents whose names are not before this one, in order.
 func (e *Edition) From(name string) []*Agent {
-	i, _ := slices.BinarySearchFunc(e.agents, name, func(a *Agent, name string) int { return cmp.Compare(a.Name, name) })
+	i, _ := position(e.agents, name)
 	return e.agents[i:]
 }
 

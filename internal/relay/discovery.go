@@ -118,7 +118,7 @@ func (r *Relay) Discover(caller *auth.Caller, request *pb.DiscoverRequest) (*pb.
 		return nil, fault
 	}
 	page, size := new(pb.DiscoverResponse), 0
-	for _, agent := range r.Directory.From(request.GetPageToken()) {
+	for agent := range r.Directory.Candidates(new(wire.ToQuery(request.GetQuery())), request.GetPageToken()) {
 		listing := find(agent)
 		if listing == nil {
 			continue
@@ -142,7 +142,7 @@ func (r *Relay) Watch(ctx context.Context, caller *auth.Caller, query *pb.Query,
 	watcher := r.Directory.Watch()
 	defer watcher.Close()
 	var names []string
-	for _, agent := range r.Directory.From("") {
+	for agent := range r.Directory.Candidates(new(wire.ToQuery(query)), "") {
 		names = append(names, agent.Name)
 	}
 	shown := map[string]bool{}
