@@ -43,3 +43,11 @@ func (s Seat) stage() uint64 {
 	}
 	return 4 * s.Tenure
 }
+
+// Peer returns the name of the peer that the seat's agent is behind, or nothing.
+func (s Seat) Peer() string {
+	if peer, _, foreign := strings.Cut(s.Name, "."); foreign {
+		return peer
+	}
+	return ""
+}

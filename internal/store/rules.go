@@ -25,6 +25,21 @@ func (l Limits) Room(charge, share, mailbox int64) Result {
 	return Stored
 }
 
+// A Pool is all that the agents behind one peer have sent to one receiver.
+type Pool struct {
+	Peer     string
+	Receiver uai.ID
+}
+
+// PoolRoom returns Stored if there is room for a charge beside a pool's mail and dead
+// letters. A peer has any number of senders, so it gets one share and half of the rest.
+func (l Limits) PoolRoom(charge, pooled int64) Result {
+	if pooled+charge > l.Share+(l.Mailbox-l.Share)/2 {
+		return ShareFull
+	}
+	return Stored
+}
+
 // Judge returns the result for an entry whose key is known with the start of a digest,
 // or is unknown if that is nil. Stored means that the key does not decide.
 func (e *Entry) Judge(known []byte) Result {
@@ -41,10 +56,11 @@ func (e *Entry) Judge(known []byte) Result {
 
 // A Ledger is a store's count of what it holds, in the middle of an append.
 type Ledger interface {
-	// Room is [Limits.Room] for a queue.
+	// Room is [Limits.Room] for a queue, and then [Limits.PoolRoom] if its sender is behind a peer.
 	Room(q Queue, charge int64) Result
 
-	// TasksHeld returns the sum of [Held] for the tasks between this one's parties.
+	// TasksHeld returns the sum of [Held] for the tasks between this one's parties, where
+	// all owners behind one peer count as one.
 	TasksHeld(*task.Task) int64
 
 	// Reserve reports whether the disk has room for more bytes.

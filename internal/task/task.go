@@ -42,6 +42,7 @@ type Task struct {
 
 	// A task whose owner is at another gateway follows the one there, which alone decides.
 	Minted  *Tenures `json:"minted,omitempty"`  // what its IDs were derived from there
+	Peer    string   `json:"peer,omitempty"`    // that the owner is behind
 	Transit bool     `json:"transit,omitempty"` // its agent is elsewhere too
 
 	State   provenance.TaskState `json:"state"`

@@ -141,7 +141,27 @@ func (t *txn) Room(q store.Queue, charge int64) store.Result {
 	}
 	e := t.queue(q)
 	result := t.limits.Room(charge, e.waiting()+e.place.deadUnder(t.view.tenures(q)), t.mailboxes[q.Receiver])
+	if peer := t.view.seats[q.Sender].Peer(); peer != "" && result == store.Stored {
+		result = t.poolRoom(store.Pool{Peer: peer, Receiver: q.Receiver}, charge)
+	}
 	t.doubtful = t.doubtful || result == store.ShareFull || result == store.MailboxFull
+	return result
+}
+
+// poolRoom counts the charge if it fits.
+func (t *txn) poolRoom(p store.Pool, charge int64) store.Result {
+	if _, counted := t.pools[p]; !counted {
+		t.pools[p] = 0
+		for sender, other := range t.view.mailboxes[p.Receiver] {
+			if t.view.seats[sender].Peer() == p.Peer {
+				t.pools[p] += other.waiting() + other.place.deadUnder(t.view.tenures(store.Queue{Receiver: p.Receiver, Sender: sender}))
+			}
+		}
+	}
+	result := t.limits.PoolRoom(charge, t.pools[p])
+	if result == store.Stored {
+		t.pools[p] += charge
+	}
 	return result
 }
 

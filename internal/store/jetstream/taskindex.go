@@ -10,6 +10,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/task"
 	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
 )
 
 // A taskIndex is what a view has of tasks: enough to find them, and to count their room.
@@ -37,10 +38,14 @@ type scope [16]byte
 type parties struct {
 	store.Queue
 	tenures
+	peer string // in place of the owner
 }
 
 func partiesOf(t *task.Task) parties {
-	return parties{store.Queue{Receiver: t.Agent, Sender: t.Owner.Agent}, tenures{t.Tenure, t.Owner.Tenure}}
+	if t.Peer != "" {
+		return parties{store.Queue{Receiver: t.Agent, Sender: uai.Gateway}, tenures{t.Tenure, 0}, t.Peer}
+	}
+	return parties{store.Queue{Receiver: t.Agent, Sender: t.Owner.Agent}, tenures{t.Tenure, t.Owner.Tenure}, ""}
 }
 
 type position struct {

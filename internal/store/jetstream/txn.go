@@ -39,6 +39,7 @@ type txn struct {
 
 	ends      map[store.Queue]*ends
 	mailboxes map[uai.ID]int64 // bytes of mail, by receiver
+	pools     map[store.Pool]int64
 	tasksHeld map[parties]int64
 }
 
@@ -55,7 +56,7 @@ type staged struct {
 func (s *Store) newTxn(v *view, known map[string]stored) *txn {
 	return &txn{
 		view: v, known: known, segments: &s.segments, session: s.session(), limits: s.limits.Load(), noRoom: s.full.Load(), now: time.Now(),
-		records: map[string]*staged{}, ends: map[store.Queue]*ends{}, mailboxes: map[uai.ID]int64{}, tasksHeld: map[parties]int64{},
+		records: map[string]*staged{}, ends: map[store.Queue]*ends{}, mailboxes: map[uai.ID]int64{}, pools: map[store.Pool]int64{}, tasksHeld: map[parties]int64{},
 	}
 }
 

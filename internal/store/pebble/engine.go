@@ -34,6 +34,7 @@ type engine struct {
 	// Bytes of mail, by receiver. Cancellations and replays can take a sender past
 	// its share, and that does not count against the others.
 	mailboxes map[uai.ID]int64
+	pools     map[store.Pool]int64
 	periods   []uint64  // the starts of tableSeen's periods, oldest first
 	resized   time.Time // when the de-duplication window last changed
 	horizons  map[shelf]*horizon
@@ -51,7 +52,7 @@ type engine struct {
 type usage struct{ mail, dead int64 }
 
 func newEngine(o Options) *engine {
-	return &engine{limits: o.Limits, fuse: newFuse(o.FS), seats: roster{}, usage: map[store.Queue]usage{}, mailboxes: map[uai.ID]int64{}, horizons: map[shelf]*horizon{}}
+	return &engine{limits: o.Limits, fuse: newFuse(o.FS), seats: roster{}, usage: map[store.Queue]usage{}, mailboxes: map[uai.ID]int64{}, horizons: map[shelf]*horizon{}, pools: map[store.Pool]int64{}}
 }
 
 func openEngine(o Options) (*engine, error) {
@@ -126,6 +127,7 @@ func pebbleOptions(disk *fuse, log *slog.Logger) *pebble.Options {
 }
 
 func (e *engine) load() error {
+	defer e.countPools()
 	err := scan(e.db, tableSeq, func(_, value *fields) bool {
 		e.seq = value.number()
 		e.origin = string(value.rest)
@@ -137,6 +139,19 @@ func (e *engine) load() error {
 		e.mailboxes[q.Receiver] += min(u.mail, e.limits.Share)
 		return true
 	}))
+}
+
+func (e *engine) countPools() {
+	e.pools = map[store.Pool]int64{}
+	for q, u := range e.usage {
+		e.pool(q, u.mail+u.dead)
+	}
+}
+
+func (e *engine) pool(q store.Queue, change int64) {
+	if peer := e.seats[q.Sender].Peer(); peer != "" {
+		e.pools[store.Pool{Peer: peer, Receiver: q.Receiver}] += change
+	}
 }
 
 // adopt puts limits in force, between two batches.

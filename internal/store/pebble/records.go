@@ -30,7 +30,7 @@ const (
 	tableTaskOwes  = 'o' // task → nothing
 	tableCard      = 'r' // agent → its card, as protobuf
 	tableTask      = 't' // task → the number that it was written under, JSON
-	tableTaskUsage = 'v' // agent, owner, their tenures unless both are 0 → bytes of logs
+	tableTaskUsage = 'v' // agent, owner, their tenures unless both are 0; or agent, 20000, tenure, peer → bytes of logs
 	tableMail      = 'm' // receiver, sender, last seq → 2^64-1, and for each piece: seq, length, record
 	tableSeq       = 's' // → the last number given to mail, a body, a dead letter or a task; the store's origin
 	tableUsage     = 'u' // receiver, sender → bytes of mail, bytes of dead letters

@@ -75,6 +75,7 @@ func (s *Store) SetSeats(ctx context.Context, seats map[uai.ID]store.Seat) error
 }
 
 func (t *txn) setSeats(seats map[uai.ID]store.Seat) {
+	defer t.countPools()
 	left := map[uai.ID]bool{}
 	for id, seat := range seats {
 		record := t.seats[id]

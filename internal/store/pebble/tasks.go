@@ -10,6 +10,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/task"
 	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
 )
 
 // This file writes tasks. taskread.go reads them.
@@ -71,6 +72,9 @@ func (t *txn) add(at []byte, change int64) (sum int64) {
 }
 
 func taskUsageKey(k *task.Task) []byte {
+	if k.Peer != "" {
+		return append(key(tableTaskUsage, uint64(k.Agent), uint64(uai.Gateway), k.Tenure), k.Peer...)
+	}
 	at := queueKey(tableTaskUsage, store.Queue{Receiver: k.Agent, Sender: k.Owner.Agent})
 	if k.Tenure+k.Owner.Tenure > 0 {
 		at = appendNumbers(at, k.Tenure, k.Owner.Tenure)

@@ -151,6 +151,7 @@ func (t *txn) account(q store.Queue, mail, dead int64) {
 	u := t.usage[q]
 	t.usage[q] = usage{u.mail + mail, u.dead + dead}
 	t.mailboxes[q.Receiver] += min(u.mail+mail, t.limits.Share) - min(u.mail, t.limits.Share)
+	t.pool(q, mail+dead)
 	t.touched[q] = t.touched[q] || mail > 0
 }
 

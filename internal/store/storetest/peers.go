@@ -91,3 +91,27 @@ func transit(s *subject) {
 	s.drop("a")
 	assert.Equal(s.t, large, string(s.dead()[0].Body))
 }
+
+func pools(s *subject) {
+	limits := Roomy
+	limits.Mailbox, limits.Share, limits.Tasks = 4000, 2000, 3*store.Farewell
+	s.reopen(limits)
+	require.NoError(s.t, s.SetSeats(s.t.Context(), map[uai.ID]store.Seat{11: {Name: "east."}, 12: {Name: "east.a"}, 13: {Name: "east.b"}, 14: {Name: "west.a"}}))
+	from := func(sender uai.ID) store.Entry {
+		return Entry(sender, "", strings.Repeat("x", 1000-store.Overhead), bob)
+	}
+	assert.Equal(s.t, []store.Result{store.Stored, store.Stored, store.Stored, store.ShareFull}, s.append(from(11), from(11), from(12), from(13)))
+	s.settle(store.Settlement{Ref: s.first(store.Queue{Sender: 12, Receiver: bob}).Ref, Fate: store.Buried})
+	s.reopen(limits)
+	assert.Equal(s.t, []store.Result{store.ShareFull, store.Stored, store.Stored}, s.append(from(13), from(14), from(alice)))
+	s.settle(store.Settlement{Ref: s.first(store.Queue{Sender: 11, Receiver: bob}).Ref})
+	s.expect(store.Stored, from(13))
+
+	opens := func(owner uai.ID, peer string) store.Entry {
+		e := Open(fmt.Sprint(owner), "c", "")
+		e.Copies, e.Task.Opens.Owner.Agent, e.Task.Opens.Peer = nil, owner, peer
+		return e
+	}
+	assert.Equal(s.t, []store.Result{store.Stored, store.Stored, store.TasksFull, store.Stored},
+		s.append(opens(11, "east"), opens(12, "east"), opens(13, "east"), opens(14, "west")))
+}
