@@ -146,7 +146,7 @@ func (r *Relay) Run(ctx context.Context) {
 	sweeps.Wait()
 }
 
-// repeat sweeps after each interval, and after each reload.
+// repeat sweeps after each interval, and after each change of the limits.
 func (r *Relay) repeat(ctx context.Context, sweep func(context.Context) error, interval func(*Limits) time.Duration) {
 	for failing := false; ; {
 		v := r.current.Load()
@@ -156,11 +156,14 @@ func (r *Relay) repeat(ctx context.Context, sweep func(context.Context) error, i
 			r.Log.Error("what has expired or was removed has to wait", "error", err)
 		}
 		failing = err != nil
-		select {
-		case <-next:
-		case <-v.outdated:
-		case <-ctx.Done():
-			return
+		for now, due := v, false; !due && now.rules.Limits == v.rules.Limits; now = r.current.Load() {
+			select {
+			case <-next:
+				due = true
+			case <-now.outdated: // as often as a peer likes
+			case <-ctx.Done():
+				return
+			}
 		}
 	}
 }
