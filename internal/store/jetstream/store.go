@@ -80,7 +80,7 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 func open(ctx context.Context, o Options, want js.StreamConfig, importing bool) (_ *Store, err error) {
 	starting, cancel := context.WithTimeout(ctx, startPatience)
 	defer cancel()
-	s := &Store{stream: stream{prefix: o.Prefix}, log: o.Log, transfers: semaphore.NewWeighted(maxTransfers)}
+	s := &Store{stream: stream{prefix: o.Prefix, asking: semaphore.NewWeighted(maxAsked)}, log: o.Log, transfers: semaphore.NewWeighted(maxTransfers)}
 	if s.conn, err = o.connect(starting, o.Log); err != nil {
 		return nil, err
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	js "github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/semaphore"
 )
 
 const (
@@ -23,6 +24,10 @@ const (
 
 	minPayload = 1 << 20            // a server's default
 	maxRecord  = minPayload - 1<<10 // which leaves room for headers
+
+	// maxAsked is how many reads a replica has under way. A server drops a client for which
+	// 64 MiB are waiting, and beats wait behind them.
+	maxAsked = 32
 )
 
 // A stream has the last message of each subject, as JetStream's key-value buckets do, and
@@ -33,6 +38,8 @@ type stream struct {
 	prefix string
 	config js.StreamConfig // as it was found
 	reads  js.Stream
+
+	asking *semaphore.Weighted
 }
 
 func streamConfig(prefix string, copies int) js.StreamConfig {
@@ -142,7 +149,15 @@ type stored struct {
 
 func (s *stream) subject(key string) string { return s.prefix + "." + key }
 
-func (s *stream) stored(m *js.RawStreamMsg, err error) (stored, error) {
+// message makes one read, once its turn has come.
+func (s *stream) message(ctx context.Context, read func() (*js.RawStreamMsg, error)) (stored, error) {
+	waiting, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if err := s.asking.Acquire(waiting, 1); err != nil {
+		return stored{}, err
+	}
+	defer s.asking.Release(1)
+	m, err := read()
 	if errors.Is(err, js.ErrMsgNotFound) {
 		return stored{}, nil
 	} else if err != nil {
@@ -153,13 +168,15 @@ func (s *stream) stored(m *js.RawStreamMsg, err error) (stored, error) {
 
 // get asks the stream's leader.
 func (s *stream) get(ctx context.Context, key string) (stored, error) {
-	return s.stored(s.reads.GetLastMsgForSubject(ctx, s.subject(key)))
+	return s.message(ctx, func() (*js.RawStreamMsg, error) { return s.reads.GetLastMsgForSubject(ctx, s.subject(key)) })
 }
 
 // next returns the first message of a kind after a version, passing over deletions.
 func (s *stream) next(ctx context.Context, kind string, after uint64) (m stored, err error) {
 	for more := true; more; after, more = m.version, err == nil && m.version != 0 && len(m.data) == 0 {
-		m, err = s.stored(s.reads.GetMsg(ctx, after+1, js.WithGetMsgSubject(s.subject(kind)+".>")))
+		m, err = s.message(ctx, func() (*js.RawStreamMsg, error) {
+			return s.reads.GetMsg(ctx, after+1, js.WithGetMsgSubject(s.subject(kind)+".>"))
+		})
 	}
 	return m, err
 }

@@ -1,0 +1,58 @@
+package jetstream
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	js "github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/assert"
+
+	"github.com/uaigateway/uai-gateway/internal/natstest"
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/internal/store/storetest"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// A leader gives its own answers to reads by subject.
+type leader struct {
+	js.Stream
+	answer func(ctx context.Context, subject string) (*js.RawStreamMsg, error)
+}
+
+func (l leader) GetLastMsgForSubject(ctx context.Context, subject string) (*js.RawStreamMsg, error) {
+	return l.answer(ctx, subject)
+}
+
+func TestManyMailboxesAreReadAFewAtATime(t *testing.T) {
+	t.Parallel()
+	o := newOptions(t, natstest.Start(t, 1, ""))
+	receivers := make([]uai.ID, 8*maxAsked)
+	for i := range receivers {
+		receivers[i] = uai.ID(100 + i)
+	}
+	join(t, o).put(storetest.Entry(alice, "", "mail", receivers...))
+
+	r := join(t, o)
+	var started, asked atomic.Int32
+	server, slow := r.reads, make(chan struct{})
+	r.reads = leader{server, func(ctx context.Context, subject string) (*js.RawStreamMsg, error) {
+		defer asked.Add(-1)
+		assert.LessOrEqual(t, int(asked.Add(1)), maxAsked)
+		<-slow
+		return server.GetLastMsgForSubject(ctx, subject)
+	}}
+	var readers sync.WaitGroup
+	for _, receiver := range receivers {
+		readers.Go(func() {
+			started.Add(1)
+			mail, err := r.Read(store.Range{Queue: store.Queue{Sender: alice, Receiver: receiver}, Page: everything})
+			assert.NoError(t, err)
+			assert.Len(t, mail, 1)
+		})
+	}
+	eventually(t, func() bool { return int(started.Load()) == len(receivers) && asked.Load() >= maxAsked })
+	close(slow)
+	readers.Wait()
+}
