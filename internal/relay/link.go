@@ -176,7 +176,7 @@ func (l *Link) serve(ctx context.Context, carry Carrier) {
 		if peer, foreign := directory.PeerIn(seat.Name); foreign && peer == l.peer && !seat.Leaving && !running[id] {
 			running[id] = true
 			workers.Go(func() {
-				f.run(ctx, id, seat.Tenure)
+				f.run(ctx, id, seat)
 				select {
 				case ended <- id:
 				case <-ctx.Done():

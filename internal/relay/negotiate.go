@@ -66,7 +66,8 @@ type Hello struct {
 func (r *Relay) Handshake(ctx context.Context, caller *auth.Caller, hello Hello) ([]byte, *Receiver, *uai.Error) {
 	v := r.hold()
 	defer v.release()
-	if _, fault := v.ownerOf(caller); fault != nil {
+	owner, fault := v.ownerOf(caller)
+	if fault != nil {
 		return nil, nil, fault
 	}
 	if hello.Receive && !caller.Scopes.Allows(auth.ScopeReceive) {
@@ -74,7 +75,6 @@ func (r *Relay) Handshake(ctx context.Context, caller *auth.Caller, hello Hello)
 	}
 	offer := capability.Declaration{}.Message(caller.ID, uai.Gateway, uai.ActCapability)
 	if len(hello.Capabilities) > 0 {
-		var fault *uai.Error
 		if offer, fault = v.readOffer(caller, hello.Capabilities); fault != nil {
 			return nil, nil, fault
 		}
@@ -96,7 +96,7 @@ func (r *Relay) Handshake(ctx context.Context, caller *auth.Caller, hello Hello)
 			return nil, nil, storeUnavailable().About(offer)
 		}
 	}
-	receiver := mailbox.attach(takes, hello.Instance)
+	receiver := mailbox.attach(store.Seat{Name: caller.Name, Tenure: owner.Tenure}, takes, hello.Instance)
 	if err := receiver.resume(ctx, hello.Running); err != nil {
 		receiver.Close(false)
 		return nil, nil, storeUnavailable().About(offer)

@@ -37,6 +37,7 @@ type Receiver struct {
 	mailbox  *mailbox
 	takes    *intake
 	instance string
+	seat     store.Seat // its agent's, when it came
 	wake     chan struct{}
 
 	// Guarded by mailbox.mu.
@@ -52,8 +53,8 @@ type Receiver struct {
 	ended []string        // tasks that it is yet to be told of
 }
 
-func (m *mailbox) attach(takes *intake, instance string) *Receiver {
-	r := &Receiver{mailbox: m, takes: takes, instance: instance, wake: make(chan struct{}, 1), out: map[uint64]*held{}, holds: map[string]bool{}}
+func (m *mailbox) attach(seat store.Seat, takes *intake, instance string) *Receiver {
+	r := &Receiver{mailbox: m, takes: takes, instance: instance, seat: seat, wake: make(chan struct{}, 1), out: map[uint64]*held{}, holds: map[string]bool{}}
 	m.change(func(c *change) {
 		if i := slices.IndexFunc(m.receivers, func(old *Receiver) bool { return old.instance == instance }); i >= 0 && instance != "" {
 			c.detach(m.receivers[i], true)
@@ -120,12 +121,16 @@ func (r *Receiver) Next(ctx context.Context) (*pb.ConnectResponse, error) {
 func (r *Receiver) poll() (deliveries []*pb.Delivery, retryAt time.Time, closed error) {
 	var t take
 	r.mailbox.change(func(c *change) {
+		c.evictIfUnseated(r)
 		if t, closed = (take{change: c, to: r, room: r.room()}), r.closed; closed != nil {
 			return
 		} else if len(r.handed) > 0 {
 			t.deliveries, r.handed = r.handed[:1], slices.Clone(r.handed[1:])
 		} else {
 			t.run()
+		}
+		if c.evictIfUnseated(r); r.closed != nil { // what it has just read may be the next agent's
+			t.deliveries, closed = nil, r.closed
 		}
 	})
 	return t.deliveries, t.retryAt, closed

@@ -143,8 +143,7 @@ func (r *Relay) endMail(ctx context.Context, queues []store.Queue) error {
 func (m *mailbox) evict(name string) {
 	m.change(func(c *change) {
 		for _, r := range slices.Clone(c.receivers) {
-			c.detach(r, false)
-			r.closed = fmt.Errorf("%w: %w", ErrClosed, removed(m.owner, name))
+			c.evictReceiver(r, name)
 		}
 	})
 	m.declaring.Lock()
@@ -152,4 +151,17 @@ func (m *mailbox) evict(name string) {
 	m.declarationStored = false
 	m.declared.Store(nil)
 	m.relay.Directory.Register(m.owner, nil)
+}
+
+func (c *change) evictReceiver(r *Receiver, name string) {
+	c.detach(r, false)
+	r.closed = fmt.Errorf("%w: %w", ErrClosed, removed(c.owner, name))
+}
+
+// evictIfUnseated closes a receiver whose agent other replicas have removed from start to
+// end, as they may while this one is cut off.
+func (c *change) evictIfUnseated(r *Receiver) {
+	if r.closed == nil && c.relay.roster.all()[c.owner].Tenure != r.seat.Tenure {
+		c.evictReceiver(r, r.seat.Name)
+	}
 }

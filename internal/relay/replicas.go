@@ -58,6 +58,7 @@ func (r *Relay) takeUpRumours(ctx context.Context) {
 		}
 		m.newsMu.Lock()
 		m.showPresence(m.here)
+		m.wakeAll() // a receiver may have lost its seat
 		m.newsMu.Unlock()
 	}
 }

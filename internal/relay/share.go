@@ -139,6 +139,9 @@ func (t *take) leaves(h *held, task string) bool {
 
 // showHolders tells the other replicas whether a task has a holder here. It needs newsMu.
 func (m *mailbox) showHolders(task string) {
+	if task == "" { // that sign is the agent's presence
+		return
+	}
 	m.relay.Store.Show(store.Sign{Agent: m.owner, Task: task}, slices.ContainsFunc(m.receivers, func(r *Receiver) bool {
 		_, holds := r.holds[task]
 		return holds
