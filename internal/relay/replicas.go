@@ -25,7 +25,7 @@ type rumours struct {
 
 func (r *Relay) agentChanged(agent uai.ID, seat *store.Seat) {
 	if seat != nil {
-		r.roster.set(map[uai.ID]store.Seat{agent: *seat}, true)
+		r.roster.hear(agent, *seat)
 	}
 	r.rumours.mu.Lock()
 	defer r.rumours.mu.Unlock()

@@ -24,29 +24,65 @@ type roster struct {
 
 	setting sync.Mutex // held while they are
 
+	// The store tells of one seat at a time, and a copy of all for each would be too slow.
+	hearing sync.Mutex
+	heard   map[uai.ID]store.Seat
+	behind  atomic.Bool // some that it has told of are not among the seats yet
+
 	mu      sync.Mutex             // held for each change that this replica makes
 	settled *version               // the last for which no earlier one is in use
 	checked *map[uai.ID]store.Seat // the seats that were last held against that, or nil if any is spared
 	removal *removal               // of all who are leaving, or nil
 }
 
-func (r *roster) all() map[uai.ID]store.Seat { return *r.seats.Load() }
+func (r *roster) all() map[uai.ID]store.Seat {
+	if r.behind.Load() {
+		r.set(nil)
+	}
+	return *r.seats.Load()
+}
 
 func (r *roster) leaving(id uai.ID) bool { return r.all()[id].Leaving }
 
+// hear takes a seat that the store has told of. Whoever next looks at the seats finds it.
+func (r *roster) hear(id uai.ID, seat store.Seat) {
+	r.hearing.Lock()
+	defer r.hearing.Unlock()
+	if r.heard == nil {
+		r.heard = map[uai.ID]store.Seat{}
+	}
+	r.heard[id] = seat
+	r.behind.Store(true)
+}
+
 // set passes over a seat that another replica has overtaken. Of two agents that were
 // given one seat, it keeps the one that the store has told of.
-func (r *roster) set(changes map[uai.ID]store.Seat, told bool) {
+func (r *roster) set(changes map[uai.ID]store.Seat) {
 	r.setting.Lock()
 	defer r.setting.Unlock()
-	seats := maps.Clone(r.all())
+	r.hearing.Lock()
+	heard := r.heard
+	r.heard = nil
+	r.hearing.Unlock()
+	if len(heard)+len(changes) == 0 {
+		return
+	}
+	seats := maps.Clone(*r.seats.Load())
+	for id, seat := range heard {
+		if !seats[id].Follows(seat) {
+			seats[id] = seat
+		}
+	}
 	for id, seat := range changes {
-		if seat.Follows(seats[id]) || (told || seat.Leaving) && !seats[id].Follows(seat) {
+		if seat.Follows(seats[id]) || seat.Leaving && !seats[id].Follows(seat) {
 			seats[id] = seat
 		}
 	}
 	r.seats.Store(&seats)
 	close(*r.stale.Swap(new(make(chan struct{}))))
+	r.hearing.Lock()
+	defer r.hearing.Unlock()
+	r.behind.Store(r.heard != nil)
 }
 
 // changed returns what is closed at the next change of the seats.
@@ -99,7 +135,7 @@ func (r *Relay) loadRoster(agents []*directory.Agent) error {
 			delete(seats, agent.ID)
 		}
 	}
-	r.roster.set(seats, false)
+	r.roster.set(seats)
 	return nil
 }
 
@@ -129,7 +165,7 @@ func (v *version) checkSeats() {
 	if len(leaving) == 0 {
 		return
 	}
-	v.roster.set(leaving, false)
+	v.roster.set(leaving)
 	v.roster.removal = new(removal)
 	for id, seat := range leaving {
 		v.mailbox(id).evict(seat.Name)
@@ -163,7 +199,7 @@ func (r *Relay) setSeats(ctx context.Context, seats map[uai.ID]store.Seat) error
 	}
 	err := r.Store.SetSeats(ctx, seats)
 	if err == nil {
-		r.roster.set(seats, false)
+		r.roster.set(seats)
 	}
 	return err
 }
