@@ -8,10 +8,12 @@ import (
 
 	js "github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/uaigateway/uai-gateway/internal/natstest"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/store/storetest"
+	"github.com/uaigateway/uai-gateway/internal/task"
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
@@ -55,4 +57,21 @@ func TestManyMailboxesAreReadAFewAtATime(t *testing.T) {
 	eventually(t, func() bool { return int(started.Load()) == len(receivers) && asked.Load() >= maxAsked })
 	close(slow)
 	readers.Wait()
+}
+
+// A server that was frozen answers as the leader until it learns that it no longer is.
+func TestATaskIsNotTakenFromALeaderThatIsBehind(t *testing.T) {
+	t.Parallel()
+	r, id := join(t, newOptions(t, natstest.Start(t, 1, ""))), storetest.TaskID("t")
+	r.put(storetest.Open("t", "c", ""))
+	opened, err := r.reads.GetLastMsgForSubject(t.Context(), r.subject(taskKey(id)))
+	require.NoError(t, err)
+	r.put(storetest.Say("t", task.ByAgent, uai.ActReport, "k", ""))
+	r.current()
+
+	for old, missing := range map[*js.RawStreamMsg]error{opened: nil, nil: js.ErrMsgNotFound} {
+		r.reads = leader{r.reads, func(context.Context, string) (*js.RawStreamMsg, error) { return old, missing }}
+		_, err = r.Task(t.Context(), id)
+		assert.ErrorIs(t, err, store.ErrUnavailable)
+	}
 }

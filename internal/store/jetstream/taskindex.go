@@ -25,6 +25,7 @@ type taskIndex struct {
 
 type summary struct {
 	id      string
+	version uint64
 	updated int64
 	state   provenance.TaskState
 	scopes  [2]scope // of all its owner's with its agent, and of those in its context
@@ -74,7 +75,7 @@ func newTaskIndex() taskIndex {
 }
 
 // set takes nil for a task that is deleted.
-func (x *taskIndex) set(hash string, t *task.Task) {
+func (x *taskIndex) set(hash string, version uint64, t *task.Task) {
 	if old := x.byHash[hash]; old != nil {
 		delete(x.byHash, hash)
 		delete(x.owing, old.id)
@@ -90,7 +91,7 @@ func (x *taskIndex) set(hash string, t *task.Task) {
 	if t == nil {
 		return
 	}
-	s := &summary{t.ID, nanos(t.Updated), t.State, [2]scope{
+	s := &summary{t.ID, version, nanos(t.Updated), t.State, [2]scope{
 		scope(t.Owner.Scope(t.Agent, t.Tenure, "")), scope(t.Owner.Scope(t.Agent, t.Tenure, t.Context)),
 	}, partiesOf(t), store.Held(t)}
 	if x.byHash[hash] = s; t.Owes() {

@@ -135,7 +135,7 @@ func (v *view) apply(m stored, self string) (n news, err error) {
 		if t, err = decode[taskRecord](m.data); t != nil {
 			n.task = &t.Task
 		}
-		v.tasks.set(tokens[0], n.task)
+		v.tasks.set(tokens[0], m.version, n.task)
 	case kindBody:
 		var b *body
 		if b, err = decode[body](m.data); b != nil && b.uses == 0 {
