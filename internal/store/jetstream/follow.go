@@ -28,6 +28,7 @@ type follower struct {
 	progress atomic.Pointer[progress]
 	heard    atomic.Uint64 // how many messages it has had
 	current  atomic.Int64  // when it was last known to be up to date
+	replaced atomic.Bool   // the stream is no longer the one that the view is of
 	restart  chan struct{}
 }
 
@@ -76,7 +77,7 @@ func (s *Store) reach(ctx context.Context, version uint64) error {
 
 func (s *Store) follow() {
 	f := &s.follower
-	for v := f.view; s.open.Err() == nil; {
+	for v := f.view; s.open.Err() == nil && !f.replaced.Load(); {
 		var loaded uint64
 		if v != f.view || time.Since(moment(f.current.Load())) > maxAbsence {
 			last, err := s.get(s.open, "state.>")
@@ -100,6 +101,9 @@ func (s *Store) followOnce(v *view, loaded uint64) error {
 	creating, cancel := context.WithTimeout(s.open, 2*beatInterval)
 	defer cancel()
 	consumer, err := s.consume(creating, "state", v.version+1)
+	if err == nil {
+		err = s.checkOrigin(creating)
+	}
 	if err != nil {
 		pause(s.open, retryPause)
 		return err
@@ -134,6 +138,16 @@ func (s *Store) followOnce(v *view, loaded uint64) error {
 		}
 		s.apply(v, m, loaded)
 	}
+}
+
+// checkOrigin comes after each new consumer, since none outlives its stream.
+func (s *Store) checkOrigin(ctx context.Context) error {
+	found, err := s.api.Stream(ctx, s.prefix)
+	if err == nil && found.CachedInfo().Config.Metadata[metaOrigin] != s.Origin() {
+		s.follower.replaced.Store(true)
+		return errReplaced
+	}
+	return err
 }
 
 func (s *Store) apply(v *view, m stored, loaded uint64) {

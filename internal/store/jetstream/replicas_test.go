@@ -102,8 +102,8 @@ func TestReplicas(t *testing.T) {
 	c := natstest.Start(t, 3, "")
 	for name, test := range map[string]func(t *testing.T, a, b *replica){
 		"racing resends": racingResends, "racing steps": racingSteps, "racing takes": racingTakes, "holds": holds, "silence": silence,
-		"leftovers": leftovers, "a long absence": aLongAbsence, "lists": lists, "seats": racingSeats, "a new stream": aNewStream,
-		"a bad write": aBadWrite,
+		"leftovers": leftovers, "a long absence": aLongAbsence, "lists": lists, "seats": racingSeats, "a bad write": aBadWrite,
+		"a new stream": aNewStream(1), "a new stream that is further on": aNewStream(1 << 20),
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -358,14 +358,18 @@ func aBadWrite(t *testing.T, a, b *replica) {
 	assert.Len(t, storetest.Bodies(t, a, toBob), 5)
 }
 
-func aNewStream(t *testing.T, a, b *replica) {
-	entries, _ := numbered(100)
-	b.put(entries...)
-	b.close()
-	require.NoError(t, a.api.DeleteStream(t.Context(), a.prefix))
-	_, err := a.api.CreateStream(t.Context(), streamConfig(a.prefix, 3))
-	require.NoError(t, err)
-	eventually(t, func() bool { return strings.Contains(fmt.Sprint(a.Err()), "restart the gateway") })
-	_, err = a.Append(t.Context(), entries)
-	require.ErrorIs(t, err, store.ErrUnavailable)
+func aNewStream(first uint64) func(t *testing.T, a, b *replica) {
+	return func(t *testing.T, a, b *replica) {
+		entries, _ := numbered(100)
+		b.put(entries...)
+		b.close()
+		require.NoError(t, a.api.DeleteStream(t.Context(), a.prefix))
+		config := streamConfig(a.prefix, 3)
+		config.FirstSeq = first
+		_, err := a.api.CreateStream(t.Context(), config)
+		require.NoError(t, err)
+		eventually(t, func() bool { return strings.Contains(fmt.Sprint(a.Err()), "restart the gateway") })
+		_, err = a.Append(t.Context(), entries)
+		require.ErrorIs(t, err, store.ErrUnavailable)
+	}
 }

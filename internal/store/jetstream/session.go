@@ -75,6 +75,9 @@ func (s *Store) session() string {
 
 // catchUp beats, and waits until the view has that and so all that was written before.
 func (s *Store) catchUp(ctx context.Context, stuck int) (err error) {
+	if s.follower.replaced.Load() {
+		return errReplaced
+	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	session, began, passed := s.session(), time.Now(), s.follower.progress.Load().version

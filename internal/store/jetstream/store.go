@@ -153,6 +153,8 @@ func (s *Store) Sync(ctx context.Context) error {
 func (s *Store) Err() error {
 	if !s.conn.IsConnected() {
 		return unavailable(errNoServer)
+	} else if s.follower.replaced.Load() {
+		return unavailable(errReplaced)
 	}
 	s.self.mu.Lock()
 	defer s.self.mu.Unlock()
