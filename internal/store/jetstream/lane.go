@@ -122,6 +122,11 @@ func (s *Store) advance(l *lane, writes []*write) []*write {
 		s.log.Error("the store is damaged", "error", err)
 	} else if err != nil && !hopeless(err) {
 		s.log.Debug("a write to NATS has failed", "error", err)
+		if _, answered := errors.AsType[*js.APIError](err); answered {
+			s.refusals.Do(func() {
+				s.log.Warn("NATS refuses a write: if senders stay refused as busy, check the stream's settings and the servers' limits", "error", err)
+			})
+		}
 		pause(s.open, retryPause)
 	}
 	return writes

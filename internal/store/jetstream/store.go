@@ -17,6 +17,7 @@ import (
 	js "github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
 
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/task"
@@ -55,6 +56,7 @@ type Store struct {
 	agentChanged atomic.Pointer[func(uai.ID, *store.Seat)]
 
 	lanes     [laneCount]lane
+	refusals  rate.Sometimes // logs those of NATS
 	segments  segmentCache
 	transfers *semaphore.Weighted
 	follower  follower
@@ -94,6 +96,7 @@ func open(ctx context.Context, o Options, want js.StreamConfig, importing bool) 
 		s.conn.Close()
 		return nil, err
 	}
+	s.refusals.Interval = time.Minute
 	s.SetLimits(o.Limits)
 	s.Watch(func(store.Queue) {})
 	s.WatchTasks(func(*task.Task) {})
