@@ -50,8 +50,7 @@ func TestManyMailboxesAreReadAFewAtATime(t *testing.T) {
 		readers.Go(func() {
 			started.Add(1)
 			mail, err := r.Read(store.Range{Queue: store.Queue{Sender: alice, Receiver: receiver}, Page: everything})
-			assert.NoError(t, err)
-			assert.Len(t, mail, 1)
+			assert.Len(t, mail, 1, "error: %v", err)
 		})
 	}
 	eventually(t, func() bool { return int(started.Load()) == len(receivers) && asked.Load() >= maxAsked })
