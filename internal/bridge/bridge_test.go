@@ -1,7 +1,9 @@
 package bridge
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -128,5 +130,20 @@ func TestATokenFileIsReadOrItsFaultNamed(t *testing.T) {
 		} else if assert.ErrorContains(t, err, fault) {
 			assert.NotContains(t, err.Error(), "s3c")
 		}
+	}
+}
+
+func TestAStreamIsReadToItsEndWhileItsLastEventIsWorkedOn(t *testing.T) {
+	body, server := io.Pipe()
+	written := make(chan error)
+	go func() {
+		_, first := io.WriteString(server, "data: 1\n\n")
+		_, second := io.WriteString(server, ": the end\n")
+		written <- errors.Join(first, second)
+	}()
+	for data, err := range ahead(body, serverEvents(body, 100)) {
+		require.NoError(t, errors.Join(err, <-written))
+		assert.Equal(t, " 1\n", string(data))
+		break // although the server has not closed
 	}
 }

@@ -47,3 +47,32 @@ func serverEvents(body io.Reader, most int) iter.Seq2[[]byte, error] {
 		}
 	}
 }
+
+// ahead reads the next event while one is worked on. So a stream's end is read with its last
+// event, and its connection serves the next task, where leaving it unread would close that.
+func ahead(body io.Closer, events iter.Seq2[[]byte, error]) iter.Seq2[[]byte, error] {
+	return func(yield func([]byte, error) bool) {
+		type event struct {
+			data []byte
+			err  error
+		}
+		next := make(chan event)
+		go func() {
+			defer close(next)
+			for data, err := range events {
+				next <- event{data, err}
+			}
+		}()
+		defer func() {
+			_ = body.Close() // which ends the reading
+			for more := true; more; {
+				_, more = <-next
+			}
+		}()
+		for e := range next {
+			if !yield(e.data, e.err) {
+				return
+			}
+		}
+	}
+}

@@ -21,12 +21,16 @@ import (
 
 const maxErrorSize = 64 << 10
 
+// idlePatience is shorter than any common server's. A message on a connection that its server
+// closes at that moment would count as one that may have arrived.
+const idlePatience = time.Second
+
 func newHTTPClient(config *tls.Config) *http.Client {
 	return &http.Client{
 		Transport: &http.Transport{
 			TLSClientConfig: config.Clone(), TLSHandshakeTimeout: dialPatience, ForceAttemptHTTP2: true,
 			Proxy: http.ProxyFromEnvironment, DialContext: (&net.Dialer{Timeout: dialPatience}).DialContext,
-			MaxIdleConnsPerHost: 16, IdleConnTimeout: 30 * time.Second, MaxResponseHeaderBytes: 64 << 10,
+			MaxIdleConnsPerHost: 256, IdleConnTimeout: idlePatience, MaxResponseHeaderBytes: 64 << 10,
 			HTTP2: &http.HTTP2Config{SendPingTimeout: time.Minute},
 		},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
@@ -106,7 +110,7 @@ func (w web) exchange(ctx context.Context, c call, method, url string, body []by
 			}
 			yield(nil, reply.Error.failure())
 		case mediaType == "text/event-stream":
-			serverEvents(response.Body, w.maxReply)(func(event []byte, err error) bool { return yield(checked(event, err)) })
+			ahead(response.Body, serverEvents(response.Body, w.maxReply))(func(event []byte, err error) bool { return yield(checked(event, err)) })
 		default:
 			yield(checked(readAll(response.Body, w.maxReply)))
 		}
