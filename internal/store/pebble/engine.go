@@ -22,6 +22,7 @@ type engine struct {
 	db         *pebble.DB
 	fuse       *fuse
 	background sync.WaitGroup
+	recent     taskCache
 	snapshots  sync.Map // its keys are those that exports have open
 
 	// Owned by the writer.

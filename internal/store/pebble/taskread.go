@@ -23,6 +23,9 @@ func (s *Store) Task(ctx context.Context, id string) (kept *task.Task, err error
 	}
 	var stamp uint64
 	err = s.view(func(e *engine) error {
+		if kept = e.recent.get(id); kept != nil {
+			return nil
+		}
 		return get(e.db, taskKey(tableTask, id), func(value *fields) { stamp, kept = value.task() })
 	})
 	if err == nil && stamp > s.synced.Load() { // the writer answers only once it is on disk

@@ -54,7 +54,14 @@ func (f *fields) task() (stamp uint64, kept *task.Task) {
 
 // task returns nil if there is none.
 func (t *txn) task(id string) (kept *task.Task) {
-	t.get(taskKey(tableTask, id), func(value *fields) { _, kept = value.task() })
+	if kept = t.tasks[id]; kept != nil {
+		return kept.Clone()
+	} else if _, deleted := t.tasks[id]; deleted {
+		return nil
+	}
+	if kept = t.recent.get(id); kept == nil {
+		t.get(taskKey(tableTask, id), func(value *fields) { _, kept = value.task() })
+	}
 	return kept
 }
 
@@ -103,7 +110,8 @@ func (t *txn) index(k *task.Task, sign int64) {
 func (t *txn) saveTask(k *task.Task, owed bool) {
 	encoded, err := json.Marshal(k)
 	t.fail(err)
-	t.set(taskKey(tableTask, k.ID), append(appendNumbers(nil, t.next()), encoded...))
+	t.tasks[k.ID] = k.Clone()
+	t.put(taskKey(tableTask, k.ID), append(appendNumbers(nil, t.next()), encoded...))
 	if owes := k.Owes(); owes && !owed {
 		t.put(taskKey(tableTaskOwes, k.ID), nil)
 	} else if owed && !owes {
@@ -181,6 +189,7 @@ func (t *txn) dropTask(id string) {
 		})
 	}
 	t.index(k, -1)
+	t.tasks[id] = nil
 	t.delete(taskKey(tableTask, id), 0)
 	if k.Owes() {
 		t.delete(taskKey(tableTaskOwes, id), 0)

@@ -21,7 +21,8 @@ type txn struct {
 	err     error
 	touched map[store.Queue]bool // true if the queue gained mail
 	changed []*task.Task
-	start   uint64 // the engine's seq before it
+	tasks   map[string]*task.Task // as it leaves them; nil if deleted
+	start   uint64                // the engine's seq before it
 
 	// Reads go to written first, and then to an iterator. The keys of one lane
 	// mostly ascend, and then a seek costs a fraction of a Get.
@@ -46,6 +47,7 @@ func newTxn(e *engine, o Options) *txn {
 	t := &txn{
 		engine: e, batch: e.db.NewBatchWithSize(e.batchSize, pebble.WithMaxRetainedSizeBytes(fullBatch)), now: time.Now(), start: e.seq,
 		touched: map[store.Queue]bool{}, written: map[string][]byte{}, lanes: map[lane]*pebble.Iterator{}, runs: map[store.Ref]*storedRun{},
+		tasks: map[string]*task.Task{},
 	}
 	t.rotatePeriods()
 	e.checkSpace(o, t.now)

@@ -151,6 +151,7 @@ func (s *Store) commit(e *engine, batch []write) ([]write, error) {
 	if err := t.commit(); err != nil {
 		return batch, err
 	}
+	e.recent.update(t.tasks)
 	s.synced.Store(e.seq)
 	arrived := *s.arrived.Load()
 	for q, grew := range t.touched {
