@@ -10,6 +10,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
 )
 
 // A batch is one agent's entries that are signed and stored together. Signing
@@ -17,6 +18,7 @@ import (
 type batch struct {
 	gateway string
 	time    time.Time
+	seats   map[uai.ID]store.Seat // as they were before any check
 	entries []store.Entry
 	hops    []provenance.Hop // one for each copy, or for a step of a task
 
@@ -30,7 +32,7 @@ type batch struct {
 
 func (r *Relay) newBatch(room int) *batch {
 	return &batch{
-		gateway: r.Name, time: time.Now(), scopes: map[string][]string{},
+		gateway: r.Name, time: time.Now(), seats: r.roster.all(), scopes: map[string][]string{},
 		entries: make([]store.Entry, 0, room), hops: make([]provenance.Hop, 0, room),
 	}
 }
@@ -63,7 +65,7 @@ func (b *batch) add(c *candidate, scope string, digest provenance.Hash) {
 	if b.scopes[scope] == nil && scope != "" {
 		b.scopes[scope] = append([]string{scope}, b.foreign...)
 	}
-	c.entry.Body = c.body()
+	c.entry.Body, c.entry.Seats = c.body(), b.seats
 	b.entries = append(b.entries, c.entry)
 	record := provenance.Record{
 		Gateway: b.gateway, Time: b.time, Digest: digest, Sender: b.caller.ID, SenderName: b.caller.Name, User: b.caller.User,

@@ -27,6 +27,8 @@ func (c *change) death(h *held) *death {
 		return d
 	}
 	switch limits := c.limits; {
+	case h.orphan:
+		return &death{cause: store.Orphaned, final: true}
 	case !h.deadline.IsZero() && !c.now.Before(h.deadline):
 		return &death{cause: "its deadline passed at " + h.deadline.UTC().Format(time.RFC3339Nano), detail: h.reason, deadline: h.deadline}
 	case h.refusals >= limits.Refusals:

@@ -76,6 +76,8 @@ type held struct {
 	// seen says that the agent itself refused it. Until then it may be a first
 	// delivery, which later mail of its queue must not overtake.
 	seen bool
+
+	orphan bool // as in store.Mail, when it was last read
 }
 
 func (h *held) ref() store.Ref { return store.Ref{Queue: h.queue.Queue, Seq: h.seq} }
@@ -170,7 +172,7 @@ func (q *queue) advance(mail *store.Mail) *held {
 	q.cursor = mail.Seq
 	return &held{
 		queue: q, seq: mail.Seq, accepted: mail.Accepted, deadline: mail.Deadline,
-		refusals: mail.Refusals, notBefore: mail.NotBefore, seen: !mail.NotBefore.IsZero() && !mail.Unseen,
+		refusals: mail.Refusals, notBefore: mail.NotBefore, seen: !mail.NotBefore.IsZero() && !mail.Unseen, orphan: mail.Orphan,
 	}
 }
 
@@ -180,5 +182,6 @@ func (c *change) body(h *held) ([]byte, error) {
 	if err != nil || len(mail) == 0 || mail[0].Seq != h.seq {
 		return nil, err
 	}
+	h.orphan = mail[0].Orphan
 	return mail[0].Body, nil
 }

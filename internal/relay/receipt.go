@@ -65,6 +65,8 @@ func (a *admission) notStored(result store.Result) *uai.Error {
 		return refuse(uai.LimitExceeded, "Send less at once: the envelope is larger than one sender's share of a mailbox.")
 	case store.DiskFull:
 		return refuse(uai.Busy, "Try again later: the gateway's disk is nearly full.")
+	case store.Unseated:
+		return refuse(uai.Busy, "Try again in a moment: the gateway is still applying new settings for the sender or the receiver.")
 	case store.NoTask:
 		return noTask()
 	case store.Forbidden:

@@ -17,7 +17,8 @@ type Roster interface {
 	// SetSeats replaces some. Where that raises the tenure, the ID's card, declaration
 	// and keys of resends are forgotten in the same step, and its dead letters
 	// become orphans. It must have no mail left by then, in either direction. A shared
-	// store passes over a seat that does not follow the one that it has.
+	// store passes over a seat that does not follow the one that it has, and has mail that
+	// comes too late as an orphan.
 	SetSeats(ctx context.Context, seats map[uai.ID]Seat) error
 }
 

@@ -114,6 +114,10 @@ type Entry struct {
 	Task *TaskStep  // or nil
 	From *Forwarded // or nil
 
+	// Seats are those under which it was admitted, or nil for the store's. Only a shared store
+	// needs them: there another replica may remove an agent while its mail is on the way.
+	Seats map[uai.ID]Seat
+
 	// Key, unless it is empty, makes a second entry from this sender to one of
 	// these receivers a Duplicate, or a Conflict if its Digest differs.
 	Key    string
@@ -148,7 +152,8 @@ const (
 	TaskFull
 	TasksFull
 	TooManyWebhooks
-	Skipped // see Forwarded
+	Skipped  // see Forwarded
+	Unseated // its sender or its receiver was removed after it was admitted
 )
 
 // A Page bounds a read. It ends after Count items or once it has Size bytes of
@@ -178,7 +183,14 @@ type Mail struct {
 	Refusals  int
 	NotBefore time.Time
 	Unseen    bool // as in Settlement
+
+	// Orphan says that the tenure of its sender or its receiver has ended since it was
+	// admitted. It must be buried.
+	Orphan bool
 }
+
+// Orphaned is the reason for which such mail is buried.
+const Orphaned = "its sender or its receiver was removed from the gateway"
 
 // Due is mail that has a deadline.
 type Due struct {

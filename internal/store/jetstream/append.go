@@ -87,7 +87,10 @@ func shortDigest(e *store.Entry) []byte { return bytes.Clone(e.Digest[:len(store
 
 func (t *txn) append(e *store.Entry, c *store.Copy, l letter) store.Result {
 	q := store.Queue{Receiver: c.Receiver, Sender: e.Sender}
-	r := &resend{q, t.view.tenures(q), e.Key, t.now, shortDigest(e)}
+	if l.admitted = t.view.tenures(q); e.Seats != nil {
+		l.admitted = tenures{e.Seats[q.Receiver].Tenure, e.Seats[q.Sender].Tenure}
+	}
+	r := &resend{q, l.admitted, e.Key, t.now, shortDigest(e)}
 	var at string
 	var known []byte
 	if e.Key != "" {
@@ -98,6 +101,9 @@ func (t *txn) append(e *store.Entry, c *store.Copy, l letter) store.Result {
 	}
 	if result := e.Judge(known); result != store.Stored {
 		return result
+	}
+	if t.view.late(q, &l) {
+		return store.Unseated
 	}
 	l.tail = c.Tail
 	if result := t.Room(q, l.charge()); result != store.Stored {

@@ -106,7 +106,7 @@ func (t *txn) exhume(key string, replay bool) bool {
 		t.place(d.queue).dead -= d.charge()
 	}
 	if replay {
-		d.accepted = t.now
+		d.accepted, d.admitted = t.now, d.tenures
 		t.enqueue(d.queue, d.letter)
 	}
 	t.use(&d.letter, -1)

@@ -24,6 +24,7 @@ type export struct {
 	seats    map[uai.ID]seat
 	bodies   map[string]uint64
 	lastDead uint64
+	late     []store.DeadRecord // mail that must not reach the next agent with its ID
 }
 
 // Export implements store.Store.
@@ -35,7 +36,7 @@ func (s *Store) Export(ctx context.Context, visit func(store.Record) error) erro
 		}
 		return stopped
 	}}
-	for _, part := range []func() error{e.agents, e.resends, e.marks, e.tasks, e.dead, e.mail, e.dead, e.checkTenures} {
+	for _, part := range []func() error{e.agents, e.resends, e.marks, e.tasks, e.dead, e.mail, e.dead, e.lateMail, e.checkTenures} {
 		err := s.ask(func() error { return s.catchUp(ctx, 0) })
 		if err == nil {
 			err = part()
@@ -207,6 +208,17 @@ func (e *export) dead() error {
 	})
 }
 
+// lateMail comes after the dead letters, whose IDs it continues.
+func (e *export) lateMail() error {
+	for i, d := range e.late {
+		d.ID = e.lastDead + uint64(i) + 1
+		if err := e.visit(d); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (e *export) mail() error {
 	queues, err := e.Queues()
 	for i := 0; i < len(queues) && err == nil; i++ {
@@ -227,7 +239,12 @@ func (e *export) queue(q store.Queue) error {
 			if record.Content, err = e.content(l); err != nil {
 				return false, err
 			}
-			after = seq
+			if after = seq; l.admitted.endedBy(r.now) {
+				e.late = append(e.late, store.DeadRecord{
+					Queue: q, Content: record.Content, Accepted: m.Accepted, Deadline: m.Deadline, Died: time.Now(), Refusals: m.Refusals, Reason: store.Orphaned, Orphan: true,
+				})
+				return true, nil
+			}
 			return true, e.visit(record)
 		})
 		if !errors.Is(err, errGone) {

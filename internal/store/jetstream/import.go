@@ -209,6 +209,7 @@ func (i *importing) step(next store.Record) (_ func(*txn), err error) {
 
 // restoreMail forgets the refusals of a queue beyond those that a place has room for.
 func (t *txn) restoreMail(r *store.MailRecord, l letter) {
+	l.admitted = t.view.tenures(r.Queue)
 	seq := t.enqueue(r.Queue, l)
 	if e := t.queue(r.Queue); (r.Refusals > 0 || !r.NotBefore.IsZero()) && len(e.place.refused) < maxOut {
 		t.place(r.Queue).setRefusal(refusal{span{seq, seq}, r.Refusals, r.NotBefore, l.accepted, l.deadline, false})

@@ -49,13 +49,14 @@ type reading struct {
 	*Store
 	q     store.Queue
 	ends  queue
+	now   tenures
 	free  bool
 	ahead int // how many segments to fetch beside the next one that is missing
 }
 
 func (s *Store) newReading(q store.Queue, free bool) *reading {
 	r := &reading{Store: s, q: q, free: free}
-	s.look(func(v *view) { r.ends = v.queue(q) })
+	s.look(func(v *view) { r.ends, r.now = v.queue(q), v.tenures(q) })
 	return r
 }
 
@@ -125,6 +126,7 @@ func (s *Store) read(want store.Range) (mail []store.Mail, err error) {
 				return false, nil
 			}
 			m := r.ends.place.mail(store.Ref{Queue: want.Queue, Seq: seq}, l.accepted, l.deadline)
+			m.Orphan = l.admitted.endedBy(r.now)
 			m.Body, err = s.content(l)
 			mail = append(mail, m)
 			return spend(&page, m.Body), err

@@ -85,6 +85,9 @@ func (t *tenures) code(c *coder) {
 	number(c, &t[1])
 }
 
+// endedBy reports whether either is over at a time that has those of now.
+func (t *tenures) endedBy(now tenures) bool { return t[0] < now[0] || t[1] < now[1] }
+
 type value []byte
 
 func (v *value) code(c *coder) { c.bytes((*[]byte)(v)) }
@@ -95,6 +98,7 @@ type letter struct {
 	size               int    // of the body
 	shared             string // the body's ID, or empty if it is inline
 	inline, tail       []byte
+	admitted           tenures // of its queue
 }
 
 func (l *letter) code(c *coder) {
@@ -104,6 +108,7 @@ func (l *letter) code(c *coder) {
 	c.text(&l.shared)
 	c.bytes(&l.inline)
 	c.bytes(&l.tail)
+	l.admitted.code(c)
 }
 
 // charge returns what the letter counts for against the limits.
@@ -150,7 +155,7 @@ type deadLetter struct {
 	died     time.Time
 	refusals int
 	reason   string
-	orphan   bool // it was imported as one
+	orphan   bool // it was one from the start
 	letter
 }
 

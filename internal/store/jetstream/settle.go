@@ -167,13 +167,18 @@ func (t *txn) settle(s *store.Settlement) {
 }
 
 func (t *txn) bury(s *store.Settlement, l *letter) {
-	t.addDead(&deadLetter{queue: s.Queue, died: t.now, refusals: s.Refusals, reason: s.Reason, letter: *l})
+	t.addDead(&deadLetter{queue: s.Queue, died: t.now, refusals: s.Refusals, reason: s.Reason, orphan: t.view.late(s.Queue, l), letter: *l})
 	notice := letter{accepted: t.now, size: len(s.Notice), inline: s.Notice}
 	failure, told := s.Effects()
 	if failure != nil {
 		t.step(failure, notice)
 	}
 	for _, party := range told {
-		t.enqueue(store.Queue{Receiver: party, Sender: uai.Gateway}, notice)
+		if notice.admitted[0] = l.admitted[0]; party == s.Sender {
+			notice.admitted[0] = l.admitted[1]
+		}
+		if q := (store.Queue{Receiver: party, Sender: uai.Gateway}); !t.view.late(q, &notice) {
+			t.enqueue(q, notice)
+		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/task"
+	"github.com/uaigateway/uai-gateway/uai"
 )
 
 // task returns a copy, or nil.
@@ -49,8 +50,12 @@ func (t *txn) step(e *store.Entry, l letter) store.Result {
 		return result
 	}
 	for _, c := range e.Copies {
-		l.tail = c.Tail
-		t.enqueue(store.Queue{Receiver: c.Receiver, Sender: e.Sender}, l)
+		q := store.Queue{Receiver: c.Receiver, Sender: e.Sender}
+		l.tail, l.admitted = c.Tail, tenures{tenureIn(after, q.Receiver), tenureIn(after, q.Sender)}
+		if before == nil && t.view.late(q, &l) { // it has this one copy
+			return store.Unseated
+		}
+		t.enqueue(q, l)
 	}
 	if l.tail = s.Tail; !after.Transit {
 		t.log(s.ID, &event{taken, e.Key, shortDigest(e), l})
@@ -58,6 +63,17 @@ func (t *txn) step(e *store.Entry, l letter) store.Result {
 	t.saveTask(after, store.Held(after)-store.Held(before))
 	s.After = after
 	return store.Stored
+}
+
+// tenureIn returns that of a party to a task, or of the gateway.
+func tenureIn(k *task.Task, party uai.ID) uint64 {
+	switch party {
+	case k.Agent:
+		return k.Tenure
+	case k.Owner.Agent:
+		return k.Owner.Tenure
+	}
+	return 0
 }
 
 func (t *txn) log(id string, e *event) {
