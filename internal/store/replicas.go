@@ -12,7 +12,9 @@ import (
 // it closes the store, and soon after the others stop hearing from it.
 //
 // A replica reads its own writes at once, and those of others a moment later, when it
-// is told of them. Only [Tasks.Task], [Tasks.Events] and dead letters never lag.
+// is told of them. [Tasks.Task], [Tasks.Events] and dead letters are asked for anew each
+// time, so they lag only while a server that has been cut off still answers. Even then a
+// task is no older than what this replica has been told of.
 type Replicas interface {
 	// Standing returns how a queue stands for a receiver's instance, which may be
 	// empty. It returns nil if the store is not shared: no mail then needs to be held.

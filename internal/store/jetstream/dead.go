@@ -23,9 +23,11 @@ func (t *txn) addDead(d *deadLetter) {
 func (v *view) orphan(d *deadLetter) bool { return d.orphan || d.tenures != v.tenures(d.queue) }
 
 // deadLetters visits those with IDs above after, until visit says to stop or fails.
-func (s *Store) deadLetters(after uint64, visit func(id uint64, d *deadLetter, orphan bool) (more bool, err error)) error {
+func (s *Store) deadLetters(
+	next func(context.Context, string, uint64) (stored, error), after uint64, visit func(id uint64, d *deadLetter, orphan bool) (more bool, err error),
+) error {
 	for more := after < math.MaxUint64; more; {
-		m, err := s.next(s.open, kindDead, after)
+		m, err := next(s.open, kindDead, after)
 		if err != nil {
 			return err
 		}
@@ -46,7 +48,7 @@ func (s *Store) deadLetters(after uint64, visit func(id uint64, d *deadLetter, o
 // DeadLetters implements store.Store.
 func (s *Store) DeadLetters(after uint64, page store.Page) (letters []store.DeadLetter, err error) {
 	err = s.ask(func() error {
-		return s.deadLetters(after, func(id uint64, d *deadLetter, orphan bool) (bool, error) {
+		return s.deadLetters(s.next, after, func(id uint64, d *deadLetter, orphan bool) (bool, error) {
 			content, err := s.content(&d.letter)
 			if errors.Is(err, errGone) { // it was just dropped
 				return true, nil

@@ -85,7 +85,7 @@ func (e *export) checkTenures() (err error) {
 func (e *export) resends() error {
 	after, last := uint64(0), e.follower.progress.Load().version
 	for {
-		first, err := e.next(e.open, kindSeen, after)
+		first, err := e.nextChecked(e.open, kindSeen, after)
 		if err != nil || first.version == 0 || first.version > last {
 			return err
 		}
@@ -128,7 +128,7 @@ func (e *export) page(kind string, first stored) ([]stored, error) {
 func (e *export) marks() error {
 	// A mark that moves on is met again, so the walk ends once it has met only such.
 	for met, after, repeats := map[string]bool{}, uint64(0), 0; repeats <= len(met); {
-		m, err := e.next(e.open, kindMark, after)
+		m, err := e.nextChecked(e.open, kindMark, after)
 		found, damage := decode[mark](m.data)
 		if err = cmp.Or(err, damage); found == nil {
 			return err
@@ -174,7 +174,7 @@ func (e *export) task(k *task.Task) error {
 	if k.Transit {
 		return e.visit(store.TaskRecord{Task: k})
 	}
-	if last, err := e.get(e.open, eventKey(k.ID, k.Events)); err != nil || len(last.data) == 0 { // it is being dropped
+	if last, err := e.get(e.open, eventKey(k.ID, k.Events)); err != nil || len(last.data) == 0 && k.State.Final() { // it is being dropped
 		return err
 	}
 	if err := e.visit(store.TaskRecord{Task: k}); err != nil {
@@ -192,13 +192,17 @@ func (e *export) task(k *task.Task) error {
 
 func (e *export) dead() error {
 	last := e.follower.progress.Load().version
-	return e.deadLetters(e.lastDead, func(id uint64, d *deadLetter, orphan bool) (bool, error) {
+	return e.deadLetters(e.nextChecked, e.lastDead, func(id uint64, d *deadLetter, orphan bool) (bool, error) {
 		if id > last {
 			return false, nil
 		}
 		content, err := e.content(&d.letter)
-		if e.lastDead = id; errors.Is(err, errGone) {
-			return true, nil
+		if e.lastDead = id; errors.Is(err, errGone) { // which is true only if it has gone too
+			again, err := e.nextChecked(e.open, kindDead, id-1)
+			if again.version == id {
+				err = errBehind
+			}
+			return true, err
 		} else if err != nil {
 			return false, err
 		}

@@ -186,7 +186,7 @@ func (s *Store) prepare(writes []*write, known map[string]stored) (t *txn, taken
 }
 
 func (s *Store) fetch(keys []string, known map[string]stored) error {
-	found, err := s.getAll(s.open, keys)
+	found, err := s.getChecked(s.open, keys)
 	for i := range found {
 		known[keys[i]] = found[i]
 	}

@@ -16,7 +16,7 @@ import (
 
 // This file is format 1, with the records in place.go. A subject is the prefix, a kind and
 // then the tokens named here. A replica has a view of the kinds under state, and asks the
-// stream's leader for those under data.
+// stream's leader for those under data. A backup writes a deletion with the token "end" there.
 const (
 	kindAgents   = "state.agents"   // session → agentList
 	kindBeat     = "state.beat"     // session → beat

@@ -174,11 +174,16 @@ func (s *stream) get(ctx context.Context, key string) (stored, error) {
 // next returns the first message of a kind after a version, passing over deletions.
 func (s *stream) next(ctx context.Context, kind string, after uint64) (m stored, err error) {
 	for more := true; more; after, more = m.version, err == nil && m.version != 0 && len(m.data) == 0 {
-		m, err = s.message(ctx, func() (*js.RawStreamMsg, error) {
-			return s.reads.GetMsg(ctx, after+1, js.WithGetMsgSubject(s.subject(kind)+".>"))
-		})
+		m, err = s.following(ctx, kind, after)
 	}
 	return m, err
+}
+
+// following returns the first message of a kind after a version.
+func (s *stream) following(ctx context.Context, kind string, after uint64) (stored, error) {
+	return s.message(ctx, func() (*js.RawStreamMsg, error) {
+		return s.reads.GetMsg(ctx, after+1, js.WithGetMsgSubject(s.subject(kind)+".>"))
+	})
 }
 
 // getAll asks for several at once.

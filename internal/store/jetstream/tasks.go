@@ -136,29 +136,18 @@ func (s *Store) DropTasks(ctx context.Context, ids []string) error {
 	})
 }
 
-var errBehind = errors.New("a NATS server has answered with less than this replica already knows")
-
-// tasks returns those of them that there are. A server that no longer leads may still answer,
-// and one whose disk fails says that it has no such message. Mail is deleted on the word
-// that its task is gone, so an answer must be at least as recent as the view.
+// tasks returns those of them that there are. Mail is deleted on the word that its task is
+// gone, so the answers are checked.
 func (s *Store) tasks(ctx context.Context, ids []string) (tasks []*task.Task, err error) {
-	keys, known := make([]string, len(ids)), make([]uint64, len(ids))
-	s.look(func(v *view) {
-		for i, id := range ids {
-			keys[i] = taskKey(id)
-			if summary := v.tasks.byHash[hash(id)]; summary != nil {
-				known[i] = summary.version
-			}
-		}
-	})
+	keys := make([]string, len(ids))
+	for i, id := range ids {
+		keys[i] = taskKey(id)
+	}
 	err = s.ask(func() error {
 		ctx, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
-		found, err := s.getAll(ctx, keys)
+		found, err := s.getChecked(ctx, keys)
 		for i := 0; i < len(found) && err == nil; i++ {
-			if found[i].version < known[i] {
-				return errBehind
-			}
 			var r *taskRecord
 			if r, err = decode[taskRecord](found[i].data); r != nil {
 				tasks = append(tasks, &r.Task)

@@ -158,7 +158,7 @@ func (v *view) apply(m stored, self string) (n news, err error) {
 }
 
 func (v *view) applyMail(kind string, tokens []string, m stored, n *news) error {
-	q := store.Queue{Receiver: uai.ID(numberIn(tokens, 0)), Sender: uai.ID(numberIn(tokens, 1))}
+	q := queueIn(tokens)
 	if kind == kindDue {
 		return v.applyDue(q, numberIn(tokens, 2), m)
 	}
