@@ -5,14 +5,19 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
+	"strings"
 	"time"
+
+	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/task"
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
-const exportPage = 256
+// exportPage is how many keys of resends are fetched at a time.
+const exportPage = 16384
 
 // An export has no snapshot, so its order matters. Keys, marks and tasks come before the
 // mail that they stand for. Dead letters come before and after mail, so that none is missed
@@ -113,7 +118,7 @@ func (e *export) page(kind string, first stored) ([]stored, error) {
 		return nil, err
 	}
 	defer func() { _ = e.reads.DeleteConsumer(e.open, consumer.CachedInfo().Name) }() // or it goes by itself
-	batch, err := consumer.FetchNoWait(64 * exportPage)
+	batch, err := consumer.FetchNoWait(exportPage)
 	if err != nil {
 		return nil, err
 	}
@@ -125,22 +130,50 @@ func (e *export) page(kind string, first stored) ([]stored, error) {
 	return page, cmp.Or(err, batch.Error())
 }
 
-func (e *export) marks() error {
-	// A mark that moves on is met again, so the walk ends once it has met only such.
-	for met, after, repeats := map[string]bool{}, uint64(0), 0; repeats <= len(met); {
-		m, err := e.nextChecked(e.open, kindMark, after)
-		found, damage := decode[mark](m.data)
-		if err = cmp.Or(err, damage); found == nil {
-			return err
-		}
-		if after, repeats = m.version, repeats+1; !met[m.key] {
-			met[m.key], repeats = true, 0
-			if err := e.visit(store.MarkRecord(*found)); err != nil {
-				return err
+// all visits the records of a kind that there are now, each as the leader has it when its turn
+// comes. One that is replaced constantly stays ahead of any walk in the stream's order, and
+// so of the view, but its subject is always there.
+func (e *export) all(kind string, visit func(stored) error) error {
+	passed := e.follower.progress.Load().version
+	found, err := e.api.Stream(e.ctx, e.prefix) // since Info changes its receiver
+	if err != nil {
+		return err
+	}
+	info, err := found.Info(e.ctx, js.WithSubjectFilter(e.subject(kind)+".>"))
+	if err != nil {
+		return err
+	} else if info.State.LastSeq < passed {
+		return errBehind
+	}
+	var keys []string
+	for subject := range info.State.Subjects {
+		keys = append(keys, strings.TrimPrefix(subject, e.subject("")))
+	}
+	slices.Sort(keys)
+	for some := range slices.Chunk(keys, atOnce) {
+		page, err := e.getChecked(e.ctx, some)
+		for i := 0; i < len(page) && err == nil; i++ {
+			if len(page[i].data) > 0 {
+				err = visit(page[i])
+			} else if page[i].version == 0 && kind != kindTask { // no other is ever deleted
+				err = errBehind
 			}
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+func (e *export) marks() error {
+	return e.all(kindMark, func(m stored) error {
+		found, err := decode[mark](m.data)
+		if err != nil {
+			return err
+		}
+		return e.visit(store.MarkRecord(*found))
+	})
 }
 
 // content exports a letter's body first, if that is shared and new.
@@ -159,15 +192,13 @@ func (e *export) content(l *letter) (store.Content, error) {
 }
 
 func (e *export) tasks() error {
-	for after := ""; ; {
-		tasks, err := e.AllTasks(after, exportPage)
-		for i := 0; i < len(tasks) && err == nil; i++ {
-			after, err = tasks[i].ID, e.task(tasks[i])
-		}
-		if err != nil || len(tasks) < exportPage {
+	return e.all(kindTask, func(m stored) error {
+		found, err := decode[taskRecord](m.data)
+		if err != nil {
 			return err
 		}
-	}
+		return e.task(&found.Task)
+	})
 }
 
 func (e *export) task(k *task.Task) error {
@@ -224,16 +255,21 @@ func (e *export) lateMail() error {
 }
 
 func (e *export) mail() error {
-	queues, err := e.Queues()
-	for i := 0; i < len(queues) && err == nil; i++ {
-		err = e.queue(queues[i])
-	}
-	return err
+	return e.all(kindTail, func(m stored) error {
+		found, err := decode[tail](m.data)
+		if err != nil {
+			return err
+		}
+		_, tokens := splitKey(m.key)
+		return e.queue(queueIn(tokens), *found)
+	})
 }
 
-func (e *export) queue(q store.Queue) error {
+// queue exports the mail up to a tail. It begins with the view's place, since an old one
+// only has more mail waiting.
+func (e *export) queue(q store.Queue, end tail) error {
 	r, after := e.newReading(q, false), uint64(0)
-	for {
+	for r.ends.tail = end; ; {
 		err := r.letters(after, func(seq uint64, l *letter) (_ bool, err error) {
 			m := r.ends.place.mail(store.Ref{Seq: seq}, l.accepted, l.deadline)
 			record := store.MailRecord{Queue: q, Accepted: m.Accepted, Deadline: m.Deadline, Refusals: m.Refusals}
@@ -255,10 +291,9 @@ func (e *export) queue(q store.Queue) error {
 			return err
 		}
 		missed := r.next(after + 1)
-		if err := e.catchUp(e.ctx, 0); err != nil {
+		if r.ends.place, err = e.placeOf(e.ctx, q); err != nil {
 			return err
-		}
-		if r.ends.place = e.newReading(q, false).ends.place; r.next(after+1) == missed {
+		} else if r.next(after+1) == missed {
 			return errDamaged
 		}
 	}
