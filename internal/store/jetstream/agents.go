@@ -34,7 +34,7 @@ func (s *Store) Seats() (map[uai.ID]store.Seat, error) {
 			seats[agent] = seat.Seat
 		}
 	})
-	return seats, s.Err()
+	return seats, s.down()
 }
 
 // SetSeats implements store.Store.
@@ -72,13 +72,13 @@ func (s *Store) Register(ctx context.Context, agent uai.ID, card []byte) error {
 // Declarations implements store.Store.
 func (s *Store) Declarations() (declared map[uai.ID]store.Declaration, err error) {
 	s.look(func(v *view) { declared = maps.Clone(v.declared) })
-	return declared, s.Err()
+	return declared, s.down()
 }
 
 // Cards implements store.Store.
 func (s *Store) Cards() (cards map[uai.ID][]byte, err error) {
 	s.look(func(v *view) { cards = maps.Clone(v.cards) })
-	return cards, s.Err()
+	return cards, s.down()
 }
 
 // WatchAgents implements store.Store.

@@ -23,7 +23,7 @@ type appending struct {
 // Append implements store.Store.
 func (s *Store) Append(ctx context.Context, entries []store.Entry) (_ []store.Result, err error) {
 	if len(entries) == 0 {
-		return nil, s.Err()
+		return nil, s.down()
 	}
 	a := appending{entries: entries, letters: make([]letter, len(entries)), stopped: map[store.Source]int{}}
 	lane := uint64(entries[0].Sender)

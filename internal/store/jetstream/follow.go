@@ -206,5 +206,5 @@ func (s *Store) Queues() (queues []store.Queue, err error) {
 			queues = append(queues, q)
 		}
 	})
-	return queues, s.Err()
+	return queues, s.down()
 }

@@ -97,7 +97,7 @@ func (s *Store) checkEmpty(ctx context.Context) error {
 			return store.ErrInUse
 		} else if others && !pause(ctx, retryPause) {
 			return ctx.Err()
-		} else if err := s.Err(); err != nil {
+		} else if err := s.down(); err != nil {
 			return err
 		}
 	}

@@ -28,6 +28,9 @@ type lane struct {
 	wake  chan struct{}
 	yield atomic.Bool // another replica keeps losing in this lane
 
+	blocked atomic.Pointer[error] // why a write that it owes has failed for a while, or nil
+	failing time.Time             // since when, or zero; this is its worker's
+
 	mu     sync.Mutex
 	writes []*write
 }
@@ -59,7 +62,7 @@ func (s *Store) owe(agent uint64, steps int, step func(*txn, int)) {
 
 // await has steps taken in an agent's lane, and waits until they are stored.
 func (s *Store) await(ctx context.Context, agent uint64, steps int, step func(*txn, int)) error {
-	if err := cmp.Or(ctx.Err(), s.Err()); err != nil || steps == 0 {
+	if err := cmp.Or(ctx.Err(), s.down()); err != nil || steps == 0 {
 		return err
 	}
 	w := &write{steps: steps, step: step, ctx: ctx, done: make(chan error, 1)}
@@ -84,6 +87,7 @@ func (s *Store) work(l *lane) {
 		writes, l.writes = append(writes, l.writes...), nil
 		l.mu.Unlock()
 		if writes = slices.DeleteFunc(writes, func(w *write) bool { return w.ctx != nil && w.ctx.Err() != nil }); len(writes) == 0 {
+			l.note(nil, false)
 			select {
 			case <-l.wake:
 			case <-s.open.Done():
@@ -98,8 +102,9 @@ func (s *Store) work(l *lane) {
 
 // advance commits one batch, and returns the writes that are not done with.
 func (s *Store) advance(l *lane, writes []*write) []*write {
-	taken, err := 0, s.Err()
-	if err == nil {
+	taken, err := 0, s.down()
+	down := err != nil
+	if !down {
 		taken, err = s.commit(l, writes)
 	}
 	if hopeless(err) && len(writes) > 1 { // one of them is at fault, and must not fail the others
@@ -118,6 +123,9 @@ func (s *Store) advance(l *lane, writes []*write) []*write {
 		}
 		return w.next == w.steps || hopeless(err)
 	})
+	if !down && l.note(err, len(writes) > 0) {
+		s.log.Error("a write to NATS keeps failing: this replica is not ready until it has passed", "error", err)
+	}
 	if errors.Is(err, errDamaged) {
 		s.log.Error("the store is damaged", "error", err)
 	} else if err != nil && !hopeless(err) {
@@ -132,6 +140,21 @@ func (s *Store) advance(l *lane, writes []*write) []*write {
 	return writes
 }
 
+// note takes the outcome of a batch, and whether that has left writes to try again. It
+// reports whether the lane has just become blocked.
+func (l *lane) note(err error, left bool) bool {
+	switch {
+	case err == nil || !left:
+		l.failing = time.Time{}
+		l.blocked.Store(nil)
+	case l.failing.IsZero():
+		l.failing = time.Now()
+	case time.Since(l.failing) >= beatInterval:
+		return l.blocked.Swap(&err) == nil
+	}
+	return false
+}
+
 // hopeless reports whether a write would fail in the same way again.
 func hopeless(err error) bool {
 	return errors.Is(err, errDamaged) || errors.Is(err, errGone) || errors.Is(err, store.ErrNoRoom)
@@ -141,8 +164,9 @@ func hopeless(err error) bool {
 func (s *Store) commit(l *lane, writes []*write) (int, error) {
 	known := map[string]stored{}
 	var current, careful bool
+	room := fullBatch
 	for start, lost := time.Now(), 0; ; {
-		t, taken := s.prepare(writes, known)
+		t, taken := s.prepare(writes, known, room)
 		var err error
 		switch unknown := t.unknown(careful); {
 		case len(unknown) > 0:
@@ -155,8 +179,15 @@ func (s *Store) commit(l *lane, writes []*write) (int, error) {
 			if err = s.store(t); err == nil {
 				return taken, nil
 			}
+			if hasCode(err, codeLargeBatch) && room > 1 {
+				room = max(min(room, t.written)/2, 1)
+				continue
+			}
 			if !hasCode(err, js.JSErrCodeStreamWrongLastSequence, js.JSErrCodeStreamWrongLastSequenceConstant, codeBatchBroken, codeManyBatches) || time.Since(start) > 2*patience {
 				return 0, err
+			}
+			if hasCode(err, codeBatchBroken) { // as is also said of one that went on beyond a server's limit
+				room = max(t.written/2, 1)
 			}
 			stuck := 0
 			if lost++; lost > 1 {
@@ -173,11 +204,11 @@ func (s *Store) commit(l *lane, writes []*write) (int, error) {
 	}
 }
 
-func (s *Store) prepare(writes []*write, known map[string]stored) (t *txn, taken int) {
+func (s *Store) prepare(writes []*write, known map[string]stored, room int) (t *txn, taken int) {
 	s.look(func(v *view) {
 		t = s.newTxn(v, known)
 		for _, w := range writes {
-			for i := w.next; i < w.steps && !t.full(); i, taken = i+1, taken+1 {
+			for i := w.next; i < w.steps && !t.full(room); i, taken = i+1, taken+1 {
 				w.step(t, i)
 			}
 		}

@@ -170,5 +170,5 @@ func (s *Store) Overdue(by time.Time, after map[uai.ID]store.Due, count int) (ma
 			from = *next
 		}
 	})
-	return overdue, s.Err()
+	return overdue, s.down()
 }

@@ -148,7 +148,7 @@ func (s *Store) oweList() {
 // them by the time that the seat was taken. That does not hold if this
 // replica has seen the agent go from them, or needs the seat for another.
 func (s *Store) Spared(agent uai.ID) (spared bool) {
-	if s.Err() != nil {
+	if s.down() != nil {
 		return true
 	}
 	s.look(func(v *view) {

@@ -67,7 +67,7 @@ func (s *Store) Hold(claims []store.Claim) ([]bool, error) {
 	if len(claims) == 0 {
 		return nil, nil
 	}
-	if err := s.Err(); err != nil {
+	if err := s.down(); err != nil {
 		return nil, err
 	}
 	got := make([]bool, len(claims))

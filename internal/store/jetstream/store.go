@@ -152,8 +152,19 @@ func (s *Store) Sync(ctx context.Context) error {
 	})
 }
 
-// Err implements store.Store.
+// Err implements store.Store. It also tells of one lane that is blocked, while the others go on.
 func (s *Store) Err() error {
+	err := s.down()
+	for i := range s.lanes {
+		if blocked := s.lanes[i].blocked.Load(); blocked != nil && err == nil {
+			err = unavailable(fmt.Errorf("a write to NATS keeps failing: %w", *blocked))
+		}
+	}
+	return err
+}
+
+// down returns why nothing can be read or written, or nil.
+func (s *Store) down() error {
 	if !s.conn.IsConnected() {
 		return unavailable(errNoServer)
 	} else if s.follower.replaced.Load() {
@@ -200,7 +211,7 @@ func unavailable(cause error) error {
 
 // ask runs a read of the stream, unless the store is known to be down.
 func (s *Store) ask(read func() error) error {
-	if err := s.Err(); err != nil {
+	if err := s.down(); err != nil {
 		return err
 	}
 	return unavailable(read())

@@ -82,6 +82,7 @@ const (
 	codeNotClustered js.ErrorCode = 10074
 	codeOffline      js.ErrorCode = 10118
 	codeBatchBroken  js.ErrorCode = 10176
+	codeLargeBatch   js.ErrorCode = 10199
 	codeManyBatches  js.ErrorCode = 10210
 )
 

@@ -232,7 +232,7 @@ func (s *Store) IdleTasks(final bool, before time.Time, count int) (ids []string
 				return len(ids) < count
 			})
 	})
-	return ids, s.Err()
+	return ids, s.down()
 }
 
 // AllTasks implements store.Store.
@@ -256,7 +256,7 @@ func (s *Store) AllTasks(after string, count int) (tasks []*task.Task, err error
 // OwingTasks implements store.Store.
 func (s *Store) OwingTasks() (ids []string, err error) {
 	s.look(func(v *view) { ids = slices.Collect(maps.Keys(v.tasks.owing)) })
-	return ids, s.Err()
+	return ids, s.down()
 }
 
 // WatchTasks implements store.Store.

@@ -62,9 +62,9 @@ func (s *Store) newTxn(v *view, known map[string]stored) *txn {
 
 func (t *txn) fail(err error) { t.err = cmp.Or(t.err, err) }
 
-// full also bounds what a txn reads.
-func (t *txn) full() bool {
-	return t.written >= fullBatch || len(t.records) >= 4*fullBatch || t.size >= fullBatchSize
+// full takes how many messages there is room for. It also bounds what a txn reads.
+func (t *txn) full(room int) bool {
+	return t.written >= room || len(t.records) >= 4*fullBatch || t.size >= fullBatchSize
 }
 
 // load returns a record as the stream's leader has it, or nil. Whoever changes it must put it.
