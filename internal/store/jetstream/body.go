@@ -74,6 +74,8 @@ func (s *Store) letGo(lane uint64, letters []letter) {
 		if b := load[body](t, key(kindBody, ids[i])); b != nil {
 			b.session = ""
 			t.put(key(kindBody, ids[i]), b)
+		} else if !t.records[key(kindBody, ids[i])].guessed { // it was deleted with its session, perhaps before its last chunk came
+			t.put(key(kindBody, ids[i]), new(body))
 		}
 	})
 }
@@ -103,12 +105,24 @@ func (s *Store) deleteBodies(ids []string) error {
 		}
 	})
 	for i := 0; i < len(ids) && err == nil; i++ {
-		if !unused[i] {
-			continue
+		if unused[i] {
+			err = s.purge(ids[i])
 		}
-		if err = s.reads.Purge(s.open, js.WithPurgeSubject(s.subject(key(kindChunk, ids[i], "*")))); err == nil {
-			_, err = s.write(s.open, deletion(key(kindBody, ids[i])))
-		}
+	}
+	return err
+}
+
+// purge deletes a body's chunks, and then its record. If that was let go of meanwhile, a
+// chunk may have come late, so it stays for the next time.
+func (s *Store) purge(id string) error {
+	before, err := s.get(s.open, key(kindBody, id))
+	if err == nil {
+		err = s.reads.Purge(s.open, js.WithPurgeSubject(s.subject(key(kindChunk, id, "*"))))
+	}
+	if err == nil {
+		unlessLetGo := deletion(key(kindBody, id))
+		unlessLetGo.version = &before.version
+		_, err = s.write(s.open, unlessLetGo)
 	}
 	return err
 }
