@@ -1,0 +1,131 @@
+//go:build linux
+
+// Faults runs real gateways, senders and receivers under load, strikes them with
+// faults, and checks what they recorded. docs/faults.md is its manual.
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/uaigateway/uai-gateway/internal/natstest"
+)
+
+// roleVariable makes this program one of its own children: an agent, or a NATS server.
+const roleVariable = "FAULTS_ROLE"
+
+type options struct {
+	seed     uint64
+	layouts  []layout
+	only     []string // kinds of fault, or none for all
+	faults   int      // for each layout
+	messages int      // for each layout
+	rate     int
+	soak     time.Duration
+	gateway  string
+	keep     bool
+}
+
+func main() {
+	log.SetFlags(log.Ltime | log.Lmicroseconds)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	var err error
+	switch os.Getenv(roleVariable) {
+	case "agent":
+		err = runAgent(ctx, os.Args[1])
+	case "nats":
+		natstest.Main()
+	default:
+		var o options
+		if o, err = parseOptions(); err == nil {
+			err = runAll(ctx, o)
+		}
+	}
+	if stop(); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func parseOptions() (o options, err error) {
+	flag.Uint64Var(&o.seed, "seed", uint64(rand.Uint32()), "decides the faults and the traffic; random if left out")
+	names := flag.String("layouts", "single,peers,cluster", "which to run, side by side")
+	only := flag.String("only", "", "the `kinds` of fault, with commas; all if left out")
+	flag.IntVar(&o.faults, "faults", 0, "the least number of faults in all; each kind strikes at least once")
+	flag.IntVar(&o.messages, "messages", 15_000, "the least number of messages in all")
+	flag.IntVar(&o.rate, "rate", 1000, "envelopes a second of each sender")
+	flag.DurationVar(&o.soak, "soak", 0, "in place of faults, load one gateway for this `time` and watch what it uses")
+	flag.StringVar(&o.gateway, "gateway", "", "the `program` to test; built from this module if left out")
+	flag.BoolVar(&o.keep, "keep", false, "keep the histories and logs of a run that passes")
+	flag.Parse()
+	switch {
+	case flag.NArg() > 0:
+		return o, fmt.Errorf("remove %q: there are only flags, which -h lists", flag.Arg(0))
+	case o.rate < 1:
+		return o, errors.New("give a rate of at least 1")
+	case o.soak != 0 && o.soak < shortestSoak:
+		return o, fmt.Errorf("soak for at least %s, or nothing settles", shortestSoak)
+	case o.soak != 0:
+		*names = string(single)
+	}
+	for name := range strings.SplitSeq(*names, ",") {
+		l := layout(name)
+		if !slices.Contains([]layout{single, peers, cluster}, l) || slices.Contains(o.layouts, l) {
+			return o, fmt.Errorf("%q is no further layout: name each of single, peers and cluster at most once", name)
+		}
+		o.layouts = append(o.layouts, l)
+	}
+	o.only = strings.FieldsFunc(*only, func(r rune) bool { return r == ',' })
+	for _, l := range o.layouts {
+		if _, err := kindsFor(l, o.only); err != nil {
+			return o, err
+		}
+	}
+	n := len(o.layouts)
+	o.faults, o.messages = (o.faults+n-1)/n, (o.messages+n-1)/n
+	return o, nil
+}
+
+func runAll(ctx context.Context, o options) error {
+	dir, err := os.MkdirTemp("", "faults-")
+	if err != nil {
+		return err
+	}
+	log.Printf("seed %d, in %s", o.seed, dir)
+	if o.gateway == "" {
+		o.gateway = filepath.Join(dir, "gateway")
+		build := exec.CommandContext(ctx, "go", "build", "-o", o.gateway, "github.com/uaigateway/uai-gateway/cmd/gateway") //nolint:gosec // into its own folder
+		if output, err := build.CombinedOutput(); err != nil {
+			return errors.Join(fmt.Errorf("building the gateway: %w\n%s", err, output), os.RemoveAll(dir))
+		}
+	}
+	began, failures := time.Now(), make([]error, len(o.layouts))
+	var running sync.WaitGroup
+	for i, l := range o.layouts {
+		running.Go(func() {
+			if failures[i] = runLayout(ctx, o, l, filepath.Join(dir, string(l))); failures[i] != nil {
+				log.Printf("%s: FAILED: %v", l, failures[i])
+			}
+		})
+	}
+	if running.Wait(); cmp.Or(failures...) != nil {
+		return fmt.Errorf("FAILED with seed %d: the histories and logs are in %s", o.seed, dir)
+	}
+	if log.Printf("passed in %s with seed %d", time.Since(began).Round(time.Second), o.seed); o.keep {
+		return nil
+	}
+	return os.RemoveAll(dir)
+}

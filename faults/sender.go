@@ -1,0 +1,168 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
+
+	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/faults/history"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+const (
+	inFlight = 1000
+	burst    = 32
+)
+
+// A flight is an envelope that waits for its receipt.
+type flight struct {
+	sent    []history.Event
+	pending *client.Pending
+}
+
+// post records an envelope and then posts it, so that the tries have the order of the stream.
+func (a *agent) post(ctx context.Context, p piece) flight {
+	a.posting.Lock()
+	defer a.posting.Unlock()
+	a.tries++
+	var f flight
+	sent := history.Event{Kind: history.Sent, Try: a.tries, Digest: digestOf(&p.Envelope), Group: p.group, InTask: p.Task != nil}
+	for _, part := range p.Parts {
+		sent.Size += len(part.Data)
+	}
+	for _, to := range p.to {
+		sent.Copy = history.Copy{From: a.client.ID(), To: to, ID: p.ID}
+		f.sent = append(f.sent, sent)
+	}
+	a.record(f.sent...)
+	f.pending = a.client.Post(ctx, p.Envelope)
+	return f
+}
+
+// land waits for an answer and records it. The error is a refusal of any one copy.
+func (a *agent) land(ctx context.Context, f flight) (receipt provenance.Receipt, refusal error) {
+	receipt, failure := f.pending.Wait()
+	if ctx.Err() != nil {
+		return receipt, ctx.Err()
+	}
+	for i := range f.sent {
+		e, err := &f.sent[i], failure
+		e.Kind, e.Digest, e.Duplicate = history.Receipt, 0, receipt.Duplicate
+		for _, outcome := range receipt.Outcomes {
+			if outcome.Receiver == e.To {
+				if e.Duplicate = outcome.Duplicate; outcome.Refusal != nil {
+					err = outcome.Refusal
+				}
+			}
+		}
+		if err != nil {
+			if e.Kind, e.Why, refusal = history.Refused, err.Error(), err; errors.Is(err, uai.Busy) {
+				e.Kind, e.Why = history.Busy, ""
+			}
+		}
+	}
+	a.record(f.sent...)
+	return receipt, refusal
+}
+
+// sendMail sends new mail at the agent's rate. It sends again what is refused as busy, what
+// the last life left without a receipt, and now and then what needs no resend.
+func (a *agent) sendMail(ctx context.Context) error {
+	unanswered, err := a.unanswered()
+	if err != nil {
+		return err
+	}
+	type numbered struct {
+		flight
+		n int64
+	}
+	flights, again := make(chan numbered, inFlight), make(chan int64, 2*inFlight+len(unanswered))
+	for _, n := range unanswered {
+		again <- n
+	}
+	var work errgroup.Group
+	work.Go(func() error {
+		for f := range flights {
+			if _, err := a.land(ctx, f.flight); errors.Is(err, uai.Busy) {
+				again <- f.n // there is room, since nothing new is sent while any wait
+			}
+		}
+		return nil
+	})
+	work.Go(func() error {
+		defer close(flights)
+		random := rand.New(rand.NewPCG(a.Seed, uint64(a.client.ID())<<32|uint64(a.Life)))
+		pace, first := rate.NewLimiter(rate.Limit(a.Rate), burst), int64(a.Life)*perLife
+		for last := first; ; {
+			count := 1 + random.IntN(burst)
+			if err := pace.WaitN(ctx, count); err != nil {
+				return err
+			}
+			for range count {
+				var n int64
+				switch {
+				case len(again) > 0:
+					n = <-again
+				case last > first && random.IntN(50) == 0:
+					n = last - random.Int64N(min(last-first, inFlight))
+				default:
+					last++
+					n = last
+				}
+				p, err := a.piece(a.client.ID(), n)
+				if err != nil {
+					return err
+				}
+				flights <- numbered{a.post(ctx, p), n}
+			}
+		}
+	})
+	return work.Wait()
+}
+
+// unanswered returns the numbers of the mail for which the last life got no receipt.
+func (a *agent) unanswered() ([]int64, error) {
+	events, _, err := history.ReadFile(a.file(a.Life-1), 0)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	open := map[history.Copy]bool{}
+	for _, e := range events {
+		if e.Kind == history.Sent && !e.InTask {
+			open[e.Copy] = true
+		} else if e.Kind == history.Receipt {
+			delete(open, e.Copy)
+		}
+	}
+	numbers := map[int64]bool{}
+	for c := range open {
+		n, err := strconv.ParseInt(strings.TrimPrefix(c.ID, a.Name+"-"), 10, 64)
+		if err != nil {
+			return nil, err
+		}
+		numbers[n] = true
+	}
+	return slices.Sorted(maps.Keys(numbers)), nil
+}
+
+// sleep returns early, with the cause, if ctx ends.
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+	return context.Cause(ctx)
+}
