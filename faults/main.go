@@ -19,6 +19,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -31,9 +32,10 @@ const roleVariable = "FAULTS_ROLE"
 type options struct {
 	seed     uint64
 	layouts  []layout
-	only     []string // kinds of fault, or none for all
-	faults   int      // for each layout
-	messages int      // for each layout
+	only     []string      // kinds of fault, or none for all
+	faults   int           // for each layout
+	messages int           // for all together
+	carried  *atomic.Int64 // how many those have had so far
 	rate     int
 	soak     time.Duration
 	gateway  string
@@ -66,7 +68,7 @@ func parseOptions() (o options, err error) {
 	only := flag.String("only", "", "the `kinds` of fault, with commas; all if left out")
 	flag.IntVar(&o.faults, "faults", 0, "the least number of faults in all; each kind strikes at least once")
 	flag.IntVar(&o.messages, "messages", 15_000, "the least number of messages in all")
-	flag.IntVar(&o.rate, "rate", 1000, "envelopes a second of each sender")
+	flag.IntVar(&o.rate, "rate", 400, "envelopes a second of each sender")
 	flag.DurationVar(&o.soak, "soak", 0, "in place of faults, load one gateway for this `time` and watch what it uses")
 	flag.StringVar(&o.gateway, "gateway", "", "the `program` to test; built from this module if left out")
 	flag.BoolVar(&o.keep, "keep", false, "keep the histories and logs of a run that passes")
@@ -94,8 +96,7 @@ func parseOptions() (o options, err error) {
 			return o, err
 		}
 	}
-	n := len(o.layouts)
-	o.faults, o.messages = (o.faults+n-1)/n, (o.messages+n-1)/n
+	o.faults, o.carried = (o.faults+len(o.layouts)-1)/len(o.layouts), new(atomic.Int64)
 	return o, nil
 }
 
@@ -124,7 +125,7 @@ func runAll(ctx context.Context, o options) error {
 	if running.Wait(); cmp.Or(failures...) != nil {
 		return fmt.Errorf("FAILED with seed %d: the histories and logs are in %s", o.seed, dir)
 	}
-	if log.Printf("passed in %s with seed %d", time.Since(began).Round(time.Second), o.seed); o.keep {
+	if log.Printf("passed in %s with %d messages and seed %d", time.Since(began).Round(time.Second), o.carried.Load(), o.seed); o.keep {
 		return nil
 	}
 	return os.RemoveAll(dir)

@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	tasksAtOnce = 3
+	tasksAtOnce = 20
 	taskPause   = 100 * time.Millisecond
 	askMe       = "Ask me."
 )

@@ -23,7 +23,11 @@ import (
 const (
 	// patience is how long anything may take that has to happen.
 	patience = time.Minute
-	glance   = 25 * time.Millisecond
+
+	// leastMessages is what each layout must carry, however many the others do.
+	leastMessages = 3000
+
+	glance = 25 * time.Millisecond
 )
 
 // A run is one layout under test. One goroutine controls it.
@@ -90,7 +94,7 @@ func runLayout(ctx context.Context, o options, l layout, dir string) (err error)
 	if r.report(violations); len(violations) > 0 {
 		return fmt.Errorf("%d violations", len(violations))
 	}
-	return cmp.Or(context.Cause(ctx), r.counts.Enough(r.messages))
+	return cmp.Or(context.Cause(ctx), r.counts.Enough(leastMessages))
 }
 
 func (r *run) logf(format string, args ...any) {
@@ -174,6 +178,7 @@ func (r *run) catchUp() int {
 	if err != nil {
 		r.fail(err)
 	}
+	before := r.counts.Messages
 	for i := range events {
 		e := &events[i]
 		switch r.counts.Add(e); e.Kind {
@@ -185,6 +190,7 @@ func (r *run) catchUp() int {
 			r.noteTask(e)
 		}
 	}
+	r.carried.Add(int64(r.counts.Messages - before))
 	r.events = append(r.events, events...)
 	return len(events)
 }

@@ -74,7 +74,7 @@ func (r *run) strikeAll(ctx context.Context) error {
 	}
 	struck, count := map[string]int{}, 0
 	defer func() { r.logf("%d faults: %s", count, strings.Trim(fmt.Sprint(struck)[len("map"):], "[]")) }()
-	for ; count < max(r.faults, len(round)) || r.counts.Messages < r.messages; count++ {
+	for ; count < max(r.faults, len(round)) || r.counts.Messages < leastMessages || r.carried.Load() < int64(r.messages); count++ {
 		if count%len(round) == 0 {
 			if count > 0 {
 				r.logf("%d faults and %d messages so far", count, r.counts.Messages)
