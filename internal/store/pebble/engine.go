@@ -40,6 +40,7 @@ type engine struct {
 	resized   time.Time // when the de-duplication window last changed
 	horizons  map[shelf]*horizon
 	space     space
+	witnessed *reach // what witnessFile is known to say
 
 	// The next batch starts as large as the last, since growing one costs more than filling it.
 	batchSize int
@@ -72,6 +73,9 @@ func tryOpen(o Options) (*engine, error) {
 	if err == nil {
 		err = makeDir(o.FS, o.Dir)
 	}
+	if err == nil && version > 0 {
+		err = checkWitness(o)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -83,7 +87,9 @@ func tryOpen(o Options) (*engine, error) {
 		return nil, cmp.Or(e.fuse.err(), explainOpen(err))
 	}
 	if err = cmp.Or(e.fuse.err(), e.load()); err == nil && version < formatVersion {
-		err = writeFormat(o.FS, o.Dir)
+		if err = dropWitness(o); err == nil {
+			err = writeFormat(o.FS, o.Dir)
+		}
 	}
 	if err != nil {
 		return nil, errors.Join(err, e.db.Close())

@@ -122,6 +122,9 @@ func (im *importer) begin(ctx context.Context) error {
 			return err
 		}
 	}
+	if err := dropWitness(o); err != nil {
+		return err
+	}
 	if err := writeFormatFile(o.FS, o.Dir, formatRestoring); err != nil {
 		return err
 	}

@@ -99,9 +99,11 @@ func (s *Store) serve(e *engine, owed []write) ([]write, error) {
 			case w := <-s.writes:
 				batch = s.company(append(batch, w))
 			case <-upkeep.C:
+				e.witness(s.options)
 			case <-e.fuse.blown.Done():
 			case <-s.closing:
 				if len(s.writes) == 0 {
+					e.witness(s.options)
 					return nil, nil
 				}
 			}

@@ -1,0 +1,104 @@
+package pebble
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"io/fs"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// Pebble takes a log that is missing or cut short, and a manifest that is damaged, for the
+// work of a crash: it opens with what is left, and deletes the rest. So witnessFile says
+// how far the database is known to have come. It is written after that is on disk, and is
+// never synced. So it can be behind or unreadable, but never ahead.
+const witnessFile = "WITNESS"
+
+// A reach is the number in tableSeq, as the whole database and as its tables alone have it.
+// The first falls when a log is lost, and the second when the manifest forgets a table.
+type reach struct{ all, tables uint64 }
+
+func reachOf(db *pebble.DB) (reach, error) {
+	read := func(tablesOnly bool) (seq uint64, err error) {
+		it, err := db.NewIter(&pebble.IterOptions{OnlyReadGuaranteedDurable: tablesOnly})
+		if err != nil {
+			return 0, err
+		}
+		var value fields
+		if it.SeekPrefixGE(key(tableSeq)) {
+			value.rest, value.err = it.ValueAndErr()
+			seq = value.number()
+		}
+		return seq, cmp.Or(it.Close(), value.err)
+	}
+	all, err := read(false)
+	tables, tablesErr := read(true)
+	return reach{all, tables}, cmp.Or(err, tablesErr)
+}
+
+// text is always of one length, so that it can be written in place.
+func (r reach) text() []byte {
+	numbers := fmt.Appendf(nil, "%016x %016x", r.all, r.tables)
+	return fmt.Appendf(numbers, " %08x\n", crc32.ChecksumIEEE(numbers))
+}
+
+// witness brings the file up to date, between two batches. If it cannot, that stays behind.
+func (e *engine) witness(o Options) {
+	r, err := reachOf(e.db)
+	if err != nil || e.fuse.err() != nil || e.witnessed != nil && r == *e.witnessed {
+		return
+	}
+	f, err := o.FS.OpenReadWrite(o.FS.PathJoin(o.Dir, witnessFile), vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return
+	}
+	if _, err = f.WriteAt(r.text(), 0); errors.Join(err, f.Close()) == nil {
+		e.witnessed = &r
+	}
+}
+
+// checkWitness fails if the database has lost what it once had. It changes no file.
+func checkWitness(o Options) error {
+	name := o.FS.PathJoin(o.Dir, witnessFile)
+	f, err := o.FS.Open(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	text, err := io.ReadAll(io.LimitReader(f, 64))
+	if err := errors.Join(err, f.Close()); err != nil {
+		return err
+	}
+	var had reach
+	if _, _ = fmt.Sscanf(string(text), "%x %x", &had.all, &had.tables); string(text) != string(had.text()) {
+		return nil
+	}
+	options := pebbleOptions(newFuse(o.FS), o.Log)
+	options.ReadOnly = true
+	db, err := pebble.Open(o.Dir, options)
+	if err != nil {
+		return explainOpen(err)
+	}
+	has, err := reachOf(db)
+	if err := errors.Join(err, db.Close()); err != nil {
+		return err
+	}
+	if has.all < had.all || has.tables < had.tables {
+		return fmt.Errorf("the store is damaged: its log or its manifest has lost writes that were on disk. "+
+			"Restore a backup into an empty folder, or copy this one and remove %s to go on with what is left", name)
+	}
+	return nil
+}
+
+// dropWitness is for a store that starts anew. The caller syncs the folder.
+func dropWitness(o Options) error {
+	if err := o.FS.Remove(o.FS.PathJoin(o.Dir, witnessFile)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
