@@ -17,7 +17,7 @@ $(GRPCURL): PACKAGE := github.com/fullstorydev/grpcurl/cmd/grpcurl
 
 GENERATE := PATH="$(dir $(GEN_GO)):$(dir $(GEN_GRPC)):$$PATH" $(BUF) generate
 
-.PHONY: build test test-node test-python race lint generate check-generated check-readme check-deploy fuzz bench
+.PHONY: build test test-node test-python race lint generate check-generated check-readme check-deploy fuzz faults faults-long soak mutants bench
 
 build:
 	CGO_ENABLED=0 go build -o bin/gateway ./cmd/gateway
@@ -56,6 +56,19 @@ check-readme: $(GRPCURL)
 
 check-deploy: $(HELM)
 	PATH="$(dir $(HELM)):$$PATH" go test -tags helm -count 1 ./deploy
+
+# docs/faults.md describes these four, which need Linux.
+faults:
+	go run ./faults
+
+faults-long:
+	go run ./faults -faults 200 -messages 1000000 -rate 1000
+
+soak:
+	go run ./faults -soak 10m
+
+mutants:
+	faults/mutants
 
 FUZZTIME := 3m
 fuzz:
