@@ -37,10 +37,10 @@ type gauge struct {
 	counted    int64 // in the list that is coming in
 }
 
-// newGauge has the runtime of a process that is yet to start list its goroutines each second.
+// newGauge has the runtime of a process that is yet to start list its goroutines every 3 seconds.
 func newGauge(p *process, dir string) *gauge {
 	g, read := &gauge{process: p, dir: dir}, p.read
-	p.env = append(p.env, "GODEBUG=schedtrace=1000,scheddetail=1")
+	p.env = append(p.env, "GODEBUG=schedtrace=3000,scheddetail=1")
 	p.read = func(line string) bool { return read(line) && !g.count(line) }
 	return g
 }
@@ -68,12 +68,8 @@ func (g *gauge) sample() (sample, error) {
 	}
 	files, filesErr := os.ReadDir(proc + "/fd")
 	disk, diskErr := diskUse(g.dir)
-	goroutines := g.goroutines.Load()
-	if goroutines == 0 {
-		err = errors.Join(err, errors.New("the runtime has listed no goroutines"))
-	}
 	const mib = 1 << 20
-	return sample{float64(resident*os.Getpagesize()) / mib, float64(goroutines), float64(len(files)), float64(disk) / mib}, errors.Join(err, filesErr, diskErr)
+	return sample{float64(resident*os.Getpagesize()) / mib, float64(g.goroutines.Load()), float64(len(files)), float64(disk) / mib}, errors.Join(err, filesErr, diskErr)
 }
 
 func diskUse(dir string) (bytes int64, err error) {

@@ -172,11 +172,13 @@ func (r *run) addMember(s *site, name string, p part) *member {
 	return m
 }
 
-// settings returns those of a site, without the addresses of any one gateway.
+// settings returns those of a site. They have the addresses of its proxies, which commands
+// write into profiles.
 func (r *run) settings(s *site) string {
 	var text strings.Builder
-	fmt.Fprintf(&text, `name: %s
-public_url: https://%s
+	fmt.Fprintf(&text, `listen: {grpc: %[3]q, https: %[2]q}
+name: %[1]s
+public_url: https://%[2]s
 tls: {cert: gateway.pem, key: gateway-key.pem, ca: ca.pem}
 provenance:
   key: hop-key.pem
@@ -190,7 +192,7 @@ limits:
   rate: 1000000
   retry_min: 20ms
   retry_max: 200ms
-`, s.name, s.https.address())
+`, s.name, s.https.address(), s.grpc.address())
 	if r.soak > 0 {
 		text.WriteString(soakLimits)
 	}
@@ -222,9 +224,10 @@ limits:
 // share gives each gateway the site's settings, with its own addresses.
 func (s *site) share() error {
 	text, err := os.ReadFile(s.settings())
+	_, rest, _ := strings.Cut(string(text), "\n")
 	for _, n := range s.nodes {
 		if err == nil {
-			err = replaceFile(n.settings, fmt.Sprintf("listen: {grpc: %q, https: %q, admin: %q}\n%s", n.grpc, n.https, n.admin, text))
+			err = replaceFile(n.settings, fmt.Sprintf("listen: {grpc: %q, https: %q, admin: %q}\n%s", n.grpc, n.https, n.admin, rest))
 		}
 	}
 	return err

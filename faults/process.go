@@ -7,10 +7,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"sync/atomic"
 	"syscall"
+	"time"
 )
 
 // A process is a program that can be started again and again. One goroutine controls it.
@@ -39,12 +41,15 @@ func (p *process) start() error {
 	cmd := exec.Command(args[0], args[1:]...) //nolint:gosec,noctx // the harness's own programs, which stop ends
 	cmd.Env = append(os.Environ(), p.env...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
-	output, err := cmd.StdoutPipe()
-	if cmd.Stderr = cmd.Stdout; err == nil {
-		err = cmd.Start()
-	}
-	if err != nil {
+	var ends [2]int // os.Pipe would wake this process for each write
+	if err := syscall.Pipe2(ends[:], syscall.O_CLOEXEC); err != nil {
 		return errors.Join(err, file.Close())
+	}
+	output, input := os.NewFile(uintptr(ends[0]), p.name), os.NewFile(uintptr(ends[1]), p.name)
+	defer input.Close()
+	cmd.Stdout, cmd.Stderr = input, input
+	if err := cmd.Start(); err != nil {
+		return errors.Join(err, file.Close(), output.Close())
 	}
 	p.cmd, p.ended = cmd, make(chan struct{})
 	p.stopped.Store(false)
@@ -52,7 +57,8 @@ func (p *process) start() error {
 	go func() {
 		defer close(p.ended)
 		defer file.Close()
-		lines := bufio.NewReader(output)
+		defer output.Close()
+		lines := bufio.NewReaderSize(unhurried{output}, 64<<10)
 		for line, err := lines.ReadString('\n'); err == nil; line, err = lines.ReadString('\n') {
 			if p.read == nil || p.read(line) {
 				_, _ = file.WriteString(line) // no check reads it
@@ -63,6 +69,15 @@ func (p *process) start() error {
 		}
 	}()
 	return nil
+}
+
+// unhurried lets output gather. The runtime lists its goroutines in thousands of small writes
+// while it holds up the process, and a reader that woke for each would make that take seconds.
+type unhurried struct{ io.Reader }
+
+func (u unhurried) Read(into []byte) (int, error) {
+	time.Sleep(glance)
+	return u.Reader.Read(into)
 }
 
 func (p *process) signal(s syscall.Signal) error { return p.cmd.Process.Signal(s) }

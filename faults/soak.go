@@ -21,7 +21,7 @@ import (
 
 const (
 	shortestSoak = time.Minute
-	soakLimits   = "  retention: 15s\n  deduplication: 15s\n  task_silence: 15s\n  task_retention: 30s\n"
+	soakLimits   = "  retention: 30s\n  deduplication: 30s\n  task_silence: 30s\n  task_retention: 45s\n"
 )
 
 // watchSoak prepares the gateway for being watched, and returns what loads it.
@@ -29,6 +29,9 @@ func (r *run) watchSoak() func(context.Context) error {
 	n := r.nodes[0]
 	gauge := newGauge(n.process, filepath.Join(n.site.dir, "data"))
 	return func(ctx context.Context) error {
+		if err := await(ctx, "a list of goroutines", func() bool { return gauge.goroutines.Load() > 0 }); err != nil {
+			return err
+		}
 		var samples []sample
 		b, began := &blow{r, rand.New(rand.NewPCG(r.seed, 0))}, time.Now()
 		for round := 1; time.Since(began) < r.soak; round++ {
