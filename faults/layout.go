@@ -144,7 +144,7 @@ func (r *run) addSite(ctx context.Context, block uai.ID, gateways ...string) (s 
 		}
 		n.process = r.newProcess(name, func(int) []string { return []string{r.gateway, "serve", "--config", n.settings} })
 		n.read = func(line string) bool {
-			if strings.Contains(line, "the settings are reloaded") {
+			if strings.Contains(line, `"the settings are reloaded" because="it was asked for"`) {
 				n.reloads.Add(1)
 			}
 			return true
@@ -186,6 +186,7 @@ provenance:
 auth:
   builtin:
     key: issuer-key.pem
+    retired: []
     token_lifetime: 20s
 ontologies: [ontology.yaml]
 limits:

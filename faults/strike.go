@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -174,39 +173,6 @@ func (b *blow) freezeReceiver(ctx context.Context) error {
 	i := b.random.IntN(len(b.receivers))
 	frozen, others := b.receivers[i], slices.Delete(slices.Clone(b.receivers), i, i+1)
 	return cmp.Or(frozen.signal(syscall.SIGSTOP), b.pause(ctx, 1500*time.Millisecond), b.awaitFlow(ctx, others...), frozen.signal(syscall.SIGCONT))
-}
-
-// reload changes a limit.
-func (b *blow) reload(ctx context.Context) error {
-	s := pick(b.random, b.sites)
-	text, err := os.ReadFile(s.settings())
-	if err != nil {
-		return err
-	}
-	const limits, extra = "limits:\n", "limits:\n  mailbox_size: 2GiB\n"
-	changed := strings.NewReplacer(extra, limits, limits, extra).Replace(string(text))
-	return cmp.Or(replaceFile(s.settings(), changed), s.reload(ctx))
-}
-
-// reload returns once each gateway has the site's files in force.
-func (s *site) reload(ctx context.Context) error {
-	err := s.share()
-	for _, n := range s.nodes {
-		before := n.reloads.Load()
-		err = cmp.Or(err, n.signal(syscall.SIGHUP), await(ctx, n.name+" to reload", func() bool { return n.reloads.Load() > before }))
-	}
-	return err
-}
-
-// rotate replaces every certificate, the token key and the hop key.
-func (b *blow) rotate(ctx context.Context) error {
-	s := pick(b.random, b.sites)
-	for _, args := range [][]string{{"renew", "--all"}, {"rotate", "issuer"}, {"rotate", "hop"}} {
-		if err := cmp.Or(b.command(ctx, append(args, "--config", s.settings())...), s.reload(ctx)); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func (b *blow) rollingRestart(ctx context.Context) error {
