@@ -32,15 +32,18 @@ const roleVariable = "FAULTS_ROLE"
 type options struct {
 	seed     uint64
 	layouts  []layout
-	only     []string      // kinds of fault, or none for all
-	faults   int           // for each layout
-	messages int           // for all together
-	carried  *atomic.Int64 // how many those have had so far
+	only     []string // kinds of fault, or none for all
+	faults   int      // for all layouts together
+	messages int      // likewise
+	total    *total
 	rate     int
 	soak     time.Duration
 	gateway  string
 	keep     bool
 }
+
+// total is how far all layouts together have come.
+type total struct{ faults, messages atomic.Int64 }
 
 func main() {
 	log.SetFlags(log.Ltime | log.Lmicroseconds)
@@ -66,7 +69,7 @@ func parseOptions() (o options, err error) {
 	flag.Uint64Var(&o.seed, "seed", uint64(rand.Uint32()), "decides the faults and the traffic; random if left out")
 	names := flag.String("layouts", "single,peers,cluster", "which to run, side by side")
 	only := flag.String("only", "", "the `kinds` of fault, with commas; all if left out")
-	flag.IntVar(&o.faults, "faults", 0, "the least number of faults in all; each kind strikes at least once")
+	flag.IntVar(&o.faults, "faults", 0, "the least number of faults in all; each kind strikes each layout at least once")
 	flag.IntVar(&o.messages, "messages", 15_000, "the least number of messages in all")
 	flag.IntVar(&o.rate, "rate", 400, "envelopes a second of each sender")
 	flag.DurationVar(&o.soak, "soak", 0, "in place of faults, load one gateway for this `time` and watch what it uses")
@@ -96,7 +99,7 @@ func parseOptions() (o options, err error) {
 			return o, err
 		}
 	}
-	o.faults, o.carried = (o.faults+len(o.layouts)-1)/len(o.layouts), new(atomic.Int64)
+	o.total = new(total)
 	return o, nil
 }
 
@@ -125,7 +128,7 @@ func runAll(ctx context.Context, o options) error {
 	if running.Wait(); cmp.Or(failures...) != nil {
 		return fmt.Errorf("FAILED with seed %d: the histories and logs are in %s", o.seed, dir)
 	}
-	if log.Printf("passed in %s with %d messages and seed %d", time.Since(began).Round(time.Second), o.carried.Load(), o.seed); o.keep {
+	if log.Printf("passed in %s with %d faults, %d messages and seed %d", time.Since(began).Round(time.Second), o.total.faults.Load(), o.total.messages.Load(), o.seed); o.keep {
 		return nil
 	}
 	return os.RemoveAll(dir)

@@ -102,12 +102,8 @@ func (r *run) logf(format string, args ...any) {
 }
 
 func (r *run) report(violations []history.Violation) {
-	const shown = 5
-	seen := map[history.Breach]int{}
-	for _, v := range violations {
-		if seen[v.Breach]++; seen[v.Breach] <= shown {
-			r.logf("violation: %s", v)
-		}
+	for _, v := range history.Examples(violations) {
+		r.logf("violation: %s", v)
 	}
 }
 
@@ -190,7 +186,7 @@ func (r *run) catchUp() int {
 			r.noteTask(e)
 		}
 	}
-	r.carried.Add(int64(r.counts.Messages - before))
+	r.total.messages.Add(int64(r.counts.Messages - before))
 	r.events = append(r.events, events...)
 	return len(events)
 }

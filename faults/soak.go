@@ -42,7 +42,7 @@ func (r *run) watchSoak() func(context.Context) error {
 			if err != nil {
 				return err
 			}
-			if samples = append(samples, s); round%10 == 0 {
+			if samples = append(samples, s); round%5 == 0 {
 				r.logf("after %s: %s", time.Since(began).Round(time.Second), s)
 			}
 		}

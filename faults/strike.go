@@ -73,7 +73,11 @@ func (r *run) strikeAll(ctx context.Context) error {
 	}
 	struck, count := map[string]int{}, 0
 	defer func() { r.logf("%d faults: %s", count, strings.Trim(fmt.Sprint(struck)[len("map"):], "[]")) }()
-	for ; count < max(r.faults, len(round)) || r.counts.Messages < leastMessages || r.carried.Load() < int64(r.messages); count++ {
+	enough := func() bool {
+		return count >= len(round) && r.counts.Messages >= leastMessages &&
+			r.total.faults.Load() >= int64(r.faults) && r.total.messages.Load() >= int64(r.messages)
+	}
+	for ; !enough(); count++ {
 		if count%len(round) == 0 {
 			if count > 0 {
 				r.logf("%d faults and %d messages so far", count, r.counts.Messages)
@@ -92,6 +96,7 @@ func (r *run) strikeAll(ctx context.Context) error {
 			return fmt.Errorf("at fault %d, %s: %w", count+1, k.name, err)
 		}
 		struck[k.name]++
+		r.total.faults.Add(1)
 	}
 	return nil
 }

@@ -53,3 +53,15 @@ func Check(events []Event) []Violation {
 	})
 	return slices.Compact(found)
 }
+
+// Examples returns the first few violations of each kind.
+func Examples(all []Violation) (some []Violation) {
+	const few = 3
+	seen := map[Breach]int{}
+	for _, v := range all {
+		if seen[v.Breach]++; seen[v.Breach] <= few {
+			some = append(some, v)
+		}
+	}
+	return some
+}

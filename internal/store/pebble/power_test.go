@@ -234,8 +234,7 @@ func TestPowerCutsAndDiskFailuresBreakNoPromise(t *testing.T) {
 					last.record(history.Event{Kind: history.Audited, Task: kept.ID, Number: kept.Events, State: kept.State})
 				}
 			}
-			violations := history.Check(tr.events)
-			for _, v := range violations[:min(len(violations), 5)] {
+			for _, v := range history.Examples(history.Check(tr.events)) {
 				t.Errorf("violation: %s, with -seed %d", v, *seed)
 			}
 			var counts history.Counts
