@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/uaigateway/uai-gateway/client"
 	"github.com/uaigateway/uai-gateway/faults/history"
 	"github.com/uaigateway/uai-gateway/uai"
@@ -27,7 +29,13 @@ func newAuditor() auditor {
 	return auditor{map[string]*client.Client{}, map[string]uai.ID{}, map[string]bool{}}
 }
 
-func (a *auditor) noteTask(status *history.Event) { a.owners[status.Task] = status.By }
+func (a *auditor) note(e *history.Event) {
+	if e.Kind == history.Status {
+		a.owners[e.Task] = e.By
+	} else if e.State.Final() {
+		a.ended[e.Task] = true
+	}
+}
 
 func (a *auditor) client(dir string) (*client.Client, error) {
 	if a.clients[dir] == nil {
@@ -75,26 +83,28 @@ func (r *run) auditTasks(ctx context.Context, owner *member) error {
 	if err != nil {
 		return err
 	}
+	var reading errgroup.Group
+	reading.SetLimit(64) // each read waits for a write
 	for id, by := range r.owners {
-		if by != owner.id || r.ended[id] {
-			continue
+		if by == owner.id && !r.ended[id] {
+			reading.Go(func() error { return r.auditTask(ctx, c, id) })
 		}
-		task, err := c.Task(ctx, id)
-		if errors.Is(err, uai.UnknownReceiver) {
-			continue // which the check finds
-		} else if err != nil {
-			return err
-		}
-		events := append(steps(id, task.Log), history.Event{Kind: history.Audited, Task: id, Number: task.Events, State: task.State})
-		for i := range events {
-			events[i].By = owner.id
-		}
-		if err := r.history.Write(events...); err != nil {
-			return err
-		}
-		r.ended[id] = task.State.Final()
 	}
-	return nil
+	return reading.Wait()
+}
+
+func (r *run) auditTask(ctx context.Context, owner *client.Client, id string) error {
+	task, err := owner.Task(ctx, id)
+	if errors.Is(err, uai.UnknownReceiver) {
+		return nil // it is gone, which the check finds
+	} else if err != nil {
+		return err
+	}
+	events := append(steps(id, task.Log), history.Event{Kind: history.Audited, Task: id, Number: task.Events, State: task.State})
+	for i := range events {
+		events[i].By = owner.ID()
+	}
+	return r.history.Write(events...)
 }
 
 // auditDeadLetters records and drops them.

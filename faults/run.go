@@ -182,8 +182,8 @@ func (r *run) catchUp() int {
 			r.progress[[2]uai.ID{e.From}]++
 		case history.Acked:
 			r.progress[[2]uai.ID{e.From, e.To}]++
-		case history.Status:
-			r.noteTask(e)
+		case history.Status, history.Audited:
+			r.note(e)
 		}
 	}
 	r.total.messages.Add(int64(r.counts.Messages - before))

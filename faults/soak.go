@@ -21,7 +21,7 @@ import (
 
 const (
 	shortestSoak = time.Minute
-	soakLimits   = "  retention: 30s\n  deduplication: 30s\n  task_silence: 30s\n  task_retention: 45s\n"
+	soakLimits   = "  retention: 30s\n  deduplication: 30s\n  task_silence: 90s\n  task_retention: 90s\n"
 )
 
 // watchSoak prepares the gateway for being watched, and returns what loads it.
