@@ -219,6 +219,9 @@ func TestPowerCutsAndDiskFailuresBreakNoPromise(t *testing.T) {
 			random := rand.New(rand.NewPCG(*seed, uint64(len(name))))
 			for ; lives < least || min(tr.tasks, tr.senders[0].next/10) < 5; lives++ {
 				disk = tr.live(disk, random, failure)
+				if o := options("store", disk); !assert.NoError(t, checkWitness(o)) {
+					require.NoError(t, dropWitness(o)) // so that the history shows what is lost
+				}
 			}
 
 			last := life{tr, open(t, options("store", disk)), t.Context()}
