@@ -3,10 +3,15 @@
 package main
 
 import (
+	"cmp"
+	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -29,34 +34,51 @@ func (s sample) String() string {
 	return strings.Join(parts, ", ")
 }
 
-// A gauge measures a Go process from outside.
+// A gauge measures a gateway.
 type gauge struct {
 	process    *process
 	dir        string
 	goroutines atomic.Int64
-	counted    int64 // in the list that is coming in
 }
 
-// newGauge has the runtime of a process that is yet to start list its goroutines every 3 seconds.
+// counter is the one file that a soak's gateway has on top of the product's. The runtime's own
+// trace would need none, but it holds up a process on a busy machine for seconds.
+const counter = `package main
+
+import ("fmt"; "runtime"; "time")
+
+func init() {
+	go func() {
+		for range time.Tick(time.Second) {
+			fmt.Println("goroutines:", runtime.NumGoroutine())
+		}
+	}()
+}
+`
+
+// counterOverlay writes into dir what adds the counter to a build, and returns the flag for that.
+func counterOverlay(ctx context.Context, dir string) (string, error) {
+	home, err := exec.CommandContext(ctx, "go", "list", "-f", "{{.Dir}}", gatewayPackage).Output()
+	if err != nil {
+		return "", fmt.Errorf("finding the gateway's source: %w", err)
+	}
+	source, overlay := filepath.Join(dir, "counter.go"), filepath.Join(dir, "overlay.json")
+	added := filepath.Join(strings.TrimSpace(string(home)), "counter.go")
+	text, err := json.Marshal(map[string]map[string]string{"Replace": {added: source}})
+	return "-overlay=" + overlay, cmp.Or(err, replaceFile(source, counter), replaceFile(overlay, string(text)))
+}
+
+// newGauge takes a process that is yet to start.
 func newGauge(p *process, dir string) *gauge {
 	g, read := &gauge{process: p, dir: dir}, p.read
-	p.env = append(p.env, "GODEBUG=schedtrace=3000,scheddetail=1")
-	p.read = func(line string) bool { return read(line) && !g.count(line) }
+	p.read = func(line string) {
+		var count int64
+		if _, err := fmt.Sscanf(line, "goroutines: %d", &count); err == nil {
+			g.goroutines.Store(count)
+		}
+		read(line)
+	}
 	return g
-}
-
-// count reports whether a line is the runtime's.
-func (g *gauge) count(line string) bool {
-	if strings.HasPrefix(line, "SCHED ") {
-		g.goroutines.Store(g.counted)
-		g.counted = 0
-		return true
-	}
-	const dead = " status=6("
-	if strings.HasPrefix(line, "  G") && !strings.Contains(line, dead) {
-		g.counted++
-	}
-	return strings.HasPrefix(line, "  ")
 }
 
 func (g *gauge) sample() (sample, error) {

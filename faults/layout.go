@@ -143,11 +143,10 @@ func (r *run) addSite(ctx context.Context, block uai.ID, gateways ...string) (s 
 			}
 		}
 		n.process = r.newProcess(name, func(int) []string { return []string{r.gateway, "serve", "--config", n.settings} })
-		n.read = func(line string) bool {
+		n.read = func(line string) {
 			if strings.Contains(line, `"the settings are reloaded" because="it was asked for"`) {
 				n.reloads.Add(1)
 			}
-			return true
 		}
 		s.nodes, r.nodes, grpc, https = append(s.nodes, n), append(r.nodes, n), append(grpc, n.grpc), append(https, n.https)
 	}

@@ -26,6 +26,8 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/natstest"
 )
 
+const gatewayPackage = "github.com/uaigateway/uai-gateway/cmd/gateway"
+
 // roleVariable makes this program one of its own children: an agent, or a NATS server.
 const roleVariable = "FAULTS_ROLE"
 
@@ -83,6 +85,8 @@ func parseOptions() (o options, err error) {
 		return o, errors.New("give a rate of at least 1")
 	case o.soak != 0 && o.soak < shortestSoak:
 		return o, fmt.Errorf("soak for at least %s, or nothing settles", shortestSoak)
+	case o.soak != 0 && o.gateway != "":
+		return o, errors.New("remove -gateway: a soak builds one that tells of its goroutines")
 	case o.soak != 0:
 		*names = string(single)
 	}
@@ -103,6 +107,21 @@ func parseOptions() (o options, err error) {
 	return o, nil
 }
 
+func buildGateway(ctx context.Context, o options) error {
+	args := []string{"build", "-o", o.gateway}
+	if o.soak > 0 {
+		overlay, err := counterOverlay(ctx, filepath.Dir(o.gateway))
+		if err != nil {
+			return err
+		}
+		args = append(args, overlay)
+	}
+	if output, err := exec.CommandContext(ctx, "go", append(args, gatewayPackage)...).CombinedOutput(); err != nil { //nolint:gosec // into the run's own folder
+		return fmt.Errorf("building the gateway: %w\n%s", err, output)
+	}
+	return nil
+}
+
 func runAll(ctx context.Context, o options) error {
 	dir, err := os.MkdirTemp("", "faults-")
 	if err != nil {
@@ -111,9 +130,8 @@ func runAll(ctx context.Context, o options) error {
 	log.Printf("seed %d, in %s", o.seed, dir)
 	if o.gateway == "" {
 		o.gateway = filepath.Join(dir, "gateway")
-		build := exec.CommandContext(ctx, "go", "build", "-o", o.gateway, "github.com/uaigateway/uai-gateway/cmd/gateway") //nolint:gosec // into its own folder
-		if output, err := build.CombinedOutput(); err != nil {
-			return errors.Join(fmt.Errorf("building the gateway: %w\n%s", err, output), os.RemoveAll(dir))
+		if err := buildGateway(ctx, o); err != nil {
+			return errors.Join(err, os.RemoveAll(dir))
 		}
 	}
 	began, failures := time.Now(), make([]error, len(o.layouts))

@@ -7,12 +7,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"sync/atomic"
 	"syscall"
-	"time"
 )
 
 // A process is a program that can be started again and again. One goroutine controls it.
@@ -21,8 +19,8 @@ type process struct {
 	log     string // the file for its output
 	command func(life int) []string
 	env     []string
-	read    func(line string) (keep bool) // sees each line of output, if it is set
-	crashed context.CancelCauseFunc       // is told if it ends unasked
+	read    func(line string)       // sees each line of output, if it is set
+	crashed context.CancelCauseFunc // is told if it ends unasked
 
 	lives   int
 	cmd     *exec.Cmd
@@ -41,15 +39,12 @@ func (p *process) start() error {
 	cmd := exec.Command(args[0], args[1:]...) //nolint:gosec,noctx // the harness's own programs, which stop ends
 	cmd.Env = append(os.Environ(), p.env...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
-	var ends [2]int // os.Pipe would wake this process for each write
-	if err := syscall.Pipe2(ends[:], syscall.O_CLOEXEC); err != nil {
-		return errors.Join(err, file.Close())
+	output, err := cmd.StdoutPipe()
+	if cmd.Stderr = cmd.Stdout; err == nil {
+		err = cmd.Start()
 	}
-	output, input := os.NewFile(uintptr(ends[0]), p.name), os.NewFile(uintptr(ends[1]), p.name)
-	defer input.Close()
-	cmd.Stdout, cmd.Stderr = input, input
-	if err := cmd.Start(); err != nil {
-		return errors.Join(err, file.Close(), output.Close())
+	if err != nil {
+		return errors.Join(err, file.Close())
 	}
 	p.cmd, p.ended = cmd, make(chan struct{})
 	p.stopped.Store(false)
@@ -57,11 +52,10 @@ func (p *process) start() error {
 	go func() {
 		defer close(p.ended)
 		defer file.Close()
-		defer output.Close()
-		lines := bufio.NewReaderSize(unhurried{output}, 64<<10)
+		lines := bufio.NewReader(output)
 		for line, err := lines.ReadString('\n'); err == nil; line, err = lines.ReadString('\n') {
-			if p.read == nil || p.read(line) {
-				_, _ = file.WriteString(line) // no check reads it
+			if _, _ = file.WriteString(line); p.read != nil { // no check reads the file
+				p.read(line)
 			}
 		}
 		if p.exit = cmd.Wait(); !p.stopped.Load() {
@@ -69,15 +63,6 @@ func (p *process) start() error {
 		}
 	}()
 	return nil
-}
-
-// unhurried lets output gather. The runtime lists its goroutines in thousands of small writes
-// while it holds up the process, and a reader that woke for each would make that take seconds.
-type unhurried struct{ io.Reader }
-
-func (u unhurried) Read(into []byte) (int, error) {
-	time.Sleep(glance)
-	return u.Reader.Read(into)
 }
 
 func (p *process) signal(s syscall.Signal) error { return p.cmd.Process.Signal(s) }

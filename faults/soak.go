@@ -29,7 +29,7 @@ func (r *run) watchSoak() func(context.Context) error {
 	n := r.nodes[0]
 	gauge := newGauge(n.process, filepath.Join(n.site.dir, "data"))
 	return func(ctx context.Context) error {
-		if err := await(ctx, "a list of goroutines", func() bool { return gauge.goroutines.Load() > 0 }); err != nil {
+		if err := await(ctx, "a count of goroutines", func() bool { return gauge.goroutines.Load() > 0 }); err != nil {
 			return err
 		}
 		var samples []sample
