@@ -62,7 +62,7 @@ faults:
 	go run ./faults
 
 faults-long:
-	go run ./faults -faults 200 -messages 1000000 -rate 1000
+	go run ./faults -faults 200 -messages 1000000 -rate 800
 
 soak:
 	go run ./faults -soak 10m

@@ -192,6 +192,7 @@ limits:
   rate: 1000000
   retry_min: 20ms
   retry_max: 200ms
+  shutdown: 30s
 `, s.name, s.https.address(), s.grpc.address())
 	if r.soak > 0 {
 		text.WriteString(soakLimits)
