@@ -25,10 +25,15 @@ const (
 
 // ownTasks opens task after task, until ctx ends.
 func (a *agent) ownTasks(ctx context.Context) error {
-	work, ctx := errgroup.WithContext(ctx)
+	var work errgroup.Group
 	work.SetLimit(tasksAtOnce)
 	for n := int64(a.Life) * perLife; sleep(ctx, taskPause) == nil; n++ {
-		work.Go(func() error { return a.ownTask(ctx, n) })
+		work.Go(func() error {
+			if err := a.ownTask(ctx, n); err != nil && ctx.Err() == nil {
+				a.record(history.Event{Kind: history.Refused, Copy: history.Copy{From: a.client.ID(), ID: fmt.Sprint(a.Name, "-task-", n)}, Why: err.Error()})
+			}
+			return nil
+		})
 	}
 	return work.Wait()
 }
