@@ -70,6 +70,9 @@ linters:
       excludes:
         - G115 # conversions between integer types: sizes are bounded by the settings' checks
         - G304 # reading the files that the user names is the job
+  exclusions:
+    rules:
+      - {path: '^faults/|pebble/(power|damage)_test', text: G404} # faults follow from a seed
 formatters:
   enable: [gofmt, goimports]
   settings:

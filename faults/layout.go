@@ -164,7 +164,7 @@ func (r *run) addMember(s *site, name string, p part) *member {
 		if p.Life = life; m.idle {
 			p.Rate = 0
 		}
-		given, _ := json.Marshal(p) //nolint:errchkjson // strings and numbers
+		given, _ := json.Marshal(p) // it has only strings and numbers
 		return []string{r.self, string(given)}
 	}, roleVariable+"=agent")
 	s.members = append(s.members, m)

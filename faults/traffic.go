@@ -80,8 +80,9 @@ func (p *part) piece(from uai.ID, n int64) (piece, error) {
 		_, _ = source.Read(data) // it never fails
 		made.Parts = []provenance.Part{{MediaType: "application/octet-stream", Data: data}}
 	}
-	message, err := p.message(from, to, uai.ActRequest, subject, n).Encode()
-	made.Message = append(message, " \n\t"[:random.IntN(4)]...) // which encoding it anew would lose
+	var err error
+	made.Message, err = p.message(from, to, uai.ActRequest, subject, n).Encode()
+	made.Message = append(made.Message, " \n\t"[:random.IntN(4)]...) // which encoding it anew would lose
 	return made, err
 }
 
