@@ -2,6 +2,7 @@ package pebble
 
 import (
 	"context"
+	"strings"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
@@ -48,8 +49,17 @@ func (f *fuse) guardOpen(open func() (vfs.File, error)) (vfs.File, error) {
 	return &fusedFile{file, f}, err
 }
 
+// Create syncs the folder before it makes a marker. Pebble does so only afterwards, so a power
+// cut could keep the marker and lose the name of the manifest that it points at.
 func (f *fuse) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	return f.guardOpen(func() (vfs.File, error) { return f.FS.Create(name, category) })
+	return f.guardOpen(func() (vfs.File, error) {
+		if strings.HasPrefix(f.PathBase(name), "marker.") {
+			if err := syncDir(f.FS, f.PathDir(name)); err != nil {
+				return nil, err
+			}
+		}
+		return f.FS.Create(name, category)
+	})
 }
 
 func (f *fuse) OpenReadWrite(name string, category vfs.DiskWriteCategory, opts ...vfs.OpenOption) (vfs.File, error) {

@@ -249,3 +249,30 @@ func TestPowerCutsAndDiskFailuresBreakNoPromise(t *testing.T) {
 		})
 	}
 }
+
+func TestAPowerCutAtAnyWriteOfAStartLeavesTheStoreWhole(t *testing.T) {
+	t.Parallel()
+	disk := vfs.NewCrashableMem()
+	s := open(t, options("store", disk))
+	_, err := put(t, s, "mail")
+	require.NoError(t, err)
+	closing(t, s)
+
+	var cutting sync.Mutex
+	var left []*vfs.MemFS
+	crash := vfs.CrashCloneCfg{UnsyncedDataPercent: 50, RNG: rand.New(rand.NewPCG(*seed, 0))}
+	closing(t, open(t, options("store", errorfs.Wrap(disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		cutting.Lock()
+		defer cutting.Unlock()
+		for i := 0; i < 2**rounds && op.Kind.ReadOrWrite() == errorfs.OpIsWrite; i++ {
+			left = append(left, disk.CrashClone(crash))
+		}
+		return nil
+	})))))
+	require.NotEmpty(t, left)
+	for _, disk := range left {
+		bodies, err := readAll(disk)
+		require.NoError(t, err)
+		require.Equal(t, []string{"mail"}, bodies)
+	}
+}
