@@ -168,7 +168,7 @@ func (r *receiver) open(d *Delivery, from arrival) (err error) {
 	if r.turns.options.SkipVerification {
 		verifier = nil
 	}
-	if d.Envelope, err = from.Envelope(); err == nil {
+	if d.Envelope, from.Envelope, err = from.Envelope, d.Envelope, from.Fault; err == nil { // the frame lasts longer than the delivery
 		err = d.read(verifier)
 	}
 	if err != nil {

@@ -10,9 +10,6 @@ import (
 
 	"golang.org/x/oauth2"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/encoding"
-	protocodec "google.golang.org/grpc/encoding/proto"
-	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/metadata"
 
 	"github.com/uaigateway/uai-gateway/capability"
@@ -54,12 +51,9 @@ type response struct {
 	deliveries []wire.Delivery
 }
 
-// frameCodec is gRPC's protobuf codec, but for reading a response.
-type frameCodec struct{ encoding.CodecV2 }
-
-func (frameCodec) Unmarshal(data mem.BufferSlice, v any) (err error) {
-	frame := v.(*response)
-	frame.ConnectResponse, frame.deliveries, err = wire.ReadResponse(data.Materialize())
+func readResponse(encoded []byte, into any) (err error) {
+	frame := into.(*response)
+	frame.ConnectResponse, frame.deliveries, err = wire.ReadResponse(encoded)
 	return err
 }
 
@@ -91,7 +85,7 @@ func (c *Client) connectOn(ctx context.Context, l *link, hello *pb.Hello) (opene
 }
 
 func (s *stream) handshake(hello *pb.Hello) (err error) {
-	if s.grpc, err = s.link.Connect(s.ctx, grpc.ForceCodecV2(frameCodec{encoding.GetCodecV2(protocodec.Name)})); err != nil {
+	if s.grpc, err = s.link.Connect(s.ctx, grpc.ForceCodecV2(wire.Codec(readResponse))); err != nil {
 		return err
 	}
 	s.send(&pb.ConnectRequest{Hello: hello})

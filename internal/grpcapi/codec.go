@@ -2,8 +2,6 @@ package grpcapi
 
 import (
 	"github.com/a2aproject/a2a-go/v2/a2apb/v1"
-	"google.golang.org/grpc/encoding"
-	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/uaigateway/uai-gateway/internal/wire"
@@ -34,13 +32,9 @@ func decode(recv func(any) error, message any) error {
 	return wire.Status(r.fault)
 }
 
-// codec is gRPC's protobuf codec, for requests that it counts first.
-type codec struct{ encoding.CodecV2 }
-
-func (codec) Unmarshal(data mem.BufferSlice, v any) error {
-	r := v.(*request)
-	buffer := data.MaterializeToBuffer(mem.DefaultBufferPool())
-	defer buffer.Free()
+// readRequest counts a request before it decodes it.
+func readRequest(encoded []byte, into any) error {
+	r := into.(*request)
 	most, read := maxEntries, wire.Decode
 	switch r.message.ProtoReflect().Descriptor().ParentFile() {
 	case a2apb.File_a2av1_proto:
@@ -48,6 +42,6 @@ func (codec) Unmarshal(data mem.BufferSlice, v any) error {
 	case pb.File_uai_gateway_v1_peer_proto:
 		most, read = wire.MaxLinkEntries, wire.DecodeLink
 	}
-	r.fault = read(buffer.ReadOnlyData(), r.message, most)
+	r.fault = read(encoded, r.message, most)
 	return nil
 }

@@ -13,8 +13,6 @@ import (
 	"github.com/a2aproject/a2a-go/v2/a2apb/v1"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/encoding"
-	protocodec "google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
@@ -67,7 +65,7 @@ func New(o Options) *Server {
 	s.closing, s.close = context.WithCancel(context.Background())
 	s.grpc = grpc.NewServer(
 		grpc.Creds(linked{credentials.NewTLS(nil)}),
-		grpc.ForceServerCodecV2(codec{encoding.GetCodecV2(protocodec.Name)}),
+		grpc.ForceServerCodecV2(wire.Codec(readRequest)),
 		// gRPC refuses a longer request by its length prefix, before reading it.
 		grpc.MaxRecvMsgSize(o.MaxEnvelope+wire.FrameSlack),
 		grpc.MaxHeaderListSize(2*auth.MaxTokenSize),

@@ -11,10 +11,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/encoding"
-	protocodec "google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/keepalive"
-	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
@@ -100,7 +97,7 @@ func (l *Links) dial(ctx context.Context, name string, target *Target) (linked b
 		grpc.WithDisableServiceConfig(),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 30 * time.Second, Timeout: 20 * time.Second}),
 		grpc.WithMaxHeaderListSize(64<<10),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(l.MaxEnvelope+wire.FrameSlack), grpc.ForceCodecV2(codec{encoding.GetCodecV2(protocodec.Name)})))
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(l.MaxEnvelope+wire.FrameSlack), grpc.ForceCodecV2(wire.Codec(readFrame))))
 	if err != nil {
 		return false, err
 	}
@@ -125,11 +122,6 @@ func (l *Links) dial(ctx context.Context, name string, target *Target) (linked b
 	return s.linked, context.Cause(s.ctx)
 }
 
-// codec is gRPC's protobuf codec, for frames that it counts first.
-type codec struct{ encoding.CodecV2 }
-
-func (codec) Unmarshal(data mem.BufferSlice, v any) error {
-	buffer := data.MaterializeToBuffer(mem.DefaultBufferPool())
-	defer buffer.Free()
-	return refusal(wire.DecodeLink(buffer.ReadOnlyData(), v.(proto.Message), wire.MaxLinkEntries))
+func readFrame(encoded []byte, into any) error {
+	return refusal(wire.DecodeLink(encoded, into.(proto.Message), wire.MaxLinkEntries))
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/uaigateway/uai-gateway/auth"
@@ -30,10 +31,12 @@ type batch struct {
 	weight  int                 // how many copies one counts for, by the size of its record
 }
 
+var spareHops = sync.Pool{New: func() any { return new([]provenance.Hop) }}
+
 func (r *Relay) newBatch(room int) *batch {
 	return &batch{
 		gateway: r.Name, time: time.Now(), seats: r.roster.all(), scopes: map[string][]string{},
-		entries: make([]store.Entry, 0, room), hops: make([]provenance.Hop, 0, room),
+		entries: make([]store.Entry, 0, room), hops: *spareHops.Get().(*[]provenance.Hop),
 	}
 }
 
@@ -105,5 +108,7 @@ func (b *batch) sign(signer *provenance.Signer) []store.Entry {
 			}
 		}
 	}
+	clear(b.hops)
+	spareHops.Put(new(b.hops[:0]))
 	return b.entries
 }

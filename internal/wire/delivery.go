@@ -35,31 +35,40 @@ func Verbatim(stored []byte) *pb.Envelope {
 	return e
 }
 
-// A Delivery is a [pb.Delivery] whose envelope is still to be read.
+// A Delivery is a [pb.Delivery] that is read.
 type Delivery struct {
 	Tag      uint64
 	Refusals int
 	Task     *pb.Task
-	envelope []byte
+	Envelope provenance.Envelope
+	Fault    error // why that is not whole
 }
 
-// ReadResponse reads a frame from a gateway. Its deliveries are returned apart, and share
-// the memory of encoded.
+// ReadResponse reads a frame from a gateway. Its deliveries are returned apart. Nothing
+// shares the memory of encoded.
 func ReadResponse(encoded []byte) (frame *pb.ConnectResponse, deliveries []Delivery, err error) {
 	var others []byte
 	var deliveryErr error
+	count := 0
+	for range fieldsOf(encoded, &err) {
+		count++
+	}
 	for f := range fieldsOf(encoded, &err) {
 		if f.tag != 3<<3|delimits {
 			others = append(others, f.whole...)
 			continue
 		}
-		var d Delivery
+		if deliveries == nil {
+			deliveries = make([]Delivery, 0, min(count, FrameItems))
+		}
+		deliveries = append(deliveries, Delivery{})
+		d := &deliveries[len(deliveries)-1]
 		for f := range fieldsOf(f.content, &deliveryErr) {
 			switch f.tag {
 			case 1<<3 | varint:
 				d.Tag = f.number
 			case 2<<3 | delimits:
-				d.envelope = f.content
+				d.Envelope, d.Fault = readEnvelope(f.content)
 			case 3<<3 | varint:
 				d.Refusals = int(uint32(f.number))
 			case 4<<3 | delimits:
@@ -67,20 +76,18 @@ func ReadResponse(encoded []byte) (frame *pb.ConnectResponse, deliveries []Deliv
 				deliveryErr = cmp.Or(deliveryErr, proto.Unmarshal(f.content, d.Task))
 			}
 		}
-		deliveries = append(deliveries, d)
 	}
 	frame = new(pb.ConnectResponse)
 	return frame, deliveries, cmp.Or(err, deliveryErr, proto.Unmarshal(others, frame))
 }
 
-// Envelope is [ToSigned] for the delivery's. The result shares no memory with the frame.
-// Even with an error it has the ID, if that can be read.
-func (d *Delivery) Envelope() (e provenance.Envelope, err error) {
+// readEnvelope is [ToSigned] for one that is encoded. Even with an error it has the ID, if that can be read.
+func readEnvelope(encoded []byte) (e provenance.Envelope, err error) {
 	var id, message []byte
 	var hops []provenance.Hop
 	var others *pb.Envelope
 	var fieldErr error
-	for f := range fieldsOf(d.envelope, &err) {
+	for f := range fieldsOf(encoded, &err) {
 		switch f.tag {
 		case envelopeID<<3 | delimits:
 			id = f.content

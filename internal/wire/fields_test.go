@@ -62,10 +62,9 @@ func TestWhatIsWrittenAndReadByHandIsWhatProtobufMakesOfIt(t *testing.T) {
 		require.NoError(t, err)
 		d := deliveries[1]
 		assert.Equal(t, []any{[]string{"ended"}, true, uint64(1), 2, "task"}, []any{frame.GetEndedTasks(), frame.GetGoingAway(), d.Tag, d.Refusals, d.Task.GetId()})
-		got, err := d.Envelope()
-		require.NoError(t, err)
+		require.NoError(t, d.Fault)
 		clear(encoded)
-		assert.Equal(t, e, got)
+		assert.Equal(t, e, d.Envelope)
 	}
 	assert.Nil(t, Verbatim([]byte("damaged")))
 }
@@ -73,7 +72,7 @@ func TestWhatIsWrittenAndReadByHandIsWhatProtobufMakesOfIt(t *testing.T) {
 func FuzzDeliveredEnvelope(f *testing.F) {
 	f.Add(append([]byte("\x0a\x02id\x12\x01m\x1a\x00"), MarshalHop(new(fullHop()))...))
 	f.Fuzz(func(t *testing.T, encoded []byte) {
-		got, err := (&Delivery{envelope: encoded}).Envelope()
+		got, err := readEnvelope(encoded)
 		generated, generatedErr := UnmarshalEnvelope(encoded)
 		if want, hopErr := ToSigned(generated); generatedErr == nil && hopErr == nil {
 			require.NoError(t, err)

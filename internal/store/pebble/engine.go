@@ -42,10 +42,9 @@ type engine struct {
 	space     space
 	witnessed *reach // what witnessFile is known to say
 
-	// The next batch starts as large as the last, since growing one costs more than filling it.
-	batchSize int
-
 	// Buffers that each txn leaves empty.
+	batch   *pebble.Batch
+	arena   []byte // for the runs that it reads
 	run     []byte
 	seenRun seenRun
 }

@@ -33,6 +33,9 @@ func (s *Store) Read(want store.Range) (mail []store.Mail, err error) {
 	room := want.Page
 	err = s.page(from, to, want.Page, func(key, value *fields, body func(*record) []byte) bool {
 		q := key.queue()
+		if len(mail) == cap(mail) { // in few steps, since a piece takes a good deal
+			mail = slices.Grow(mail, min(room.Count, 4*len(mail)+len(value.rest)/512))
+		}
 		for seq, encoded := range value.pieces(key.number()) {
 			if seq <= want.After {
 				continue

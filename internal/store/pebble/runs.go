@@ -1,7 +1,6 @@
 package pebble
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/binary"
 	"iter"
@@ -105,7 +104,11 @@ func (t *txn) runFrom(ref store.Ref) *storedRun {
 	if known := t.runs[run.Ref]; known != nil {
 		return known
 	}
-	v.rest = bytes.Clone(value)
+	if len(value) > cap(t.arena)-len(t.arena) {
+		t.arena = make([]byte, 0, max(len(value), min(2*cap(t.arena), fullBatch/2)))
+	}
+	t.arena = append(t.arena, value...)
+	v.rest, run.pieces = t.arena[len(t.arena)-len(value):], make([]piece, 0, 1+len(value)/512)
 	for seq, encoded := range v.pieces(run.Seq) {
 		run.pieces = append(run.pieces, piece{seq, encoded})
 	}

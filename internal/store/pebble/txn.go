@@ -16,7 +16,6 @@ import (
 // whose commit has failed is of no further use.
 type txn struct {
 	*engine
-	batch   *pebble.Batch
 	now     time.Time
 	err     error
 	touched map[store.Queue]bool // true if the queue gained mail
@@ -44,8 +43,11 @@ type lane struct {
 }
 
 func newTxn(e *engine, o Options) *txn {
+	if e.batch == nil {
+		e.batch = e.db.NewBatch(pebble.WithMaxRetainedSizeBytes(fullBatch))
+	}
 	t := &txn{
-		engine: e, batch: e.db.NewBatchWithSize(e.batchSize, pebble.WithMaxRetainedSizeBytes(fullBatch)), now: time.Now(), start: e.seq,
+		engine: e, now: time.Now(), start: e.seq,
 		touched: map[store.Queue]bool{}, written: map[string][]byte{}, lanes: map[lane]*pebble.Iterator{}, runs: map[store.Ref]*storedRun{},
 		tasks: map[string]*task.Task{},
 	}
@@ -179,6 +181,7 @@ func (t *txn) commit() error {
 	if t.fail(t.fuse.err()); t.err == nil && !t.batch.Empty() {
 		t.fail(t.batch.Commit(pebble.Sync))
 	}
-	t.batchSize = min(t.batch.Len()+t.batch.Len()/8, fullBatch/4)
-	return cmp.Or(t.fuse.err(), t.err, t.batch.Close())
+	t.batch.Reset()
+	t.arena = t.arena[:0]
+	return cmp.Or(t.fuse.err(), t.err)
 }

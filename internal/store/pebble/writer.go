@@ -16,7 +16,7 @@ const (
 
 	// Nobody waits for a settlement, so it waits this long to share an fsync. Otherwise
 	// each message of a conversation would find the disk busy with the last one's.
-	settlementPatience = 2 * time.Millisecond
+	settlementPatience = 20 * time.Millisecond
 
 	upkeepInterval = 250 * time.Millisecond
 	maxReopenWait  = 15 * time.Second

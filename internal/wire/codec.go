@@ -1,0 +1,36 @@
+package wire
+
+import (
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/proto"
+)
+
+// buffers has every size, since a buffer is cleared whole for each use, and gRPC's own pool
+// has nothing between 32 KiB and 1 MiB.
+var buffers, _ = mem.NewBinaryTieredBufferPool(11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21) // it fails only for a size past the address space
+
+// A Codec is gRPC's for protobuf, with its own way to read. That must keep nothing of encoded.
+type Codec func(encoded []byte, into any) error
+
+// Name implements encoding.CodecV2.
+func (Codec) Name() string { return "proto" }
+
+// Marshal implements encoding.CodecV2.
+func (Codec) Marshal(v any) (mem.BufferSlice, error) {
+	message := v.(proto.Message)
+	size, options := proto.Size(message), proto.MarshalOptions{UseCachedSize: true}
+	if mem.IsBelowBufferPoolingThreshold(size) {
+		encoded, err := options.Marshal(message)
+		return mem.BufferSlice{mem.SliceBuffer(encoded)}, err
+	}
+	buffer := buffers.Get(size)
+	_, err := options.MarshalAppend((*buffer)[:0], message)
+	return mem.BufferSlice{mem.NewBuffer(buffer, buffers)}, err
+}
+
+// Unmarshal implements encoding.CodecV2.
+func (read Codec) Unmarshal(data mem.BufferSlice, v any) error {
+	buffer := data.MaterializeToBuffer(buffers)
+	defer buffer.Free()
+	return read(buffer.ReadOnlyData(), v)
+}
