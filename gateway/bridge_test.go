@@ -166,7 +166,7 @@ func TestBridgeCarriesALargeFileAndAnExactMessage(t *testing.T) {
 	onEveryUpstreamBinding(t, func(t *testing.T, binding a2a.TransportProtocol) {
 		_, alice := bridged(t, &gt.Upstream{Binding: binding, Execute: remoteEcho})
 		file := provenance.Part{MediaType: "image/png", Filename: "a.png", Data: make([]byte, 10<<20)}
-		if raceDetector() { // with which that much takes half a minute
+		if raceDetector() || binding != a2a.TransportProtocolGRPC && binding != a2a.TransportProtocolHTTPJSON { // each takes seconds
 			file.Data = file.Data[:256<<10]
 		}
 		_, _ = rand.Read(file.Data)

@@ -16,9 +16,11 @@ import (
 
 	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
 	"github.com/uaigateway/uai-gateway/internal/natstest"
+	"github.com/uaigateway/uai-gateway/internal/paralleltest"
 )
 
 func TestMain(m *testing.M) {
+	paralleltest.Widen()
 	testscript.Main(m, map[string]func(){"gateway": main, "test-nats-server": natstest.Main})
 }
 

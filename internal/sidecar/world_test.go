@@ -24,12 +24,16 @@ import (
 	"github.com/uaigateway/uai-gateway/certs"
 	"github.com/uaigateway/uai-gateway/client"
 	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/internal/paralleltest"
 	"github.com/uaigateway/uai-gateway/internal/setup"
 	"github.com/uaigateway/uai-gateway/internal/sidecar"
 	"github.com/uaigateway/uai-gateway/provenance"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	paralleltest.Widen()
+	goleak.VerifyTestMain(m)
+}
 
 // A car is a sidecar that runs in the test's process.
 type car struct {

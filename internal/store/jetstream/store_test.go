@@ -10,12 +10,16 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/uaigateway/uai-gateway/internal/natstest"
+	"github.com/uaigateway/uai-gateway/internal/paralleltest"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/store/pebble"
 	"github.com/uaigateway/uai-gateway/internal/store/storetest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	paralleltest.Widen()
+	goleak.VerifyTestMain(m)
+}
 
 // newOptions describes a new store, with a copy on each server.
 func newOptions(t testing.TB, c *natstest.Cluster) Options {

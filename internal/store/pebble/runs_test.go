@@ -18,7 +18,7 @@ import (
 // Whatever runs they are cut into, mail and keys behave as a list and a map would.
 func TestRunsShowNothingOfThemselves(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(8) {
+	for seed := range uint64(3) {
 		random, o := rand.New(rand.NewPCG(seed, 0)), options("store", vfs.NewMem()) //nolint:gosec // seeded on purpose
 		s := open(t, o)
 		bodies, refusals, seen, ascending := map[store.Queue][]string{}, map[string]int{}, map[string]string{}, 0

@@ -1,0 +1,14 @@
+// Package paralleltest is for tests that spend their time waiting for sockets, disks and clocks.
+package paralleltest
+
+import (
+	"flag"
+	"runtime"
+	"strconv"
+)
+
+// Widen runs more tests at once than a small machine has cores, unless -parallel says
+// otherwise. Call it first in TestMain.
+func Widen() {
+	_ = flag.Set("test.parallel", strconv.Itoa(max(runtime.GOMAXPROCS(0), 6))) // it is a number
+}
