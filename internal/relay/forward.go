@@ -43,7 +43,7 @@ type ruling struct {
 // run forwards one mailbox until ctx ends or its agent leaves.
 func (f *forwarding) run(ctx context.Context, id uai.ID, seat store.Seat) {
 	// As one instance, it gets nothing from a queue while another replica has mail of that.
-	r := f.relay.mailbox(id).attach(seat, &intake{link: true}, "link")
+	r := f.relay.mailbox(id).attach(seat, &intake{link: true}, "link", nil)
 	defer r.Close(false)
 	if f.relay.roster.leaving(id) { // from now on an eviction closes r
 		return

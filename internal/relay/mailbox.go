@@ -28,6 +28,8 @@ type mailbox struct {
 	queues map[uai.ID]*queue // by sender
 	turns  []*queue          // those that may have mail to give, next first
 
+	vouched atomic.Uint64 // the last question of other replicas that it has answered
+
 	// The store announces mail under newsMu alone, so it never waits for a read.
 	// Changing receivers takes both locks.
 	newsMu    sync.Mutex

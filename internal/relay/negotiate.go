@@ -61,8 +61,8 @@ type Hello struct {
 }
 
 // Handshake returns the negotiate message that answers a hello and, if that
-// asks for deliveries, a receiver that the caller must close. A receiver's
-// capabilities become its agent's declaration.
+// asks for deliveries, a receiver that the caller must close. Ctx lasts as long as
+// the connection. A receiver's capabilities become its agent's declaration.
 func (r *Relay) Handshake(ctx context.Context, caller *auth.Caller, hello Hello) ([]byte, *Receiver, *uai.Error) {
 	v := r.hold()
 	defer v.release()
@@ -96,7 +96,7 @@ func (r *Relay) Handshake(ctx context.Context, caller *auth.Caller, hello Hello)
 			return nil, nil, storeUnavailable().About(offer)
 		}
 	}
-	receiver := mailbox.attach(store.Seat{Name: caller.Name, Tenure: owner.Tenure}, takes, hello.Instance)
+	receiver := mailbox.attach(store.Seat{Name: caller.Name, Tenure: owner.Tenure}, takes, hello.Instance, ctx.Done())
 	if err := receiver.resume(ctx, hello.Running); err != nil {
 		receiver.Close(false)
 		return nil, nil, storeUnavailable().About(offer)

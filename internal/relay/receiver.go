@@ -39,6 +39,7 @@ type Receiver struct {
 	instance string
 	seat     store.Seat // its agent's, when it came
 	wake     chan struct{}
+	over     <-chan struct{} // closed when the connection has ended, which is before it is detached; may be nil
 
 	// Guarded by mailbox.mu.
 	credit  int64
@@ -48,13 +49,17 @@ type Receiver struct {
 	closed  error
 	handed  []*pb.Delivery // by other connections' takes, and out already
 
+	// With replicas, and guarded by mailbox.mu too; see vouch.go.
+	question uint64 // its first, or 0
+	askAgain time.Time
+
 	// Guarded by mailbox.newsMu.
 	holds map[string]bool // tasks; true for one that it says it has kept working on
 	ended []string        // tasks that it is yet to be told of
 }
 
-func (m *mailbox) attach(seat store.Seat, takes *intake, instance string) *Receiver {
-	r := &Receiver{mailbox: m, takes: takes, instance: instance, seat: seat, wake: make(chan struct{}, 1), out: map[uint64]*held{}, holds: map[string]bool{}}
+func (m *mailbox) attach(seat store.Seat, takes *intake, instance string, over <-chan struct{}) *Receiver {
+	r := &Receiver{mailbox: m, takes: takes, instance: instance, seat: seat, over: over, wake: make(chan struct{}, 1), out: map[uint64]*held{}, holds: map[string]bool{}}
 	m.change(func(c *change) {
 		if i := slices.IndexFunc(m.receivers, func(old *Receiver) bool { return old.instance == instance }); i >= 0 && instance != "" {
 			c.detach(m.receivers[i], true)

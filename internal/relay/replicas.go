@@ -56,6 +56,7 @@ func (r *Relay) takeUpRumours(ctx context.Context) {
 		if _, foreign := directory.PeerIn(seat.Name); !foreign && !seat.Leaving {
 			m.copyOwnWords()
 		}
+		m.vouch()
 		m.newsMu.Lock()
 		m.showPresence(m.here)
 		m.wakeAll() // a receiver may have lost its seat

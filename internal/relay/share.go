@@ -52,8 +52,10 @@ func (t *take) choose(q *queue) error {
 	standing := t.align(q, t.to.instance)
 	if t.shared = standing != nil; !t.shared {
 		return t.from(q)
-	} else if standing.Closed {
+	} else if standing.Closed || t.losingOne() {
 		return nil
+	} else if standing.Vouched < max(t.to.question, 1) {
+		return t.ask()
 	}
 	gifts, settled := len(t.gifts), len(t.settled)
 	err := t.from(q)

@@ -31,7 +31,7 @@ func TestASweepForgetsAQueueOnlyOnceItsMailIsGone(t *testing.T) {
 	require.NoError(t, err)
 
 	box := r.mailbox(2)
-	receiver := box.attach(store.Seat{}, new(intake), "")
+	receiver := box.attach(store.Seat{}, new(intake), "", nil)
 	receiver.Answer(nil, nil, 9)
 	deliverOne := func() []uint64 {
 		_, err := mail.Append(t.Context(), []store.Entry{storetest.Entry(1, "", "\x0a\x01x", 2)})

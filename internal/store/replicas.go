@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"math"
 	"slices"
 
 	"github.com/uaigateway/uai-gateway/uai"
@@ -24,6 +25,14 @@ type Replicas interface {
 	// claim whether it got all of it, or else none.
 	Hold(claims []Claim) ([]bool, error)
 
+	// Ask has the other replicas vouch for what they hold of an agent's mail, and returns
+	// the number of that question. Numbers rise, whoever asks. Asked returns the last that
+	// another replica has put, or 0. Vouch answers all up to one. It does not wait, and is
+	// stored behind what this replica has settled for the agent before.
+	Ask(agent uai.ID) (question uint64, err error)
+	Asked(agent uai.ID) (question uint64)
+	Vouch(agent uai.ID, question uint64)
+
 	// Lead calls work whenever this replica has a role that one has at a time, until
 	// ctx ends or work returns by itself. Work's context ends with the role.
 	Lead(ctx context.Context, role string, work func(context.Context))
@@ -41,8 +50,9 @@ type Replicas interface {
 	Spared(agent uai.ID) bool
 
 	// WatchAgents names the one function to be told of an agent whose card, declaration
-	// or presence another replica may have changed, or whose seat is now this one. It is told
-	// of a seat before any mail that came later. It must not block or call the store.
+	// or presence another replica may have changed, about which one has asked or vouched, or whose
+	// seat is now this one. It is told of a seat before any mail that came later. It must not
+	// block or call the store.
 	WatchAgents(changed func(agent uai.ID, seat *Seat))
 
 	// About returns the card and the declaration of such an agent. Either may be nil.
@@ -65,7 +75,14 @@ type Standing struct {
 	// Closed says that nothing may be delivered for now: the instance still has mail
 	// of this queue through another replica, or too much of it is out.
 	Closed bool
+
+	// Vouched is the last question that has been answered by every other replica which
+	// holds mail of the queue. It is [Undisputed] if none does.
+	Vouched uint64
 }
+
+// Undisputed is above every question.
+const Undisputed = math.MaxUint64
 
 // A Claim is mail that was chosen at one turn of its queue, and is refused at any other.
 type Claim struct {
@@ -92,6 +109,15 @@ func (Alone) Standing(Queue, string) *Standing { return nil }
 func (Alone) Hold(claims []Claim) ([]bool, error) {
 	return slices.Repeat([]bool{true}, len(claims)), nil
 }
+
+// Ask implements Replicas.
+func (Alone) Ask(uai.ID) (uint64, error) { return 0, nil }
+
+// Asked implements Replicas.
+func (Alone) Asked(uai.ID) uint64 { return 0 }
+
+// Vouch implements Replicas.
+func (Alone) Vouch(uai.ID, uint64) {}
 
 // Lead implements Replicas.
 func (Alone) Lead(ctx context.Context, _ string, work func(context.Context)) { work(ctx) }

@@ -19,6 +19,7 @@ import (
 // stream's leader for those under data. A backup writes a deletion with the token "end" there.
 const (
 	kindAgents   = "state.agents"   // session → agentList
+	kindAsk      = "state.ask"      // session, agent → value, whose number in the stream is the question's
 	kindBeat     = "state.beat"     // session → beat
 	kindBody     = "state.body"     // ID → body
 	kindCard     = "state.card"     // agent → value
@@ -32,6 +33,7 @@ const (
 	kindSign     = "state.sign"     // session, agent, hash of the task and the peer → value
 	kindTail     = "state.tail"     // receiver, sender → tail
 	kindTask     = "state.task"     // hash of its ID → taskRecord
+	kindVouch    = "state.vouch"    // session, agent → vouch
 
 	kindChunk = "data.chunk" // body, number → its bytes, bare
 	kindDead  = "data.dead"  // random → deadLetter, whose ID is its number in the stream
@@ -263,6 +265,11 @@ type beat struct {
 }
 
 func (b *beat) code(c *coder) { number(c, &b.stuck) }
+
+// A vouch is the last question about an agent that a session has answered.
+type vouch uint64
+
+func (v *vouch) code(c *coder) { number(c, v) }
 
 // An agentList has a hash of each ID and name in a replica's settings, in order.
 type agentList []uint64

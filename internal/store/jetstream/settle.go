@@ -15,11 +15,16 @@ func (v *view) turn(p *place) uint64 { return p.turn + v.departures }
 
 // Standing implements store.Store.
 func (s *Store) Standing(q store.Queue, instance string) *store.Standing {
-	standing, session, tag := new(store.Standing), s.session(), instanceTag(instance)
+	standing, session, tag := &store.Standing{Vouched: store.Undisputed}, s.session(), instanceTag(instance)
 	var p *place
 	s.look(func(v *view) {
 		p = v.queue(q).place
 		standing.Turn, standing.Dead = v.turn(p), p.dead
+		for _, h := range p.out {
+			if h.session != session {
+				standing.Vouched = min(standing.Vouched, uint64(v.vouches[key(kindVouch, h.session, q.Receiver)]))
+			}
+		}
 	})
 	out := 0
 	for _, h := range p.out {

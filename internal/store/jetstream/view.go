@@ -32,7 +32,8 @@ type view struct {
 
 	members    map[string]bool // the live sessions
 	departures uint64
-	belongings map[string]map[string]uint64 // by session and key, the versions of its beat, agents and signs
+	belongings map[string]map[string]uint64 // by session and key, the versions of its beat, agents, signs, asks and vouches
+	vouches    map[string]vouch             // by key
 	agents     map[string]agentList         // by session
 	lists      map[string]uint64            // versions, by hash
 	roles      map[string]role              // by hash
@@ -68,7 +69,7 @@ func newView() *view {
 		mailboxes: map[uai.ID]map[uai.ID]*queue{}, due: btreemap.New[dueKey, struct{}](treeDegree, dueKey.compare), dueBy: map[string][]dueKey{},
 		unused: map[string]string{}, tasks: newTaskIndex(),
 		seats: map[uai.ID]seat{}, cards: map[uai.ID][]byte{}, declared: map[uai.ID]store.Declaration{},
-		members: map[string]bool{}, belongings: map[string]map[string]uint64{},
+		members: map[string]bool{}, belongings: map[string]map[string]uint64{}, vouches: map[string]vouch{},
 		agents: map[string]agentList{}, lists: map[string]uint64{}, roles: map[string]role{},
 	}
 }
@@ -132,7 +133,7 @@ func (v *view) apply(m stored, self string) (n news, err error) {
 		err = v.applyMail(kind, tokens, m, &n)
 	case kindSeat, kindCard, kindDeclared:
 		err = v.applyAgent(kind, uai.ID(numberIn(tokens, 0)), m, &n)
-	case kindMember, kindBeat, kindAgents, kindSign:
+	case kindMember, kindBeat, kindAgents, kindSign, kindAsk, kindVouch:
 		err = v.applySession(kind, tokens, m, self, &n)
 	case kindTask:
 		var t *taskRecord
@@ -257,6 +258,13 @@ func (v *view) applySession(kind string, tokens []string, m stored, self string,
 		var agents *agentList
 		if agents, err = decode[agentList](m.data); agents != nil {
 			v.agents[session] = *agents
+		}
+	case kindAsk, kindVouch:
+		if session != self && !deleted {
+			n.agents = []uai.ID{uai.ID(numberIn(tokens, 1))}
+		}
+		if kind == kindVouch {
+			err = v.applyVouch(m)
 		}
 	case kindSign:
 		if session != self && strings.HasSuffix(m.key, presence) {
