@@ -20,11 +20,15 @@ func rotateCommand() *cobra.Command {
 			caStageCommand("drop", "Stage 3: stop trusting the old CA, and delete its key", setup.DropOldCA)))
 }
 
-func rotateKeyCommand(name, short, afterLeak string, rotate func(string, bool) (setup.Report, error)) *cobra.Command {
+func rotateKeyCommand(name, short, afterLeak string, rotate func(string, setup.Rotation) (setup.Report, error)) *cobra.Command {
 	cmd := &cobra.Command{Use: name + " --config FILE", Short: short, Args: cobra.NoArgs}
-	config, leaked := addConfigFlag(cmd), cmd.Flags().Bool("leaked", false, afterLeak)
+	var how setup.Rotation
+	config := addConfigFlag(cmd)
+	cmd.Flags().BoolVar(&how.Leaked, "leaked", false, afterLeak)
+	cmd.Flags().BoolVar(&how.Staged, "staged", false, "take two runs, as with store.nats: the first only makes the next key known to the replicas")
+	cmd.MarkFlagsMutuallyExclusive("leaked", "staged")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		report, err := rotate(*config, *leaked)
+		report, err := rotate(*config, how)
 		return printReport(cmd, report, err)
 	}
 	return cmd

@@ -21,35 +21,39 @@ import (
 
 // A retiredList is a setting that lists the public keys which once signed.
 type retiredList struct {
-	prefix string // of the files that a rotation writes
-	parent func(top yamlfile.Place) yamlfile.Place
-	files  func(*gateway.Settings) []string
+	purpose string // as in the command, and in the names of the files that it writes
+	parent  func(top yamlfile.Place) yamlfile.Place
+	files   func(*gateway.Settings) []string
 }
 
 var (
 	retiredIssuerKeys = retiredList{
-		"issuer-retired-",
+		"issuer",
 		func(top yamlfile.Place) yamlfile.Place { return top.Key("auth").Key("builtin") },
 		func(s *gateway.Settings) []string { return s.Auth.Builtin.Retired },
 	}
 	retiredHopKeys = retiredList{
-		"hop-retired-",
+		"hop",
 		func(top yamlfile.Place) yamlfile.Place { return top.Key("provenance") },
 		func(s *gateway.Settings) []string { return s.Provenance.Retired },
 	}
 )
 
-func (l retiredList) wrote(name string) bool { return strings.HasPrefix(filepath.Base(name), l.prefix) }
+func (l retiredList) prefix() string { return l.purpose + "-retired-" }
+
+func (l retiredList) wrote(name string) bool {
+	return strings.HasPrefix(filepath.Base(name), l.prefix())
+}
 
 // RotateIssuerKey replaces the key that signs tokens. Tokens of the old key stay
 // good until they expire. After a leak, none of any earlier key does.
-func RotateIssuerKey(settingsFile string, leaked bool) (Report, error) {
+func RotateIssuerKey(settingsFile string, how Rotation) (Report, error) {
 	return change(settingsFile, nil, func(d *deployment) error {
 		builtin, list := d.Auth.Builtin, retiredIssuerKeys
 		if builtin.Key == "" {
 			return refuse("%s has no auth.builtin.key: rotate an outside issuer's keys at that issuer", settingsFile)
 		}
-		old, key, err := d.successor(builtin.Key)
+		s, err := d.successor(builtin.Key, list, how)
 		if err != nil {
 			return err
 		}
@@ -57,22 +61,21 @@ func RotateIssuerKey(settingsFile string, leaked bool) (Report, error) {
 			return !list.wrote(name) || age(name) < time.Duration(builtin.TokenLifetime)+time.Hour
 		}
 		var b bundle
-		keep := !leaked && slices.ContainsFunc(builtin.Retired, needed)
-		if leaked {
-			old = nil
+		keep := !how.Leaked && slices.ContainsFunc(builtin.Retired, needed)
+		retiring := s.retiring()
+		if how.Leaked {
+			retiring = nil
 		}
-		listed, err := d.retire(&b, list, old, keep)
+		listed, err := d.retire(&b, list, retiring, keep)
 		if err != nil {
 			return err
 		}
-		b.addKey(builtin.Key, key)
-		if err := b.replace(); err != nil {
+		if err := d.succeed(&b, s, "tokens"); err != nil {
 			return err
 		}
-		d.changed("%s is a new key for tokens.", builtin.Key)
-		if leaked {
+		if how.Leaked {
 			d.note("Tokens of every earlier key are refused once the gateway has reloaded. Clients get new ones.")
-		} else {
+		} else if !s.announcing {
 			d.note("Tokens of the old key stay good until they expire, within %s.", time.Duration(builtin.TokenLifetime))
 		}
 		for _, name := range builtin.Retired {
@@ -86,37 +89,40 @@ func RotateIssuerKey(settingsFile string, leaked bool) (Report, error) {
 
 // RotateHopKey replaces the key that signs hop records and cards. The old public
 // key stays published, unless the old key has leaked.
-func RotateHopKey(settingsFile string, leaked bool) (Report, error) {
+func RotateHopKey(settingsFile string, how Rotation) (Report, error) {
 	return change(settingsFile, nil, func(d *deployment) error {
 		_, published, err := d.HopKeys()
 		if err != nil {
 			return Refused{err}
 		}
-		old, key, err := d.successor(d.Provenance.Key)
+		s, err := d.successor(d.Provenance.Key, retiredHopKeys, how)
 		if err != nil {
 			return err
 		}
 		var b bundle
-		if leaked {
-			published, err = published[1:], d.checkNotRetired(old)
+		if how.Leaked {
+			published, err = published[1:], d.checkNotRetired(s.old)
 		} else {
-			_, err = d.retire(&b, retiredHopKeys, old, true)
+			_, err = d.retire(&b, retiredHopKeys, s.retiring(), true)
 		}
 		if err != nil {
 			return err
 		}
-		published = slices.Insert(published, 0, provenance.NewSigner(key.(ed25519.PrivateKey)).Key())
+		key, ok := s.key.(ed25519.PrivateKey)
+		if !ok {
+			return refuse("remove %s, which is no Ed25519 key", s.nextFile)
+		}
+		next := provenance.NewSigner(key).Key()
+		published = slices.Insert(slices.DeleteFunc(published, func(k provenance.PublicKey) bool { return k == next }), 0, next)
 		for _, h := range d.holders {
-			if h.dir != "" && exists(filepath.Join(h.dir, client.ProfileFile)) {
+			if !s.announcing && h.dir != "" && exists(filepath.Join(h.dir, client.ProfileFile)) {
 				b.addHopKeys(h.dir, published)
 			}
 		}
-		b.addKey(d.Provenance.Key, key)
-		if err := b.replace(); err != nil {
+		if err := d.succeed(&b, s, "hop records and cards"); err != nil || s.announcing {
 			return err
 		}
-		d.changed("%s is a new key for hop records and cards.", d.Provenance.Key)
-		if leaked {
+		if how.Leaked {
 			d.note("What the old key signed no longer verifies. Receivers refuse the waiting mail that it signed, until that becomes dead letters.")
 		} else {
 			d.note("What the old key signed still verifies, for as long as provenance.retired lists it.")
@@ -136,34 +142,19 @@ func (d *deployment) checkNotRetired(hopKey crypto.PublicKey) error {
 	return nil
 }
 
-// successor returns the public half of the key in a file, and a key to take its place.
-func (d *deployment) successor(keyFile string) (old crypto.PublicKey, key crypto.Signer, err error) {
-	if err := d.checkSoleUse(keyFile); err != nil {
-		return nil, nil, err
-	}
-	current, err := certs.LoadKey(keyFile)
-	if err != nil {
-		return nil, nil, Refused{err}
-	}
-	key, err = certs.NewKeyLike(current)
-	return current.Public(), key, err
-}
-
-// retire adds to b a file with the key, unless that is nil, and then settings that
+// retire adds to b a file with the keys, if there are any, and then settings that
 // list it, alone or with the files that they had. It returns the new list.
-func (d *deployment) retire(b *bundle, list retiredList, key crypto.PublicKey, keep bool) (want []string, err error) {
+func (d *deployment) retire(b *bundle, list retiredList, keys []crypto.PublicKey, keep bool) (want []string, err error) {
 	edit, item := yamlfile.Place.Replace, ""
 	if keep {
 		edit, want = yamlfile.Place.Append, slices.Clone(list.files(d.Settings))
 	}
-	if key != nil {
-		data, err := certs.EncodePublicKey(key)
+	if len(keys) > 0 {
+		name, data, err := d.retiredFile(list, keys...)
 		if err != nil {
 			return nil, err
 		}
-		sum := sha256.Sum256(data) // so a command that is repeated after an interruption finds its own file
-		item = fmt.Sprintf("%s%x.pem", list.prefix, sum[:6])
-		name := filepath.Join(filepath.Dir(d.file), item)
+		item = filepath.Base(name)
 		if b.add(name, data, public); !slices.Contains(want, name) {
 			want = append(want, name)
 		}
@@ -184,4 +175,20 @@ func (d *deployment) retire(b *bundle, list retiredList, key crypto.PublicKey, k
 		}
 	}
 	return nil, Refused{parent.Key("retired").Errorf("write this as a plain list without anchors, so that this command can change it")}
+}
+
+// retiredFile returns a file with public keys. It is named for the first, so a command
+// that is repeated, or goes on to its second stage, finds its own file.
+func (d *deployment) retiredFile(list retiredList, keys ...crypto.PublicKey) (name string, data []byte, err error) {
+	for i, key := range keys {
+		encoded, err := certs.EncodePublicKey(key)
+		if err != nil {
+			return "", nil, err
+		}
+		if data = append(data, encoded...); i == 0 {
+			sum := sha256.Sum256(encoded)
+			name = filepath.Join(filepath.Dir(d.file), fmt.Sprintf("%s%x.pem", list.prefix(), sum[:6]))
+		}
+	}
+	return name, data, nil
 }

@@ -21,8 +21,8 @@ import (
 	"github.com/uaigateway/uai-gateway/provenance"
 )
 
-func (f files) rotate(run func(string, bool) (setup.Report, error), leaked bool) {
-	_, err := run(f.SettingsFile(), leaked)
+func (f files) rotate(run func(string, setup.Rotation) (setup.Report, error), leaked bool) {
+	_, err := run(f.SettingsFile(), setup.Rotation{Leaked: leaked})
 	require.NoError(f.t, err)
 }
 
@@ -59,7 +59,7 @@ func TestAKeyRotationGoesOnAfterAnInterruption(t *testing.T) {
 	f.write("hop-key.pem", hop)
 	f.write("issuer-key.pem", issuer)
 	f.works()
-	_, err := setup.RotateHopKey(f.SettingsFile(), true)
+	_, err := setup.RotateHopKey(f.SettingsFile(), setup.Rotation{Leaked: true})
 	require.ErrorContains(t, err, "take the leaked key out")
 
 	settings := f.read("gateway.yaml")
@@ -117,7 +117,7 @@ func TestRotationKeepsTheLayoutOfTheSettings(t *testing.T) {
 		f := files{gt.Prepare(t, gt.Replacing("provenance:\n  key: hop-key.pem\n  retired: []\n", before)), t}
 		f.NewKey("a")
 		all := f.all()
-		if _, err := setup.RotateHopKey(f.SettingsFile(), false); after == "" {
+		if _, err := setup.RotateHopKey(f.SettingsFile(), setup.Rotation{}); after == "" {
 			require.ErrorContains(t, err, "without anchors")
 			assert.Equal(t, all, f.all())
 		} else {

@@ -180,7 +180,7 @@ func TestAKeyWithTwoUsesIsNotReplaced(t *testing.T) {
 	f := prepare(t, gt.Replacing("issuer-key.pem", "gateway-key.pem"))
 	before := f.all()
 	_, renewErr := setup.Renew(f.SettingsFile(), setup.Renewal{Gateway: true})
-	_, rotateErr := setup.RotateIssuerKey(f.SettingsFile(), false)
+	_, rotateErr := setup.RotateIssuerKey(f.SettingsFile(), setup.Rotation{})
 	require.ErrorContains(t, renewErr, "serves several")
 	require.ErrorContains(t, rotateErr, "serves several")
 	assert.Equal(t, before, f.all())
@@ -191,7 +191,7 @@ func TestAFileThatCannotBeWrittenChangesNothing(t *testing.T) {
 	require.NoError(t, os.Remove(f.path("agents/carol/hop-keys.json")))
 	require.NoError(t, os.Mkdir(f.path("agents/carol/hop-keys.json"), 0o700))
 	before := f.all()
-	_, err := setup.RotateHopKey(f.SettingsFile(), false)
+	_, err := setup.RotateHopKey(f.SettingsFile(), setup.Rotation{})
 	require.ErrorContains(t, err, filepath.Join("carol", "hop-keys.json"))
 	assert.Equal(t, before, f.all())
 }

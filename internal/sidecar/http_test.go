@@ -106,7 +106,7 @@ func TestACardNamesNothingOfTheGateway(t *testing.T) {
 	assert.Equal(t, etag, alice.do("HEAD", bobsCard, "").header.Get("ETag"))
 	assert.Equal(t, http.StatusNotModified, alice.do("GET", bobsCard, "", "If-None-Match", etag).status)
 
-	_, err := setup.RotateHopKey(hub.SettingsFile(), false)
+	_, err := setup.RotateHopKey(hub.SettingsFile(), setup.Rotation{})
 	require.NoError(t, err)
 	require.NoError(t, hub.Reload())
 	assert.Equal(t, card.body, alice.do("GET", bobsCard, "").body)

@@ -108,7 +108,7 @@ func TestATokenThatIsNoLongerAcceptedIsReplaced(t *testing.T) {
 	alice := start(t, hub, "alice")
 	withdraw := func() {
 		alice.awaitReady(http.StatusOK)
-		_, err := setup.RotateIssuerKey(hub.SettingsFile(), true)
+		_, err := setup.RotateIssuerKey(hub.SettingsFile(), setup.Rotation{Leaked: true})
 		require.NoError(t, err)
 		require.NoError(t, hub.Reload())
 	}
