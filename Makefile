@@ -34,8 +34,10 @@ test-node:
 test-python: build
 	PATH="$(CURDIR)/bin:$$PATH" python3 -B examples/python/test_agent.py
 
+# The packages in which goroutines share state. RACE=./... takes twice as long.
+RACE := ./auth/... ./client ./gateway $(addprefix ./internal/,a2a audit bridge relay sidecar store/jetstream)
 race:
-	go test -race ./...
+	CGO_ENABLED=1 go test -race -vet=off -short $(RACE)
 
 lint: $(LINT) $(BUF)
 	go vet ./...

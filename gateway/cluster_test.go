@@ -330,7 +330,14 @@ func peersOfACluster(t *testing.T, onNATS gt.Edit) {
 	}
 }
 
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it tests a size, which takes long")
+	}
+}
+
 func aLargeEnvelopeToAGroup(t *testing.T, onNATS gt.Edit) {
+	skipIfShort(t)
 	a, b := replicas(t, onNATS, gt.With("groups: [{name: all, id: 9500, members: [bob, carol]}]"), gt.Granting("alice", "uai:send:all"))
 	large := withFile(t, "large", 9500, 15<<20)
 	_, err := a.Client("alice").SendEnvelope(t.Context(), large)
@@ -343,6 +350,7 @@ func aLargeEnvelopeToAGroup(t *testing.T, onNATS gt.Edit) {
 // manyMailboxes has twice as many as a stream may have consumers. A third replica takes the
 // place of their agents, who have no certificates.
 func manyMailboxes(t *testing.T, onNATS gt.Edit) {
+	skipIfShort(t)
 	const count, first = 2000, 100_000
 	var agents strings.Builder
 	for n := range count {
