@@ -68,6 +68,8 @@ func New(o Options) *Server {
 		grpc.ForceServerCodecV2(wire.Codec(readRequest)),
 		// gRPC refuses a longer request by its length prefix, before reading it.
 		grpc.MaxRecvMsgSize(o.MaxEnvelope+wire.FrameSlack),
+		// TLS holds a whole record already, and a second buffer is 32 KiB for each connection.
+		grpc.ReadBufferSize(0),
 		grpc.MaxHeaderListSize(2*auth.MaxTokenSize),
 		grpc.MaxConcurrentStreams(maxStreamsPerConnection),
 		grpc.ConnectionTimeout(openingPatience),
