@@ -40,6 +40,7 @@ var rules = map[string]rule{
 	pb.Gateway_Connect_FullMethodName:   {token: true},
 	pb.Gateway_Send_FullMethodName:      {token: true},
 	pb.Gateway_Negotiate_FullMethodName: {token: true},
+	pb.Gateway_Inspect_FullMethodName:   {token: true},
 	pb.Gateway_Register_FullMethodName:  {token: true},
 	pb.Gateway_Discover_FullMethodName:  {token: true},
 	pb.Gateway_Watch_FullMethodName:     {token: true, follows: true},

@@ -944,7 +944,7 @@ var File_uai_gateway_v1_gateway_proto protoreflect.FileDescriptor
 
 const file_uai_gateway_v1_gateway_proto_rawDesc = "" +
 	"\n" +
-	"\x1cuai/gateway/v1/gateway.proto\x12\x0euai.gateway.v1\x1a\x1euai/gateway/v1/discovery.proto\x1a\x1duai/gateway/v1/envelope.proto\x1a\x19uai/gateway/v1/task.proto\"\x88\x02\n" +
+	"\x1cuai/gateway/v1/gateway.proto\x12\x0euai.gateway.v1\x1a\x1euai/gateway/v1/discovery.proto\x1a\x1duai/gateway/v1/envelope.proto\x1a\x1cuai/gateway/v1/inspect.proto\x1a\x19uai/gateway/v1/task.proto\"\x88\x02\n" +
 	"\x0eConnectRequest\x12+\n" +
 	"\x05hello\x18\x01 \x01(\v2\x15.uai.gateway.v1.HelloR\x05hello\x126\n" +
 	"\tenvelopes\x18\x02 \x03(\v2\x18.uai.gateway.v1.EnvelopeR\tenvelopes\x12\x12\n" +
@@ -1004,11 +1004,12 @@ const file_uai_gateway_v1_gateway_proto_rawDesc = "" +
 	"\x0fNoteTaskRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04note\x18\x02 \x01(\fR\x04note\"\x12\n" +
-	"\x10NoteTaskResponse2\xf4\x04\n" +
+	"\x10NoteTaskResponse2\xc0\x05\n" +
 	"\aGateway\x12N\n" +
 	"\aConnect\x12\x1e.uai.gateway.v1.ConnectRequest\x1a\x1f.uai.gateway.v1.ConnectResponse(\x010\x01\x12A\n" +
 	"\x04Send\x12\x1b.uai.gateway.v1.SendRequest\x1a\x1c.uai.gateway.v1.SendResponse\x12P\n" +
-	"\tNegotiate\x12 .uai.gateway.v1.NegotiateRequest\x1a!.uai.gateway.v1.NegotiateResponse\x12M\n" +
+	"\tNegotiate\x12 .uai.gateway.v1.NegotiateRequest\x1a!.uai.gateway.v1.NegotiateResponse\x12J\n" +
+	"\aInspect\x12\x1e.uai.gateway.v1.InspectRequest\x1a\x1f.uai.gateway.v1.InspectResponse\x12M\n" +
 	"\bRegister\x12\x1f.uai.gateway.v1.RegisterRequest\x1a .uai.gateway.v1.RegisterResponse\x12M\n" +
 	"\bDiscover\x12\x1f.uai.gateway.v1.DiscoverRequest\x1a .uai.gateway.v1.DiscoverResponse\x12F\n" +
 	"\x05Watch\x12\x1c.uai.gateway.v1.WatchRequest\x1a\x1d.uai.gateway.v1.WatchResponse0\x01\x12O\n" +
@@ -1048,12 +1049,14 @@ var file_uai_gateway_v1_gateway_proto_goTypes = []any{
 	(*Receipt)(nil),           // 16: uai.gateway.v1.Receipt
 	(*Task)(nil),              // 17: uai.gateway.v1.Task
 	(TaskState)(0),            // 18: uai.gateway.v1.TaskState
-	(*RegisterRequest)(nil),   // 19: uai.gateway.v1.RegisterRequest
-	(*DiscoverRequest)(nil),   // 20: uai.gateway.v1.DiscoverRequest
-	(*WatchRequest)(nil),      // 21: uai.gateway.v1.WatchRequest
-	(*RegisterResponse)(nil),  // 22: uai.gateway.v1.RegisterResponse
-	(*DiscoverResponse)(nil),  // 23: uai.gateway.v1.DiscoverResponse
-	(*WatchResponse)(nil),     // 24: uai.gateway.v1.WatchResponse
+	(*InspectRequest)(nil),    // 19: uai.gateway.v1.InspectRequest
+	(*RegisterRequest)(nil),   // 20: uai.gateway.v1.RegisterRequest
+	(*DiscoverRequest)(nil),   // 21: uai.gateway.v1.DiscoverRequest
+	(*WatchRequest)(nil),      // 22: uai.gateway.v1.WatchRequest
+	(*InspectResponse)(nil),   // 23: uai.gateway.v1.InspectResponse
+	(*RegisterResponse)(nil),  // 24: uai.gateway.v1.RegisterResponse
+	(*DiscoverResponse)(nil),  // 25: uai.gateway.v1.DiscoverResponse
+	(*WatchResponse)(nil),     // 26: uai.gateway.v1.WatchResponse
 }
 var file_uai_gateway_v1_gateway_proto_depIdxs = []int32{
 	1,  // 0: uai.gateway.v1.ConnectRequest.hello:type_name -> uai.gateway.v1.Hello
@@ -1073,21 +1076,23 @@ var file_uai_gateway_v1_gateway_proto_depIdxs = []int32{
 	0,  // 14: uai.gateway.v1.Gateway.Connect:input_type -> uai.gateway.v1.ConnectRequest
 	6,  // 15: uai.gateway.v1.Gateway.Send:input_type -> uai.gateway.v1.SendRequest
 	8,  // 16: uai.gateway.v1.Gateway.Negotiate:input_type -> uai.gateway.v1.NegotiateRequest
-	19, // 17: uai.gateway.v1.Gateway.Register:input_type -> uai.gateway.v1.RegisterRequest
-	20, // 18: uai.gateway.v1.Gateway.Discover:input_type -> uai.gateway.v1.DiscoverRequest
-	21, // 19: uai.gateway.v1.Gateway.Watch:input_type -> uai.gateway.v1.WatchRequest
-	10, // 20: uai.gateway.v1.Gateway.ReadTask:input_type -> uai.gateway.v1.ReadTaskRequest
-	13, // 21: uai.gateway.v1.Gateway.NoteTask:input_type -> uai.gateway.v1.NoteTaskRequest
-	3,  // 22: uai.gateway.v1.Gateway.Connect:output_type -> uai.gateway.v1.ConnectResponse
-	7,  // 23: uai.gateway.v1.Gateway.Send:output_type -> uai.gateway.v1.SendResponse
-	9,  // 24: uai.gateway.v1.Gateway.Negotiate:output_type -> uai.gateway.v1.NegotiateResponse
-	22, // 25: uai.gateway.v1.Gateway.Register:output_type -> uai.gateway.v1.RegisterResponse
-	23, // 26: uai.gateway.v1.Gateway.Discover:output_type -> uai.gateway.v1.DiscoverResponse
-	24, // 27: uai.gateway.v1.Gateway.Watch:output_type -> uai.gateway.v1.WatchResponse
-	11, // 28: uai.gateway.v1.Gateway.ReadTask:output_type -> uai.gateway.v1.ReadTaskResponse
-	14, // 29: uai.gateway.v1.Gateway.NoteTask:output_type -> uai.gateway.v1.NoteTaskResponse
-	22, // [22:30] is the sub-list for method output_type
-	14, // [14:22] is the sub-list for method input_type
+	19, // 17: uai.gateway.v1.Gateway.Inspect:input_type -> uai.gateway.v1.InspectRequest
+	20, // 18: uai.gateway.v1.Gateway.Register:input_type -> uai.gateway.v1.RegisterRequest
+	21, // 19: uai.gateway.v1.Gateway.Discover:input_type -> uai.gateway.v1.DiscoverRequest
+	22, // 20: uai.gateway.v1.Gateway.Watch:input_type -> uai.gateway.v1.WatchRequest
+	10, // 21: uai.gateway.v1.Gateway.ReadTask:input_type -> uai.gateway.v1.ReadTaskRequest
+	13, // 22: uai.gateway.v1.Gateway.NoteTask:input_type -> uai.gateway.v1.NoteTaskRequest
+	3,  // 23: uai.gateway.v1.Gateway.Connect:output_type -> uai.gateway.v1.ConnectResponse
+	7,  // 24: uai.gateway.v1.Gateway.Send:output_type -> uai.gateway.v1.SendResponse
+	9,  // 25: uai.gateway.v1.Gateway.Negotiate:output_type -> uai.gateway.v1.NegotiateResponse
+	23, // 26: uai.gateway.v1.Gateway.Inspect:output_type -> uai.gateway.v1.InspectResponse
+	24, // 27: uai.gateway.v1.Gateway.Register:output_type -> uai.gateway.v1.RegisterResponse
+	25, // 28: uai.gateway.v1.Gateway.Discover:output_type -> uai.gateway.v1.DiscoverResponse
+	26, // 29: uai.gateway.v1.Gateway.Watch:output_type -> uai.gateway.v1.WatchResponse
+	11, // 30: uai.gateway.v1.Gateway.ReadTask:output_type -> uai.gateway.v1.ReadTaskResponse
+	14, // 31: uai.gateway.v1.Gateway.NoteTask:output_type -> uai.gateway.v1.NoteTaskResponse
+	23, // [23:32] is the sub-list for method output_type
+	14, // [14:23] is the sub-list for method input_type
 	14, // [14:14] is the sub-list for extension type_name
 	14, // [14:14] is the sub-list for extension extendee
 	0,  // [0:14] is the sub-list for field type_name
@@ -1100,6 +1105,7 @@ func file_uai_gateway_v1_gateway_proto_init() {
 	}
 	file_uai_gateway_v1_discovery_proto_init()
 	file_uai_gateway_v1_envelope_proto_init()
+	file_uai_gateway_v1_inspect_proto_init()
 	file_uai_gateway_v1_task_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

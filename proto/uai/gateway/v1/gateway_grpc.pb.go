@@ -22,6 +22,7 @@ const (
 	Gateway_Connect_FullMethodName   = "/uai.gateway.v1.Gateway/Connect"
 	Gateway_Send_FullMethodName      = "/uai.gateway.v1.Gateway/Send"
 	Gateway_Negotiate_FullMethodName = "/uai.gateway.v1.Gateway/Negotiate"
+	Gateway_Inspect_FullMethodName   = "/uai.gateway.v1.Gateway/Inspect"
 	Gateway_Register_FullMethodName  = "/uai.gateway.v1.Gateway/Register"
 	Gateway_Discover_FullMethodName  = "/uai.gateway.v1.Gateway/Discover"
 	Gateway_Watch_FullMethodName     = "/uai.gateway.v1.Gateway/Watch"
@@ -45,6 +46,9 @@ type GatewayClient interface {
 	// Answers a capability message with the terms that its sender shares with its
 	// receiver: the gateway or an agent. It changes no declaration.
 	Negotiate(ctx context.Context, in *NegotiateRequest, opts ...grpc.CallOption) (*NegotiateResponse, error)
+	// Says what the gateway makes of the caller's certificate and token, and what
+	// sending to a receiver would take. It sends and changes nothing.
+	Inspect(ctx context.Context, in *InspectRequest, opts ...grpc.CallOption) (*InspectResponse, error)
 	// Replaces what the caller has said of itself. Its settings have the last word.
 	// It needs the scope uai:receive.
 	Register(ctx context.Context, in *RegisterRequest, opts ...grpc.CallOption) (*RegisterResponse, error)
@@ -94,6 +98,16 @@ func (c *gatewayClient) Negotiate(ctx context.Context, in *NegotiateRequest, opt
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(NegotiateResponse)
 	err := c.cc.Invoke(ctx, Gateway_Negotiate_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *gatewayClient) Inspect(ctx context.Context, in *InspectRequest, opts ...grpc.CallOption) (*InspectResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(InspectResponse)
+	err := c.cc.Invoke(ctx, Gateway_Inspect_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -184,6 +198,9 @@ type GatewayServer interface {
 	// Answers a capability message with the terms that its sender shares with its
 	// receiver: the gateway or an agent. It changes no declaration.
 	Negotiate(context.Context, *NegotiateRequest) (*NegotiateResponse, error)
+	// Says what the gateway makes of the caller's certificate and token, and what
+	// sending to a receiver would take. It sends and changes nothing.
+	Inspect(context.Context, *InspectRequest) (*InspectResponse, error)
 	// Replaces what the caller has said of itself. Its settings have the last word.
 	// It needs the scope uai:receive.
 	Register(context.Context, *RegisterRequest) (*RegisterResponse, error)
@@ -214,6 +231,9 @@ func (UnimplementedGatewayServer) Send(context.Context, *SendRequest) (*SendResp
 }
 func (UnimplementedGatewayServer) Negotiate(context.Context, *NegotiateRequest) (*NegotiateResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Negotiate not implemented")
+}
+func (UnimplementedGatewayServer) Inspect(context.Context, *InspectRequest) (*InspectResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Inspect not implemented")
 }
 func (UnimplementedGatewayServer) Register(context.Context, *RegisterRequest) (*RegisterResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Register not implemented")
@@ -290,6 +310,24 @@ func _Gateway_Negotiate_Handler(srv interface{}, ctx context.Context, dec func(i
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(GatewayServer).Negotiate(ctx, req.(*NegotiateRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Gateway_Inspect_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(InspectRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(GatewayServer).Inspect(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Gateway_Inspect_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(GatewayServer).Inspect(ctx, req.(*InspectRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -384,6 +422,10 @@ var Gateway_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Negotiate",
 			Handler:    _Gateway_Negotiate_Handler,
+		},
+		{
+			MethodName: "Inspect",
+			Handler:    _Gateway_Inspect_Handler,
 		},
 		{
 			MethodName: "Register",

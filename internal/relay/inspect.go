@@ -1,0 +1,71 @@
+package relay
+
+import (
+	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/internal/directory"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// Inspect describes the caller, and any receiver that it gives by name or by ID.
+func (r *Relay) Inspect(caller *auth.Caller, receiver string) (*pb.InspectResponse, *uai.Error) {
+	found := &pb.InspectResponse{
+		Name: caller.Name, Id: uint64(caller.ID), Scopes: caller.Scopes.List(), Grants: caller.Grants.List(), UserSubject: caller.User.Subject,
+	}
+	if receiver == "" {
+		return found, nil
+	}
+	id, address, fault := r.resolve(caller, receiver)
+	if fault != nil {
+		return nil, fault
+	}
+	found.Receiver = &pb.Receiver{Name: address.Name, Id: uint64(id), Group: !address.Single}
+	for _, agent := range address.Agents {
+		if address.Single || agent.ID != caller.ID {
+			found.Receiver.Agents = append(found.Receiver.Agents, addressee(caller, agent))
+		}
+	}
+	return found, nil
+}
+
+// resolve takes a number for an ID, unless it is a name that the caller may use. Like
+// discovery, it does not tell whether any other name exists.
+func (r *Relay) resolve(caller *auth.Caller, receiver string) (uai.ID, *directory.Address, *uai.Error) {
+	if !directory.IsRoute(receiver) {
+		return 0, nil, refuse(caller, uai.UnknownReceiver, "Give the name or the ID of an agent or a group: %.80q is neither.", receiver)
+	}
+	v := r.current.Load()
+	allowed := func(scope string) bool { return caller.Scopes.Allows(scope) || caller.Scopes.Allows(auth.ScopeAdmin) }
+	scope := auth.SendScope(receiver)
+	for id, name := range r.Directory.Names() {
+		if address := v.edition.Lookup(id); name == receiver && address != nil && address.Scope == scope && allowed(scope) {
+			return id, address, nil
+		}
+	}
+	id, notNumber := uai.DecimalID(receiver)
+	switch address := v.edition.Lookup(id); {
+	case notNumber != nil && !allowed(scope):
+		return 0, nil, caller.Lacks("to send to "+receiver, scope)
+	case notNumber != nil || address == nil:
+		return 0, nil, refuse(caller, uai.UnknownReceiver, "Choose another receiver: no agent or group here is known as %s.", receiver)
+	case !allowed(address.Scope):
+		return 0, nil, caller.Lacks("to send to "+address.Name, address.Scope)
+	default:
+		return id, address, nil
+	}
+}
+
+func addressee(caller *auth.Caller, agent *directory.Agent) *pb.Addressee {
+	_, foreign := directory.PeerIn(agent.Name)
+	listing := agent.Listing()
+	a := &pb.Addressee{Name: agent.Name, Id: uint64(agent.ID), Barred: !foreign && !agent.Receives, TasksOnly: agent.TasksOnly, Requires: agent.Requires}
+	if caller.Scopes.Allows(auth.ScopeAdmin) || caller.Scopes.Allows(auth.ScopeDiscover) && Sees(caller.Client, caller.Scopes, agent) {
+		a.Online = &listing.Online
+	}
+	for _, skill := range listing.Skills {
+		if len(skill.Requires) > 0 {
+			a.Skills = append(a.Skills, &pb.Skill{Id: skill.ID, Requires: skill.Requires})
+		}
+	}
+	return a
+}
