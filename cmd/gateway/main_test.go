@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -37,7 +38,7 @@ func TestScripts(t *testing.T) {
 			return os.CopyFS(env.WorkDir, os.DirFS(filepath.Join("..", "..", "examples", "quickstart")))
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"status": status, "ready": ready, "append": appendLine, "resave": resave, "replace": replace, "keypair": keyPair,
+			"status": status, "ready": ready, "append": appendLine, "resave": resave, "replace": replace, "keypair": keyPair, "await": await,
 		},
 	})
 }
@@ -105,4 +106,14 @@ func resave(ts *testscript.TestScript, _ bool, args []string) {
 		ts.Fatalf("no form %q", args[0])
 	}
 	ts.Check(os.WriteFile(ts.MkAbs(args[2]), saved, 0o600))
+}
+
+// await FILE REGEXP waits until a file has a match.
+func await(ts *testscript.TestScript, _ bool, args []string) {
+	wanted := regexp.MustCompile(args[1])
+	for deadline := time.Now().Add(gt.Patience); !wanted.MatchString(ts.ReadFile(args[0])); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			ts.Fatalf("%s has no match for %s", args[0], args[1])
+		}
+	}
 }

@@ -69,7 +69,11 @@ func (f *File) Decode(v any, mayBeBlank ...string) error {
 	if f.root == nil {
 		return fmt.Errorf("%s is empty", f.Name)
 	}
-	return cmp.Or(f.locate(yaml.NodeToValue(f.root, v, yaml.Strict())), f.Top().checkBlanks(mayBeBlank))
+	err := yaml.NodeToValue(f.root, v, yaml.Strict())
+	if unknown, ok := errors.AsType[*yaml.UnknownFieldError](err); ok {
+		f.suggest(unknown, v)
+	}
+	return cmp.Or(f.locate(err), f.Top().checkBlanks(mayBeBlank))
 }
 
 // Scalar sets *v from a node's text.
@@ -80,22 +84,4 @@ func Scalar[T any](node ast.Node, v *T, parse func(string) (T, error)) (err erro
 		return nil
 	}
 	return &yaml.SyntaxError{Message: err.Error(), Token: node.GetToken()}
-}
-
-func (f *File) locate(err error) error {
-	if located, ok := errors.AsType[yaml.Error](err); ok && located.GetToken() != nil {
-		message := located.GetMessage()
-		if unexpected, ok := located.(*yaml.UnexpectedNodeTypeError); ok && unexpected.Expected == ast.SequenceType {
-			message = "write a list here, as [a, b]"
-		} else if ok && unexpected.Expected == ast.MappingType {
-			message = "write keys with their values here, as {id: 9001} is one"
-		} else if _, ok := located.(*yaml.TypeError); ok {
-			message = "write a single value here, with no space after a colon in it"
-		}
-		return fmt.Errorf("%s:%d: %s", f.Name, located.GetToken().Position.Line, message)
-	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", f.Name, err)
-	}
-	return nil
 }
