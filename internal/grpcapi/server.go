@@ -12,24 +12,13 @@ import (
 
 	"github.com/a2aproject/a2a-go/v2/a2apb/v1"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
-	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
 
-	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/internal/door"
 	"github.com/uaigateway/uai-gateway/internal/relay"
-	"github.com/uaigateway/uai-gateway/internal/wire"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
-)
-
-const (
-	// openingPatience bounds the wait for HTTP/2's preface, and for a hello.
-	openingPatience = 10 * time.Second
-
-	maxStreamsPerConnection = 1024
 )
 
 // Options are what a server works with.
@@ -63,21 +52,7 @@ func New(o Options) *Server {
 	s := &Server{Options: o, health: health.NewServer()}
 	s.draining, s.drain = context.WithCancel(context.Background())
 	s.closing, s.close = context.WithCancel(context.Background())
-	s.grpc = grpc.NewServer(
-		grpc.Creds(linked{credentials.NewTLS(nil)}),
-		grpc.ForceServerCodecV2(wire.Codec(readRequest)),
-		// gRPC refuses a longer request by its length prefix, before reading it.
-		grpc.MaxRecvMsgSize(o.MaxEnvelope+wire.FrameSlack),
-		// TLS holds a whole record already, and a second buffer is 32 KiB for each connection.
-		grpc.ReadBufferSize(0),
-		grpc.MaxHeaderListSize(2*auth.MaxTokenSize),
-		grpc.MaxConcurrentStreams(maxStreamsPerConnection),
-		grpc.ConnectionTimeout(openingPatience),
-		// Pings find an agent whose machine has vanished, and free its deliveries.
-		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 20 * time.Second}),
-		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
-		grpc.WaitForHandlers(true),
-	)
+	s.grpc = grpc.NewServer(transport(o.MaxEnvelope)...)
 	registrar := guard{s.grpc, s}
 	pb.RegisterGatewayServer(registrar, &gatewayService{server: s})
 	pb.RegisterAdminServer(registrar, &adminService{relay: o.Relay, log: o.Log, server: s})
@@ -87,22 +62,6 @@ func New(o Options) *Server {
 	reflection.Register(registrar)
 	s.SetReady(false)
 	return s
-}
-
-// linked gives each call its connection's link. The door has done the handshake.
-type linked struct {
-	credentials.TransportCredentials
-}
-
-type linkInfo struct{ *door.Link }
-
-func (linkInfo) AuthType() string { return "door" }
-
-func (linked) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	if local, ok := conn.(localConn); ok {
-		return conn, linkInfo{local.link}, nil
-	}
-	return conn, linkInfo{door.LinkOf(conn)}, nil
 }
 
 // SetReady sets what the health service answers, until a shutdown begins.

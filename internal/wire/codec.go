@@ -5,6 +5,13 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
+// The windows of flow control are fixed. To size them itself, gRPC would answer each lone
+// frame with a ping and an update, which takes longer than the frame.
+const (
+	StreamWindow     = FrameSize
+	ConnectionWindow = 16 * FrameSize
+)
+
 // buffers has every size, since a buffer is cleared whole for each use, and gRPC's own pool
 // has nothing between 32 KiB and 1 MiB.
 var buffers, _ = mem.NewBinaryTieredBufferPool(11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21) // it fails only for a size past the address space

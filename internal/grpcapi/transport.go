@@ -1,0 +1,58 @@
+package grpcapi
+
+import (
+	"net"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/keepalive"
+
+	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/internal/door"
+	"github.com/uaigateway/uai-gateway/internal/wire"
+)
+
+const (
+	// openingPatience bounds the wait for HTTP/2's preface, and for a hello.
+	openingPatience = 10 * time.Second
+
+	maxStreamsPerConnection = 1024
+)
+
+// transport returns how the server speaks HTTP/2, and what it takes of a connection.
+func transport(maxEnvelope int) []grpc.ServerOption {
+	return []grpc.ServerOption{
+		grpc.Creds(linked{credentials.NewTLS(nil)}),
+		grpc.ForceServerCodecV2(wire.Codec(readRequest)),
+		// gRPC refuses a longer request by its length prefix, before reading it.
+		grpc.MaxRecvMsgSize(maxEnvelope + wire.FrameSlack),
+		// TLS holds a whole record already, and a second buffer is 32 KiB for each connection.
+		grpc.ReadBufferSize(0),
+		grpc.StaticStreamWindowSize(wire.StreamWindow),
+		grpc.StaticConnWindowSize(wire.ConnectionWindow),
+		grpc.MaxHeaderListSize(2 * auth.MaxTokenSize),
+		grpc.MaxConcurrentStreams(maxStreamsPerConnection),
+		grpc.ConnectionTimeout(openingPatience),
+		// Pings find an agent whose machine has vanished, and free its deliveries.
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 20 * time.Second}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
+		grpc.WaitForHandlers(true),
+	}
+}
+
+// linked gives each call its connection's link. The door has done the handshake.
+type linked struct {
+	credentials.TransportCredentials
+}
+
+type linkInfo struct{ *door.Link }
+
+func (linkInfo) AuthType() string { return "door" }
+
+func (linked) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	if local, ok := conn.(localConn); ok {
+		return conn, linkInfo{local.link}, nil
+	}
+	return conn, linkInfo{door.LinkOf(conn)}, nil
+}
