@@ -21,30 +21,39 @@ type Lease struct {
 	Checked chan struct{}
 }
 
-// Lease calls end, once, when the caller's token or certificate expires, or new
-// settings shut it out, take a scope from it or change its user. It lasts until then,
-// or until ctx ends.
+// Lease returns a new lease, which a goroutine of its own keeps.
 func (a *Authenticator) Lease(ctx context.Context, caller *Caller, end func(*uai.Error)) *Lease {
+	l := a.NewLease(caller)
+	go l.Keep(ctx, end)
+	return l
+}
+
+// NewLease returns a lease, which its user must have kept.
+func (a *Authenticator) NewLease(caller *Caller) *Lease {
 	l := &Lease{auth: a, renewed: make(chan struct{}, 1), Checked: make(chan struct{}, 1)}
 	l.caller.Store(caller)
-	go func() {
-		for ctx.Err() == nil {
-			current := l.Caller()
-			select {
-			case <-current.outdated:
-			case <-time.After(time.Until(current.Expires())):
-			case <-l.renewed:
-			case <-ctx.Done():
-				return
-			}
-			if _, fault := l.Check(ctx); fault != nil {
-				end(fault)
-				return
-			}
-			signal(l.Checked)
-		}
-	}()
 	return l
+}
+
+// Keep calls end, once, when the caller's token or certificate expires, or new
+// settings shut it out, take a scope from it or change its user. It returns then,
+// or when ctx ends.
+func (l *Lease) Keep(ctx context.Context, end func(*uai.Error)) {
+	for ctx.Err() == nil {
+		current := l.Caller()
+		select {
+		case <-current.outdated:
+		case <-time.After(time.Until(current.Expires())):
+		case <-l.renewed:
+		case <-ctx.Done():
+			return
+		}
+		if _, fault := l.Check(ctx); fault != nil {
+			end(fault)
+			return
+		}
+		signal(l.Checked)
+	}
 }
 
 // Caller returns who holds the lease, as last checked.

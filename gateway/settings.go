@@ -270,7 +270,7 @@ func decode[T any](read func(string) ([]byte, error), name string, v *T) (yamlfi
 	if err != nil {
 		return yamlfile.Place{}, err
 	}
-	return f.Top(), f.Decode(v, "ontologies", "agents", "groups", "peers", "limits")
+	return f.Lines(), f.Decode(v, "ontologies", "agents", "groups", "peers", "limits")
 }
 
 // resolve makes paths relative to the file that they stand in.

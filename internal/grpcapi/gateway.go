@@ -8,7 +8,6 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/uaigateway/uai-gateway/auth"
-	"github.com/uaigateway/uai-gateway/internal/door"
 	"github.com/uaigateway/uai-gateway/internal/relay"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
@@ -100,15 +99,14 @@ func (g *gatewayService) ReadTask(r *pb.ReadTaskRequest, stream pb.Gateway_ReadT
 	return err
 }
 
-// Connect only waits. Returning is the one way to interrupt a stream's Send and
+// Connect only keeps the lease. Returning is the one way to interrupt a stream's Send and
 // Recv, so the goroutine that can return must call neither.
 func (g *gatewayService) Connect(stream pb.Gateway_ConnectServer) error {
 	ctx, end := context.WithCancelCause(stream.Context())
 	defer end(nil)
-	s := &session{server: g.server, stream: stream, end: end, intake: newIntake()}
-	s.lease = door.VisitOf(ctx).Lease(ctx, s.shutOut)
+	s := &session{server: g.server, stream: stream, end: end, lease: g.server.Door.Auth.NewLease(auth.CallerOf(ctx))}
 	g.server.sessions.Go(func() { s.run(ctx) })
-	<-ctx.Done()
+	s.lease.Keep(ctx, s.shutOut)
 	return statusOf(context.Cause(ctx))
 }
 

@@ -13,6 +13,8 @@ import (
 // so that many small frames share one fsync. When it is full, the stream's
 // reader waits, and flow control holds the sender back.
 type intake struct {
+	start func()
+
 	mu        sync.Mutex
 	changed   sync.Cond
 	envelopes []*pb.Envelope
@@ -20,8 +22,10 @@ type intake struct {
 	closed    error // why the stream is to end
 }
 
-func newIntake() *intake {
-	in := new(intake)
+// newIntake calls start once there is something to take. A stream that only receives
+// needs no goroutine for that until it ends.
+func newIntake(start func()) *intake {
+	in := &intake{start: sync.OnceFunc(start)}
 	in.changed.L = &in.mu
 	return in
 }
@@ -44,6 +48,7 @@ func (in *intake) put(envelopes []*pb.Envelope) {
 		in.envelopes = append(in.envelopes, encoded)
 		in.size += proto.Size(encoded)
 	}
+	in.start()
 	in.changed.Broadcast()
 }
 
@@ -71,6 +76,7 @@ func (in *intake) close(reason error) {
 	if in.closed == nil {
 		in.closed = reason
 	}
+	in.start()
 	in.changed.Broadcast()
 }
 

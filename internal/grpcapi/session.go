@@ -34,10 +34,10 @@ type session struct {
 	server *Server
 	stream pb.Gateway_ConnectServer
 	end    context.CancelCauseFunc
-	intake *intake
 	lease  *auth.Lease
 
-	// Set by the handshake.
+	// Set after the handshake.
+	intake   *intake
 	receiver *relay.Receiver // nil if the stream only sends
 
 	sending   sync.Mutex
@@ -58,11 +58,10 @@ func (s *session) run(ctx context.Context) {
 		defer s.server.Log.Info("an agent has stopped receiving", "agent", name)
 	}
 
+	var workers sync.WaitGroup
+	s.intake = newIntake(func() { workers.Go(func() { s.accept(ctx) }) })
 	defer context.AfterFunc(s.server.closing, s.leave)()
 	context.AfterFunc(ctx, func() { s.intake.close(ctx.Err()) })
-
-	var workers sync.WaitGroup
-	workers.Go(func() { s.accept(ctx) })
 	workers.Go(func() { s.deliver(ctx) })
 	if err := s.read(first); errors.Is(err, io.EOF) {
 		s.intake.close(err)
@@ -74,6 +73,7 @@ func (s *session) run(ctx context.Context) {
 		s.receiver.Close(s.server.closing.Err() == nil && !s.excused.Load())
 		s.server.receiving.Done()
 	}
+	s.intake.close(ctx.Err()) // after which it starts no worker
 	workers.Wait()
 }
 

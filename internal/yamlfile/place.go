@@ -13,21 +13,53 @@ import (
 type Place struct {
 	file *File
 	path string
-	node ast.Node // nil if it is not there
-	line int      // its own, or that of the nearest value that holds it
+	outline
+}
+
+// An outline is a value, and all that it holds.
+type outline struct {
+	key     string // with a dot before it; empty for an item of a list
+	line    int    // its own, or that of the nearest value that holds it
+	written bool
+	node    ast.Node // nil if it is not there, or only its lines are kept
+	holds   []outline
+}
+
+func outlineOf(key string, line int, node ast.Node, keep bool) outline {
+	o := outline{key: key, line: line, written: node != nil, node: node}
+	switch node := o.value().(type) {
+	case *ast.MappingNode:
+		for _, entry := range node.Values {
+			name := entry.Key.GetToken()
+			o.holds = append(o.holds, outlineOf("."+name.Value, name.Position.Line, entry.Value, keep))
+		}
+	case *ast.SequenceNode:
+		for _, item := range node.Values {
+			o.holds = append(o.holds, outlineOf("", item.GetToken().Position.Line, item, keep))
+		}
+	}
+	if !keep {
+		o.node = nil
+	}
+	return o
 }
 
 // Top returns the whole document.
-func (f *File) Top() Place { return Place{file: f, node: f.root, line: 1} }
+func (f *File) Top() Place { return Place{file: f, outline: outlineOf("", 1, f.root, true)} }
+
+// Lines is [File.Top] for a place that is kept only for its errors. It holds on to neither
+// the text nor its tree, which takes many times the memory, and so allows no insertion.
+func (f *File) Lines() Place {
+	return Place{file: &File{Name: f.Name}, outline: outlineOf("", 1, f.root, false)}
+}
 
 // Key returns the value under a key.
 func (p Place) Key(key string) Place {
-	child := Place{file: p.file, path: strings.TrimPrefix(p.path+"."+key, "."), line: p.line}
-	if mapping, ok := p.value().(*ast.MappingNode); ok {
-		for _, entry := range mapping.Values {
-			if name := entry.Key.GetToken(); name.Value == key {
-				child.node, child.line = entry.Value, name.Position.Line
-			}
+	key = "." + key
+	child := Place{file: p.file, path: strings.TrimPrefix(p.path+key, "."), outline: outline{line: p.line}}
+	for _, held := range p.holds {
+		if held.key == key {
+			child.outline = held
 		}
 	}
 	return child
@@ -35,22 +67,22 @@ func (p Place) Key(key string) Place {
 
 // Index returns an item of a list.
 func (p Place) Index(i int) Place {
-	child := Place{file: p.file, path: fmt.Sprintf("%s[%d]", p.path, i), line: p.line}
-	if list, ok := p.value().(*ast.SequenceNode); ok && i < len(list.Values) {
-		child.node, child.line = list.Values[i], list.Values[i].GetToken().Position.Line
+	child := Place{file: p.file, path: fmt.Sprintf("%s[%d]", p.path, i), outline: outline{line: p.line}}
+	if i < len(p.holds) && p.holds[i].key == "" {
+		child.outline = p.holds[i]
 	}
 	return child
 }
 
-func (p Place) value() ast.Node {
-	if anchor, ok := p.node.(*ast.AnchorNode); ok {
+func (o outline) value() ast.Node {
+	if anchor, ok := o.node.(*ast.AnchorNode); ok {
 		return anchor.Value
 	}
-	return p.node
+	return o.node
 }
 
 // Written reports whether the file has the value.
-func (p Place) Written() bool { return p.node != nil }
+func (p Place) Written() bool { return p.written }
 
 // File returns the name of the file that the place is in.
 func (p Place) File() string { return p.file.Name }
