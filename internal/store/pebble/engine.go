@@ -39,6 +39,7 @@ type engine struct {
 	periods   []uint64  // the starts of tableSeen's periods, oldest first
 	resized   time.Time // when the de-duplication window last changed
 	horizons  map[shelf]*horizon
+	sums      map[string]int64 // some, by their keys
 	space     space
 	witnessed *reach // what witnessFile is known to say
 
@@ -53,7 +54,10 @@ type engine struct {
 type usage struct{ mail, dead int64 }
 
 func newEngine(o Options) *engine {
-	return &engine{limits: o.Limits, fuse: newFuse(o.FS), seats: roster{}, usage: map[store.Queue]usage{}, mailboxes: map[uai.ID]int64{}, horizons: map[shelf]*horizon{}, pools: map[store.Pool]int64{}}
+	return &engine{
+		limits: o.Limits, fuse: newFuse(o.FS), seats: roster{}, usage: map[store.Queue]usage{}, mailboxes: map[uai.ID]int64{},
+		horizons: map[shelf]*horizon{}, pools: map[store.Pool]int64{}, sums: map[string]int64{},
+	}
 }
 
 func openEngine(o Options) (*engine, error) {

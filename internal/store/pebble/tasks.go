@@ -65,19 +65,6 @@ func (t *txn) task(id string) (kept *task.Task) {
 	return kept
 }
 
-// add changes a number that is kept under a key, and returns it.
-func (t *txn) add(at []byte, change int64) (sum int64) {
-	t.get(at, func(value *fields) { sum = int64(value.number()) })
-	switch sum += change; {
-	case change == 0:
-	case sum == 0:
-		t.delete(at, 8)
-	default:
-		t.set(at, appendNumbers(nil, uint64(sum)))
-	}
-	return sum
-}
-
 func taskUsageKey(k *task.Task) []byte {
 	if k.Peer != "" {
 		return append(key(tableTaskUsage, uint64(k.Agent), uint64(uai.Gateway), k.Tenure), k.Peer...)
@@ -128,7 +115,9 @@ func (t *txn) step(e *store.Entry) store.Result {
 	s, before := e.Task, t.task(e.Task.ID)
 	s.After = before
 	var known []byte
-	t.get(stepKey(s.ID, s.Role, e.Key), func(value *fields) { known = value.rest })
+	if before != nil {
+		t.get(stepKey(s.ID, s.Role, e.Key), func(value *fields) { known = value.rest })
+	}
 	if result := e.Judge(known); result != store.Stored {
 		return result
 	}

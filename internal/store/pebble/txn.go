@@ -21,6 +21,7 @@ type txn struct {
 	touched map[store.Queue]bool // true if the queue gained mail
 	changed []*task.Task
 	tasks   map[string]*task.Task // as it leaves them; nil if deleted
+	added   map[string]int64      // to each sum
 	start   uint64                // the engine's seq before it
 
 	// Reads go to written first, and then to an iterator. The keys of one lane
@@ -49,7 +50,7 @@ func newTxn(e *engine, o Options) *txn {
 	t := &txn{
 		engine: e, now: time.Now(), start: e.seq,
 		touched: map[store.Queue]bool{}, written: map[string][]byte{}, lanes: map[lane]*pebble.Iterator{}, runs: map[store.Ref]*storedRun{},
-		tasks: map[string]*task.Task{},
+		tasks: map[string]*task.Task{}, added: map[string]int64{},
 	}
 	t.rotatePeriods()
 	e.checkSpace(o, t.now)
@@ -161,6 +162,7 @@ func (t *txn) account(q store.Queue, mail, dead int64) {
 
 func (t *txn) commit() error {
 	t.saveRuns()
+	t.saveSums()
 	if t.endSeenRun(); t.ranges != nil {
 		t.fail(t.ranges.Close())
 	}
