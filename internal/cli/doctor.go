@@ -1,0 +1,57 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/uaigateway/uai-gateway/internal/doctor"
+)
+
+func doctorCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "doctor --profile DIR [--to NAME]",
+		Short: "Find out why a profile does not work, or its mail does not arrive",
+		Long: "Check the profile, the gateway's addresses, certificates, clock, token, scopes, receiver and capabilities\n" +
+			"in turn, and say what to change. It sends no message and changes no declaration. The exit status is 1\n" +
+			"if a check fails, and 0 if there are only warnings.",
+		Example: "  gateway doctor --profile hub/agents/alice --to bob",
+		Args:    cobra.NoArgs,
+	}
+	var o doctor.Options
+	profile := addProfileFlag(cmd)
+	cmd.Flags().StringVar(&o.To, "to", "", "also check sending to the agent or group with this `name`, or ID")
+	cmd.Flags().DurationVar(&o.Patience, "timeout", patience, "give each check this much `time`")
+	addJSONFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (verdict error) {
+		if o.Profile = *profile; o.Patience <= 0 {
+			return errors.New("give --timeout a time above zero, such as 10s")
+		}
+		if _, err := os.Stat(o.Profile); err != nil {
+			return fmt.Errorf("give a folder with a profile.yaml, or the socket of a sidecar that is running: %w", err)
+		}
+		for finding := range doctor.Examine(cmd.Context(), o) {
+			if err := printFinding(outputOf(cmd), finding); err != nil {
+				return err
+			}
+			if finding.Result == doctor.Failed {
+				verdict = exit(exitRefused)
+			}
+		}
+		return verdict
+	}
+	return cmd
+}
+
+func printFinding(out output, f doctor.Finding) error {
+	const columns = "%-8s %-13s %s"
+	found := strings.ReplaceAll(f.Found, "\n", "; ") // between joined errors
+	err := out.result(f, "%s", strings.TrimSpace(fmt.Sprintf(columns, f.Result, f.Check, found)))
+	if err != nil || out.json || f.Change == "" {
+		return err
+	}
+	return out.line(columns, "", "", f.Change)
+}

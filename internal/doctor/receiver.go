@@ -1,0 +1,67 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/internal/directory"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+func (e *exam) checkReceiver(context.Context) (found []Finding) {
+	if e.To == "" {
+		return skipped("name one with --to")
+	}
+	if e.unknown != nil {
+		found = e.declined(e.unknown, fmt.Sprintf("the gateway knows no %.80q", e.To))
+		if peer, foreign := directory.PeerIn(e.To); foreign && directory.IsRoute(e.To) {
+			found[0].Change += fmt.Sprintf(" If %s is a peer, it must have been linked, and must list the agent under exports.", peer)
+		}
+		return found
+	}
+	agents, name := e.receiver.GetAgents(), party(e.receiver.GetName(), uai.ID(e.receiver.GetId()))
+	var barred, offline, offlineAbroad, unseen []string
+	for _, a := range agents {
+		switch _, foreign := directory.PeerIn(a.GetName()); {
+		case a.GetBarred():
+			barred = append(barred, a.GetName())
+		case a.Online == nil:
+			unseen = append(unseen, a.GetName())
+		case !a.GetOnline() && foreign:
+			offlineAbroad = append(offlineAbroad, a.GetName())
+		case !a.GetOnline():
+			offline = append(offline, a.GetName())
+		}
+	}
+	if len(agents) == 0 {
+		return failed("Have the operator give it members.", "the group %s has nobody to send to", name)
+	}
+	if barred != nil {
+		found = warning(fmt.Sprintf("Have the operator add %s to the grants of %s.", auth.ScopeReceive, some(barred)),
+			"may not receive: %s. Mail is accepted, and waits until it becomes a dead letter", some(barred))
+		if len(barred) == len(agents) {
+			found[0].Result = Failed
+		}
+	}
+	if offline != nil {
+		change := "Start it. If it runs, run doctor with its own profile."
+		if !e.receiver.GetGroup() && agents[0].GetTasksOnly() {
+			change = "Check that its A2A server runs. The gateway's log says why it is not reached."
+		}
+		found = append(found, warning(change, "offline: %s. Mail is accepted, and waits", some(offline))...)
+	}
+	if offlineAbroad != nil {
+		found = append(found, warning("Have the operators check the link to that peer, and the agent behind it.",
+			"offline, or its gateway is not linked: %s. Mail is accepted, and waits", some(offlineAbroad))...)
+	}
+	switch {
+	case found != nil:
+		return found
+	case unseen != nil:
+		return ok("%s exists; to see whether %s is online takes %s and the scope for sending to it", name, some(unseen), auth.ScopeDiscover)
+	case e.receiver.GetGroup():
+		return ok("every member of the group %s is online", name)
+	}
+	return ok("%s is online", name)
+}
