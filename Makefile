@@ -17,7 +17,7 @@ $(GRPCURL): PACKAGE := github.com/fullstorydev/grpcurl/cmd/grpcurl
 
 GENERATE := PATH="$(dir $(GEN_GO)):$(dir $(GEN_GRPC)):$$PATH" $(BUF) generate
 
-.PHONY: build test test-node test-python race lint generate check-generated check-readme check-deploy fuzz faults faults-long soak mutants bench
+.PHONY: build test test-node picture test-python race lint generate check-generated check-readme check-deploy fuzz faults faults-long soak mutants bench
 
 build:
 	CGO_ENABLED=0 go build -o bin/gateway ./cmd/gateway
@@ -29,6 +29,11 @@ test:
 test-node:
 	go build -o interop/bin/ ./cmd/gateway ./examples/booking/airline
 	cd interop && npm ci && npm run lint && npm test
+
+# The README's picture of the console. It needs what test-node needs.
+picture:
+	go build -o interop/bin/ ./cmd/gateway
+	cd interop && npm ci && npm run picture
 
 # The Python example behind a real sidecar. This alone needs Python 3.11 or later.
 test-python: build

@@ -58,8 +58,9 @@ func newRoot() *cobra.Command {
 		sidecarCommand(), renewCommand(), rotateCommand(),
 		validateCommand(), explainCommand(), composeCommand(), verifyCommand(),
 		agentsCommand(), callCommand(), echoCommand(), idCommand(), tokenCommand(), deadLettersCommand(), versionCommand(),
-		backupCommand(), restoreCommand(),
+		backupCommand(), restoreCommand(), doctorCommand(),
 	)
+	teachCompletion(root)
 	return root
 }
 
