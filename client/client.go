@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/oauth2"
 
 	"github.com/uaigateway/uai-gateway/certs"
@@ -43,6 +44,11 @@ type Options struct {
 
 	// Log is told of lost connections, new certificates and refused deliveries; slog.Default if nil.
 	Log *slog.Logger
+
+	// Tracer, if set, records a span for each envelope that is sent and each delivery that is
+	// handled. With or without it, an envelope goes on in the trace of the context that it is
+	// sent with, and a handler's context is in the trace of its delivery.
+	Tracer trace.Tracer
 }
 
 // A Client acts for one agent. It is safe for concurrent use, and connects when

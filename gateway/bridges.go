@@ -6,6 +6,8 @@ import (
 	"reflect"
 	"sync"
 
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/client"
 	"github.com/uaigateway/uai-gateway/internal/bridge"
@@ -21,6 +23,7 @@ type bridges struct {
 	grpc     *grpcapi.Server
 	replicas store.Replicas
 	log      *slog.Logger
+	tracer   trace.Tracer // or nil
 	running  sync.WaitGroup
 	byName   map[string]*runningBridge
 }
@@ -78,7 +81,7 @@ func (b *bridges) update(ctx context.Context, v *version) {
 func (b *bridges) run(ctx context.Context, a *Agent, o bridge.Options) error {
 	dial, hangUp := b.grpc.Local(auth.Local(&auth.Client{Name: a.Name, ID: uai.ID(a.ID), Grants: a.grants()}))
 	defer hangUp()
-	agent, err := client.New(client.Profile{Name: a.Name, ID: uai.ID(a.ID), Dial: dial}, client.Options{Log: b.log})
+	agent, err := client.New(client.Profile{Name: a.Name, ID: uai.ID(a.ID), Dial: dial}, client.Options{Log: b.log, Tracer: b.tracer})
 	if err != nil {
 		return err
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/certs"
 	"github.com/uaigateway/uai-gateway/internal/a2a"
+	"github.com/uaigateway/uai-gateway/internal/activity"
 	"github.com/uaigateway/uai-gateway/internal/admin"
 	"github.com/uaigateway/uai-gateway/internal/audit"
 	"github.com/uaigateway/uai-gateway/internal/door"
@@ -24,6 +25,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/relay"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/task"
+	"github.com/uaigateway/uai-gateway/internal/telemetry"
 	"github.com/uaigateway/uai-gateway/internal/webhook"
 )
 
@@ -43,6 +45,8 @@ type Server struct {
 	auditFile *audit.File        // nil for standard output
 	release   context.CancelFunc // ends what follows issuers and the Workload API
 	workload  *certs.Workload    // or nil
+	activity  *activity.Record
+	telemetry *telemetry.Telemetry
 	door      *door.Door
 	relay     *relay.Relay
 	grpc      *grpcapi.Server
@@ -90,18 +94,21 @@ func (s *Server) assemble(ctx context.Context, v *version) (err error) {
 		record = s.auditFile
 	}
 	s.door = door.New(auth.NewAuthenticator(ctx, s.log), audit.New(record, s.log), s.log)
+	s.activity = activity.New(s.store)
+	s.door.Audit.Watch(s.activity.Audited)
+	s.startTelemetry(ctx)
 
 	policy, owing := v.Webhooks.policy(), func(*task.Task) {}
 	var checkWebhook func(string) error
 	if v.Webhooks.Enabled {
 		s.webhooks = webhook.New(webhook.Options{
-			Store: s.store, Policy: policy, Roots: v.webhookRoots, Log: s.log,
+			Store: s.store, Tracer: s.telemetry.Tracer(), Policy: policy, Roots: v.webhookRoots, Log: s.log,
 			Retries: func() webhook.Retries { return s.current.Load().Limits.webhook() },
 		})
 		owing, checkWebhook = s.webhooks.Owing, policy.CheckURL
 	}
 	if s.relay, err = relay.New(ctx, relay.Options{
-		Name: v.Name, Owing: owing, Store: s.store, Log: s.log, Audit: s.door.Audit, CardURL: v.cardURL,
+		Name: v.Name, Owing: owing, Store: s.store, Log: s.log, Audit: s.door.Audit, Activity: s.activity, Tracer: s.telemetry.Tracer(), CardURL: v.cardURL,
 	}, v.rules()); err != nil {
 		return err
 	}
@@ -144,7 +151,7 @@ func (s *Server) Run(ctx context.Context, listeners Listeners) error {
 		}
 		return nil
 	}
-	https, health := s.publicServer(), s.httpServer(admin.Handler(ready))
+	https, health := s.publicServer(), s.httpServer(s.withMetrics(admin.Handler(ready)))
 	currentTLS := func() *tls.Config { return s.current.Load().tls }
 	beside := func(run func(context.Context)) {
 		group.Go(func() error {
@@ -164,7 +171,7 @@ func (s *Server) Run(ctx context.Context, listeners Listeners) error {
 			s.store.Lead(ctx, "webhooks", func(ctx context.Context) { s.webhooks.Run(ctx, s.a2a.Notifications) })
 		})
 	}
-	s.bridges = &bridges{grpc: s.grpc, replicas: s.store, log: s.log}
+	s.bridges = &bridges{grpc: s.grpc, replicas: s.store, log: s.log, tracer: s.telemetry.Tracer()}
 	s.bridges.update(running, s.current.Load())
 	at := listeners.Addresses()
 	s.log.Info("the gateway is ready", "name", s.started.Name, "grpc", at.GRPC, "https", at.HTTPS, "admin", at.Admin)
@@ -203,6 +210,7 @@ func (s *Server) keepUp(ctx context.Context, ready func() error) {
 }
 
 func (s *Server) close() (err error) {
+	s.stopTelemetry()
 	s.release()
 	if s.door != nil {
 		s.door.Audit.Close()

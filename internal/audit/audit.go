@@ -50,12 +50,14 @@ type Event struct {
 	Why     string          `json:"why,omitempty"`
 	Of      Kind            `json:"of,omitempty"` // what was omitted
 	Count   int             `json:"count,omitempty"`
+
+	Fault *uai.Error `json:"-"` // of a refusal; it may quote a message, so it is never written
 }
 
 // Because returns the event as a refusal. The sentence of one about a message's
 // content may quote that, so there it gives only the class and the place.
 func (e Event) Because(fault *uai.Error) Event {
-	e.Kind, e.Class, e.Why = Refused, fault.Class, fault.Class.Error()
+	e.Kind, e.Class, e.Why, e.Fault = Refused, fault.Class, fault.Class.Error(), fault
 	switch fault.Class { //nolint:exhaustive // the rest are about content
 	case uai.NotAuthorized, uai.UnknownReceiver, uai.Busy, uai.Conflict, uai.LimitExceeded:
 		e.Why = fault.Revision
@@ -90,6 +92,7 @@ type allowance struct {
 type Log struct {
 	out      io.Writer
 	problems *slog.Logger
+	watcher  func(Event)
 
 	mu      sync.Mutex
 	sources map[source]*allowance
@@ -98,11 +101,16 @@ type Log struct {
 
 // New returns a log that gives out each line in one write.
 func New(out io.Writer, problems *slog.Logger) *Log {
-	return &Log{out: out, problems: problems, sources: map[source]*allowance{}}
+	return &Log{out: out, problems: problems, watcher: func(Event) {}, sources: map[source]*allowance{}}
 }
+
+// Watch names the one function to be told of every event, written or not. Call it before
+// the log is in use.
+func (l *Log) Watch(watcher func(Event)) { l.watcher = watcher }
 
 // Record writes an event, or counts it.
 func (l *Log) Record(e Event) {
+	l.watcher(e)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if e.Kind != Reloaded && e.Kind != NotReloaded && e.Kind != Removed && e.Kind != Operated || strings.HasPrefix(e.Agent, PeerName("")) {

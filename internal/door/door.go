@@ -63,6 +63,19 @@ func (d *Door) usageOf(client *auth.Client) *usage {
 	return u
 }
 
+// Connections returns how many each agent and peer has opened, by its name.
+func (d *Door) Connections() map[string]int {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	counts := map[string]int{}
+	for name, u := range d.usage {
+		if u.connections > 0 {
+			counts[name] = u.connections
+		}
+	}
+	return counts
+}
+
 // A Link is one connection, past its handshake.
 type Link struct {
 	net.Conn // under the TLS

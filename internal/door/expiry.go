@@ -15,6 +15,33 @@ func nearsExpiry(cert *x509.Certificate) bool {
 	return time.Until(cert.NotAfter) < min(30*24*time.Hour, cert.NotAfter.Sub(cert.NotBefore)/4)
 }
 
+// An Expiry is how some certificates stand.
+type Expiry struct {
+	First time.Time // when the first of them expires, or zero
+	Near  bool      // one of them is due for renewal
+}
+
+// With returns the expiry of those and these together.
+func (e Expiry) With(chain ...*x509.Certificate) Expiry {
+	for _, cert := range chain {
+		if e.First.IsZero() || cert.NotAfter.Before(e.First) {
+			e.First = cert.NotAfter
+		}
+		e.Near = e.Near || nearsExpiry(cert)
+	}
+	return e
+}
+
+// ExpiryOfAgents returns that of the agents and peers that have connected.
+func (d *Door) ExpiryOfAgents() (e Expiry) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for l := range d.links {
+		e = e.With(l.state.VerifiedChains[0]...)
+	}
+	return e
+}
+
 // WarnOfExpiry logs, once a day, each of the certificates that will soon expire.
 func (d *Door) WarnOfExpiry(of string, chain ...*x509.Certificate) {
 	for _, cert := range chain {

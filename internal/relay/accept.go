@@ -104,7 +104,7 @@ func (r *Relay) accept(ctx context.Context, count int, next func(int) (Submissio
 	var results []store.Result
 	var storeErr error
 	if len(b.entries) > 0 {
-		results, storeErr = r.Store.Append(ctx, b.sign(v.rules.Signer))
+		results, storeErr = v.append(ctx, b.caller.Name, b)
 	}
 	for i := range admissions {
 		a := &admissions[i]

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/internal/activity"
 	"github.com/uaigateway/uai-gateway/internal/audit"
 	"github.com/uaigateway/uai-gateway/internal/directory"
 	"github.com/uaigateway/uai-gateway/internal/store"
@@ -66,9 +67,10 @@ func (l *Link) Take(ctx context.Context, batch *pb.Batch) []*pb.Ruling {
 		// It may have been taken before, under other rules or ahead of its deadline.
 		if a.Refusal = in.admit(ctx, f, c, a); a.Refusal != nil && a.Refusal != errMoot {
 			in.batch.entries = append(in.batch.entries, store.Entry{Sender: senders[i], From: c.entry.From, ResendOnly: true})
+			in.batch.labels = append(in.batch.labels, activity.Label{})
 		}
 	}
-	results, err := v.Store.Append(ctx, in.batch.sign(v.rules.Signer))
+	results, err := v.append(ctx, auditee.Name, in.batch)
 	if err != nil {
 		return rulings
 	}

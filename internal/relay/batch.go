@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/internal/activity"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 	"github.com/uaigateway/uai-gateway/provenance"
@@ -21,6 +22,7 @@ type batch struct {
 	time    time.Time
 	seats   map[uai.ID]store.Seat // as they were before any check
 	entries []store.Entry
+	labels  []activity.Label // one for each entry
 	hops    []provenance.Hop // one for each copy, or for a step of a task
 
 	// Of the envelope at hand.
@@ -36,7 +38,7 @@ var spareHops = sync.Pool{New: func() any { return new([]provenance.Hop) }}
 func (r *Relay) newBatch(room int) *batch {
 	return &batch{
 		gateway: r.Name, time: time.Now(), seats: r.roster.all(), scopes: map[string][]string{},
-		entries: make([]store.Entry, 0, room), hops: *spareHops.Get().(*[]provenance.Hop),
+		entries: make([]store.Entry, 0, room), labels: make([]activity.Label, 0, room), hops: *spareHops.Get().(*[]provenance.Hop),
 	}
 }
 
@@ -69,7 +71,7 @@ func (b *batch) add(c *candidate, scope string, digest provenance.Hash) {
 		b.scopes[scope] = append([]string{scope}, b.foreign...)
 	}
 	c.entry.Body, c.entry.Seats = c.body(), b.seats
-	b.entries = append(b.entries, c.entry)
+	b.entries, b.labels = append(b.entries, c.entry), append(b.labels, activity.Label{Receiver: c.message.Receiver, Trace: c.message.Provenance.Trace})
 	record := provenance.Record{
 		Gateway: b.gateway, Time: b.time, Digest: digest, Sender: b.caller.ID, SenderName: b.caller.Name, User: b.caller.User,
 		Scopes: b.scopes[scope], Receiver: c.message.Receiver, Signed: c.signed, Composed: c.composed,

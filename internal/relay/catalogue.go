@@ -244,7 +244,7 @@ func (r *Relay) loseTouch(peer string) {
 
 // unknownBehind returns the refusal of a peer's ID that it has not exported.
 func (r *Relay) unknownBehind(peer *directory.Peer, id uai.ID) *uai.Error {
-	if _, linked := r.inTouch.Load(peer.Name); !linked && !r.Store.Elsewhere(store.Sign{Peer: peer.Name}) {
+	if !r.Linked(peer.Name) {
 		return uai.Errorf(uai.Busy, "Try again later: the link to %s is down, and it has not said that it exports agent %d.", peer.Name, id)
 	}
 	return uai.Errorf(uai.UnknownReceiver, "Choose another receiver, or have the operator of %s export it: that peer exports no agent with the ID %d.", peer.Name, id)

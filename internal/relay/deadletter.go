@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/uaigateway/uai-gateway/internal/activity"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 	"github.com/uaigateway/uai-gateway/provenance"
@@ -61,6 +62,8 @@ func (c *change) bury(h *held, body []byte, d *death) {
 	if d.detail != "" {
 		c.lastReason += ": " + d.detail
 	}
+	h.key = activity.KeyOf(body)
+	c.note(h, activity.Dead, c.lastReason)
 	c.burials = append(c.burials, burial{len(c.settled), body, d})
 	c.settled = append(c.settled, store.Settlement{Ref: h.ref(), Fate: store.Buried, Refusals: h.refusals, Reason: c.lastReason})
 }

@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/uaigateway/uai-gateway/internal/activity"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
@@ -36,6 +37,7 @@ type ruling struct {
 	*held
 	tag     uint64
 	mail    *pb.Forward
+	sent    bool
 	fate    pb.Fate
 	refusal *uai.Error
 }
@@ -107,7 +109,7 @@ func (f *forwarding) forward(ctx context.Context, r *Receiver, deliveries []*pb.
 		return err
 	}
 	for i := range sent {
-		if sent[i].fate = theirs[i].GetFate(); sent[i].fate == pb.Fate_FATE_REFUSED {
+		if sent[i].sent, sent[i].fate = true, theirs[i].GetFate(); sent[i].fate == pb.Fate_FATE_REFUSED {
 			sent[i].refusal = wire.ToPeerRefusal(theirs[i].GetRefusal())
 			sent[i].refusal.Revision = "At " + f.peer + ": " + sent[i].refusal.Revision
 		}
@@ -217,7 +219,11 @@ func (c *change) apply(rule ruling, first bool) {
 	switch rule.fate {
 	case pb.Fate_FATE_TAKEN:
 		c.settled = append(c.settled, store.Settlement{Ref: h.ref(), Fate: store.Removed})
-		q.widen()
+		if q.widen(); rule.sent {
+			c.note(h, activity.Forwarded, "")
+		} else {
+			c.note(h, activity.Dropped, "")
+		}
 		return
 	case pb.Fate_FATE_REFUSED:
 		if body, err := c.body(h); err == nil {
@@ -231,7 +237,11 @@ func (c *change) apply(rule ruling, first bool) {
 		q.pause = min(max(2*q.pause, firstPause), longestPause)
 		h.notBefore = c.now.Add(q.pause)
 	}
-	q.window = 1
+	if q.window = 1; rule.fate == pb.Fate_FATE_BUSY {
+		c.note(h, activity.Waiting, "the peer is busy")
+	} else {
+		c.note(h, activity.Waiting, "")
+	}
 	c.putBack(h)
 }
 

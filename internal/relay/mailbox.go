@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/uaigateway/uai-gateway/internal/activity"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -66,6 +67,7 @@ type queue struct {
 type held struct {
 	queue     *queue
 	seq       uint64
+	key       activity.Key // once its body has been read
 	accepted  time.Time
 	deadline  time.Time // or zero
 	size      int
@@ -79,6 +81,7 @@ type held struct {
 	// delivery, which later mail of its queue must not overtake.
 	seen bool
 
+	given  bool // this replica has delivered it
 	orphan bool // as in store.Mail, when it was last read
 }
 
@@ -109,6 +112,7 @@ func (m *mailbox) change(f func(*change)) {
 	m.mu.Lock()
 	c := change{mailbox: m, limits: &m.relay.Rules().Limits, now: time.Now()} // under the lock, so that no later change finds an earlier time
 	f(&c)
+	c.report()
 	m.relay.tell(c.burials, c.settled)
 	m.relay.Store.Settle(c.settled)
 	m.mu.Unlock()
@@ -126,6 +130,7 @@ type change struct {
 	burials    []burial
 	buriedSize int
 	lastReason string
+	events     *[]activity.Event // or nil
 }
 
 func (c *change) readNews() {

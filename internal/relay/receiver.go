@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/uaigateway/uai-gateway/internal/activity"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
@@ -137,6 +138,11 @@ func (r *Receiver) poll() (deliveries []*pb.Delivery, retryAt time.Time, closed 
 		if c.evictIfUnseated(r); r.closed != nil { // what it has just read may be the next agent's
 			t.deliveries, closed = nil, r.closed
 		}
+		for _, d := range t.deliveries {
+			if h := r.out[d.GetTag()]; h != nil {
+				c.note(h, activity.Delivered, "")
+			}
+		}
 	})
 	return t.deliveries, t.retryAt, closed
 }
@@ -160,6 +166,7 @@ func (r *Receiver) Answer(acks []uint64, nacks []Nack, credit uint32) {
 		for _, tag := range acks {
 			if h := r.takeBack(tag); h != nil {
 				c.settled = append(c.settled, store.Settlement{Ref: h.ref(), Fate: store.Removed})
+				c.note(h, activity.Acknowledged, "")
 			}
 		}
 		for _, nack := range nacks {
@@ -228,6 +235,7 @@ func (c *change) detach(r *Receiver, broken bool) {
 		if h := r.takeBack(tag); i == 0 && broken {
 			c.refuse(h, "the connection broke")
 		} else {
+			c.note(h, activity.Waiting, "")
 			c.putBack(h)
 		}
 	}
@@ -251,6 +259,7 @@ func (c *change) refuse(h *held, reason string) {
 		wait *= 2
 	}
 	h.refusals, h.reason, h.notBefore = h.refusals+1, reason, c.now.Add(min(wait, limits.RetryMax))
+	c.note(h, activity.Declined, reason)
 	if buried, _ := c.buryIfDead(h); buried { // if the store fails, the next take or sweep tries again
 		return
 	}

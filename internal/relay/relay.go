@@ -11,7 +11,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/internal/activity"
 	"github.com/uaigateway/uai-gateway/internal/audit"
 	"github.com/uaigateway/uai-gateway/internal/directory"
 	"github.com/uaigateway/uai-gateway/internal/store"
@@ -55,6 +58,9 @@ type Options struct {
 	Store store.Store
 	Log   *slog.Logger
 	Audit *audit.Log
+
+	Activity *activity.Record
+	Tracer   trace.Tracer // nil unless traces are exported
 
 	// CardURL returns where the A2A card of an agent behind a peer is served.
 	CardURL func(name string) string

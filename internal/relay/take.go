@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/uaigateway/uai-gateway/internal/activity"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
@@ -133,7 +134,7 @@ func (t *take) due(h *held) bool {
 
 // offer delivers or buries mail, or reports false if it has to wait.
 func (t *take) offer(h *held, body []byte) bool {
-	h.size, t.room.Count, t.room.Size = len(body), t.room.Count-1, t.room.Size-len(body)
+	h.key, h.size, t.room.Count, t.room.Size = activity.KeyOf(body), len(body), t.room.Count-1, t.room.Size-len(body)
 	if d := t.death(h); d != nil {
 		t.bury(h, body, d)
 		return true
@@ -175,6 +176,7 @@ func (t *take) deliver(h *held, d *pb.Delivery) bool {
 			return false
 		} else if d.GetTask() == nil {
 			t.settled = append(t.settled, store.Settlement{Ref: h.ref(), Fate: store.Removed})
+			t.note(h, activity.Dropped, "")
 			return true
 		}
 	}

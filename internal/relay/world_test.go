@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/internal/activity"
 	"github.com/uaigateway/uai-gateway/internal/audit"
 	"github.com/uaigateway/uai-gateway/internal/directory"
 	"github.com/uaigateway/uai-gateway/internal/relay"
@@ -67,7 +68,9 @@ func (w *world) rules(agents names) relay.Rules {
 
 func (w *world) startOn(mail store.Store, agents names) (err error) {
 	log := slog.New(slog.DiscardHandler)
-	w.Relay, err = relay.New(w.t.Context(), relay.Options{Name: "hub", Store: mail, Log: log, Audit: audit.New(&w.audited, log), Owing: func(*task.Task) {}}, w.rules(agents))
+	w.Relay, err = relay.New(w.t.Context(), relay.Options{
+		Name: "hub", Store: mail, Log: log, Audit: audit.New(&w.audited, log), Activity: activity.New(mail), Owing: func(*task.Task) {},
+	}, w.rules(agents))
 	return err
 }
 

@@ -23,6 +23,7 @@ type Store interface {
 	Roster
 	Exporter
 	Replicas
+	Surveyor
 
 	// Append is acceptance. It returns a result for each copy of each entry,
 	// in order. If it fails it may have stored the first few, each whole.

@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/task"
 	"github.com/uaigateway/uai-gateway/uai"
@@ -32,6 +34,7 @@ type Options struct {
 	Roots   *x509.CertPool // nil for the system's
 	Log     *slog.Logger
 	Retries func() Retries
+	Tracer  trace.Tracer // or nil
 }
 
 // Retries say that a failed post waits Min, and then twice as long each time up to

@@ -21,6 +21,7 @@ type taskIndex struct {
 	lists  *btreemap.BTreeMap[position, *summary] // by scope, latest first
 	owing  map[string]struct{}
 	held   map[parties]int64
+	counts store.TaskCounts
 }
 
 type summary struct {
@@ -79,6 +80,7 @@ func (x *taskIndex) set(hash string, version uint64, t *task.Task) {
 	if old := x.byHash[hash]; old != nil {
 		delete(x.byHash, hash)
 		delete(x.owing, old.id)
+		x.counts.Add(old.state, -1)
 		x.byID.Delete(old.id)
 		x.idle.Delete(position{idleScope(old.state.Final()), old.updated, old.id})
 		for _, s := range old.scopes {
@@ -97,6 +99,7 @@ func (x *taskIndex) set(hash string, version uint64, t *task.Task) {
 	if x.byHash[hash] = s; t.Owes() {
 		x.owing[s.id] = struct{}{}
 	}
+	x.counts.Add(s.state, 1)
 	x.byID.ReplaceOrInsert(s.id, struct{}{})
 	x.idle.ReplaceOrInsert(position{idleScope(s.state.Final()), s.updated, s.id}, struct{}{})
 	for _, each := range s.scopes {

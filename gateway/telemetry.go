@@ -1,0 +1,79 @@
+package gateway
+
+import (
+	"context"
+	"net/http"
+
+	"go.opentelemetry.io/otel/attribute"
+
+	"github.com/uaigateway/uai-gateway/internal/activity"
+	"github.com/uaigateway/uai-gateway/internal/audit"
+	"github.com/uaigateway/uai-gateway/internal/door"
+	"github.com/uaigateway/uai-gateway/internal/telemetry"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+func (s *Server) startTelemetry(ctx context.Context) {
+	s.telemetry = telemetry.Start(ctx, "uai-gateway", s.log, attribute.String("uai.gateway", s.started.Name))
+}
+
+func (s *Server) stopTelemetry() {
+	if s.telemetry != nil {
+		s.telemetry.Stop()
+	}
+}
+
+// withMetrics begins to export the metrics, and answers /metrics to anybody.
+func (s *Server) withMetrics(rest http.Handler) http.Handler {
+	metrics := s.telemetry.Metrics(s.reading)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/metrics" && (r.Method == http.MethodGet || r.Method == http.MethodHead) {
+			metrics.ServeHTTP(w, r)
+		} else {
+			rest.ServeHTTP(w, r)
+		}
+	})
+}
+
+func (s *Server) reading() *telemetry.Reading {
+	v := s.current.Load()
+	r := &telemetry.Reading{
+		Name: v.Name, Totals: s.activity.Totals(), Connections: s.door.Connections(), Linked: map[string]bool{}, StoreAvailable: s.store.Err() == nil,
+		Certificates: map[string]door.Expiry{"gateway": door.Expiry{}.With(v.chain...), "ca": door.Expiry{}.With(v.cas...), "agent": s.door.ExpiryOfAgents()},
+	}
+	for _, a := range v.Agents {
+		r.Connections[a.Name] += 0
+	}
+	for _, p := range v.Peers {
+		r.Linked[p.Name] = s.relay.Linked(p.Name)
+	}
+	if census, err := s.activity.Census(); err == nil {
+		r.Tasks, r.Mailboxes = &census.Tasks, s.mailboxes(census)
+	}
+	return r
+}
+
+// mailboxes leaves out those of agents that are being removed.
+func (s *Server) mailboxes(census *activity.Census) map[string]telemetry.Mailbox {
+	rules := s.relay.Rules()
+	all, names := map[string]telemetry.Mailbox{}, map[uai.ID]string{}
+	for _, a := range rules.Agents {
+		all[a.Name], names[a.ID] = telemetry.Mailbox{}, a.Name
+	}
+	for _, p := range rules.Peers {
+		all[audit.PeerName(p.Name)] = telemetry.Mailbox{}
+		for id := range census.Mailboxes {
+			if p.Has(id) {
+				names[id] = audit.PeerName(p.Name)
+			}
+		}
+	}
+	for q, depth := range census.Queues {
+		if name, listed := names[q.Receiver]; listed {
+			share := float64(depth.Bytes+depth.DeadBytes) / float64(rules.Limits.Store.Share)
+			whole := float64(census.Mailboxes[q.Receiver].Bytes) / float64(rules.Limits.Store.Mailbox)
+			all[name] = telemetry.Mailbox{Depth: all[name].Plus(depth), Fill: max(all[name].Fill, share, whole)}
+		}
+	}
+	return all
+}

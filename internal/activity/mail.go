@@ -1,0 +1,157 @@
+package activity
+
+import (
+	"sync"
+	"time"
+
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// This file is told what happens to mail.
+
+// A Label is what an entry's message says.
+type Label struct {
+	Receiver uai.ID
+	Trace    uai.TraceID
+}
+
+// An Offer is entries on their way to the store. The record knows them from before the
+// append, because they may be delivered before that returns.
+type Offer struct {
+	record *Record
+	from   string
+	began  time.Time
+	copies []offered // one for each result
+}
+
+type offered struct {
+	store.Queue
+	kept *item[Message] // or nil
+}
+
+var spareOffers = sync.Pool{New: func() any { return new(Offer) }}
+
+// Offer takes the signed entries of one agent or peer, with a label for each. It keeps
+// their bodies and tails, which must never change. The caller owes a call of [Offer.Conclude].
+func (r *Record) Offer(from string, began time.Time, entries []store.Entry, labels []Label) *Offer {
+	o := spareOffers.Get().(*Offer)
+	o.record, o.from, o.began = r, from, began
+	left := 0
+	for i := range entries {
+		left += max(len(entries[i].Copies), 1)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	add := func(e *store.Entry, label Label, tail []byte, state State) {
+		c := offered{Queue: store.Queue{Receiver: label.Receiver, Sender: e.Sender}}
+		if left--; !e.ResendOnly && left < r.messages.each.count { // or the rest of the batch would push it out
+			c.kept = r.messages.note(c.Queue, e.Body, tail)
+			m := &c.kept.value
+			m.Trace, m.State, m.Accepted, m.Changed = label.Trace, state, began, began
+		}
+		o.copies = append(o.copies, c)
+	}
+	for i := range entries {
+		e := &entries[i]
+		for _, c := range e.Copies {
+			add(e, Label{c.Receiver, labels[i].Trace}, c.Tail, Waiting)
+		}
+		if len(e.Copies) == 0 && e.Task != nil {
+			add(e, labels[i], e.Task.Tail, Logged)
+		} else if len(e.Copies) == 0 {
+			add(e, labels[i], nil, Waiting)
+		}
+	}
+	return o
+}
+
+// Conclude takes the results of the append, or none if that failed.
+func (o *Offer) Conclude(results []store.Result) {
+	r, now := o.record, time.Now()
+	var from *source[Message]
+	var stored uint64
+	r.mu.Lock()
+	for i, c := range o.copies {
+		if i >= len(results) || results[i] != store.Stored {
+			if i < len(results) && results[i] == store.Duplicate {
+				r.totals.Duplicates++
+			}
+			if c.kept != nil {
+				r.messages.forget(c.kept)
+			}
+			continue
+		}
+		stored++
+		if r.pairs.of(c.Queue, now).Accepted++; c.kept == nil {
+			continue
+		} else if from == nil {
+			from = r.messages.source(o.from)
+		}
+		r.messages.add(from, c.kept)
+	}
+	r.totals.Accepted += stored
+	r.totals.Acceptance.add(now.Sub(o.began), stored)
+	r.mu.Unlock()
+	clear(o.copies)
+	*o = Offer{copies: o.copies[:0]}
+	spareOffers.Put(o)
+}
+
+// An Event is a copy's coming into a state.
+type Event struct {
+	Sender uai.ID
+	Key    Key
+	State  State
+
+	// For a delivery.
+	Again    bool
+	Accepted time.Time
+
+	Reason string // for a refusal or a death
+}
+
+// maxReason bounds what a receiver adds to a copy that is kept.
+const maxReason = 256
+
+// Happened takes the events of one mailbox, in order.
+func (r *Record) Happened(receiver uai.ID, now time.Time, events []Event) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for i := range events {
+		e := &events[i]
+		r.totals.count(e)
+		r.pairs.of(store.Queue{Receiver: receiver, Sender: e.Sender}, now).count(e)
+		if e.State == Delivered && !e.Again {
+			r.totals.Delivery.add(now.Sub(e.Accepted), 1)
+		}
+		m := r.messages.byKey[e.Key.in(receiver)]
+		if m == nil {
+			continue
+		}
+		switch m.State, m.Changed = e.State, now; e.State {
+		case Delivered:
+			m.Deliveries++
+		case Declined:
+			m.Refusals++
+		}
+		if e.Reason != "" {
+			m.Reason = cut(e.Reason[:min(len(e.Reason), maxReason)])
+		}
+	}
+}
+
+func (c *Counts) count(e *Event) {
+	switch e.State {
+	case Delivered:
+		if c.Delivered++; e.Again {
+			c.Redelivered++
+		}
+	case Acknowledged, Forwarded:
+		c.Acknowledged++
+	case Declined:
+		c.Declined++
+	case Dead:
+		c.Dead++
+	}
+}

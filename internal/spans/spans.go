@@ -1,0 +1,136 @@
+// Package spans makes the spans of a message's way, with OpenTelemetry's API alone. They
+// hold names, IDs and classes of error, and never a payload, a user or a token.
+package spans
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// The attributes.
+const (
+	Agent     attribute.Key = "uai.agent" // the agent or peer that has caused the span
+	Sender    attribute.Key = "uai.sender"
+	Receiver  attribute.Key = "uai.receiver"
+	Trace     attribute.Key = "uai.trace_id"
+	Task      attribute.Key = "uai.task_id"
+	Outcome   attribute.Key = "uai.outcome"
+	MessageID attribute.Key = "messaging.message.id"
+	errorType attribute.Key = "error.type"
+)
+
+// carrier is a traceparent alone, since an envelope has no tracestate.
+type carrier struct{ traceparent string }
+
+func (c *carrier) Keys() []string { return []string{"traceparent"} }
+
+func (c *carrier) Get(key string) string {
+	if key != "traceparent" {
+		return ""
+	}
+	return c.traceparent
+}
+
+func (c *carrier) Set(key, value string) {
+	if key == "traceparent" {
+		c.traceparent = value
+	}
+}
+
+// Under returns a context under the span that a traceparent names, or ctx if it names none.
+func Under(ctx context.Context, traceparent string) context.Context {
+	if traceparent == "" {
+		return ctx
+	}
+	return propagation.TraceContext{}.Extract(ctx, &carrier{traceparent})
+}
+
+// Traceparent returns that of a context's span, or nothing.
+func Traceparent(ctx context.Context) string {
+	if !trace.SpanContextFromContext(ctx).IsValid() {
+		return ""
+	}
+	var c carrier
+	propagation.TraceContext{}.Inject(ctx, &c)
+	return c.traceparent
+}
+
+// A Span is one that is recorded. A nil one stands for any other, and does nothing.
+type Span struct{ span trace.Span }
+
+// Start begins a span under that of ctx, out of an agent's allowance. The tracer may be
+// nil. A span that is not recorded leaves ctx as it is, so that none names it as its parent.
+func Start(ctx context.Context, tracer trace.Tracer, name string, kind trace.SpanKind, agent string) (context.Context, *Span) {
+	if tracer == nil {
+		return ctx, nil
+	}
+	within, span := tracer.Start(ctx, name, trace.WithSpanKind(kind), trace.WithAttributes(Agent.String(agent)))
+	if !span.IsRecording() {
+		return ctx, nil
+	}
+	return within, &Span{span}
+}
+
+// Or returns the span's traceparent, or else the one that is given.
+func (s *Span) Or(traceparent string) string {
+	if s == nil {
+		return traceparent
+	}
+	return Traceparent(trace.ContextWithSpan(context.Background(), s.span))
+}
+
+// Set leaves out an empty value, and cuts a long one short.
+func (s *Span) Set(key attribute.Key, value string) {
+	if s != nil && value != "" {
+		s.span.SetAttributes(key.String(strings.Clone(strings.ToValidUTF8(value[:min(len(value), 2*provenance.MaxIDSize)], "?"))))
+	}
+}
+
+// About names the envelope that the span is about, and its message's trace ID.
+func (s *Span) About(e *provenance.Envelope) {
+	if s == nil {
+		return
+	}
+	if s.Set(MessageID, e.ID); e.Task != nil {
+		s.Set(Task, e.Task.ID)
+	}
+	if m, err := uai.Parse(e.Message); err == nil {
+		s.Set(Trace, m.Provenance.Trace.String())
+	}
+}
+
+// Fail marks the span as failed, in a way that has one of few names.
+func (s *Span) Fail(how string) {
+	if s != nil {
+		s.span.SetAttributes(errorType.String(how))
+		s.span.SetStatus(codes.Error, how)
+	}
+}
+
+// End takes the error that the span ends in, if any. Its text may quote a message, so only
+// its class is recorded.
+func (s *Span) End(err error) {
+	if s == nil {
+		return
+	}
+	if class, known := errors.AsType[uai.Class](err); known {
+		s.Fail(ClassName(class))
+	} else if err != nil {
+		s.Fail("_OTHER")
+	}
+	s.span.End()
+}
+
+// ClassName returns a class as spans and metrics name it.
+func ClassName(class uai.Class) string {
+	return strings.ReplaceAll(strings.ToLower(class.Error()), " ", "_")
+}

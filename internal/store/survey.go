@@ -1,0 +1,43 @@
+package store
+
+import (
+	"time"
+
+	"github.com/uaigateway/uai-gateway/provenance"
+)
+
+// A Surveyor is the part of a store that says how much it holds.
+type Surveyor interface {
+	// Survey calls look once, with the queues that hold mail or dead letters. They are
+	// valid until it returns. It may show what is not on disk yet.
+	Survey(look func([]Stock)) error
+
+	// CountTasks returns how many tasks are kept.
+	CountTasks() (TaskCounts, error)
+}
+
+// A Stock is one queue as it stood at one time.
+type Stock struct {
+	Queue
+	Bytes, DeadBytes int64 // as they count against the limits
+
+	// Walk visits the mail after a Seq in order, until visit returns false.
+	Walk func(after uint64, visit func(Piece) bool) error
+}
+
+// A Piece is mail without its body.
+type Piece struct {
+	Seq      uint64
+	Bytes    int64 // its part of Stock.Bytes
+	Accepted time.Time
+}
+
+// TaskCounts are numbers of tasks, by their state.
+type TaskCounts [provenance.AuthRequired + 1]int64
+
+// Add passes over a state that this version does not know.
+func (c *TaskCounts) Add(state provenance.TaskState, count int64) {
+	if int(state) < len(c) {
+		c[state] += count
+	}
+}

@@ -1,0 +1,16 @@
+package wire
+
+import "google.golang.org/protobuf/encoding/protowire"
+
+// LeadingID returns the ID of a stored envelope and the field that holds it, which is
+// its first. Both are empty if it has none.
+func LeadingID(stored []byte) (field, id []byte) {
+	if len(stored) == 0 || uint64(stored[0]) != envelopeID<<3|delimits {
+		return nil, nil
+	}
+	id, size := protowire.ConsumeBytes(stored[1:])
+	if size < 0 {
+		return nil, nil
+	}
+	return stored[:1+size], id
+}
