@@ -82,7 +82,7 @@ func (r *Record) Totals() Totals {
 
 // A Query selects recent messages or refusals. Its zero value selects all.
 type Query struct {
-	Text   string // a message ID, or a trace ID in decimal or in Radix 63404
+	Text   string // a message ID, a task ID, or a trace ID in decimal or in Radix 63404
 	Agent  uai.ID // the sender or the receiver of a message
 	Name   string // the caller or the receiver in a refusal
 	Number uint64 // of a message

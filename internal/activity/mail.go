@@ -49,6 +49,9 @@ func (r *Record) Offer(from string, began time.Time, entries []store.Entry, labe
 			c.kept = r.messages.note(c.Queue, e.Body, tail)
 			m := &c.kept.value
 			m.Trace, m.State, m.Accepted, m.Changed = label.Trace, state, began, began
+			if e.Task != nil {
+				m.Task = e.Task.ID
+			}
 		}
 		o.copies = append(o.copies, c)
 	}

@@ -42,7 +42,7 @@ func (s State) String() string {
 type Message struct {
 	Number uint64 // it rises, and is not used again until the gateway restarts
 	store.Queue
-	ID       string
+	ID, Task string
 	Trace    uai.TraceID
 	Accepted time.Time
 	Size     int
@@ -130,22 +130,31 @@ func (m *messages) forget(it *item[Message]) {
 
 // Messages returns recent ones, the latest first.
 func (r *Record) Messages(q Query) (found []Message) {
-	traces := q.traces()
+	traces := q.Traces()
 	var kept []*Message
+	var floor uint64 // below which none is among the latest
+	narrow := func() {
+		slices.SortFunc(kept, func(a, b *Message) int { return cmp.Compare(b.Number, a.Number) })
+		kept = latest(kept, q.Limit)
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for m := range r.messages.values {
-		if q.Number != 0 && q.Number != m.Number || q.Agent != 0 && q.Agent != m.Sender && q.Agent != m.Receiver {
+		if m.Number < floor || q.Number != 0 && q.Number != m.Number || q.Agent != 0 && q.Agent != m.Sender && q.Agent != m.Receiver {
 			continue
 		}
-		if q.Text == "" || slices.Contains(traces, m.Trace) {
+		if q.Text == "" || q.Text == m.Task || slices.Contains(traces, m.Trace) {
 			kept = append(kept, m)
 		} else if _, id := wire.LeadingID(m.body); q.Text == string(id) {
 			kept = append(kept, m)
 		}
+		if q.Limit > 0 && len(kept) > q.Limit+2*r.messages.each.count {
+			narrow()
+			floor = kept[len(kept)-1].Number
+		}
 	}
-	slices.SortFunc(kept, func(a, b *Message) int { return cmp.Compare(b.Number, a.Number) })
-	for i, m := range latest(kept, q.Limit) {
+	narrow()
+	for i, m := range kept {
 		_, id := wire.LeadingID(m.body)
 		found = append(found, *m)
 		found[i].ID = string(id)

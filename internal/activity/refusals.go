@@ -86,7 +86,7 @@ func cut(text string) string {
 
 // Refusals returns recent ones, the latest first.
 func (r *Record) Refusals(q Query) (found []Refusal) {
-	traces := q.traces()
+	traces := q.Traces()
 	r.refusing.Lock()
 	for f := range r.refusals.values {
 		if (q.Name == "" || q.Name == f.Agent || q.Name == f.To) && (q.Text == "" || q.Text == f.ID || slices.Contains(traces, f.Trace)) {

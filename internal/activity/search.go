@@ -9,8 +9,8 @@ import (
 // maxDigits is more bytes than a trace ID has in either form.
 const maxDigits = 64
 
-// traces returns the trace IDs that a query's text can stand for.
-func (q *Query) traces() (traces []uai.TraceID) {
+// Traces returns the trace IDs that a query's text can stand for.
+func (q *Query) Traces() (traces []uai.TraceID) {
 	if q.Text == "" || len(q.Text) > maxDigits {
 		return nil
 	}

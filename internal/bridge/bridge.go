@@ -27,6 +27,9 @@ import (
 	"github.com/uaigateway/uai-gateway/client"
 )
 
+// DefaultConcurrency is how many tasks a server works on at once.
+const DefaultConcurrency = 64
+
 // Options say where a server is, and how it and the bridge know each other. Card,
 // Signer and Log are required.
 type Options struct {
@@ -39,7 +42,7 @@ type Options struct {
 	Keys      []crypto.PublicKey // if there are any, one must have signed the card
 	Signer    Signer
 
-	Concurrency int           // tasks at once; 64 by default
+	Concurrency int           // tasks at once; [DefaultConcurrency] if 0
 	MaxTaskSize int           // bytes of content in one reply; 64 MiB by default
 	Refresh     time.Duration // between readings of the card; a minute by default
 
@@ -98,7 +101,7 @@ func Run(ctx context.Context, agent *client.Client, o Options) error {
 	if err := CheckCardURL(o.Card); err != nil {
 		return err
 	}
-	o.Concurrency, o.MaxTaskSize, o.Refresh = cmp.Or(o.Concurrency, 64), cmp.Or(o.MaxTaskSize, 64<<20), cmp.Or(o.Refresh, time.Minute)
+	o.Concurrency, o.MaxTaskSize, o.Refresh = cmp.Or(o.Concurrency, DefaultConcurrency), cmp.Or(o.MaxTaskSize, 64<<20), cmp.Or(o.Refresh, time.Minute)
 	o.Search = cmp.Or(o.Search, 30*time.Second)
 	b := &bridge{Options: o, agent: agent, http: newHTTPClient(o.TLS), doubt: make(chan struct{}, 1)}
 	defer b.http.CloseIdleConnections()

@@ -41,7 +41,7 @@ func sidecarCommand() *cobra.Command {
 	flags.StringVar(&at.HTTP, "http", "", "serve A2A and discovery over plain HTTP at this loopback `address`")
 	flags.StringVar(&at.Admin, "admin", "", "serve /healthz and /readyz at this `address`")
 	flags.StringVar(&o.Upstream.Card, "upstream", "", "have the A2A server whose card is at this `URL` serve the agent's tasks")
-	flags.IntVar(&o.Upstream.Concurrency, "upstream-concurrency", 64, "how many `tasks` that server works on at once")
+	flags.IntVar(&o.Upstream.Concurrency, "upstream-concurrency", bridge.DefaultConcurrency, "how many `tasks` that server works on at once")
 	flags.BoolVar(&o.Upstream.Resend, "upstream-resend", false, "that server knows a repeated messageId, so a message in doubt is sent again")
 	flags.StringVar(&o.Upstream.TokenFile, "upstream-token-file", "", "a `file` with a bearer token for that server")
 	ca := flags.String("upstream-ca", "", "a `file` with the only CAs that vouch for that server")

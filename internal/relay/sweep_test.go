@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/uaigateway/uai-gateway/internal/activity"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/store/pebble"
 	"github.com/uaigateway/uai-gateway/internal/store/storetest"
@@ -27,7 +28,7 @@ func TestASweepForgetsAQueueOnlyOnceItsMailIsGone(t *testing.T) {
 	defer func() { assert.NoError(t, mail.Close()) }()
 	registry, err := uai.NewRegistry()
 	require.NoError(t, err)
-	r, err := New(t.Context(), Options{Store: mail, Log: log}, Rules{Registry: registry, Limits: Limits{Retention: time.Hour, Refusals: 1, Store: storetest.Roomy}})
+	r, err := New(t.Context(), Options{Activity: activity.New(mail), Store: mail, Log: log}, Rules{Registry: registry, Limits: Limits{Retention: time.Hour, Refusals: 1, Store: storetest.Roomy}})
 	require.NoError(t, err)
 
 	box := r.mailbox(2)
@@ -97,7 +98,7 @@ func TestASweepOutlastsAReloadThatRaisesItsLimit(t *testing.T) {
 			long := short
 			long.Limits.Retention, long.Limits.TaskSilence = time.Hour, time.Hour
 			reloading := &reloadingStore{Store: mail}
-			r, err := New(t.Context(), Options{Store: reloading, Log: log}, short)
+			r, err := New(t.Context(), Options{Activity: activity.New(reloading), Store: reloading, Log: log}, short)
 			require.NoError(t, err)
 			reloading.reload = sync.OnceFunc(func() { assert.NoError(t, r.Reload(t.Context(), long)) })
 			_, err = mail.Append(t.Context(), []store.Entry{storetest.Entry(1, "", "x", 2)})
