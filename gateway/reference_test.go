@@ -1,0 +1,52 @@
+package gateway
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/uaigateway/uai-gateway/internal/manualtest"
+)
+
+// Between them, the samples have every section that has required keys or defaults.
+const (
+	sampleBase = `
+tls: {cert: c.pem, key: k.pem, ca: ca.pem}
+provenance: {key: h.pem}
+auth: {builtin: {key: i.pem}, issuers: [{issuer: "https://idp.example"}]}
+groups: [{name: g, id: 2}]
+peers: [{name: p, identity: p.example, ca: p.pem}]
+`
+	sample         = sampleBase + "agents: [{name: a, id: 1, identity: a.example, skills: [{id: s}]}]\n"
+	sampleCluster  = sample + `store: {nats: {url: "nats://127.0.0.1"}}`
+	sampleUpstream = sampleBase + `agents: [{name: a, id: 1, upstream: {card: "https://a.example"}}]`
+)
+
+// inForce loads settings, and fills in the defaults that apply only where they are used.
+func inForce(text []byte) (any, error) {
+	s, err := LoadWith("g.yaml", map[string][]byte{"g.yaml": text})
+	if err != nil {
+		return nil, err
+	}
+	s.Audit.File = filepath.ToSlash(s.Audit.File)
+	issuer := &s.Auth.Issuers[0]
+	loaded, err := issuer.load(s.at, s.Auth.Audience)
+	issuer.ClockSkew, issuer.Refresh = Duration(loaded.Skew), Duration(loaded.Remote.Refresh)
+	return s, err
+}
+
+func TestTheManualHasEverySettingWithItsDefault(t *testing.T) {
+	t.Parallel()
+	reference, _ := manualtest.Keys(t)
+	reference.Lists(t, Settings{})
+	for key := range reference {
+		switch {
+		case strings.HasPrefix(key, "store.nats."):
+			reference.Holds(t, key, sampleCluster, inForce)
+		case strings.HasPrefix(key, "agents.upstream."):
+			reference.Holds(t, key, sampleUpstream, inForce)
+		default:
+			reference.Holds(t, key, sample, inForce)
+		}
+	}
+}
