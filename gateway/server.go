@@ -19,6 +19,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/activity"
 	"github.com/uaigateway/uai-gateway/internal/admin"
 	"github.com/uaigateway/uai-gateway/internal/audit"
+	"github.com/uaigateway/uai-gateway/internal/console"
 	"github.com/uaigateway/uai-gateway/internal/door"
 	"github.com/uaigateway/uai-gateway/internal/grpcapi"
 	"github.com/uaigateway/uai-gateway/internal/peer"
@@ -54,6 +55,9 @@ type Server struct {
 	links     *peer.Links
 	webhooks  *webhook.Dispatcher // nil if they are off
 	bridges   *bridges
+	console   *console.Console
+
+	adminAddress string // with the port that it got
 }
 
 // New reads the secrets and opens the store, which [Server.Run] closes.
@@ -114,9 +118,10 @@ func (s *Server) assemble(ctx context.Context, v *version) (err error) {
 	}
 	s.a2a = a2a.New(a2a.Options{Relay: s.relay, Log: s.log, CheckWebhook: checkWebhook})
 	s.links = peer.New(peer.Options{Relay: s.relay, Door: s.door, Log: s.log, MaxEnvelope: int(v.Limits.EnvelopeSize)})
+	s.console = console.New(s.relay, s.door)
 	s.grpc = grpcapi.New(grpcapi.Options{
 		Relay: s.relay, Door: s.door, Log: s.log, A2A: s.a2a.GRPC(), Peer: s.links, MaxEnvelope: int(v.Limits.EnvelopeSize),
-		Stall: func() time.Duration { return time.Duration(s.current.Load().Limits.Stall) },
+		Stall: func() time.Duration { return time.Duration(s.current.Load().Limits.Stall) }, ConsoleLink: s.consoleLink,
 	})
 	s.enact(v)
 	return nil
@@ -127,6 +132,7 @@ func (s *Server) enact(v *version) {
 	s.a2a.Update(v.a2a())
 	s.door.Auth.Update(v.admitted, v.issuers)
 	s.current.Store(v)
+	s.console.Sweep()
 	s.warnOfExpiry()
 }
 
@@ -151,7 +157,8 @@ func (s *Server) Run(ctx context.Context, listeners Listeners) error {
 		}
 		return nil
 	}
-	https, health := s.publicServer(), s.httpServer(s.withMetrics(admin.Handler(ready)))
+	https, health := s.publicServer(), s.httpServer(s.adminHandler(ready))
+	s.adminAddress = listeners.Admin.Addr().String()
 	currentTLS := func() *tls.Config { return s.current.Load().tls }
 	beside := func(run func(context.Context)) {
 		group.Go(func() error {
@@ -163,8 +170,9 @@ func (s *Server) Run(ctx context.Context, listeners Listeners) error {
 	s.grpc.SetReady(true)
 	group.Go(func() error { return s.grpc.Serve(s.door.Listen(listeners.GRPC, currentTLS)) })
 	group.Go(func() error { return unlessClosed(https.Serve(s.door.Listen(listeners.HTTPS, currentTLS))) })
-	group.Go(func() error { return unlessClosed(health.Serve(listeners.Admin)) })
+	group.Go(func() error { return unlessClosed(admin.Serve(health, listeners.Admin, s.adminTLS)) })
 	beside(s.relay.Run)
+	beside(s.console.Run)
 	beside(func(ctx context.Context) { s.keepUp(ctx, ready) })
 	if s.webhooks != nil {
 		beside(func(ctx context.Context) {

@@ -61,6 +61,9 @@ type TLSFiles struct {
 	CA   string `yaml:"ca"`
 
 	SPIFFE string `yaml:"spiffe"`
+
+	// Admin has the admin listener take TLS too, with the same certificate.
+	Admin Switch `yaml:"admin"`
 }
 
 // Provenance names the key that signs hop records, and the public keys that did.

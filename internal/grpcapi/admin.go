@@ -59,3 +59,11 @@ func (a *adminService) DropDeadLetters(ctx context.Context, r *pb.DropDeadLetter
 	a.log.Info("dead letters were dropped", "by", auth.CallerOf(ctx).Name, "count", len(found))
 	return &pb.DropDeadLettersResponse{Ids: found}, nil
 }
+
+func (a *adminService) CreateConsoleLink(ctx context.Context, _ *pb.CreateConsoleLinkRequest) (*pb.CreateConsoleLinkResponse, error) {
+	url, expires, fault := a.server.ConsoleLink(auth.CallerOf(ctx))
+	if fault != nil {
+		return nil, wire.Status(fault)
+	}
+	return &pb.CreateConsoleLinkResponse{Url: url, Expires: timestamppb.New(expires)}, nil
+}

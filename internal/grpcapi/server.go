@@ -16,9 +16,11 @@ import (
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/reflection"
 
+	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/internal/door"
 	"github.com/uaigateway/uai-gateway/internal/relay"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/uai"
 )
 
 // Options are what a server works with.
@@ -30,6 +32,9 @@ type Options struct {
 	Peer        pb.PeerServer
 	MaxEnvelope int                  // under any later settings too
 	Stall       func() time.Duration // how long a stream of news waits for its reader
+
+	// ConsoleLink returns a link that logs an operator in to the console.
+	ConsoleLink func(operator *auth.Caller) (url string, expires time.Time, refusal *uai.Error)
 }
 
 // A Server serves the gRPC listener.

@@ -544,6 +544,95 @@ func (x *BackupResponse) GetData() []byte {
 	return nil
 }
 
+type CreateConsoleLinkRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateConsoleLinkRequest) Reset() {
+	*x = CreateConsoleLinkRequest{}
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateConsoleLinkRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateConsoleLinkRequest) ProtoMessage() {}
+
+func (x *CreateConsoleLinkRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateConsoleLinkRequest.ProtoReflect.Descriptor instead.
+func (*CreateConsoleLinkRequest) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{10}
+}
+
+type CreateConsoleLinkResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It holds a secret, and works once.
+	Url           string                 `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
+	Expires       *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=expires,proto3" json:"expires,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateConsoleLinkResponse) Reset() {
+	*x = CreateConsoleLinkResponse{}
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateConsoleLinkResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateConsoleLinkResponse) ProtoMessage() {}
+
+func (x *CreateConsoleLinkResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateConsoleLinkResponse.ProtoReflect.Descriptor instead.
+func (*CreateConsoleLinkResponse) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *CreateConsoleLinkResponse) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *CreateConsoleLinkResponse) GetExpires() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Expires
+	}
+	return nil
+}
+
 var File_uai_gateway_v1_admin_proto protoreflect.FileDescriptor
 
 const file_uai_gateway_v1_admin_proto_rawDesc = "" +
@@ -579,12 +668,17 @@ const file_uai_gateway_v1_admin_proto_rawDesc = "" +
 	"\x03ids\x18\x01 \x03(\x04R\x03ids\"\x0f\n" +
 	"\rBackupRequest\"$\n" +
 	"\x0eBackupResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data2\x84\x03\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\x1a\n" +
+	"\x18CreateConsoleLinkRequest\"c\n" +
+	"\x19CreateConsoleLinkResponse\x12\x10\n" +
+	"\x03url\x18\x01 \x01(\tR\x03url\x124\n" +
+	"\aexpires\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires2\xee\x03\n" +
 	"\x05Admin\x12b\n" +
 	"\x0fListDeadLetters\x12&.uai.gateway.v1.ListDeadLettersRequest\x1a'.uai.gateway.v1.ListDeadLettersResponse\x12h\n" +
 	"\x11ReplayDeadLetters\x12(.uai.gateway.v1.ReplayDeadLettersRequest\x1a).uai.gateway.v1.ReplayDeadLettersResponse\x12b\n" +
 	"\x0fDropDeadLetters\x12&.uai.gateway.v1.DropDeadLettersRequest\x1a'.uai.gateway.v1.DropDeadLettersResponse\x12I\n" +
-	"\x06Backup\x12\x1d.uai.gateway.v1.BackupRequest\x1a\x1e.uai.gateway.v1.BackupResponse0\x01BDZBgithub.com/uaigateway/uai-gateway/proto/uai/gateway/v1;gatewayv1b\x06proto3"
+	"\x06Backup\x12\x1d.uai.gateway.v1.BackupRequest\x1a\x1e.uai.gateway.v1.BackupResponse0\x01\x12h\n" +
+	"\x11CreateConsoleLink\x12(.uai.gateway.v1.CreateConsoleLinkRequest\x1a).uai.gateway.v1.CreateConsoleLinkResponseBDZBgithub.com/uaigateway/uai-gateway/proto/uai/gateway/v1;gatewayv1b\x06proto3"
 
 var (
 	file_uai_gateway_v1_admin_proto_rawDescOnce sync.Once
@@ -598,7 +692,7 @@ func file_uai_gateway_v1_admin_proto_rawDescGZIP() []byte {
 	return file_uai_gateway_v1_admin_proto_rawDescData
 }
 
-var file_uai_gateway_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_uai_gateway_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_uai_gateway_v1_admin_proto_goTypes = []any{
 	(*DeadLetter)(nil),                // 0: uai.gateway.v1.DeadLetter
 	(*ListDeadLettersRequest)(nil),    // 1: uai.gateway.v1.ListDeadLettersRequest
@@ -610,28 +704,33 @@ var file_uai_gateway_v1_admin_proto_goTypes = []any{
 	(*DropDeadLettersResponse)(nil),   // 7: uai.gateway.v1.DropDeadLettersResponse
 	(*BackupRequest)(nil),             // 8: uai.gateway.v1.BackupRequest
 	(*BackupResponse)(nil),            // 9: uai.gateway.v1.BackupResponse
-	(*timestamppb.Timestamp)(nil),     // 10: google.protobuf.Timestamp
-	(*Refusal)(nil),                   // 11: uai.gateway.v1.Refusal
+	(*CreateConsoleLinkRequest)(nil),  // 10: uai.gateway.v1.CreateConsoleLinkRequest
+	(*CreateConsoleLinkResponse)(nil), // 11: uai.gateway.v1.CreateConsoleLinkResponse
+	(*timestamppb.Timestamp)(nil),     // 12: google.protobuf.Timestamp
+	(*Refusal)(nil),                   // 13: uai.gateway.v1.Refusal
 }
 var file_uai_gateway_v1_admin_proto_depIdxs = []int32{
-	10, // 0: uai.gateway.v1.DeadLetter.accepted:type_name -> google.protobuf.Timestamp
-	10, // 1: uai.gateway.v1.DeadLetter.died:type_name -> google.protobuf.Timestamp
+	12, // 0: uai.gateway.v1.DeadLetter.accepted:type_name -> google.protobuf.Timestamp
+	12, // 1: uai.gateway.v1.DeadLetter.died:type_name -> google.protobuf.Timestamp
 	0,  // 2: uai.gateway.v1.ListDeadLettersResponse.dead_letters:type_name -> uai.gateway.v1.DeadLetter
 	5,  // 3: uai.gateway.v1.ReplayDeadLettersResponse.refused:type_name -> uai.gateway.v1.RefusedReplay
-	11, // 4: uai.gateway.v1.RefusedReplay.refusal:type_name -> uai.gateway.v1.Refusal
-	1,  // 5: uai.gateway.v1.Admin.ListDeadLetters:input_type -> uai.gateway.v1.ListDeadLettersRequest
-	3,  // 6: uai.gateway.v1.Admin.ReplayDeadLetters:input_type -> uai.gateway.v1.ReplayDeadLettersRequest
-	6,  // 7: uai.gateway.v1.Admin.DropDeadLetters:input_type -> uai.gateway.v1.DropDeadLettersRequest
-	8,  // 8: uai.gateway.v1.Admin.Backup:input_type -> uai.gateway.v1.BackupRequest
-	2,  // 9: uai.gateway.v1.Admin.ListDeadLetters:output_type -> uai.gateway.v1.ListDeadLettersResponse
-	4,  // 10: uai.gateway.v1.Admin.ReplayDeadLetters:output_type -> uai.gateway.v1.ReplayDeadLettersResponse
-	7,  // 11: uai.gateway.v1.Admin.DropDeadLetters:output_type -> uai.gateway.v1.DropDeadLettersResponse
-	9,  // 12: uai.gateway.v1.Admin.Backup:output_type -> uai.gateway.v1.BackupResponse
-	9,  // [9:13] is the sub-list for method output_type
-	5,  // [5:9] is the sub-list for method input_type
-	5,  // [5:5] is the sub-list for extension type_name
-	5,  // [5:5] is the sub-list for extension extendee
-	0,  // [0:5] is the sub-list for field type_name
+	13, // 4: uai.gateway.v1.RefusedReplay.refusal:type_name -> uai.gateway.v1.Refusal
+	12, // 5: uai.gateway.v1.CreateConsoleLinkResponse.expires:type_name -> google.protobuf.Timestamp
+	1,  // 6: uai.gateway.v1.Admin.ListDeadLetters:input_type -> uai.gateway.v1.ListDeadLettersRequest
+	3,  // 7: uai.gateway.v1.Admin.ReplayDeadLetters:input_type -> uai.gateway.v1.ReplayDeadLettersRequest
+	6,  // 8: uai.gateway.v1.Admin.DropDeadLetters:input_type -> uai.gateway.v1.DropDeadLettersRequest
+	8,  // 9: uai.gateway.v1.Admin.Backup:input_type -> uai.gateway.v1.BackupRequest
+	10, // 10: uai.gateway.v1.Admin.CreateConsoleLink:input_type -> uai.gateway.v1.CreateConsoleLinkRequest
+	2,  // 11: uai.gateway.v1.Admin.ListDeadLetters:output_type -> uai.gateway.v1.ListDeadLettersResponse
+	4,  // 12: uai.gateway.v1.Admin.ReplayDeadLetters:output_type -> uai.gateway.v1.ReplayDeadLettersResponse
+	7,  // 13: uai.gateway.v1.Admin.DropDeadLetters:output_type -> uai.gateway.v1.DropDeadLettersResponse
+	9,  // 14: uai.gateway.v1.Admin.Backup:output_type -> uai.gateway.v1.BackupResponse
+	11, // 15: uai.gateway.v1.Admin.CreateConsoleLink:output_type -> uai.gateway.v1.CreateConsoleLinkResponse
+	11, // [11:16] is the sub-list for method output_type
+	6,  // [6:11] is the sub-list for method input_type
+	6,  // [6:6] is the sub-list for extension type_name
+	6,  // [6:6] is the sub-list for extension extendee
+	0,  // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_uai_gateway_v1_admin_proto_init() }
@@ -646,7 +745,7 @@ func file_uai_gateway_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_uai_gateway_v1_admin_proto_rawDesc), len(file_uai_gateway_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -23,6 +23,7 @@ const (
 	Admin_ReplayDeadLetters_FullMethodName = "/uai.gateway.v1.Admin/ReplayDeadLetters"
 	Admin_DropDeadLetters_FullMethodName   = "/uai.gateway.v1.Admin/DropDeadLetters"
 	Admin_Backup_FullMethodName            = "/uai.gateway.v1.Admin/Backup"
+	Admin_CreateConsoleLink_FullMethodName = "/uai.gateway.v1.Admin/CreateConsoleLink"
 )
 
 // AdminClient is the client API for Admin service.
@@ -42,6 +43,9 @@ type AdminClient interface {
 	// responses, and is whole only if the call ends well. The call outlasts its token,
 	// but not its certificate or the grant of uai:admin.
 	Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error)
+	// Returns a link that logs one browser in to the console of the replica that answers.
+	// The session outlasts the call's token, but not its certificate or the grant of uai:admin.
+	CreateConsoleLink(ctx context.Context, in *CreateConsoleLinkRequest, opts ...grpc.CallOption) (*CreateConsoleLinkResponse, error)
 }
 
 type adminClient struct {
@@ -101,6 +105,16 @@ func (c *adminClient) Backup(ctx context.Context, in *BackupRequest, opts ...grp
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Admin_BackupClient = grpc.ServerStreamingClient[BackupResponse]
 
+func (c *adminClient) CreateConsoleLink(ctx context.Context, in *CreateConsoleLinkRequest, opts ...grpc.CallOption) (*CreateConsoleLinkResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CreateConsoleLinkResponse)
+	err := c.cc.Invoke(ctx, Admin_CreateConsoleLink_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AdminServer is the server API for Admin service.
 // All implementations must embed UnimplementedAdminServer
 // for forward compatibility.
@@ -118,6 +132,9 @@ type AdminServer interface {
 	// responses, and is whole only if the call ends well. The call outlasts its token,
 	// but not its certificate or the grant of uai:admin.
 	Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error
+	// Returns a link that logs one browser in to the console of the replica that answers.
+	// The session outlasts the call's token, but not its certificate or the grant of uai:admin.
+	CreateConsoleLink(context.Context, *CreateConsoleLinkRequest) (*CreateConsoleLinkResponse, error)
 	mustEmbedUnimplementedAdminServer()
 }
 
@@ -139,6 +156,9 @@ func (UnimplementedAdminServer) DropDeadLetters(context.Context, *DropDeadLetter
 }
 func (UnimplementedAdminServer) Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error {
 	return status.Error(codes.Unimplemented, "method Backup not implemented")
+}
+func (UnimplementedAdminServer) CreateConsoleLink(context.Context, *CreateConsoleLinkRequest) (*CreateConsoleLinkResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CreateConsoleLink not implemented")
 }
 func (UnimplementedAdminServer) mustEmbedUnimplementedAdminServer() {}
 func (UnimplementedAdminServer) testEmbeddedByValue()               {}
@@ -226,6 +246,24 @@ func _Admin_Backup_Handler(srv interface{}, stream grpc.ServerStream) error {
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Admin_BackupServer = grpc.ServerStreamingServer[BackupResponse]
 
+func _Admin_CreateConsoleLink_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CreateConsoleLinkRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).CreateConsoleLink(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_CreateConsoleLink_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).CreateConsoleLink(ctx, req.(*CreateConsoleLinkRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Admin_ServiceDesc is the grpc.ServiceDesc for Admin service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -244,6 +282,10 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DropDeadLetters",
 			Handler:    _Admin_DropDeadLetters_Handler,
+		},
+		{
+			MethodName: "CreateConsoleLink",
+			Handler:    _Admin_CreateConsoleLink_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

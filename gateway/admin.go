@@ -1,0 +1,60 @@
+package gateway
+
+import (
+	"crypto/tls"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/internal/admin"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// adminHandler gives health and metrics to anybody, and leaves the rest to the console.
+func (s *Server) adminHandler(ready func() error) http.Handler {
+	health := admin.Handler(ready)
+	return s.withMetrics(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/healthz" || r.URL.Path == "/readyz" {
+			health.ServeHTTP(w, r)
+		} else {
+			s.console.ServeHTTP(w, r)
+		}
+	}))
+}
+
+// adminTLS returns nil if the admin listener has none. It asks a browser for no certificate.
+func (s *Server) adminTLS() *tls.Config {
+	v := s.current.Load()
+	if !v.TLS.Admin {
+		return nil
+	}
+	return &tls.Config{MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{v.own}}
+}
+
+func (s *Server) consoleLink(operator *auth.Caller) (link string, expires time.Time, _ *uai.Error) {
+	origin, ok := s.current.Load().consoleOrigin(s.adminAddress)
+	if !ok {
+		return "", expires, operator.Refuse("Set tls.admin to true, or have listen.admin include loopback: the console is not served at %s without TLS.", s.adminAddress)
+	}
+	link, expires = s.console.Link(operator, origin)
+	return link, expires, nil
+}
+
+// consoleOrigin returns where a browser finds the console, if it can anywhere.
+func (s *Settings) consoleOrigin(listener string) (_ url.URL, ok bool) {
+	at, err := netip.ParseAddrPort(listener)
+	host, port := at.Addr().Unmap(), strconv.Itoa(int(at.Port()))
+	switch public, _ := url.Parse(s.PublicURL); { // Load has checked it
+	case err != nil:
+		return url.URL{}, false
+	case host.IsLoopback():
+		return url.URL{Scheme: "http", Host: net.JoinHostPort(host.String(), port)}, true
+	case bool(s.TLS.Admin):
+		return url.URL{Scheme: "https", Host: net.JoinHostPort(public.Hostname(), port)}, true
+	}
+	return url.URL{Scheme: "http", Host: "127.0.0.1:" + port}, host.IsUnspecified()
+}

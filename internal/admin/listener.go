@@ -1,0 +1,91 @@
+package admin
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+)
+
+// tlsHandshake is the first byte of a TLS connection, and of no HTTP request.
+const tlsHandshake = 0x16
+
+// Serve serves plain HTTP and, whenever config returns one, TLS on the same port. So
+// turning that on breaks no probe and no scraper. The server's read timeout bounds
+// the handshake.
+func Serve(server *http.Server, listener net.Listener, config func() *tls.Config) error {
+	server.ConnContext = func(ctx context.Context, c net.Conn) context.Context {
+		return context.WithValue(ctx, connKey{}, c)
+	}
+	return server.Serve(eitherListener{listener, config})
+}
+
+// Encrypted reports whether a request has come through [Serve] over TLS.
+func Encrypted(r *http.Request) bool {
+	c, ok := r.Context().Value(connKey{}).(*eitherConn)
+	return ok && c.secured.Load() != nil
+}
+
+type connKey struct{}
+
+type eitherListener struct {
+	net.Listener
+	config func() *tls.Config
+}
+
+func (l eitherListener) Accept() (net.Conn, error) {
+	c, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return &eitherConn{Conn: c, plain: &rewound{Conn: c, from: c}, config: l.config}, nil
+}
+
+// An eitherConn finds out at its first read whether it is TLS, so that a silent client
+// holds up no other.
+type eitherConn struct {
+	net.Conn
+	plain   *rewound
+	config  func() *tls.Config
+	first   sync.Once
+	secured atomic.Pointer[tls.Conn]
+}
+
+// rewound is a connection that gives again what was read of it.
+type rewound struct {
+	net.Conn
+	from io.Reader
+}
+
+func (r *rewound) Read(b []byte) (int, error) { return r.from.Read(b) }
+
+func (c *eitherConn) current() net.Conn {
+	if secured := c.secured.Load(); secured != nil {
+		return secured
+	}
+	return c.plain
+}
+
+func (c *eitherConn) Read(b []byte) (n int, err error) {
+	c.first.Do(func() {
+		var first [1]byte
+		if _, err = io.ReadFull(c.Conn, first[:]); err != nil {
+			return
+		}
+		c.plain.from = io.MultiReader(bytes.NewReader(first[:]), c.Conn)
+		if config := c.config(); config != nil && first[0] == tlsHandshake {
+			c.secured.Store(tls.Server(c.plain, config))
+		}
+	})
+	if err != nil {
+		return 0, err
+	}
+	return c.current().Read(b)
+}
+
+func (c *eitherConn) Write(b []byte) (int, error) { return c.current().Write(b) }
+func (c *eitherConn) Close() error                { return c.current().Close() }

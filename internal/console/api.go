@@ -1,0 +1,168 @@
+package console
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/uaigateway/uai-gateway/internal/activity"
+	"github.com/uaigateway/uai-gateway/internal/directory"
+	"github.com/uaigateway/uai-gateway/internal/relay"
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+const (
+	// keyHeader has a session's key. No form can send it, and no script of another origin.
+	keyHeader = "Console-Key"
+
+	// One answer is worked out at a time, and then the console rests for some times as long.
+	// That leaves the processors to the relay, however many are looking.
+	restFactor  = 4
+	longestRest = 2 * time.Second
+	patience    = 8 * time.Second
+
+	pageSize = 50 // rows of a list
+	fewRows  = 10 // of a list that is one among others
+)
+
+// calls are what the page may ask, by the path under /api/.
+var calls = map[string]func(*look) (any, error){
+	"overview": untyped((*look).overview), "search": untyped((*look).search),
+	"agents": untyped((*look).agents), "agent": untyped((*look).agent),
+	"messages": untyped((*look).messages), "message": untyped((*look).message),
+	"tasks": untyped((*look).tasks), "task": untyped((*look).task),
+	"refusals": untyped((*look).refusals), "dead-letters": untyped((*look).deadLetters),
+}
+
+func untyped[T any](call func(*look) (T, error)) func(*look) (any, error) {
+	return func(l *look) (any, error) { return call(l) }
+}
+
+// A look is one request's view of the gateway.
+type look struct {
+	*Console
+	ctx     context.Context
+	query   url.Values
+	now     time.Time
+	rules   *relay.Rules
+	edition *directory.Edition
+	census  *activity.Census
+
+	heads    map[store.Queue]head
+	headSize int // of them all
+}
+
+// A missing is the error of what is not there, or not any more. It is a sentence.
+type missing string
+
+func (m missing) Error() string { return string(m) }
+
+type answerJSON struct {
+	Gateway  string    `json:"gateway"`
+	Operator string    `json:"operator"`
+	Replica  bool      `json:"replica"` // other gateways share its store
+	Now      time.Time `json:"now"`
+	Data     any       `json:"data,omitempty"`
+	Problem  string    `json:"problem,omitempty"` // in place of the data
+}
+
+func (c *Console) answer(w http.ResponseWriter, r *http.Request, name string, session pass) {
+	ctx, cancel := context.WithTimeout(r.Context(), patience)
+	defer cancel()
+	call := calls[name]
+	switch {
+	case call == nil:
+		http.NotFound(w, r)
+	case !session.requests.Allow():
+		w.Header().Set("Retry-After", "1")
+		http.Error(w, fmt.Sprintf("Slow down: a session may make %d requests a second.", requestsASecond), http.StatusTooManyRequests)
+	default:
+		body, err := c.inTurn(ctx, func(l *look) (a answerJSON, err error) {
+			a = answerJSON{Gateway: c.relay.Name, Operator: session.operator.Name, Replica: l.shared(), Now: l.now}
+			l.query = r.URL.Query()
+			a.Data, err = call(l)
+			if gone, ok := errors.AsType[missing](err); ok {
+				a.Data, a.Problem, err = nil, string(gone), nil
+			}
+			return a, err
+		})
+		if err != nil { // its cause may name files, and is in the log
+			http.Error(w, "Try again in a moment: the gateway is busy, or its store is unavailable.", http.StatusServiceUnavailable)
+			return
+		}
+		w.Header().Set("Content-Type", "application/json")
+		_, _ = w.Write(body) // the caller has gone
+	}
+}
+
+// inTurn returns the encoded answer, so that a slow reader holds no turn.
+func (c *Console) inTurn(ctx context.Context, work func(*look) (answerJSON, error)) ([]byte, error) {
+	select {
+	case c.turn <- struct{}{}:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	l := &look{Console: c, ctx: ctx, now: time.Now(), rules: c.relay.Rules(), edition: c.relay.Edition(), heads: map[store.Queue]head{}}
+	defer func() { time.AfterFunc(min(restFactor*time.Since(l.now), longestRest), func() { <-c.turn }) }()
+	var err error
+	if l.census, err = c.relay.Activity.Census(); err != nil {
+		return nil, err
+	}
+	a, err := work(l)
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(a)
+}
+
+func (l *look) shared() bool { return l.relay.Store.Standing(store.Queue{}, "") != nil }
+
+// number returns 0 for a parameter that is none.
+func (l *look) number(name string) uint64 {
+	n, _ := strconv.ParseUint(l.query.Get(name), 10, 64)
+	return n
+}
+
+// nameOf returns the name of a party. One that has none gets what no name can be.
+func (l *look) nameOf(id uai.ID) string {
+	if id == uai.Gateway {
+		return "(gateway)"
+	} else if address := l.edition.Lookup(id); address != nil {
+		return address.Name
+	}
+	return fmt.Sprintf("#%d", id)
+}
+
+// A text is something that an agent or a peer has written, and is encoded cut short.
+type text string
+
+const longestText = 2 << 10
+
+func (t text) MarshalText() ([]byte, error) { return []byte(clip(string(t), longestText)), nil }
+
+func clip(s string, most int) string {
+	if len(s) <= most {
+		return s
+	}
+	return fmt.Sprintf("%s… (%d more bytes)", strings.ToValidUTF8(s[:most], ""), len(s)-most)
+}
+
+// texts returns the first few of a list, and says how many more there are.
+func texts[S ~[]string](list S) (few []text) {
+	for _, s := range first(list, pageSize) {
+		few = append(few, text(s))
+	}
+	if len(list) > len(few) {
+		few = append(few, text(fmt.Sprintf("and %d more", len(list)-len(few))))
+	}
+	return few
+}
+
+func first[S ~[]E, E any](list S, most int) S { return list[:min(len(list), most)] }

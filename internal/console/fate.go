@@ -1,0 +1,165 @@
+package console
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/internal/activity"
+	"github.com/uaigateway/uai-gateway/internal/directory"
+	"github.com/uaigateway/uai-gateway/internal/relay"
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/internal/wire"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// A fate is what has become of a message, and why.
+type fate struct {
+	State string `json:"state"`
+	Why   text   `json:"why"`
+}
+
+func fateOf(state, format string, args ...any) fate {
+	return fate{state, text(fmt.Sprintf(format, args...))}
+}
+
+func (l *look) fateOfRecent(m *activity.Message) fate {
+	to := l.nameOf(m.Receiver)
+	switch m.State {
+	case activity.Acknowledged:
+		if m.Refusals > 0 {
+			return fateOf("acknowledged", "%s acknowledged it after refusing it %s: %s", to, times(m.Refusals), m.Reason)
+		}
+		return fateOf("acknowledged", "%s acknowledged it %s after it was accepted.", to, roughly(m.Changed.Sub(m.Accepted)))
+	case activity.Delivered:
+		return fateOf("delivered", "%s has had it for %s, and has not acknowledged it.", to, roughly(l.now.Sub(m.Changed)))
+	case activity.Forwarded:
+		peer, _ := directory.PeerIn(to)
+		return fateOf("forwarded", "The peer %s has stored it. Its console has the rest.", peer)
+	case activity.Logged:
+		return fateOf("logged", "It is in its task's log, and in no mailbox: %s reads it from there.", to)
+	case activity.Dropped:
+		return fateOf("dropped", "Its task had ended before %s got it.", to)
+	case activity.Dead:
+		return death(m.Reason)
+	case activity.Waiting, activity.Declined:
+	}
+	if mail := l.waiting(m.Queue, m.ID); mail != nil {
+		return l.fateOfMail(mail)
+	} else if l.head(m.Queue).whole && l.shared() {
+		return fateOf("left", "It has left the mailbox of %s through another replica, whose console has the rest.", to)
+	}
+	if m.State == activity.Declined {
+		return fateOf("retrying", "%s has refused it %s: %s", to, times(m.Refusals), m.Reason)
+	}
+	return l.fateOfMail(&store.Mail{Ref: store.Ref{Queue: m.Queue, Seq: relay.Last}})
+}
+
+func death(reason string) fate {
+	return fateOf("dead letter", "It was given up on, because %s", reason)
+}
+
+func (l *look) fateOfMail(mail *store.Mail) fate {
+	to, p := l.nameOf(mail.Receiver), l.relay.Prospect(mail)
+	peer, _ := directory.PeerIn(to)
+	switch p.Holdup {
+	case relay.Unanswered:
+		return fateOf("delivered", "%s has it, and has not acknowledged it.", to)
+	case relay.Offline:
+		return fateOf("waiting", "%s", l.whyOffline(mail.Receiver))
+	case relay.Unlinked:
+		return fateOf("waiting", "The link to the peer %s is down.", peer)
+	case relay.PeerBusy:
+		return fateOf("waiting", "The peer %s has no room for it yet.", peer)
+	case relay.BackingOff:
+		return fateOf("retrying", "%s has refused it %s, of %d that are allowed, and gets it again in %s. %s", to, times(p.Refusals),
+			l.rules.Limits.Refusals, roughly(p.NotBefore.Sub(l.now)), cmp.Or(labelled("Its reason: ", p.Reason), "Its reason is not known here."))
+	case relay.Unfit:
+		return fateOf("waiting", "It does not fit what the connections of %s have declared since it was accepted.", to)
+	case relay.Behind:
+		return fateOf("waiting", "It is behind earlier mail from %s, which is held up.", l.nameOf(mail.Sender))
+	case relay.NoCredit:
+		return fateOf("waiting", "%s is busy: it holds all the deliveries that it has asked for.", to)
+	case relay.Due:
+	}
+	return fateOf("waiting", "%s is online, and gets it in its turn.", to)
+}
+
+func (l *look) whyOffline(id uai.ID) string {
+	name, agent := l.nameOf(id), l.edition.Agent(id)
+	switch peer, foreign := directory.PeerIn(name); {
+	case agent == nil:
+		return name + " is no longer an agent of this gateway."
+	case foreign && !l.relay.Linked(peer):
+		return "The link to the peer " + peer + " is down."
+	case foreign:
+		return name + " is offline at its own gateway."
+	case !agent.Receives:
+		return name + " cannot take mail: it is not granted " + auth.ScopeReceive + "."
+	case agent.TasksOnly:
+		return name + " is offline: its A2A server is not reached, and the gateway's log says why."
+	case l.door.Connections()[name] > 0:
+		return name + " is connected, but has no stream that takes deliveries."
+	}
+	return name + " is offline."
+}
+
+// A head is the start of a queue.
+type head struct {
+	mail  []store.Mail
+	whole bool // there is no more
+}
+
+// head returns nothing once the look has read its share, or if the store fails.
+func (l *look) head(q store.Queue) head {
+	const share = 4 << 20
+	h, known := l.heads[q]
+	if known || l.headSize >= share {
+		return h
+	}
+	page, size := store.Page{Count: 128, Size: 256 << 10}, 0
+	mail, err := l.relay.Store.Read(store.Range{Queue: q, Page: page})
+	for i := range mail {
+		size += len(mail[i].Body)
+	}
+	l.heads[q], l.headSize = head{mail, err == nil && len(mail) < page.Count && size < page.Size}, l.headSize+size
+	return l.heads[q]
+}
+
+// waiting returns the mail with an ID, if that is in the head of its queue.
+func (l *look) waiting(q store.Queue, id string) *store.Mail {
+	mail := l.head(q).mail
+	for i := range mail {
+		if _, stored := wire.LeadingID(mail[i].Body); string(stored) == id {
+			return &mail[i]
+		}
+	}
+	return nil
+}
+
+func labelled(label, s string) string {
+	if s == "" {
+		return ""
+	}
+	return label + s
+}
+
+func times(n int) string {
+	if n == 1 {
+		return "once"
+	}
+	return fmt.Sprintf("%d times", n)
+}
+
+func roughly(d time.Duration) string {
+	switch {
+	case d < time.Second:
+		return fmt.Sprintf("%d ms", max(d.Milliseconds(), 1))
+	case d < 2*time.Minute:
+		return fmt.Sprintf("%.0f s", d.Seconds())
+	case d < 2*time.Hour:
+		return fmt.Sprintf("%.0f min", d.Minutes())
+	}
+	return fmt.Sprintf("%.0f h", d.Hours())
+}

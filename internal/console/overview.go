@@ -1,0 +1,80 @@
+package console
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/uaigateway/uai-gateway/internal/activity"
+	"github.com/uaigateway/uai-gateway/internal/store"
+)
+
+// stuckAfter is how long mail waits before the overview tells of it.
+const stuckAfter = 2 * time.Second
+
+type overviewJSON struct {
+	Agents        int     `json:"agents"`
+	Online        int     `json:"online"`
+	Accepted      uint64  `json:"accepted"`
+	Refused       uint64  `json:"refused"`
+	Dead          uint64  `json:"dead"`
+	Tasks         []tally `json:"tasks"`
+	ReloadFailing bool    `json:"reload_failing"`
+	depthJSON
+
+	Span      float64      `json:"span"` // of the rates, in seconds
+	Rates     []point      `json:"rates"`
+	Map       mapJSON      `json:"map"`
+	Stuck     []queueRow   `json:"stuck"`
+	MoreStuck int          `json:"more_stuck"`
+	Refusals  []refusalRow `json:"refusals"`
+}
+
+func (l *look) overview() (overviewJSON, error) {
+	const rows = 5
+	totals, refusals := l.relay.Activity.Totals(), l.relay.Activity.Refusals(activity.Query{Limit: 4 * pageSize})
+	span := time.Duration(min(max(l.number("span"), 60), uint64(longestSpan.Seconds()))) * time.Second
+	o := overviewJSON{
+		Accepted: totals.Accepted, Refused: totals.Refused(), Dead: totals.Dead, Tasks: l.taskTallies(), ReloadFailing: totals.ReloadFailing,
+		Span: span.Seconds(), Rates: l.history.rates(span), Map: l.drawMap(refusals), Refusals: refusalRows(first(refusals, rows)),
+	}
+	for _, a := range l.edition.From("") {
+		if o.Agents++; a.Listing().Online {
+			o.Online++
+		}
+	}
+	var all activity.Depth
+	for _, depth := range l.census.Mailboxes {
+		all = all.Plus(depth)
+	}
+	o.depthJSON = depthOf(all)
+	o.Stuck, o.MoreStuck = l.queues(rows, func(q store.Queue) bool { return l.now.Sub(l.census.Queues[q].Oldest) > stuckAfter })
+	return o, nil
+}
+
+type pairRow struct {
+	Sender       string    `json:"sender"`
+	Receiver     string    `json:"receiver"`
+	Accepted     uint64    `json:"accepted"`
+	Acknowledged uint64    `json:"acknowledged"`
+	Declined     uint64    `json:"declined"`
+	Dead         uint64    `json:"dead"`
+	Refused      int       `json:"refused"` // among the latest refusals, and only on the map
+	Last         time.Time `json:"last"`
+}
+
+func (l *look) pairRow(p *activity.Pair) pairRow {
+	return pairRow{
+		Sender: l.nameOf(p.Sender), Receiver: l.nameOf(p.Receiver), Accepted: p.Accepted, Acknowledged: p.Acknowledged, Declined: p.Declined, Dead: p.Dead, Last: p.Last,
+	}
+}
+
+// busiest returns the pairs by their traffic, and those of the last minutes first.
+func (l *look) busiest() []activity.Pair {
+	quiet := func(p *activity.Pair) time.Duration { return min(l.now.Sub(p.Last)/(5*time.Minute), 1) }
+	pairs := l.relay.Activity.Traffic()
+	slices.SortFunc(pairs, func(a, b activity.Pair) int {
+		return cmp.Or(cmp.Compare(quiet(&a), quiet(&b)), cmp.Compare(b.Accepted, a.Accepted), compareQueues(a.Queue, b.Queue))
+	})
+	return pairs
+}
