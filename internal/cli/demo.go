@@ -2,6 +2,8 @@ package cli
 
 import (
 	"log/slog"
+	"os/signal"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -9,12 +11,18 @@ import (
 )
 
 func demoCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "demo", Short: "Run a gateway and its agents in a temporary folder, and narrate what they do", Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			ctx, stop := untilSignal(cmd.Context())
-			defer stop()
-			return demo.Run(ctx, cmd.OutOrStdout(), newLog(cmd.ErrOrStderr(), slog.LevelError))
-		},
+	cmd := &cobra.Command{Use: "demo", Short: "Run a gateway and its agents in a temporary folder, and narrate what they do", Args: cobra.NoArgs}
+	serve := cmd.Flags().Bool("serve", false, "go on with traffic until Ctrl-C, and print a link to the console")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		ctx, stop := untilSignal(cmd.Context())
+		defer stop()
+		ctx, stop = signal.NotifyContext(ctx, syscall.SIGHUP) // a terminal that is closed leaves no folder either
+		defer stop()
+		run := demo.Run
+		if *serve {
+			run = demo.Serve
+		}
+		return run(ctx, cmd.OutOrStdout(), newLog(cmd.ErrOrStderr(), slog.LevelError))
 	}
+	return cmd
 }

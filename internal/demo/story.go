@@ -34,7 +34,6 @@ func (s *story) tell(ctx context.Context) error {
 			return err
 		}
 	}
-	s.heading(`To run your own, start with "gateway init --help".`)
 	return nil
 }
 
