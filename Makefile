@@ -5,9 +5,11 @@ GEN_GO := $(TOOLS)/v1.36.12/protoc-gen-go
 GEN_GRPC := $(TOOLS)/v1.6.2/protoc-gen-go-grpc
 LINT := $(TOOLS)/v2.15.0/golangci-lint
 GRPCURL := $(TOOLS)/v1.9.4/grpcurl
-# Helm takes minutes to build. So it is the one on the path, or else conda-forge's.
+# Helm and GoReleaser take minutes to build. So each is the one on the path, or else conda-forge's.
 HELM_VERSION := 4.2.0
 HELM := $(or $(shell command -v helm),$(TOOLS)/helm-$(HELM_VERSION)/bin/helm)
+GORELEASER_VERSION := 2.11.2
+GORELEASER := $(or $(shell command -v goreleaser),$(TOOLS)/goreleaser-$(GORELEASER_VERSION)/bin/goreleaser)
 
 $(BUF): PACKAGE := github.com/bufbuild/buf/cmd/buf
 $(GEN_GO): PACKAGE := google.golang.org/protobuf/cmd/protoc-gen-go
@@ -17,7 +19,7 @@ $(GRPCURL): PACKAGE := github.com/fullstorydev/grpcurl/cmd/grpcurl
 
 GENERATE := PATH="$(dir $(GEN_GO)):$(dir $(GEN_GRPC)):$$PATH" $(BUF) generate
 
-.PHONY: build test test-node picture test-python race lint generate check-generated check-readme check-deploy fuzz faults faults-long soak mutants bench
+.PHONY: build test test-node picture test-python race lint generate check-generated check-readme check-deploy check-release release fuzz faults faults-long soak mutants bench
 
 build:
 	CGO_ENABLED=0 go build -o bin/gateway ./cmd/gateway
@@ -25,10 +27,13 @@ build:
 test:
 	go test ./...
 
-# The A2A JavaScript SDK against the real programs. This alone needs Node 20 or later.
+# The A2A JavaScript SDK, the console and the Node example against the real programs. This alone
+# needs Node 20 or later, and chromium on the path.
 test-node:
 	go build -o interop/bin/ ./cmd/gateway ./examples/booking/airline
 	cd interop && npm ci && npm run lint && npm test
+	cd examples/node && npm ci && ../../interop/node_modules/.bin/eslint --max-warnings 0 --config ../../interop/eslint.config.js
+	cd examples/node && PATH="$(CURDIR)/interop/bin:$$PATH" npm test
 
 # The README's picture of the console. It needs what test-node needs.
 picture:
@@ -64,6 +69,13 @@ check-readme: $(GRPCURL)
 check-deploy: $(HELM)
 	PATH="$(dir $(HELM)):$$PATH" go test -tags helm -count 1 ./deploy
 
+check-release: $(GORELEASER)
+	PATH="$(dir $(GORELEASER)):$$PATH" packaging/check
+
+# Writes every archive and package of the commit's tag into dist, and publishes nothing.
+release: $(GORELEASER)
+	$(GORELEASER) release --clean --skip publish
+
 # docs/faults.md describes these four, which need Linux.
 faults:
 	go run ./faults
@@ -89,6 +101,8 @@ bench:
 $(BUF) $(GEN_GO) $(GEN_GRPC) $(LINT) $(GRPCURL):
 	GOBIN="$(@D)" go install $(PACKAGE)@$(notdir $(@D))
 
-$(TOOLS)/helm-$(HELM_VERSION)/bin/helm:
-	@command -v micromamba >/dev/null || { echo "Install Helm (https://helm.sh/docs/intro/install/), or micromamba to fetch it." >&2; exit 1; }
-	micromamba create --quiet --yes --prefix "$(TOOLS)/helm-$(HELM_VERSION)" --override-channels --channel conda-forge kubernetes-helm=$(HELM_VERSION)
+$(TOOLS)/helm-$(HELM_VERSION)/bin/helm: PACKAGE := kubernetes-helm=$(HELM_VERSION)
+$(TOOLS)/goreleaser-$(GORELEASER_VERSION)/bin/goreleaser: PACKAGE := goreleaser=$(GORELEASER_VERSION)
+$(TOOLS)/helm-$(HELM_VERSION)/bin/helm $(TOOLS)/goreleaser-$(GORELEASER_VERSION)/bin/goreleaser:
+	@command -v micromamba >/dev/null || { echo "Install $(@F), or micromamba to fetch it." >&2; exit 1; }
+	micromamba create --quiet --yes --prefix "$(@D:/bin=)" --override-channels --channel conda-forge $(PACKAGE)
