@@ -39,7 +39,11 @@ linters:
         client:
           files: ["**/client/*.go", "!$test"]
           list-mode: lax
-          allow: [github.com/uaigateway/uai-gateway/internal/watch, github.com/uaigateway/uai-gateway/internal/wire, github.com/uaigateway/uai-gateway/internal/yamlfile]
+          allow:
+            - github.com/uaigateway/uai-gateway/internal/spans
+            - github.com/uaigateway/uai-gateway/internal/watch
+            - github.com/uaigateway/uai-gateway/internal/wire
+            - github.com/uaigateway/uai-gateway/internal/yamlfile
           deny:
             - {pkg: github.com/uaigateway/uai-gateway/internal, desc: the client pulls in no server}
             - {pkg: github.com/uaigateway/uai-gateway/gateway, desc: the client pulls in no server}
@@ -47,7 +51,7 @@ linters:
         bridge:
           files: ["**/internal/bridge/*.go", "!$test"]
           list-mode: lax
-          allow: [github.com/uaigateway/uai-gateway/internal/a2aconv]
+          allow: [github.com/uaigateway/uai-gateway/internal/a2aconv, github.com/uaigateway/uai-gateway/internal/spans]
           deny:
             - {pkg: github.com/uaigateway/uai-gateway/internal, desc: the bridge is built on the client alone}
             - {pkg: github.com/uaigateway/uai-gateway/gateway, desc: the bridge is built on the client alone}
@@ -59,6 +63,7 @@ linters:
             - github.com/uaigateway/uai-gateway/internal/a2aconv
             - github.com/uaigateway/uai-gateway/internal/admin
             - github.com/uaigateway/uai-gateway/internal/bridge
+            - github.com/uaigateway/uai-gateway/internal/spans
             - github.com/uaigateway/uai-gateway/internal/wire
           deny:
             - {pkg: github.com/uaigateway/uai-gateway/internal, desc: the sidecar is built on the client and the bridge alone}

@@ -9,12 +9,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
 func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"agent": main}) }
 
-func TestARequestIsAcknowledged(t *testing.T) {
+func TestItAcknowledgesARequestAndGreets(t *testing.T) {
 	hub := gt.Start(t)
 	bob := exec.CommandContext(t.Context(), "agent", hub.ProfileDir("bob")) //nolint:gosec // TestMain put this program on the path
 	require.NoError(t, bob.Start())
@@ -27,4 +28,10 @@ func TestARequestIsAcknowledged(t *testing.T) {
 	assert.Equal(t, uai.ActAcknowledge, reply.Act)
 	assert.Equal(t, request.Claims, reply.Claims)
 	assert.Equal(t, request.Provenance.Trace, reply.Provenance.Trace)
+
+	task, err := alice.OpenTask(t.Context(), gt.Bob, "", provenance.TextPart("Ada"))
+	require.NoError(t, err)
+	require.NoError(t, task.Wait(t.Context()))
+	assert.Equal(t, provenance.Completed, task.State)
+	assert.Equal(t, "Hello, Ada!", task.Last().Envelope.Text())
 }
