@@ -58,7 +58,7 @@ func newRoot() *cobra.Command {
 		sidecarCommand(), renewCommand(), rotateCommand(),
 		validateCommand(), explainCommand(), composeCommand(), verifyCommand(),
 		agentsCommand(), callCommand(), echoCommand(), idCommand(), tokenCommand(), deadLettersCommand(), versionCommand(),
-		backupCommand(), restoreCommand(), doctorCommand(),
+		backupCommand(), restoreCommand(), consoleCommand(), doctorCommand(),
 	)
 	teachCompletion(root)
 	return root
