@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
@@ -131,7 +132,8 @@ func LoadProfile(dir string) (Profile, error) {
 			return Profile{}, file.Top().Key("id").Errorf("%w", err)
 		}
 	}
-	if _, _, err := net.SplitHostPort(p.GRPC); err != nil {
+	_, port, _ := net.SplitHostPort(p.GRPC) // which then is none
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
 		return Profile{}, file.Top().Key("grpc").Errorf("write the gateway's gRPC address as host:port")
 	}
 	if !isHTTPS(p.URL) {

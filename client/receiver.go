@@ -147,7 +147,7 @@ func (r *receiver) work(taking, staying, handling context.Context) {
 		switch {
 		case err != nil:
 		case j.turn == nil:
-			err = r.handle(handling, j.Delivery)
+			err = r.client.traceHandling(handling, j.Delivery, r.handle)
 		case j.Message.Act == uai.ActDeny: // no log would show that its handler has run
 			err = j.turn(handling)
 		default:

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/uaigateway/uai-gateway/internal/spans"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 	"github.com/uaigateway/uai-gateway/provenance"
@@ -32,7 +33,7 @@ func (c *Client) Send(ctx context.Context, m *uai.Message) (provenance.Receipt, 
 
 // Answer sends a reply to a delivery, within its task if it is in one.
 func (c *Client) Answer(ctx context.Context, d *Delivery, m *uai.Message, parts ...provenance.Part) (receipt provenance.Receipt, err error) {
-	e := provenance.Envelope{Parts: parts}
+	e := provenance.Envelope{Parts: parts, Traceparent: answering(ctx, d)}
 	if d.Task != nil {
 		if e.Task = (&provenance.TaskRef{ID: d.Task.ID}); d.Task.Agent == c.ID() {
 			ctx = asAgent(ctx)
@@ -67,7 +68,8 @@ func (c *Client) Post(ctx context.Context, e provenance.Envelope) *Pending {
 	if e.ID == "" {
 		e.ID = c.outbox.newID()
 	}
-	p := &Pending{ctx: ctx, envelope: e, outbox: c.outbox, done: make(chan struct{})}
+	span := c.traceSending(ctx, &e)
+	p := &Pending{ctx: ctx, span: span, envelope: e, outbox: c.outbox, done: make(chan struct{})}
 	var fault *uai.Error
 	if p.token, fault = c.userToken(ctx); fault != nil {
 		p.finish(provenance.Receipt{Refusal: fault}, nil)
@@ -80,6 +82,7 @@ func (c *Client) Post(ctx context.Context, e provenance.Envelope) *Pending {
 // A Pending is an envelope that was posted.
 type Pending struct {
 	ctx      context.Context
+	span     *spans.Span
 	envelope provenance.Envelope
 	token    string // a user's, or empty
 	outbox   *outbox
@@ -112,6 +115,7 @@ func (p *Pending) finish(receipt provenance.Receipt, err error) {
 		err = fmt.Errorf("%w (%w)", err, ErrMayBeStored)
 	}
 	p.receipt, p.err = receipt, err
+	p.span.End(err)
 	close(p.done)
 }
 

@@ -99,7 +99,7 @@ func (t *Turn) say(ctx context.Context, act uai.ID, e provenance.Envelope) error
 // they are. It waits out a gateway that is busy.
 func (t *Turn) Answer(ctx context.Context, m *uai.Message, e provenance.Envelope) (err error) {
 	ref := *cmp.Or(e.Task, new(provenance.TaskRef))
-	ref.ID, e.Task = t.Task.ID, &ref
+	ref.ID, e.Task, e.Traceparent = t.Task.ID, &ref, cmp.Or(e.Traceparent, answering(ctx, t.Delivery))
 	if e.Message == nil {
 		if e.Message, err = t.client.Encode(m); err != nil {
 			return err

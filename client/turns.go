@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/uaigateway/uai-gateway/internal/wire"
 	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
@@ -94,7 +96,7 @@ func (s *turns) start(d *Delivery) (wait func(context.Context) error) {
 			if len(earlier) > 0 {
 				<-earlier[len(earlier)-1].done
 			}
-			f.err = s.run(ctx, d, fresh)
+			f.err = s.client.traceHandling(ctx, d, func(ctx context.Context, d *Delivery) error { return s.run(ctx, d, fresh) })
 			s.land(id)
 			cancel(nil)
 			close(f.done)
@@ -138,7 +140,7 @@ func (s *turns) run(ctx context.Context, d *Delivery, fresh bool) error {
 		if s.options.Canceled == nil {
 			return nil
 		}
-		return s.options.Canceled(s.ctx, d)
+		return s.options.Canceled(trace.ContextWithSpan(s.ctx, trace.SpanFromContext(ctx)), d)
 	}
 	turn := &Turn{Delivery: d, client: s.client, serving: s.ctx, History: []*Event{{Delivery: *d, Number: 1, State: d.Task.State}}}
 	var err error

@@ -60,7 +60,7 @@ func (b *bridges) update(ctx context.Context, v *version) {
 		ctx, stop := context.WithCancel(ctx)
 		r := &runningBridge{a, v, stop, make(chan struct{})}
 		b.byName[a.Name] = r
-		o.Signer, o.Log = bridge.HopSigner(v.PublicURL, v.hopKey), b.log.With("agent", a.Name)
+		o.Signer, o.Log, o.Tracer = bridge.HopSigner(v.PublicURL, v.hopKey), b.log.With("agent", a.Name), b.tracer
 		b.running.Go(func() {
 			defer close(r.ended)
 			if old != nil { // or both would work on one task

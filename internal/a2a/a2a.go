@@ -18,6 +18,8 @@ import (
 	"github.com/uaigateway/uai-gateway/capability"
 	"github.com/uaigateway/uai-gateway/internal/directory"
 	"github.com/uaigateway/uai-gateway/internal/relay"
+	"github.com/uaigateway/uai-gateway/internal/spans"
+	"github.com/uaigateway/uai-gateway/internal/task"
 	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -68,7 +70,7 @@ func (s *Server) Update(settings Settings) {
 // New returns a server, which needs its settings before it serves.
 func New(o Options) *Server {
 	s := &Server{Options: o}
-	s.current, s.legacy = s.currentOperations(), s.legacyOperations()
+	s.current, s.legacy = named(s.currentOperations()), named(s.legacyOperations())
 	return s
 }
 
@@ -79,6 +81,14 @@ type call struct {
 	legacy      bool             // it speaks 0.3
 	extensions  []string         // which it asks for and the agent has
 	traceparent string
+	span        *spans.Span
+}
+
+// concerns notes the task that the call is about, if there is one.
+func (c *call) concerns(t *task.Task) {
+	if t != nil {
+		c.span.AboutTask(t.ID, t.Trace)
+	}
 }
 
 type callKey struct{}

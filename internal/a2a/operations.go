@@ -4,10 +4,13 @@ import (
 	"context"
 	"iter"
 	"runtime/debug"
+	"strings"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/uaigateway/uai-gateway/internal/a2aconv"
+	"github.com/uaigateway/uai-gateway/internal/spans"
 )
 
 // Every binding calls the same operations, with the SDK's types between their JSON
@@ -16,6 +19,7 @@ import (
 
 // An operation reads its parameters and sends its results: one, unless it streams.
 type operation struct {
+	name    string
 	streams bool
 	run     func(ctx context.Context, params []byte, send func(result any) error) error
 }
@@ -38,6 +42,14 @@ func (s *Server) currentOperations() map[string]operation {
 		"ListTaskPushNotificationConfigs":  single(read, s.ListTaskPushConfigs, asItIs),
 		"DeleteTaskPushNotificationConfig": single(read, s.deleteWebhook, asItIs),
 	}
+}
+
+func named(operations map[string]operation) map[string]operation {
+	for name, op := range operations {
+		op.name = name
+		operations[name] = op
+	}
+	return operations
 }
 
 func asItIs[Result any](result Result) Result { return result }
@@ -82,6 +94,17 @@ func streaming[Request any](read reader[Request], handle func(context.Context, *
 
 // perform runs an operation, and sends each result as JSON.
 func (s *Server) perform(ctx context.Context, c *call, op operation, params []byte, send func(result []byte) error) (f *failure) {
+	_, span := spans.Start(spans.Under(context.Background(), c.traceparent), s.Relay.Tracer, "a2a", trace.SpanKindServer, c.caller.Name)
+	c.traceparent, c.span = span.Or(c.traceparent), span
+	if span.Set(spans.Operation, op.name); c.agent != nil {
+		span.Set(spans.Receiver, c.agent.Name)
+	}
+	defer func() {
+		if f != nil {
+			span.Fail(strings.ToLower(a2a.ErrorReason(f.kind)))
+		}
+		span.End(nil)
+	}()
 	defer func() {
 		if cause := recover(); cause != nil { // which under gRPC would end the process
 			s.Log.Error("an A2A call has panicked", "cause", cause, "stack", string(debug.Stack()))

@@ -165,5 +165,6 @@ func (s *Server) submit(ctx context.Context, c *call, r *a2a.SendMessageRequest)
 		}
 	}
 	t, fault := s.Relay.Submit(ctx, c.caller, submission)
+	c.concerns(t)
 	return t, refusedByRelay(fault)
 }

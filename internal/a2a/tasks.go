@@ -51,6 +51,7 @@ func (s *Server) ownTask(ctx context.Context, c *call, tenant string, id a2a.Tas
 		return nil, fail(a2a.ErrTaskNotFound, "Call the task's agent, by its URL or over gRPC as the tenant: the gateway itself has no tasks.")
 	}
 	t, fault := s.Relay.OwnTask(ctx, c.caller, c.agent.ID, string(id))
+	c.concerns(t)
 	return t, refused(fault)
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/a2aconv"
 	"github.com/uaigateway/uai-gateway/internal/relay"
 	"github.com/uaigateway/uai-gateway/internal/task"
+	"github.com/uaigateway/uai-gateway/internal/webhook"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
@@ -195,24 +196,26 @@ func (v *view) history(events []*event, length *int) (messages []*a2a.Message) {
 // Notifications returns what a webhook is posted for one event of a task: each
 // update, or for version 0.3 the whole task. That takes the whole log, so it is left
 // out for progress that later news has overtaken.
-func (s *Server) Notifications(t *task.Task, hook *task.Webhook, number uint64) (bodies [][]byte, err error) {
+func (s *Server) Notifications(t *task.Task, hook *task.Webhook, number uint64) (n webhook.Notice, err error) {
 	v := s.view(t, hook.Legacy)
 	for e, f := range v.events(number-1, number) {
 		if f != nil {
-			return nil, f
+			return n, f
 		}
+		n.Owner, n.Traceparent = s.Relay.SourceOf(t.Owner.Agent), e.Envelope.Traceparent
 		if hook.Legacy && e.News && (e.State.Settled() || number == t.Status) {
 			shown, f := v.task(number, new(0), true)
 			if f != nil {
-				return nil, f
+				return n, f
 			}
-			return [][]byte{a2aconv.JSON(a2av0.FromV1Task(shown))}, nil
+			n.Bodies = [][]byte{a2aconv.JSON(a2av0.FromV1Task(shown))}
+			return n, nil
 		}
 		for _, update := range v.updates(e) {
 			if !hook.Legacy {
-				bodies = append(bodies, a2aconv.JSON(a2a.StreamResponse{Event: update}))
+				n.Bodies = append(n.Bodies, a2aconv.JSON(a2a.StreamResponse{Event: update}))
 			}
 		}
 	}
-	return bodies, nil
+	return n, nil
 }

@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/uaigateway/uai-gateway/capability"
 	"github.com/uaigateway/uai-gateway/client"
@@ -69,7 +70,8 @@ type Options struct {
 	// A server cannot be held to one skill, so a message then needs those of them all.
 	GuardSkills bool
 
-	Log *slog.Logger
+	Log    *slog.Logger
+	Tracer trace.Tracer // or nil
 }
 
 type bridge struct {

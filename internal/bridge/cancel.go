@@ -25,7 +25,7 @@ func (b *bridge) canceled(ctx context.Context, d *client.Delivery) error {
 }
 
 func (b *bridge) cancelAs(ctx context.Context, d *client.Delivery, t *client.Task) error {
-	l := b.lineFor(d)
+	l := b.lineFor(ctx, d)
 	if len(l.extensions) == 0 { // a server may require them on every call
 		l.extensions = t.Log[0].Envelope.Task.Extensions
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/uaigateway/uai-gateway/client"
 	"github.com/uaigateway/uai-gateway/internal/a2aconv"
+	"github.com/uaigateway/uai-gateway/internal/spans"
 	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -22,12 +23,16 @@ type job struct {
 	report *report
 }
 
-func (b *bridge) lineFor(d *client.Delivery) line {
-	return line{b, &d.Origin, d.Envelope.Task.Extensions, d.Envelope.Traceparent}
+func (b *bridge) lineFor(ctx context.Context, d *client.Delivery) line {
+	l := line{b, &d.Origin, d.Envelope.Task.Extensions, d.Envelope.Traceparent, d.Task.ID, d.Message.Provenance.Trace}
+	if b.Tracer != nil {
+		l.traceparent = spans.Traceparent(ctx)
+	}
+	return l
 }
 
 func (b *bridge) work(ctx context.Context, turn *client.Turn) error {
-	j := &job{line: b.lineFor(turn.Delivery), turn: turn, note: readNote(turn.Task.Note), report: newReport(turn, int(b.maxEnvelope.Load()))}
+	j := &job{line: b.lineFor(ctx, turn.Delivery), turn: turn, note: readNote(turn.Task.Note), report: newReport(turn, int(b.maxEnvelope.Load()))}
 	j.note.Context = cmp.Or(j.note.Context, readNote(turn.Task.PreviousNote).Context)
 	err := contain(func() error {
 		if err := j.deliver(ctx); err != nil {

@@ -9,8 +9,11 @@ import (
 	"time"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
+	"go.opentelemetry.io/otel/trace"
 
+	"github.com/uaigateway/uai-gateway/internal/spans"
 	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
 )
 
 const (
@@ -80,6 +83,8 @@ type line struct {
 	origin      *provenance.Record
 	extensions  []string
 	traceparent string
+	task        string
+	trace       uai.TraceID
 }
 
 func (l *line) header(d dialect) (http.Header, error) {
@@ -107,9 +112,6 @@ func (l *line) header(d dialect) (http.Header, error) {
 		}
 		header.Add(name, uri)
 	}
-	if l.traceparent != "" {
-		header.Set("Traceparent", l.traceparent)
-	}
 	return header, nil
 }
 
@@ -122,12 +124,26 @@ func (l *line) replies(ctx context.Context, op operation, request func(tenant st
 			yield(nil, l.observe(ctx, err))
 			return
 		}
-		for reply, err := range s.binding.do(ctx, call{op, request(s.tenant), header, announce}) {
+		span := l.traceCall(op, header)
+		defer func() { span.End(err) }()
+		var reply []byte
+		for reply, err = range s.binding.do(ctx, call{op, request(s.tenant), header, announce}) {
 			if !yield(reply, l.observe(ctx, withoutCredentials(err, header))) {
 				return
 			}
 		}
 	}
+}
+
+// traceCall begins the span of a call, and names that in the header.
+func (l *line) traceCall(op operation, header http.Header) *spans.Span {
+	_, span := spans.Start(spans.Under(context.Background(), l.traceparent), l.Tracer, "upstream", trace.SpanKindClient, *l.name.Load())
+	span.Set(spans.Operation, string(op))
+	span.AboutTask(l.task, l.trace.Digits())
+	if traceparent := span.Or(l.traceparent); traceparent != "" {
+		header.Set("Traceparent", traceparent)
+	}
+	return span
 }
 
 // observe logs when the server goes down and when it is back.

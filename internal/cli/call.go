@@ -50,8 +50,10 @@ func callCommand() *cobra.Command {
 		if c.parts, err = textParts(cmd, args); err != nil {
 			return err
 		}
+		tracing := startTracing(cmd)
+		defer tracing.Stop()
 		// Once it has a task, it rides out a restart of the gateway.
-		if c.agent, err = openClient(*profile, client.Options{Log: slog.New(slog.DiscardHandler)}); err != nil {
+		if c.agent, err = openClient(*profile, client.Options{Tracer: tracing.Tracer(), Log: slog.New(slog.DiscardHandler)}); err != nil {
 			return err
 		}
 		defer c.agent.Close()

@@ -24,7 +24,9 @@ func echoCommand() *cobra.Command {
 	profile := addProfileFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		log := newLog(cmd.ErrOrStderr(), slog.LevelInfo)
-		agent, err := openClient(*profile, client.Options{Log: log})
+		tracing := startTracing(cmd)
+		defer tracing.Stop()
+		agent, err := openClient(*profile, client.Options{Tracer: tracing.Tracer(), Log: log})
 		if err != nil {
 			return err
 		}

@@ -28,7 +28,9 @@ func listenCommand() *cobra.Command {
 	timeout := cmd.Flags().Duration("timeout", 0, "stop after this `time`, with exit status 1 if that is before --count")
 	addJSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		agent, err := openClient(*profile, client.Options{Log: newLog(cmd.ErrOrStderr(), slog.LevelInfo)})
+		tracing := startTracing(cmd)
+		defer tracing.Stop()
+		agent, err := openClient(*profile, client.Options{Tracer: tracing.Tracer(), Log: newLog(cmd.ErrOrStderr(), slog.LevelInfo)})
 		if err != nil {
 			return err
 		}

@@ -42,7 +42,9 @@ func sendCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		var options client.Options
+		tracing := startTracing(cmd)
+		defer tracing.Stop()
+		options := client.Options{Tracer: tracing.Tracer()}
 		if *tokenFile != "" {
 			if options.Tokens, err = readToken(cmd, *tokenFile); err != nil {
 				return err

@@ -66,7 +66,9 @@ func sidecarCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		o.Log = newLog(cmd.ErrOrStderr(), level)
+		tracing := startTracing(cmd)
+		defer tracing.Stop()
+		o.Log, o.Tracer = newLog(cmd.ErrOrStderr(), level), tracing.Tracer()
 		return sidecar.Run(ctx, o, listeners)
 	}
 	return cmd

@@ -7,6 +7,7 @@ import (
 
 	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/internal/directory"
+	"github.com/uaigateway/uai-gateway/internal/spans"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/task"
 	"github.com/uaigateway/uai-gateway/internal/wire"
@@ -37,6 +38,7 @@ type admission struct {
 	outcomes []provenance.Outcome // those without a refusal go to the store
 	late     *uai.Error           // the refusal of each copy, unless it was stored before a constraint turned false
 	step     *store.TaskStep
+	span     *spans.Span
 	weight   int // how many copies the rewriting of its task counts for
 }
 
@@ -92,7 +94,7 @@ func (r *Relay) accept(ctx context.Context, count int, next func(int) (Submissio
 		if len(submission.ID) <= provenance.MaxIDSize {
 			a.ID = submission.ID
 		}
-		if refusal != nil {
+		if r.traceAcceptance(&submission.Envelope, &a); refusal != nil {
 			a.Refusal = new(*refusal)
 		} else {
 			b.turnTo(caller)

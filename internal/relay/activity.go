@@ -30,7 +30,11 @@ func (c *change) note(h *held, state activity.State, reason string) {
 	*c.events = append(*c.events, activity.Event{
 		Sender: h.queue.Sender, Key: h.key, State: state, Reason: reason, Accepted: h.accepted, Again: h.given || h.refusals > 0,
 	})
-	h.given = h.given || state == activity.Delivered
+	if state == activity.Delivered {
+		h.given = true
+	} else if h.span != nil {
+		h.endDelivery(state)
+	}
 }
 
 func (c *change) report() {

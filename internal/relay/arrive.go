@@ -72,6 +72,9 @@ func (l *Link) Take(ctx context.Context, batch *pb.Batch) []*pb.Ruling {
 	}
 	results, err := v.append(ctx, auditee.Name, in.batch)
 	if err != nil {
+		for i := range admissions {
+			admissions[i].span.End(uai.Busy)
+		}
 		return rulings
 	}
 	paused := map[uai.ID]bool{}
@@ -82,6 +85,7 @@ func (l *Link) Take(ctx context.Context, batch *pb.Batch) []*pb.Ruling {
 		}
 		if rulings[i].Fate = a.rule(result, paused[senders[i]]); rulings[i].GetFate() == pb.Fate_FATE_UNSPECIFIED {
 			paused[senders[i]] = true
+			a.span.End(uai.Busy)
 			continue
 		}
 		if a.Refusal != nil {
@@ -117,7 +121,7 @@ func (in *arrival) admit(ctx context.Context, f *pb.Forward, c *candidate, a *ad
 		a.ID = id
 	}
 	origin, fault := in.open(f.GetEnvelope(), c)
-	if fault != nil {
+	if in.traceAcceptance(&c.Envelope, a); fault != nil {
 		return fault
 	}
 	if origin.Sender == uai.Gateway {
@@ -133,7 +137,7 @@ func (in *arrival) admit(ctx context.Context, f *pb.Forward, c *candidate, a *ad
 		return fault
 	}
 	m := c.message
-	if m.Sender != origin.Sender || m.Receiver != in.receiver || origin.Receiver != in.receiver {
+	if a.trace = m.Provenance.Trace; m.Sender != origin.Sender || m.Receiver != in.receiver || origin.Receiver != in.receiver {
 		return uai.Errorf(uai.NotAuthorized, "Forward a message only from its own sender to its own receiver: no group or broadcast crosses a link.").About(m)
 	}
 	if c.entry.Deadline, fault = in.facts(in.batch.time, c.signed, true).Enforce(m); fault != nil {

@@ -10,8 +10,10 @@ import (
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
-// record audits what was refused of an envelope, and that it was stored for a user.
+// record audits what was refused of an envelope, and that it was stored for a user. It
+// ends the envelope's span.
 func (v *version) record(ctx context.Context, a *admission) {
+	v.endAcceptance(a)
 	event := func(to uai.ID) audit.Event {
 		return audit.Event{Kind: audit.Delegated, Agent: a.caller.Name, User: a.caller.User, To: v.nameOf(to), ID: a.ID}
 	}

@@ -64,6 +64,7 @@ func (c *change) bury(h *held, body []byte, d *death) {
 	}
 	h.key = activity.KeyOf(body)
 	c.note(h, activity.Dead, c.lastReason)
+	c.traceDeath(h, body)
 	c.burials = append(c.burials, burial{len(c.settled), body, d})
 	c.settled = append(c.settled, store.Settlement{Ref: h.ref(), Fate: store.Buried, Refusals: h.refusals, Reason: c.lastReason})
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/uaigateway/uai-gateway/internal/activity"
+	"github.com/uaigateway/uai-gateway/internal/spans"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -81,8 +82,9 @@ type held struct {
 	// delivery, which later mail of its queue must not overtake.
 	seen bool
 
-	given  bool // this replica has delivered it
-	orphan bool // as in store.Mail, when it was last read
+	span   *spans.Span // of its delivery, while that is out
+	given  bool        // this replica has delivered it
+	orphan bool        // as in store.Mail, when it was last read
 }
 
 func (h *held) ref() store.Ref { return store.Ref{Queue: h.queue.Queue, Seq: h.seq} }

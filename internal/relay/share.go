@@ -115,6 +115,7 @@ func (t *take) revoke(g gift) {
 		}
 	}
 	g.to.takeBack(g.tag)
+	g.span = nil
 	g.to.credit++
 	if _, holds := g.to.holds[g.task]; holds && g.noted {
 		g.to.holds[g.task] = g.kept

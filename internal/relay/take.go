@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/uaigateway/uai-gateway/internal/activity"
+	"github.com/uaigateway/uai-gateway/internal/spans"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
@@ -143,9 +144,14 @@ func (t *take) offer(h *held, body []byte) bool {
 		t.retry(h.notBefore)
 		return false
 	}
-	if !t.to.takes.link && t.to.takes.takesAnything() {
+	name := "deliver"
+	if t.to.takes.link {
+		name = "forward"
+	}
+	span := t.traceMail(name, h, body) // it is never exported unless the mail goes out
+	if !t.to.takes.link && t.to.takes.takesAnything() && span == nil {
 		if unread := wire.Verbatim(body); unread != nil {
-			return t.deliver(h, &pb.Delivery{Envelope: unread, Refusals: uint32(h.refusals)})
+			return t.deliver(h, &pb.Delivery{Envelope: unread, Refusals: uint32(h.refusals)}, nil)
 		}
 	}
 	envelope, err := wire.UnmarshalEnvelope(body)
@@ -161,10 +167,10 @@ func (t *take) offer(h *held, body []byte) bool {
 		t.bury(h, body, &death{cause: "no connection of the receiver takes it any more", detail: misfit.Error()})
 		return true
 	}
-	return t.deliver(h, &pb.Delivery{Envelope: envelope, Refusals: uint32(h.refusals)})
+	return t.deliver(h, &pb.Delivery{Envelope: envelope, Refusals: uint32(h.refusals)}, span)
 }
 
-func (t *take) deliver(h *held, d *pb.Delivery) bool {
+func (t *take) deliver(h *held, d *pb.Delivery, span *spans.Span) bool {
 	r, g := t.to, gift{held: h}
 	if d.GetEnvelope().GetTask() != nil && !r.takes.link {
 		var err error
@@ -179,6 +185,10 @@ func (t *take) deliver(h *held, d *pb.Delivery) bool {
 			t.note(h, activity.Dropped, "")
 			return true
 		}
+	}
+	if h.span = span; span != nil {
+		t.describe(span, h, d.GetEnvelope())
+		d.Envelope.Traceparent = span.Or("")
 	}
 	r.lastTag++
 	d.Tag, r.credit, r.outSize, r.out[r.lastTag], h.unfit = r.lastTag, r.credit-1, r.outSize+h.size, h, nil

@@ -105,6 +105,12 @@ func (e *exchange) serve() {
 		invalid(http.StatusBadRequest, "Send the whole request: it broke off.").write(e.w, e.call)
 		return
 	}
+	if e.route == jsonrpcRoute || strings.Contains(e.r.Pattern, restPath) {
+		if span := e.traceCall(e.r.Header.Values("Traceparent")); span != nil {
+			e.r.Header.Set("Traceparent", span.Or(""))
+			defer func() { span.End(err) }()
+		}
+	}
 	line, response, err := e.forward()
 	defer line.Release()
 	if err == nil {

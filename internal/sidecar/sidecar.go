@@ -12,15 +12,18 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/uaigateway/uai-gateway/client"
 	"github.com/uaigateway/uai-gateway/internal/admin"
 	"github.com/uaigateway/uai-gateway/internal/bridge"
+	"github.com/uaigateway/uai-gateway/internal/spans"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 )
 
@@ -49,7 +52,8 @@ type Options struct {
 	Shutdown time.Duration // the most that stopping takes
 	Linger   time.Duration // how long there must be no sign of the agent before it counts as gone
 
-	Log *slog.Logger
+	Log    *slog.Logger
+	Tracer trace.Tracer // or nil
 }
 
 type sidecar struct {
@@ -69,7 +73,7 @@ type sidecar struct {
 func Run(ctx context.Context, o Options, listeners Listeners) error {
 	defer listeners.Close()
 	o.Profile.Dir = "" // which may be read-only, and shared by replicas
-	agent, err := client.New(o.Profile, client.Options{Log: o.Log})
+	agent, err := client.New(o.Profile, client.Options{Log: o.Log, Tracer: o.Tracer})
 	if err != nil {
 		return err
 	}
@@ -125,6 +129,12 @@ func Run(ctx context.Context, o Options, listeners Listeners) error {
 // A listenerError ends a sidecar that was not told to stop.
 type listenerError struct{ error }
 
+// traceCall begins the span of an A2A call that is passed on.
+func (s *sidecar) traceCall(traceparents []string) (span *spans.Span) {
+	_, span = spans.Start(spans.Under(context.Background(), strings.Join(traceparents, ",")), s.Tracer, "sidecar", trace.SpanKindClient, s.Profile.Name)
+	return span
+}
+
 // margin is the end of the time for stopping, in which unfinished work is given back.
 func (s *sidecar) margin() time.Duration { return min(s.Shutdown/5, 2*time.Second) }
 
@@ -163,7 +173,7 @@ func (s *sidecar) setHealth(ready bool) {
 // runBridge outlasts a gateway that refuses the agent, since its settings may be mended.
 func (s *sidecar) runBridge(ctx context.Context) {
 	o := s.Upstream
-	o.Replica, o.GuardSkills, o.Drain, o.Grace, o.Log = true, true, s.stopping, s.margin()/2, s.Log
+	o.Replica, o.GuardSkills, o.Drain, o.Grace, o.Log, o.Tracer = true, true, s.stopping, s.margin()/2, s.Log, s.Tracer
 	o.Refresh, o.Search = cmp.Or(o.Refresh, upstreamPulse), cmp.Or(o.Search, upstreamSearch)
 	o.Signer = bridge.CertificateSigner(func() tls.Certificate {
 		line := s.hub.agent.Line()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/a2aproject/a2a-go/v2/a2apb/v1"
@@ -115,10 +116,17 @@ func outgoing(ctx context.Context, authorization []string) context.Context {
 }
 
 // relay passes on a call that has one request.
-func (s *sidecar) relay(method string, agent grpc.ServerStream) error {
+func (s *sidecar) relay(method string, agent grpc.ServerStream) (failed error) {
 	ctx, request, response := agent.Context(), new(opaque), new(opaque)
 	if err := agent.RecvMsg(request); err != nil {
 		return err
+	}
+	if header, _ := metadata.FromIncomingContext(ctx); strings.Contains(method, a2apb.A2AService_ServiceDesc.ServiceName) {
+		if span := s.traceCall(header.Get("traceparent")); span != nil {
+			header.Set("traceparent", span.Or(""))
+			ctx = metadata.NewIncomingContext(ctx, header)
+			defer func() { span.End(failed) }()
+		}
 	}
 	given := authorizationOf(ctx)
 	var stream grpc.ClientStream

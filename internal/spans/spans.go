@@ -19,7 +19,7 @@ import (
 // The attributes.
 const (
 	Agent     attribute.Key = "uai.agent" // the agent or peer that has caused the span
-	Sender    attribute.Key = "uai.sender"
+	Operation attribute.Key = "a2a.method"
 	Receiver  attribute.Key = "uai.receiver"
 	Trace     attribute.Key = "uai.trace_id"
 	Task      attribute.Key = "uai.task_id"
@@ -64,21 +64,25 @@ func Traceparent(ctx context.Context) string {
 	return c.traceparent
 }
 
-// A Span is one that is recorded. A nil one stands for any other, and does nothing.
+// A Span is what the next step of a trace goes on from. A nil one does nothing.
 type Span struct{ span trace.Span }
 
 // Start begins a span under that of ctx, out of an agent's allowance. The tracer may be
-// nil. A span that is not recorded leaves ctx as it is, so that none names it as its parent.
+// nil. Within a trace, a span that is not recorded leaves ctx as it is, so that none names
+// it as its parent. At the start of one it is passed on, so that the rest is not recorded either.
 func Start(ctx context.Context, tracer trace.Tracer, name string, kind trace.SpanKind, agent string) (context.Context, *Span) {
 	if tracer == nil {
 		return ctx, nil
 	}
 	within, span := tracer.Start(ctx, name, trace.WithSpanKind(kind), trace.WithAttributes(Agent.String(agent)))
-	if !span.IsRecording() {
+	if !span.IsRecording() && trace.SpanContextFromContext(ctx).IsValid() {
 		return ctx, nil
 	}
 	return within, &Span{span}
 }
+
+// Recorded reports whether it is worth describing.
+func (s *Span) Recorded() bool { return s != nil && s.span.IsRecording() }
 
 // Or returns the span's traceparent, or else the one that is given.
 func (s *Span) Or(traceparent string) string {
@@ -90,14 +94,14 @@ func (s *Span) Or(traceparent string) string {
 
 // Set leaves out an empty value, and cuts a long one short.
 func (s *Span) Set(key attribute.Key, value string) {
-	if s != nil && value != "" {
+	if s.Recorded() && value != "" {
 		s.span.SetAttributes(key.String(strings.Clone(strings.ToValidUTF8(value[:min(len(value), 2*provenance.MaxIDSize)], "?"))))
 	}
 }
 
 // About names the envelope that the span is about, and its message's trace ID.
 func (s *Span) About(e *provenance.Envelope) {
-	if s == nil {
+	if !s.Recorded() {
 		return
 	}
 	if s.Set(MessageID, e.ID); e.Task != nil {
@@ -105,6 +109,17 @@ func (s *Span) About(e *provenance.Envelope) {
 	}
 	if m, err := uai.Parse(e.Message); err == nil {
 		s.Set(Trace, m.Provenance.Trace.String())
+	}
+}
+
+// AboutTask names a task, and its trace ID, which is given in Radix 63404.
+func (s *Span) AboutTask(id, digits string) {
+	if !s.Recorded() {
+		return
+	}
+	s.Set(Task, id)
+	if t, err := uai.ParseTraceID(digits); err == nil {
+		s.Set(Trace, t.String())
 	}
 }
 

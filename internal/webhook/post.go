@@ -43,7 +43,7 @@ func newTransport(policy *Policy, roots *x509.CertPool, secure bool) *http.Trans
 }
 
 // post returns an error that holds neither credentials nor the URL's path.
-func (d *Dispatcher) post(ctx context.Context, hook *task.Webhook, body []byte) error {
+func (d *Dispatcher) post(ctx context.Context, hook *task.Webhook, body []byte, traceparent string) error {
 	ctx, cancel := context.WithTimeout(ctx, postPatience)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, hook.URL, bytes.NewReader(body))
@@ -51,6 +51,9 @@ func (d *Dispatcher) post(ctx context.Context, hook *task.Webhook, body []byte) 
 		return errRefused
 	}
 	request.Header.Set("Content-Type", "application/json")
+	if traceparent != "" {
+		request.Header.Set("Traceparent", traceparent)
+	}
 	if hook.Token != "" {
 		request.Header.Set("A2A-Notification-Token", hook.Token)
 		request.Header.Set("X-A2A-Notification-Token", hook.Token)

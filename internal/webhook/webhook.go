@@ -14,6 +14,7 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/uaigateway/uai-gateway/internal/spans"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/task"
 	"github.com/uaigateway/uai-gateway/uai"
@@ -45,8 +46,15 @@ type Retries struct {
 	Refusals int
 }
 
-// A Render returns the bodies to post for one event of a task.
-type Render func(t *task.Task, hook *task.Webhook, event uint64) ([][]byte, error)
+// A Render returns what to post for one event of a task.
+type Render func(t *task.Task, hook *task.Webhook, event uint64) (Notice, error)
+
+// A Notice is what a webhook is told of one event.
+type Notice struct {
+	Bodies      [][]byte
+	Traceparent string // the event's, or empty
+	Owner       string // the name of the task's
+}
 
 // A Dispatcher is safe for concurrent use.
 type Dispatcher struct {
@@ -215,9 +223,12 @@ func (d *Dispatcher) tell(ctx context.Context, j *job, render Render) (more bool
 	if *hook != j.hookThen {
 		j.hookThen, j.posted = *hook, 0
 	}
-	bodies, err := render(t, hook, hook.Told+1)
-	for ; err == nil && j.posted < len(bodies); j.posted, j.failures, j.refusals = j.posted+1, 0, 0 {
-		if err = d.post(ctx, hook, bodies[j.posted]); errors.Is(err, errRefused) {
+	notice, err := render(t, hook, hook.Told+1)
+	for ; err == nil && j.posted < len(notice.Bodies); j.posted, j.failures, j.refusals = j.posted+1, 0, 0 {
+		_, span := spans.Start(spans.Under(ctx, notice.Traceparent), d.Tracer, "webhook", trace.SpanKindClient, notice.Owner)
+		span.AboutTask(t.ID, t.Trace)
+		err = d.post(ctx, hook, notice.Bodies[j.posted], span.Or(notice.Traceparent))
+		if span.End(err); errors.Is(err, errRefused) {
 			if j.refusals++; j.refusals >= d.Retries().Refusals {
 				d.Log.Warn("a webhook is not told of an event", "task", j.task, "webhook", j.hook, "error", err)
 				err = nil

@@ -14,3 +14,16 @@ func LeadingID(stored []byte) (field, id []byte) {
 	}
 	return stored[:1+size], id
 }
+
+const envelopeTraceparent = 5
+
+// TraceparentOf returns that of a stored envelope, without reading the rest.
+func TraceparentOf(stored []byte) []byte {
+	var err error
+	for f := range fieldsOf(stored, &err) {
+		if f.tag == envelopeTraceparent<<3|delimits {
+			return f.content
+		}
+	}
+	return nil
+}
