@@ -17,6 +17,9 @@ const ontologyHead = "name: a\n# a comment\nversion: 1\n"
 func TestOntologyFaultsNameTheLine(t *testing.T) {
 	for body, want := range map[string]string{
 		"concepts: !!str x":                                "a.yaml:4: remove the tag",
+		"concepts:\n\t- id: 1":                             "a.yaml:5: replace the tab with spaces",
+		"concepts: [{id: 1, label: caf\xe9}]":              "a.yaml:4: this is not UTF-8",
+		"a\x00c\x00t\x00s\x00:\x00":                        "a.yaml:4: this is not UTF-8",
 		"concept: []":                                      `a.yaml:4: unknown field "concept"`,
 		"concepts:\n  - {id: 1, lable: x}":                 `a.yaml:5: unknown field "lable"`,
 		"concepts:\n  - id: 7\n  - id: 7":                  "a.yaml:6: concept 7 is also defined at a.yaml:5",

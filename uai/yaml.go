@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/goccy/go-yaml"
 	"github.com/goccy/go-yaml/ast"
@@ -40,7 +41,15 @@ func decodeOntology(data []byte, f *ontologyFile) error {
 	// The parser counts some CRLF line ends twice. No-break spaces come with text
 	// copied from a web page.
 	text = strings.NewReplacer("\r\n", "\n", "\u00a0", " ").Replace(text)
+	garbled := !utf8.ValidString(text)
 	for _, t := range lexer.Tokenize(text) {
+		// UTF-16 without a byte-order mark has NULs, and the lexer makes U+FFFD of a legacy code page.
+		if strings.ContainsRune(t.Origin, 0) || garbled && t.Type != token.CommentType && strings.ContainsRune(t.Origin, utf8.RuneError) {
+			return &yaml.SyntaxError{Message: "this is not UTF-8: save the file as that", Token: t}
+		}
+		if t.Type == token.InvalidType && strings.Contains(t.Origin, "\t") {
+			return &yaml.SyntaxError{Message: "replace the tab with spaces", Token: t}
+		}
 		if t.Type == token.TagType { // the decoder panics on one where a list belongs
 			return &yaml.SyntaxError{Message: "remove the tag, or put a value that starts with ! in quotes", Token: t}
 		}
