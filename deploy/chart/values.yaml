@@ -98,7 +98,10 @@ securityContext:
 
 serviceAccountName: ""
 priorityClassName: ""
-podAnnotations: {}
+# These lead Prometheus to /metrics. docs/monitoring.md has the OTEL_* variables for extraEnv.
+podAnnotations:
+  prometheus.io/scrape: "true"
+  prometheus.io/port: "9464"
 podLabels: {}
 nodeSelector: {}
 tolerations: []

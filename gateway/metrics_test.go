@@ -1,0 +1,181 @@
+package gateway_test
+
+import (
+	"crypto/tls"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/uaigateway/uai-gateway/capability"
+	"github.com/uaigateway/uai-gateway/certs"
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// scrape returns each value by its name and labels, as they are written.
+func scrape(t *testing.T, hub *gt.Hub) map[string]float64 {
+	t.Helper()
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+hub.Addresses.Admin+"/metrics", nil)
+	require.NoError(t, err)
+	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
+	require.NoError(t, err)
+	body, err := io.ReadAll(response.Body)
+	require.NoError(t, err)
+	require.NoError(t, response.Body.Close())
+	require.Equal(t, http.StatusOK, response.StatusCode, "%s", body)
+	values := map[string]float64{}
+	for line := range strings.Lines(string(body)) {
+		if at := strings.LastIndex(line, " "); line[0] != '#' {
+			values[line[:at]], err = strconv.ParseFloat(strings.TrimSpace(line[at:]), 64)
+			require.NoError(t, err)
+		}
+	}
+	return values
+}
+
+func awaitMetrics(t *testing.T, hub *gt.Hub, want map[string]float64) (all map[string]float64) {
+	t.Helper()
+	for deadline := time.Now().Add(gt.Patience); ; time.Sleep(10 * time.Millisecond) {
+		all = scrape(t, hub)
+		got := maps.Clone(all)
+		maps.DeleteFunc(got, func(name string, _ float64) bool { _, wanted := want[name]; return !wanted })
+		if maps.Equal(want, got) || time.Now().After(deadline) {
+			require.Equal(t, want, got)
+			return all
+		}
+	}
+}
+
+func TestMetricsFollowMail(t *testing.T) {
+	t.Parallel()
+	metricsFollowMail(t, gt.With("# on Pebble"))
+}
+
+func metricsFollowMail(t *testing.T, store gt.Edit) {
+	hub := gt.Start(t, store, gt.With("limits: {refusals: 2, retry_min: 1ms}"))
+	alice, began := hub.Client("alice"), time.Now()
+	for _, id := range []string{"secret1", "secret2", "secret3", "secret3"} {
+		message := gt.Numbered(gt.Alice, gt.Bob, 1)
+		message.Provenance.Time, message.Provenance.Trace = began.UTC().Truncate(time.Second), uai.TraceID{}
+		_, err := alice.SendEnvelope(t.Context(), provenance.Envelope{ID: id, Message: gt.Encode(t, message)})
+		require.NoError(t, err)
+	}
+	_, err := alice.Send(t.Context(), gt.Numbered(gt.Alice, gt.Ghost, 1))
+	gt.Refused(t, err, uai.UnknownReceiver, uai.AtReceiver)
+	_, err = alice.Task(t.Context(), "secret")
+	gt.Refused(t, err, uai.UnknownReceiver, "")
+	_, err = alice.OpenTask(t.Context(), gt.Carol, "", provenance.TextPart("secret"))
+	require.NoError(t, err)
+	_, err = (&tls.Dialer{Config: &tls.Config{MinVersion: tls.VersionTLS13}}).DialContext(t.Context(), "tcp", hub.Addresses.GRPC)
+	require.Error(t, err)
+	all := awaitMetrics(t, hub, map[string]float64{
+		"uai_messages_accepted_total": 4, "uai_messages_duplicate_total": 1, "uai_accept_latency_seconds_count": 4, "uai_messages_delivered_total": 0,
+		`uai_refused_total{class="unknown_receiver",of="message"}`: 1, `uai_refused_total{class="unknown_receiver",of="call"}`: 1,
+		`uai_refused_total{class="tls_handshake",of="connection"}`: 1, `uai_refused_total{class="busy",of="message"}`: 0,
+		`uai_mailbox_depth{agent="bob"}`: 3, `uai_mailbox_depth{agent="carol"}`: 1, `uai_mailbox_age_seconds{agent="alice"}`: 0,
+		`uai_tasks{state="submitted"}`: 1, `uai_tasks{state="completed"}`: 0, `uai_connections{agent="bob"}`: 0, "uai_store_available": 1,
+	})
+	for _, name := range []string{`uai_mailbox_age_seconds{agent="bob"}`, `uai_mailbox_fill_ratio{agent="bob"}`, `uai_connections{agent="alice"}`} {
+		assert.Positive(t, all[name], name)
+	}
+	assert.Less(t, all[`uai_mailbox_age_seconds{agent="bob"}`], time.Since(began).Seconds())
+	chain, err := certs.LoadCerts(filepath.Join(hub.ProfileDir("alice"), "cert.pem"))
+	require.NoError(t, err)
+	assert.EqualValues(t, chain[0].NotAfter.Unix(), all[`uai_certificate_expiry_timestamp_seconds{of="agent"}`])
+	assert.NotContains(t, fmt.Sprint(all), "secret")
+
+	bob := hub.Connect("bob", &pb.Hello{Receive: true})
+	held, _ := bob.Fetch(3)
+	bob.Write(&pb.ConnectRequest{Acks: []uint64{held[0].GetTag()}, Nacks: []*pb.Nack{{Tag: held[1].GetTag()}}})
+	held, _ = bob.Fetch(1)
+	bob.Write(&pb.ConnectRequest{Nacks: []*pb.Nack{{Tag: held[0].GetTag()}}})
+	require.Error(t, hub.Reload(gt.With("typo: 1")))
+	all = awaitMetrics(t, hub, map[string]float64{
+		"uai_messages_delivered_total": 4, "uai_messages_redelivered_total": 1, "uai_messages_acknowledged_total": 1, "uai_messages_declined_total": 2,
+		"uai_dead_letters_total": 1, "uai_delivery_latency_seconds_count": 3, "uai_reload_failing": 1,
+		`uai_mailbox_depth{agent="bob"}`: 1, `uai_mailbox_depth{agent="alice"}`: 1,
+	})
+	assert.Positive(t, all["uai_reloads_failed_total"])
+	assert.Positive(t, all[`uai_mailbox_dead_letters_bytes{agent="bob"}`])
+
+	require.NoError(t, hub.Reload(gt.Replacing("typo: 1", "")))
+	awaitMetrics(t, hub, map[string]float64{"uai_reload_failing": 0})
+}
+
+var (
+	metricName = regexp.MustCompile(`\b(?:uai|go|process)_[a-z_]+`)
+	labelUse   = regexp.MustCompile(`(\w+)(?:=|!=|=~)\\?"|\$labels\.(\w+)|\{\{(\w+)\}\}|(?:by|without|ignoring|on) \(([\w, ]+)\)`)
+	labelValue = regexp.MustCompile(`\b(of|class)(?:=|!=|=~)"([\w|]+)"`)
+)
+
+func TestAlertsDashboardAndManualNameWhatIsServed(t *testing.T) {
+	t.Parallel()
+	west, east := gt.PrepareSite(t, "west", gt.West), gt.PrepareSite(t, "east", gt.East)
+	west.Edit(gt.WithPeers(east.Dialled()))
+	east.Edit(gt.WithPeers(west.Entry("exports: [bob]")))
+	east.Start()
+	west.Start()
+	west.AwaitAgent(capability.Query{Name: "east.bob"})
+	awaitMetrics(t, west, map[string]float64{`uai_peer_down{peer="east"}`: 0})
+	east.Stop()
+	gt.SendNumbers(t, west.Client("alice"), east.ID("bob"), 1)
+	series := slices.Collect(maps.Keys(awaitMetrics(t, west, map[string]float64{`uai_peer_down{peer="east"}`: 1, `uai_mailbox_depth{agent="peer:east"}`: 1})))
+
+	read := func(name string) string {
+		text, err := os.ReadFile("../" + name)
+		require.NoError(t, err)
+		return string(text)
+	}
+	// served returns the series of the metrics that a text names, but for those of the process, which not every system has.
+	served := func(text string) (found string) {
+		for _, name := range metricName.FindAllString(text, -1) {
+			own := slices.DeleteFunc(slices.Clone(series), func(s string) bool {
+				return !slices.Contains([]string{name, name + "_count"}, metricName.FindString(s))
+			})
+			assert.True(t, len(own) > 0 || runtime.GOOS != "linux" && strings.HasPrefix(name, "process_"), name)
+			found += strings.Join(own, "\n")
+		}
+		return found
+	}
+	alerts, manual := strings.Split(read("deploy/monitoring/alerts.yaml"), "- alert: ")[1:], read("docs/monitoring.md")
+	queries := slices.DeleteFunc(strings.Split(read("deploy/monitoring/dashboard.json"), "\n"), func(line string) bool { return !metricName.MatchString(line) })
+	require.NotEmpty(t, alerts)
+	require.NotEmpty(t, queries)
+	for _, text := range slices.Concat(alerts, queries) {
+		found := served(text) + ` job=" instance=" pod="` // which Prometheus adds
+		for _, use := range labelUse.FindAllStringSubmatch(text, -1) {
+			for label := range strings.SplitSeq(strings.Join(use[1:], ""), ", ") {
+				assert.Contains(t, found, label+`="`, text)
+			}
+		}
+		for _, use := range labelValue.FindAllStringSubmatch(text, -1) {
+			for value := range strings.SplitSeq(use[2], "|") {
+				assert.Contains(t, found, fmt.Sprintf("%s=%q", use[1], value))
+			}
+		}
+	}
+	for _, alert := range alerts {
+		assert.Contains(t, manual, "| `"+strings.Fields(alert)[0]+"` |")
+	}
+	served(manual)
+	for _, s := range series {
+		if name := regexp.MustCompile(`_(bucket|count|sum)$`).ReplaceAllString(metricName.FindString(s), ""); !strings.HasPrefix(name, "process_") {
+			assert.Contains(t, manual, "`"+name+"`")
+		}
+	}
+}
