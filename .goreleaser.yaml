@@ -34,7 +34,6 @@ nfpms:
     file_name_template: "{{ .ConventionalFileName }}"
     maintainer: Uaigateway maintainers <maintainers@users.noreply.uaigateway.example>
     homepage: https://github.com/uaigateway/uai-gateway
-    license: Apache-2.0
     section: net
     description: |-
       gateway between AI agents that do not trust each other

@@ -276,6 +276,16 @@ func TestDoctorGivesUpOnWhatHangs(t *testing.T) {
 	})
 }
 
+func TestDoctorSaysThatAGatewayIsStopping(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.With("limits: {shutdown: 5m}"))
+	bob := hub.Connect("bob", &pb.Hello{Receive: true}) // whom it waits for
+	defer hub.BeginStop()()
+	require.True(t, bob.Read().GetGoingAway())
+	patientOf(t, hub, "alice").expect(`failed address: .* is not ready: it is stopping`)
+	require.NoError(t, bob.CloseSend())
+}
+
 func TestDoctorNamesWhatKeepsMailFromAReceiver(t *testing.T) {
 	t.Parallel()
 	east := gt.PrepareSite(t, "east", gt.East)

@@ -19,7 +19,7 @@ func (e *exam) checkCapabilities(ctx context.Context) []Finding {
 	case err != nil:
 		return e.declined(err, "no terms are shared with the gateway")
 	case e.receiver == nil:
-		return ok("the gateway takes %s", describe(most, capability.Declaration{}))
+		return ok("the gateway takes messages of up to %d claims, %d deep", most.MostClaims, most.GreatestDepth)
 	case e.receiver.GetGroup():
 		return skipped("each member has its own: name one with --to")
 	}
