@@ -4,10 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/uaigateway/uai-gateway/client"
 	"github.com/uaigateway/uai-gateway/internal/doctor"
 )
 
@@ -30,7 +32,7 @@ func doctorCommand() *cobra.Command {
 		if o.Profile = *profile; o.Patience <= 0 {
 			return errors.New("give --timeout a time above zero, such as 10s")
 		}
-		if _, err := os.Stat(o.Profile); err != nil {
+		if err := findProfile(o.Profile); err != nil {
 			return fmt.Errorf("give a folder with a profile.yaml, or the socket of a sidecar that is running: %w", err)
 		}
 		for finding := range doctor.Examine(cmd.Context(), o) {
@@ -44,6 +46,15 @@ func doctorCommand() *cobra.Command {
 		return verdict
 	}
 	return cmd
+}
+
+// findProfile tells there being nothing to examine from a profile that is at fault.
+func findProfile(path string) error {
+	found, err := os.Stat(path)
+	if err == nil && found.Mode().Type() != os.ModeSocket {
+		_, err = os.Stat(filepath.Join(path, client.ProfileFile))
+	}
+	return err
 }
 
 func printFinding(out output, f doctor.Finding) error {

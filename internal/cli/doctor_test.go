@@ -279,7 +279,9 @@ func TestDoctorGivesUpOnWhatHangs(t *testing.T) {
 func TestDoctorSaysThatAGatewayIsStopping(t *testing.T) {
 	t.Parallel()
 	hub := gt.Start(t, gt.With("limits: {shutdown: 5m}"))
-	bob := hub.Connect("bob", &pb.Hello{Receive: true}) // whom it waits for
+	bob := hub.Connect("bob", &pb.Hello{Receive: true})
+	gt.SendNumbers(t, hub.Client("alice"), gt.Bob, 1)
+	bob.Fetch(1) // whose answer it waits for
 	defer hub.BeginStop()()
 	require.True(t, bob.Read().GetGoingAway())
 	patientOf(t, hub, "alice").expect(`failed address: .* is not ready: it is stopping`)
