@@ -174,8 +174,6 @@ func TestAlertsDashboardAndManualNameWhatIsServed(t *testing.T) {
 	}
 	served(manual)
 	for _, s := range series {
-		if name := regexp.MustCompile(`_(bucket|count|sum)$`).ReplaceAllString(metricName.FindString(s), ""); !strings.HasPrefix(name, "process_") {
-			assert.Contains(t, manual, "`"+name+"`")
-		}
+		assert.Contains(t, manual, "`"+regexp.MustCompile(`_(bucket|count|sum)$`).ReplaceAllString(metricName.FindString(s), "")+"`")
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"go.opentelemetry.io/otel/exporters/otlp/otlpmetric/otlpmetrichttp"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
-	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"golang.org/x/time/rate"
@@ -68,27 +67,19 @@ func (e *spanExporter) ExportSpans(ctx context.Context, spans []sdktrace.ReadOnl
 	return nil
 }
 
-type metricExporter struct {
-	sdkmetric.Exporter
-	to outlet
+type metricExporter interface {
+	Export(context.Context, *metricdata.ResourceMetrics) error
+	Shutdown(context.Context) error
 }
 
 // metricExporter returns nil if there is to be none.
-func (t *Telemetry) metricExporter() (*metricExporter, error) {
-	e := &metricExporter{to: t.outlet("metrics")}
-	p, err := protocolOf("METRICS")
-	switch p {
-	case nowhere:
-		return nil, err
+func (t *Telemetry) metricExporter() (metricExporter, error) {
+	switch p, err := protocolOf("METRICS"); p {
 	case overGRPC:
-		e.Exporter, err = otlpmetricgrpc.New(t.open, otlpmetricgrpc.WithRetry(otlpmetricgrpc.RetryConfig{}))
+		return otlpmetricgrpc.New(t.open, otlpmetricgrpc.WithRetry(otlpmetricgrpc.RetryConfig{}))
 	case overHTTP:
-		e.Exporter, err = otlpmetrichttp.New(t.open, otlpmetrichttp.WithRetry(otlpmetrichttp.RetryConfig{}))
+		return otlpmetrichttp.New(t.open, otlpmetrichttp.WithRetry(otlpmetrichttp.RetryConfig{}))
+	default:
+		return nil, err
 	}
-	return e, err
-}
-
-func (e *metricExporter) Export(ctx context.Context, metrics *metricdata.ResourceMetrics) error {
-	e.to.export(ctx, func(ctx context.Context) error { return e.Exporter.Export(ctx, metrics) })
-	return nil
 }

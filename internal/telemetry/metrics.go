@@ -2,7 +2,6 @@ package telemetry
 
 import (
 	"math"
-	"runtime/metrics"
 
 	"go.opentelemetry.io/otel/attribute"
 
@@ -40,6 +39,7 @@ func (s *sheet) fill(r *Reading) {
 	s.holdings(r)
 	s.health(r)
 	s.runtime()
+	s.process()
 }
 
 func (s *sheet) traffic(t *activity.Totals) {
@@ -105,16 +105,4 @@ func (s *sheet) health(r *Reading) {
 	}
 	s.gauge("uai.certificate.expiry_timestamp", "s", "When the first of these certificates expires, since 1970.", expiry...)
 	s.gauge("uai.certificate.renewal_due", "", "Is 1 if one of them has less left than 30 days and than a quarter of its life.", due...)
-}
-
-func (s *sheet) runtime() {
-	read := func(name string) uint64 {
-		sample := []metrics.Sample{{Name: name}}
-		metrics.Read(sample)
-		return sample[0].Value.Uint64()
-	}
-	s.gauge("go.goroutines", "{goroutine}", "Goroutines that exist.", at(read("/sched/goroutines:goroutines")))
-	s.gauge("go.memory.used", "By", "Memory that the Go runtime holds.", at(float64(read("/memory/classes/total:bytes"))-float64(read("/memory/classes/heap/released:bytes"))))
-	s.counter("go.memory.allocated", "By", "Memory that was allocated on the heap.", at(read("/gc/heap/allocs:bytes")))
-	s.counter("go.gc.cycles", "{cycle}", "Garbage collections.", at(read("/gc/cycles/total:gc-cycles")))
 }

@@ -5,6 +5,8 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -16,6 +18,7 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/uaigateway/uai-gateway/internal/activity"
 	"github.com/uaigateway/uai-gateway/internal/spans"
 )
 
@@ -114,6 +117,20 @@ func TestAnAgentThatSamplesAllUsesUpOnlyItsOwnSpans(t *testing.T) {
 		}
 		assert.Equal(t, allSpansAtOnce, all)
 	})
+}
+
+func TestThePageHasQuotedLabelsAndBucketsThatAddUp(t *testing.T) {
+	reading := &Reading{Name: "a\"b\\c\nd", Totals: activity.New(nil).Totals()}
+	reading.Delivery = activity.Histogram{Buckets: [len(activity.Bounds) + 1]uint64{0: 1, 2: 2, len(activity.Bounds): 4}, Count: 7, Seconds: 1e5}
+	page := httptest.NewRecorder()
+	source{read: func() *Reading { return reading }}.handler().ServeHTTP(page, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/metrics", nil))
+	for _, line := range []string{
+		`uai_gateway_info{name="a\"b\\c\nd",`, "# TYPE uai_messages_accepted_total counter\nuai_messages_accepted_total 0\n",
+		`_bucket{le="0.0005"} 1`, `_bucket{le="3600"} 3`, `_bucket{le="+Inf"} 7`, "uai_delivery_latency_seconds_sum 100000\n",
+	} {
+		assert.Contains(t, page.Body.String(), line)
+	}
+	assert.NotContains(t, page.Body.String(), "uai_tasks", "what the store does not say is not zero")
 }
 
 func TestOnlyTheHighestAgentsAreNamed(t *testing.T) {
