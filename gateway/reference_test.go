@@ -1,10 +1,12 @@
 package gateway
 
 import (
+	"cmp"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/uaigateway/uai-gateway/internal/bridge"
 	"github.com/uaigateway/uai-gateway/internal/manualtest"
 )
 
@@ -29,6 +31,9 @@ func inForce(text []byte) (any, error) {
 		return nil, err
 	}
 	s.Audit.File = filepath.ToSlash(s.Audit.File)
+	if u := s.Agents[0].Upstream; u != nil {
+		u.Concurrency = cmp.Or(u.Concurrency, bridge.DefaultConcurrency)
+	}
 	issuer := &s.Auth.Issuers[0]
 	loaded, err := issuer.load(s.at, s.Auth.Audience)
 	issuer.ClockSkew, issuer.Refresh = Duration(loaded.Skew), Duration(loaded.Remote.Refresh)
