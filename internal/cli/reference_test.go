@@ -95,9 +95,7 @@ func TestEveryCommandThatAPageShowsExists(t *testing.T) {
 			for _, match := range invocation.FindAllStringSubmatch(line, -1) {
 				shown++
 				cmd, _, err := root.Find(strings.Fields(match[1]))
-				if !assert.NoError(t, err, "%s: %s", page.Name, line) {
-					continue
-				}
+				require.NoError(t, err, "%s: %s", page.Name, line)
 				for _, flag := range flagsIn(match[1]) {
 					assert.True(t, flag == "help" || cmd.Flag(flag) != nil, "%s: %s has no --%s", page.Name, cmd.CommandPath(), flag)
 				}
