@@ -37,7 +37,7 @@ func run(profile string) error {
 	return agent.ServeWith(ctx, client.ServeOptions{
 		Card:      &capability.Card{Description: "Says hello.", Skills: []capability.Skill{{ID: "greet", Description: "Greets by name."}}},
 		Skills:    map[string]client.TaskHandler{"greet": greet},
-		Connected: func(client.Welcome) { log.Printf("serving as agent %d", agent.ID()) },
+		Connected: func(client.Welcome) { log.Print("connected, and serving") },
 	}, func(ctx context.Context, d *client.Delivery) error { // for mail outside a task
 		if d.Message.Act != uai.ActRequest {
 			return nil
