@@ -66,16 +66,32 @@ func steps(t *testing.T, line []span) (names []string) {
 
 func spanIn(traceparent string) string { return strings.Split(traceparent+"--", "-")[2] }
 
+// servePair runs two gateways, of which the first reaches bob at the second.
+func servePair(t *testing.T, atWest, atEast []string) (west, east *gt.Hub) {
+	t.Helper()
+	west, east = gt.PrepareSite(t, "west", gt.West), gt.PrepareSite(t, "east", gt.East)
+	west.Edit(gt.WithPeers(east.Dialled()))
+	east.Edit(gt.WithPeers(west.Entry("exports: [bob]")))
+	serveWith(t, east, atEast...)
+	serveWith(t, west, atWest...)
+	west.AwaitAgent(capability.Query{Name: "east.bob"})
+	return west, east
+}
+
+func TestWhatOneGatewayDoesNotSampleTheNextDoesNot(t *testing.T) {
+	t.Parallel()
+	c := newCollector(t)
+	west, east := servePair(t, append(c.overHTTP, "OTEL_TRACES_SAMPLER=parentbased_always_off"), c.overGRPC)
+	gt.SendNumbers(t, west.Client("alice"), east.ID("bob"), 1)
+	gt.SendNumbers(t, west.Client("alice"), west.ID("bob"), 2)
+	assert.Regexp(t, "-0[02]$", gt.Take(t, east.Client("bob"), 1)[0].Envelope.Traceparent)
+	assert.Empty(t, gt.Take(t, west.Client("bob"), 1)[0].Envelope.Traceparent)
+}
+
 func TestOneTraceFollowsAMessageAcrossTwoGateways(t *testing.T) {
 	t.Parallel()
 	c := newCollector(t)
-	west, east := gt.PrepareSite(t, "west", gt.West), gt.PrepareSite(t, "east", gt.East)
-	west.Edit(gt.WithPeers(east.Dialled()))
-	east.Edit(gt.WithPeers(west.Entry("exports: [bob]")))
-	serveWith(t, east, c.overGRPC...)
-	serveWith(t, west, c.overHTTP...)
-	west.AwaitAgent(capability.Query{Name: "east.bob"})
-
+	west, east := servePair(t, c.overHTTP, c.overGRPC)
 	m := uai.NewMessage(west.ID("alice"), east.ID("bob"), uai.ActAssert, uai.Fact(gt.Flight, gt.Books, uai.Text("a secret"), gt.Trip))
 	send := commandWith(t, append(c.overHTTP, "OTEL_SERVICE_NAME=shop"), "send", "--profile", west.ProfileDir("alice"), "--id", "m1", "-")
 	send.Stdin = bytes.NewReader(gt.Encode(t, m))

@@ -78,6 +78,7 @@ func (c *counting) take(inTime func() bool) (*Census, error) {
 		before := c.tallies
 		c.tallies = make(map[store.Queue]*tally, len(stocks))
 		rand.Shuffle(len(stocks), func(i, j int) { stocks[i], stocks[j] = stocks[j], stocks[i] }) // so that each gets time
+		var counted stretch // of all queues, for those that there is no time for
 		for _, s := range stocks {
 			depth := Depth{DeadBytes: s.DeadBytes}
 			if t := before[s.Queue]; s.Bytes > 0 {
@@ -85,7 +86,8 @@ func (c *counting) take(inTime func() bool) (*Census, error) {
 					t = new(tally)
 				}
 				t.update(&s, inTime)
-				c.tallies[s.Queue], depth = t, t.depth(&s)
+				counted.count, counted.bytes = counted.count+t.count, counted.bytes+t.bytes
+				c.tallies[s.Queue], depth = t, t.depth(&s, counted)
 			}
 			census.Queues[s.Queue], census.Mailboxes[s.Receiver] = depth, census.Mailboxes[s.Receiver].Plus(depth)
 		}
@@ -164,14 +166,14 @@ func (t *tally) recount(s *store.Stock, inTime func() bool) {
 	t.stretches = slices.DeleteFunc(t.stretches, func(s stretch) bool { return s.count == 0 })
 }
 
-func (t *tally) depth(s *store.Stock) Depth {
+// depth estimates by the size of the queue's own mail, or else by that of a sample.
+func (t *tally) depth(s *store.Stock, sample stretch) Depth {
 	d := Depth{Count: t.count, Bytes: s.Bytes, DeadBytes: s.DeadBytes, Estimated: t.bytes != s.Bytes}
-	if len(t.stretches) == 0 {
-		d.Count = 1
-		return d
+	if len(t.stretches) > 0 {
+		d.Oldest, sample = t.stretches[0].oldest, stretch{count: t.count, bytes: t.bytes}
 	}
-	if d.Oldest = t.stretches[0].oldest; d.Estimated {
-		d.Count = max(s.Bytes/max(t.bytes/t.count, 1), 1)
+	if d.Estimated {
+		d.Count = max(int64(float64(s.Bytes)*float64(sample.count)/float64(max(sample.bytes, 1))), 1)
 	}
 	return d
 }

@@ -182,6 +182,7 @@ func (v *version) admitMail(b *batch, c *candidate, a *admission) *uai.Error {
 			At(uai.AtReceiver, m.Receiver).About(m)
 	}
 	if len(c.entry.Copies) > 0 {
+		v.traceAbroad(c, a)
 		b.add(c, address.Scope, c.entry.Digest)
 	}
 	return nil

@@ -155,6 +155,7 @@ func (in *arrival) admit(ctx context.Context, f *pb.Forward, c *candidate, a *ad
 	}
 	if fault == nil {
 		c.entry.Copies = []store.Copy{{Receiver: agent.ID}}
+		in.traceAbroad(c, a)
 		in.batch.add(c, auth.SendScope(agent.Name), c.entry.Digest)
 	}
 	return fault

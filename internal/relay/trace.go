@@ -18,14 +18,22 @@ import (
 // acceptance and goes out under that of its delivery, so a trace needs no memory in
 // between, and outlasts a restart. Without a tracer an envelope stays as it came.
 
-// traceAcceptance leaves a traceparent that is ill-formed to be refused.
+// traceAcceptance leaves a traceparent that is ill-formed to be refused. A trace that is not
+// sampled is begun only where more spans would follow, since most mail under load is in none.
 func (r *Relay) traceAcceptance(e *provenance.Envelope, a *admission) {
 	if r.Tracer == nil {
 		return
 	}
 	_, a.span = spans.Start(spans.Under(context.Background(), e.Traceparent), r.Tracer, "accept", trace.SpanKindServer, a.caller.Name)
-	if a.span != nil && (e.Traceparent == "" || provenance.IsTraceparent(e.Traceparent)) {
-		e.Traceparent = a.span.Or("")
+	if (a.span.Recorded() || e.Task != nil) && (e.Traceparent == "" || provenance.IsTraceparent(e.Traceparent)) {
+		e.Traceparent = a.span.Or(e.Traceparent)
+	}
+}
+
+// traceAbroad keeps the next gateway from sampling what this one has passed over.
+func (v *version) traceAbroad(c *candidate, a *admission) {
+	if a.span != nil && c.Traceparent == "" && v.peerOf(c.message.Receiver) != nil {
+		c.Traceparent = a.span.Or("")
 	}
 }
 
