@@ -24,9 +24,9 @@ type job struct {
 }
 
 func (b *bridge) lineFor(ctx context.Context, d *client.Delivery) line {
-	l := line{b, &d.Origin, d.Envelope.Task.Extensions, d.Envelope.Traceparent, d.Task.ID, d.Message.Provenance.Trace}
+	l := line{b, &d.Origin, d.Envelope.Task.Extensions, d.Envelope.Traceparent, d.Envelope.Task.ID, d.Message.Provenance.Trace}
 	if b.Tracer != nil {
-		l.traceparent = spans.Traceparent(ctx)
+		l.traceparent = cmp.Or(spans.Traceparent(ctx), l.traceparent)
 	}
 	return l
 }
