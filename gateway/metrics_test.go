@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"net/http"
 	"os"
@@ -96,7 +97,7 @@ func metricsFollowMail(t *testing.T, store gt.Edit) {
 	assert.Less(t, all[`uai_mailbox_age_seconds{agent="bob"}`], time.Since(began).Seconds())
 	chain, err := certs.LoadCerts(filepath.Join(hub.ProfileDir("alice"), "cert.pem"))
 	require.NoError(t, err)
-	assert.EqualValues(t, chain[0].NotAfter.Unix(), all[`uai_certificate_expiry_timestamp_seconds{of="agent"}`])
+	assert.Equal(t, chain[0].NotAfter.Unix(), int64(all[`uai_certificate_expiry_timestamp_seconds{of="agent"}`]))
 	assert.NotContains(t, fmt.Sprint(all), "secret")
 
 	bob := hub.Connect("bob", &pb.Hello{Receive: true})
@@ -137,7 +138,7 @@ func TestAlertsDashboardAndManualNameWhatIsServed(t *testing.T) {
 	series := slices.Collect(maps.Keys(awaitMetrics(t, west, map[string]float64{`uai_peer_down{peer="east"}`: 1, `uai_mailbox_depth{agent="peer:east"}`: 1})))
 
 	read := func(name string) string {
-		text, err := os.ReadFile("../" + name)
+		text, err := fs.ReadFile(os.DirFS(".."), name)
 		require.NoError(t, err)
 		return string(text)
 	}

@@ -98,14 +98,13 @@ securityContext:
 
 serviceAccountName: ""
 priorityClassName: ""
-# These lead Prometheus to /metrics. docs/monitoring.md has the OTEL_* variables for extraEnv.
-podAnnotations:
-  prometheus.io/scrape: "true"
-  prometheus.io/port: "9464"
+# The hub's pods also have prometheus.io/scrape and prometheus.io/port, unless these say otherwise.
+podAnnotations: {}
 podLabels: {}
 nodeSelector: {}
 tolerations: []
 affinity: {}
+# Such as the OTEL_* variables of docs/monitoring.md.
 extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []

@@ -202,7 +202,7 @@ func (s *Server) Notifications(t *task.Task, hook *task.Webhook, number uint64) 
 		if f != nil {
 			return n, f
 		}
-		n.Owner, n.Traceparent = s.Relay.SourceOf(t.Owner.Agent), e.Envelope.Traceparent
+		n.Owner, n.Traceparent = s.Relay.SourceOf(t.Owner.Agent), e.Traceparent
 		if hook.Legacy && e.News && (e.State.Settled() || number == t.Status) {
 			shown, f := v.task(number, new(0), true)
 			if f != nil {

@@ -77,7 +77,8 @@ func (c *counting) take(inTime func() bool) (*Census, error) {
 	err := c.store.Survey(func(stocks []store.Stock) {
 		before := c.tallies
 		c.tallies = make(map[store.Queue]*tally, len(stocks))
-		rand.Shuffle(len(stocks), func(i, j int) { stocks[i], stocks[j] = stocks[j], stocks[i] }) // so that each gets time
+		rand.Shuffle(len(stocks), func(i, j int) { stocks[i], stocks[j] = stocks[j], stocks[i] }) //nolint:gosec // it only gives each its turn
+
 		var counted stretch // of all queues, for those that there is no time for
 		for _, s := range stocks {
 			depth := Depth{DeadBytes: s.DeadBytes}

@@ -55,15 +55,15 @@ func (r *Record) Offer(from string, began time.Time, entries []store.Entry, labe
 		}
 		o.copies = append(o.copies, c)
 	}
-	for i := range entries {
+	for i, label := range labels {
 		e := &entries[i]
 		for _, c := range e.Copies {
-			add(e, Label{c.Receiver, labels[i].Trace}, c.Tail, Waiting)
+			add(e, Label{c.Receiver, label.Trace}, c.Tail, Waiting)
 		}
 		if len(e.Copies) == 0 && e.Task != nil {
-			add(e, labels[i], e.Task.Tail, Logged)
+			add(e, label, e.Task.Tail, Logged)
 		} else if len(e.Copies) == 0 {
-			add(e, labels[i], nil, Waiting)
+			add(e, label, nil, Waiting)
 		}
 	}
 	return o

@@ -26,7 +26,7 @@ const sampled = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 
 func TestNothingIsSentUnlessAGoodEndpointIsSet(t *testing.T) {
 	const at = "OTLP_ENDPOINT=http://collector:4318 "
-	for variables, want := range map[string]string{
+	for variables, want := range map[string]string{ //nolint:gosec // the password is to be refused
 		"":                                     "|",
 		"OTLP_PROTOCOL=grpc":                   "|",
 		"OTEL_TRACES_EXPORTER=otlp":            "|",

@@ -37,7 +37,7 @@ metadata:
   labels:
     {{- merge (include "gateway.hubSelector" . | fromYaml) .Values.podLabels | toYaml | nindent 4 }}
   annotations:
-    {{- merge (dict "checksum/fixed-settings" (include "gateway.fixedSettings" .)) .Values.podAnnotations | toYaml | nindent 4 }}
+    {{- merge (dict "checksum/fixed-settings" (include "gateway.fixedSettings" .)) .Values.podAnnotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" "9464") | toYaml | nindent 4 }}
 spec:
   {{- include "gateway.podBasics" . | nindent 2 }}
   {{- with .Values.affinity }}
