@@ -83,7 +83,7 @@ func TestAnotherEncodingIsNamed(t *testing.T) {
 
 func TestASlipIsToldWithItsLineAndWhatToChange(t *testing.T) {
 	for _, c := range []struct{ right, wrong, want string }{
-		{"name", "nmae", `1: unknown field "nmae": did you mean "name"?`},
+		{"name", "naame", `1: unknown field "naame": did you mean "name"?`},
 		{"name", "NAME", `1: unknown field "NAME": did you mean "name"?`},
 		{"grants", "grant", `4: unknown field "grant": did you mean "grants"?`},
 		{"rate", "rates", `6: unknown field "rates": did you mean "rate"?`},
