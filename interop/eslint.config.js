@@ -1,4 +1,9 @@
 import js from "@eslint/js";
 import globals from "globals";
 
-export default [js.configs.recommended, { languageOptions: { globals: globals.nodeBuiltin } }];
+// The paths are from the project's top folder, where "npm run lint" goes.
+export default [
+  js.configs.recommended,
+  { files: ["interop/**"], languageOptions: { globals: globals.nodeBuiltin } },
+  { files: ["internal/console/page/**", "interop/console.test.js"], languageOptions: { globals: globals.browser } },
+];

@@ -38,15 +38,15 @@ func (l *look) fateOfRecent(m *activity.Message) fate {
 		peer, _ := directory.PeerIn(to)
 		return fateOf("forwarded", "The peer %s has stored it. Its console has the rest.", peer)
 	case activity.Logged:
-		return fateOf("logged", "It is in its task's log, and in no mailbox: %s reads it from there.", to)
+		return fateOf("logged", "It is in its task's log, where %s reads it.", to)
 	case activity.Dropped:
 		return fateOf("dropped", "Its task had ended before %s got it.", to)
-	case activity.Dead:
-		return death(m.Reason)
-	case activity.Waiting, activity.Declined:
+	case activity.Waiting, activity.Declined, activity.Dead: // it may have been replayed
 	}
 	if mail := l.waiting(m.Queue, m.ID); mail != nil {
 		return l.fateOfMail(mail)
+	} else if m.State == activity.Dead {
+		return death(m.Reason)
 	} else if l.head(m.Queue).whole && l.shared() {
 		return fateOf("left", "It has left the mailbox of %s through another replica, whose console has the rest.", to)
 	}

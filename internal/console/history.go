@@ -15,8 +15,8 @@ const (
 
 // A sample is the gateway's totals at one time.
 type sample struct {
-	at                                     time.Time
-	accepted, delivered, refused, declined uint64
+	at                                    time.Time
+	accepted, delivered, refused, retried uint64
 }
 
 // history is the samples of the longest span. It is safe for concurrent use.
@@ -29,7 +29,7 @@ type history struct {
 func (c *Console) Run(ctx context.Context) {
 	for tick := time.Tick(sampleInterval); ; {
 		t := c.relay.Activity.Totals()
-		c.history.add(sample{time.Now(), t.Accepted, t.Delivered, t.Refused(), t.Declined})
+		c.history.add(sample{time.Now(), t.Accepted, t.Delivered, t.Refused(), t.Redelivered})
 		c.sessions.sweep()
 		select {
 		case <-tick:
@@ -53,7 +53,7 @@ type point struct {
 	Accepted  float64   `json:"accepted"`
 	Delivered float64   `json:"delivered"`
 	Refused   float64   `json:"refused"`
-	Declined  float64   `json:"declined"`
+	Retried   float64   `json:"retried"`
 }
 
 // rates returns the points of a span. Each ends with the first sample of a step of the
@@ -74,7 +74,7 @@ func (h *history) rates(span time.Duration) (points []point) {
 		}
 		rate := func(before, after uint64) float64 { return float64(after-before) / to.at.Sub(from.at).Seconds() }
 		points = append(points, point{
-			to.at, rate(from.accepted, to.accepted), rate(from.delivered, to.delivered), rate(from.refused, to.refused), rate(from.declined, to.declined),
+			to.at, rate(from.accepted, to.accepted), rate(from.delivered, to.delivered), rate(from.refused, to.refused), rate(from.retried, to.retried),
 		})
 		from = to
 	}

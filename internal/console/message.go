@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"errors"
 	"net/url"
 	"time"
@@ -138,6 +139,7 @@ func userOf(u provenance.User) text {
 }
 
 func partRows(parts []provenance.Part, most int) (rows []partRow, more int) {
+	names := map[string]string{} // only an artifact's first part has its name
 	for _, p := range first(parts, most) {
 		row := partRow{MediaType: text(p.Type()), Filename: text(p.Filename), Size: len(p.Data)}
 		if p.Kind != provenance.File {
@@ -147,9 +149,8 @@ func partRows(parts []provenance.Part, most int) (rows []partRow, more int) {
 			row.URL = text(withoutSecrets(p.URL))
 		}
 		if a := p.Artifact; a != nil {
-			if row.Artifact = text(a.Name); a.Name == "" {
-				row.Artifact = text(a.ID)
-			}
+			names[a.ID] = cmp.Or(a.Name, names[a.ID], a.ID)
+			row.Artifact = text(names[a.ID])
 		}
 		rows = append(rows, row)
 	}

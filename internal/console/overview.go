@@ -31,9 +31,9 @@ type overviewJSON struct {
 }
 
 func (l *look) overview() (overviewJSON, error) {
-	const rows = 5
+	const rows = 4
 	totals, refusals := l.relay.Activity.Totals(), l.relay.Activity.Refusals(activity.Query{Limit: 4 * pageSize})
-	span := time.Duration(min(max(l.number("span"), 60), uint64(longestSpan.Seconds()))) * time.Second
+	span := time.Duration(min(max(l.number("span"), 120), uint64(longestSpan.Seconds()))) * time.Second
 	o := overviewJSON{
 		Accepted: totals.Accepted, Refused: totals.Refused(), Dead: totals.Dead, Tasks: l.taskTallies(), ReloadFailing: totals.ReloadFailing,
 		Span: span.Seconds(), Rates: l.history.rates(span), Map: l.drawMap(refusals), Refusals: refusalRows(first(refusals, rows)),

@@ -45,7 +45,7 @@ func enlarge(ctx context.Context, hub, coast *site, log *slog.Logger) error {
 	if err := hub.edit(
 		granting("assistant", "uai:send:hotel", "uai:send:coast.ferry"),
 		granting("tracker", "uai:send:assistant", "uai:send:hotel"),
-		granting("airline", "uai:send:bank"), granting("hotel", "uai:send:bank"), granting("bank", "uai:send:archive"),
+		granting("airline", "uai:send:bank"), granting("hotel", "uai:send:bank", "uai:send:archive"), granting("bank", "uai:send:archive"),
 		coast.listing(fmt.Sprintf("agents: [{from: 9600, to: 9699}], address: %q", coast.listeners.Addresses().GRPC)),
 		edit{text: "limits: {refusals: 4, task_retention: 1h}\n"},
 	); err != nil {

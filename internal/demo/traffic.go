@@ -125,7 +125,9 @@ func due(from *client.Client, to, act uai.ID, amount int) *uai.Message {
 // pay leaves a record for the archive, which is offline.
 func (t *traffic) pay(ctx context.Context, round int) error {
 	amount := 120 + round%9*35
-	if round%3 == 0 {
+	if round%8 == 1 {
+		return send(ctx, t.hotel, due(t.hotel, archiveID, uai.ActReport, amount), "For the books.")
+	} else if round%3 == 0 {
 		return send(ctx, t.bank, due(t.bank, archiveID, uai.ActReport, amount), "For the books.")
 	}
 	return send(ctx, t.airline, due(t.airline, bankID, uai.ActRequest, amount), "Two seats on flight 42.")

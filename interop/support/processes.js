@@ -44,6 +44,16 @@ export class Processes {
     return child;
   }
 
+  /** Starts "gateway demo --serve" in this folder, and returns it with all that it prints up to its last hint. */
+  async demo() {
+    const child = spawn(program("gateway"), ["demo", "--serve"], { stdio: ["ignore", "pipe", "inherit"], env: { ...process.env, TMPDIR: this.dir } });
+    this.#children.add(child);
+    let printed = "";
+    child.stdout.on("data", (data) => (printed += data));
+    await this.until(async () => /gateway listen .*\n/.test(printed));
+    return { child, printed, link: printed.match(/http:\S+login\S+/)[0] };
+  }
+
   async stop(child, signal) {
     this.#children.delete(child);
     if (running(child) && child.kill(signal)) await once(child, "exit");

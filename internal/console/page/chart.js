@@ -2,8 +2,8 @@
 import { h, svg } from "./dom.js";
 import { duration, short, since } from "./format.js";
 
-const series = [["accepted", "Accepted"], ["delivered", "Delivered"], ["refused", "Refused"], ["declined", "Refused by a receiver"]];
-const [width, height, left, right, top, bottom] = [480, 300, 38, 470, 12, 274];
+const series = [["accepted", "Accepted"], ["delivered", "Delivered"], ["refused", "Refused"], ["retried", "Retried"]];
+const [width, height, left, right, top, bottom] = [480, 350, 34, 478, 10, 326];
 
 /** Returns a round number, four of which reach a value. */
 function stepFor(most) {

@@ -82,8 +82,8 @@ async function follow(view, query, signal, arrive) {
   }
 }
 
-function navigate() {
-  takeKey();
+async function navigate() {
+  await takeKey();
   const [, name = "", rest = ""] = location.hash.match(/^#\/([^?]*)\??(.*)/) ?? [];
   const view = Object.hasOwn(views, name) ? views[name] : overview;
   const query = new URLSearchParams(rest);

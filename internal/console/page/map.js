@@ -38,7 +38,7 @@ function layOut(own, peers, pairs) {
   const places = ringOrder(own.nodes ?? [], pairs).map((node, i, all) => {
     const angle = (2 * Math.PI * i) / all.length;
     const reach = all.length > 1 ? 1 : 0;
-    return { ...node, label: node.name, x: ownWidth / 2 + 215 * reach * Math.cos(angle), y: 208 + 136 * reach * Math.sin(angle), above: Math.sin(angle) < -0.1 };
+    return { ...node, label: node.name, x: ownWidth / 2 + 220 * reach * Math.cos(angle), y: 208 + 140 * reach * Math.sin(angle), above: Math.sin(angle) < -0.1 };
   });
   const rows = peers.map((peer) => Math.max(peer.nodes?.length ?? 0, 1));
   const each = Math.min(110, (height - 2 - 58 * peers.length + 10) / rows.reduce((a, b) => a + b, 0));
@@ -67,24 +67,27 @@ const toward = (from, to, distance) => {
 };
 const at = (p) => `${p.x.toFixed(1)},${p.y.toFixed(1)}`;
 
-function drawPair(pair, places, labelled) {
+function drawPair(pair, places, all) {
   const [from, to] = [places.get(pair.sender), places.get(pair.receiver)];
   if (from === to) return undefined;
-  const side = toward({ x: 0, y: 0 }, { x: to.y - from.y, y: from.x - to.x }, 30); // so that the way back is another curve
+  const bothWays = all.some((other) => other.sender === pair.receiver && other.receiver === pair.sender);
+  const side = toward({ x: 0, y: 0 }, { x: to.y - from.y, y: from.x - to.x }, bothWays ? 26 : 0);
   const bend = { x: (from.x + to.x) / 2 + side.x, y: (from.y + to.y) / 2 + side.y };
   const [start, tip, end] = [toward(from, bend, from.radius + 4), toward(to, bend, to.radius + 4), toward(to, bend, to.radius + 14)];
   const wing = (sign) => ({ x: end.x + sign * 0.5 * (tip.y - end.y), y: end.y - sign * 0.5 * (tip.x - end.x) });
   const d = `M${at(start)} Q${at(bend)} ${at(end)}`;
   const touched = lit === pair.sender || lit === pair.receiver;
   const kind = pair.accepted === 0 && pair.refused > 0 ? "refused" : since(pair.last) < recently ? "active" : "idle";
-  const trouble = [pair.refused > 0 && `${short(pair.refused)} refused`, pair.dead > 0 && `${short(pair.dead)} dead`].filter(Boolean).join(", ");
+  const troubles = [pair.refused > 0 && `${short(pair.refused)} refused`, pair.dead > 0 && `${short(pair.dead)} dead`].filter(Boolean);
+  const lines = [pair.accepted > 0 && short(pair.accepted), ...troubles].filter(Boolean);
+  const middle = { x: (from.x + to.x) / 2 + side.x * (troubles.length ? 0.9 : 0.55), y: (from.y + to.y) / 2 + side.y * 0.55 };
   return svg("g.pair", { "data-key": `${pair.sender} ${pair.receiver}`, class: `${kind} ${places.has(lit) && !touched ? "dim" : ""}` },
-    svg("title", `${pair.sender} to ${pair.receiver}: ${count(pair.accepted)} accepted, ${count(pair.acknowledged)} acknowledged${trouble && ", "}${trouble}`),
+    svg("title", [`${pair.sender} to ${pair.receiver}: ${count(pair.accepted)} accepted`, `${count(pair.acknowledged)} acknowledged`, ...troubles].join(", ")),
     svg("path", { d, "stroke-width": (1.2 + Math.min(Math.log10(1 + pair.accepted), 4) * 0.8).toFixed(1) }),
     svg("path.flow", { d }),
     svg("polygon", { points: [tip, wing(1), wing(-1)].map(at).join(" ") }),
-    (labelled || touched) && svg("text", { x: (from.x + to.x) / 2 + side.x * 0.55, y: (from.y + to.y) / 2 + side.y * 0.55, dy: 4 },
-      pair.accepted > 0 && short(pair.accepted), trouble && svg("tspan", pair.accepted > 0 && " · ", trouble)));
+    (all.length <= 16 || touched) &&
+      lines.map((line, i) => svg("text", { x: middle.x, y: middle.y + 4 + 13 * i, class: troubles.includes(line) && "trouble" }, line)));
 }
 
 function drawNode(node) {
@@ -95,7 +98,7 @@ function drawNode(node) {
     svg("g", { transform: `translate(${at(node)})` },
       svg("title", state),
       svg("circle", { r: node.radius }),
-      svg("text.initial", { y: 5 }, node.label[0].toUpperCase()),
+      svg("text.initial", { y: 5 }, node.label[0].toUpperCase(), node.label[1]),
       svg("text.label", label, cut(node.label, 13)),
       node.waiting > 0 && svg("g.badge", { transform: `translate(${node.radius - 6},${node.above ? 6 : -node.radius - 5})` },
         svg("rect", { width: 12 + 7 * badge.length, height: 18, rx: 9 }),
@@ -108,7 +111,7 @@ export function map({ own, peers, pairs, more_peers: morePeers }) {
   return h("div.map",
     h("div.scroll", svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "group", "aria-label": "Agents and their traffic" },
       svg("g", zones.map(drawZone)),
-      svg("g", (pairs ?? []).map((pair) => drawPair(pair, places, pairs.length <= 16))),
+      svg("g", (pairs ?? []).map((pair) => drawPair(pair, places, pairs))),
       svg("g", { "data-list": true }, [...places.values()].toSorted(byName).map(drawNode)))),
     h("ul.legend",
       h("li.online", "Online"), h("li.offline", "Offline"), h("li.waits", "Waiting mail"), h("li.accepted", "Messages"), h("li.refused", "Only refusals"),

@@ -6,7 +6,13 @@ import { between, link, party, pill, said, table } from "./widgets.js";
 const parties = (row) => between(party(row.sender), party(row.receiver));
 const under = (main, detail) => [main, detail && h("div.detail", detail)];
 
-export const messageLink = (m) => link("message", m.place, h("code.id", { title: m.id }, said(m.id || "(no ID)")));
+/** Leaves out the middle of a long ID, since those of one sender often differ only at the end. */
+function id(text) {
+  const letters = [...text];
+  return h("code.id", { title: text }, said(letters.length > 24 ? `${letters.slice(0, 13).join("")}…${letters.slice(-10).join("")}` : text));
+}
+
+export const messageLink = (m) => link("message", m.place, id(m.id || "(no ID)"));
 
 export const messageTable = (rows, none) =>
   table(rows, (m) => m.place, none, [
@@ -22,12 +28,12 @@ const searchLink = (text, shown = said(text)) => link("search", { q: text }, sho
 const caller = (r) => (r.agent ? searchLink(r.agent) : h("span.muted", "a stranger"));
 const refusedParties = (r) => (r.to ? between(caller(r), searchLink(r.to)) : caller(r));
 const refusalKey = (r) => `${r.time} ${r.agent} ${r.to}`;
-const reason = (r) => [said(r.why), r.location && h("span.muted", " At ", h("code", said(r.location)), ".")];
+const reason = (r) => [said(r.why), r.location && h("span.muted", " At\u00a0", h("code", said(r.location)), ".")];
 
 export const refusalTable = (rows, none) =>
   table(rows, refusalKey, none, [
     ["Refused", (r) => ago(r.time), "when"],
-    ["What", (r) => (r.id ? searchLink(r.id, h("code.id", { title: r.id }, said(r.id))) : under(`a ${r.of}`, said([r.call, r.address].filter(Boolean).join(" from ")))), "name"],
+    ["What", (r) => (r.id ? searchLink(r.id, id(r.id)) : under(`a ${r.of}`, said([r.call, r.address].filter(Boolean).join(" from ")))), "name"],
     ["Parties", refusedParties, "parties"],
     ["Class", (r) => pill(r.class, "bad"), "class"],
     ["Why", reason, "why"],
@@ -57,7 +63,7 @@ export const agentTable = (rows, none) =>
 export const taskTable = (rows, none) =>
   table(rows, (t) => t.id, none, [
     ["Updated", (t) => ago(t.updated), "when"],
-    ["Task", (t) => link("task", { task: t.id }, h("code.id", { title: t.id }, t.id)), "name"],
+    ["Task", (t) => link("task", { task: t.id }, id(t.id)), "name"],
     ["Parties", (t) => between(party(t.owner), party(t.agent)), "parties"],
     ["Skill", (t) => said(t.skill), "word"],
     ["State", (t) => pill(t.state), "state"],

@@ -5,7 +5,7 @@ import { map } from "../map.js";
 import { queueBrief, refusalBrief } from "../tables.js";
 import { card, choices, columns, empty, link, verdict } from "../widgets.js";
 
-const spans = [["1 min", 60], ["15 min", 900], ["1 h", 3600]];
+const spans = [["2 min", 120], ["15 min", 900], ["1 h", 3600]];
 const openStates = ["submitted", "working", "input-required", "auth-required"];
 
 const tile = (view, title, figure, note, tone) => h("a.tile", { href: route(view), class: tone }, h("span", title), h("b", figure), h("span.detail", note));
@@ -32,7 +32,7 @@ export const overview = {
     columns("figures",
       card("Traffic", "messages since the start", map(o.map)),
       card("Messages a second", choices("", spans.map(([title, span]) => [title, { span }, span === o.span])), chart(o.rates, o.span))),
-    columns("halves",
+    columns("troubles",
       card("Mail that waits", o.more_stuck > 0 && `and ${count(o.more_stuck)} more queues`, o.stuck ? queueBrief(o.stuck) : empty("Nothing has waited for more than a moment.")),
       card("Recent refusals", link("refusals", {}, "See all"), o.refusals ? refusalBrief(o.refusals) : empty("Nothing has been refused."))),
   ],

@@ -1,0 +1,266 @@
+package gateway_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/uaigateway/uai-gateway/capability"
+	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/examples/booking"
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/internal/natstest"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// shown has the fields that the tests read, of any of the console's answers and rows.
+type shown struct {
+	ID, Name, State, Why, Place, Explanation, Next string
+
+	Proof                                                              *shown
+	Agents, Tasks, Refusals, Recent, Stored, Letters, Timeline, Queues []shown
+	First                                                              *shown
+	Hops                                                               []struct{ Gateway string }
+}
+
+// ask waits out the session's rate.
+func (b *browser) ask(call string) (data shown, body string) {
+	b.t.Helper()
+	var got page
+	gt.Eventually(b.t, func() bool {
+		got = b.do("GET", "/api/"+call)
+		return got.status != http.StatusTooManyRequests
+	})
+	require.Equal(b.t, http.StatusOK, got.status, got.body)
+	require.NoError(b.t, json.Unmarshal([]byte(got.body), &struct{ Data *shown }{&data}))
+	return data, got.body
+}
+
+// search returns what the page would list, with the store's word first.
+func (b *browser) search(text string) []shown {
+	b.t.Helper()
+	call := "search?q=" + url.QueryEscape(text)
+	first, _ := b.ask(call)
+	for first.Next != "" {
+		more, _ := b.ask(call + "&" + first.Next)
+		first.Stored, first.Next = append(first.Stored, more.Stored...), more.Next
+	}
+	return slices.Concat(first.Agents, first.Stored, first.Recent, first.Refusals, first.Tasks)
+}
+
+// awaitFate waits until every row that a search finds says so.
+func (b *browser) awaitFate(text, state, why string) shown {
+	b.t.Helper()
+	var rows []shown
+	defer func() {
+		if b.t.Failed() {
+			b.t.Logf("%s: %+v", text, rows)
+		}
+	}()
+	gt.Eventually(b.t, func() bool {
+		rows = b.search(text)
+		return len(rows) > 0 && !slices.ContainsFunc(rows, func(r shown) bool { return r.State != state || !strings.Contains(r.Why, why) })
+	})
+	return rows[0]
+}
+
+func sendUnder(t *testing.T, from *client.Client, id string, m *uai.Message, parts ...provenance.Part) {
+	t.Helper()
+	_, err := from.SendEnvelope(t.Context(), provenance.Envelope{ID: id, Message: gt.Encode(t, m), Parts: parts})
+	require.NoError(t, err)
+}
+
+func TestTheConsoleSaysWhatBecameOfAMessage(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.With("limits: {retry_min: 1h, retry_max: 1h, refusals: 2}"))
+	b, alice := loggedIn(t, hub), hub.Client("alice")
+	m := gt.Numbered(gt.Alice, gt.Bob, 1)
+	sendUnder(t, alice, "one & only", m)
+	sendUnder(t, alice, "two", gt.Numbered(gt.Alice, gt.Bob, 2))
+	sendUnder(t, alice, "three", gt.Numbered(gt.Alice, gt.Bob, 3))
+	waiting := b.awaitFate("one & only", "waiting", "bob is offline")
+	assert.Equal(t, "one & only", b.awaitFate(m.Provenance.Trace.String(), "waiting", "").ID)
+	assert.Equal(t, "one & only", b.awaitFate(m.Provenance.Trace.Digits(), "waiting", "").ID)
+	assert.Equal(t, "offline", b.search("bob")[0].State)
+	mailbox, _ := b.ask("agent?agent=bob")
+	assert.Equal(t, "one & only", mailbox.Queues[0].First.ID)
+
+	bob := hub.Connect("bob", receiving())
+	held, _ := bob.Fetch(2)
+	b.awaitFate("one & only", "delivered", "has not acknowledged")
+	b.awaitFate("three", "waiting", "bob is busy")
+	bob.Write(&pb.ConnectRequest{Acks: []uint64{held[0].GetTag()}, Nacks: []*pb.Nack{{Tag: held[1].GetTag(), Reason: "no seats"}}})
+	b.awaitFate("one & only", "acknowledged", "bob")
+	b.awaitFate("two", "retrying", "again in 60 min. Its reason: no seats")
+
+	// Its page follows it out of the mailbox.
+	message, _ := b.ask("message?" + waiting.Place)
+	assert.Equal(t, []string{"acknowledged", "verified"}, []string{message.State, message.Proof.State})
+	assert.Contains(t, message.Explanation, "flight (1300) → wants-seats (510) → integer 1")
+
+	_, err := alice.SendEnvelope(t.Context(), provenance.Envelope{ID: "lost", Message: gt.Encode(t, gt.Numbered(gt.Alice, gt.Ghost, 4))})
+	b.awaitFate("lost", "", gt.Refused(t, err, uai.UnknownReceiver, "/2").Revision)
+	assert.Empty(t, b.search("never sent"))
+}
+
+func TestTheConsoleSaysWhatHoldsUpAQueue(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.With("limits: {retry_max: 1h}"))
+	b, alice := loggedIn(t, hub), hub.Client("alice")
+	sendUnder(t, alice, "unfit", gt.Numbered(gt.Alice, gt.Bob, 1))
+	sendUnder(t, alice, "behind", uai.NewMessage(gt.Alice, gt.Bob, uai.ActQuery, uai.Fact(gt.Flight, gt.Books, uai.Int(1), gt.Trip)))
+	hub.Serve("bob", client.ServeOptions{Capabilities: capability.Declaration{Acts: capability.Only(uai.ActQuery)}})
+	b.awaitFate("unfit", "waiting", "does not fit")
+	b.awaitFate("behind", "waiting", "behind earlier mail from alice")
+}
+
+func TestTheConsoleSearchesAllOfTheStoreAPageAtATime(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.With("limits: {refusals: 1}"))
+	alice, m := hub.Client("alice"), gt.Numbered(gt.Alice, gt.Carol, 1)
+	const count = 120
+	var pending []*client.Pending
+	for i := range 2 * count {
+		m.Receiver = []uai.ID{gt.Bob, gt.Carol}[i%2]
+		message := gt.Encode(t, m)
+		if digits := []rune(m.Provenance.Trace.Digits()); i == 1 && digits[0] <= 0xffff {
+			message = []byte(strings.Replace(string(message), string(digits), fmt.Sprintf(`\u%04x%s`, digits[0], string(digits[1:])), 1))
+		}
+		pending = append(pending, alice.Post(t.Context(), provenance.Envelope{ID: fmt.Sprint("m", i), Message: message}))
+	}
+	for _, p := range pending {
+		_, err := p.Wait()
+		require.NoError(t, err)
+	}
+	bob := hub.Connect("bob", receiving())
+	held, _ := bob.Fetch(count)
+	for _, d := range held {
+		bob.Write(&pb.ConnectRequest{Nacks: []*pb.Nack{{Tag: d.GetTag(), Reason: "sold out"}}})
+	}
+	gt.Eventually(t, func() bool { return len(deadLetters(t, hub.Client("operator"))) == count })
+	require.NoError(t, bob.CloseSend())
+	hub.Restart() // which forgets what was recent
+
+	b := loggedIn(t, hub)
+	dead := b.awaitFate("m238", "dead letter", "sold out")
+	b.awaitFate("m239", "waiting", "carol is offline")
+	assert.Len(t, b.search(m.Provenance.Trace.String()), 3*count, "the mail, the dead letters and their notices")
+	letters, _ := b.ask("dead-letters")
+	assert.Len(t, letters.Letters, 50)
+	letters, _ = b.ask("dead-letters?after=" + letters.Next)
+	assert.Equal(t, "m100", letters.Letters[0].ID)
+	letters, _ = b.ask("dead-letters?agent=carol")
+	assert.Empty(t, letters.Letters)
+
+	message, _ := b.ask("message?" + dead.Place)
+	assert.Equal(t, "verified", message.Proof.State)
+	require.NoError(t, hub.Reload(gt.Replacing("key: hop-key.pem", "key: "+otherHopKey(t))))
+	message, _ = b.ask("message?" + dead.Place)
+	assert.Equal(t, "not verified", message.Proof.State)
+}
+
+func otherHopKey(t *testing.T) string { return gt.Prepare(t).Dir + "/hop-key.pem" }
+
+func TestTheConsoleShowsATaskAndNoSecretOfIt(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.LoopbackWebhooks)
+	hub.Run("bob", booking.Airline)
+	webhook, _ := gt.Webhook(t, func(*http.Request) int { return http.StatusServiceUnavailable })
+	require.NoError(t, bookWithWebhook(t, hub, "alice", webhook))
+	require.Error(t, bookWithWebhook(t, hub, "alice", strings.Replace(webhook, "http://", "ftp://user:secret-password@", 1)))
+	sendUnder(t, hub.Client("alice"), "file", gt.Numbered(gt.Alice, gt.Carol, 1), provenance.Part{URL: strings.Replace(webhook, "//", "//user:secret-password@", 1) + "/a.pdf?sig=secret-sig"})
+	b := loggedIn(t, hub)
+	tasks, _ := b.ask("tasks")
+	require.Len(t, tasks.Tasks, 1)
+	id := tasks.Tasks[0].ID
+	task, body := b.ask("task?task=" + id)
+	assert.Equal(t, "completed", task.State)
+	assert.Contains(t, body, strings.TrimPrefix(webhook, "http://"))
+	require.Len(t, task.Timeline, 3)
+
+	calls := []string{"task?task=" + id, "tasks?after=", "search?q=" + id, "refusals", "agent?agent=alice", "message?" + b.search("file")[0].Place}
+	for _, event := range task.Timeline {
+		message, _ := b.ask("message?" + event.Place)
+		assert.Equal(t, "verified", message.Proof.State)
+		calls = append(calls, "message?"+event.Place)
+	}
+	var all string
+	for _, call := range calls {
+		all += b.do("GET", "/api/"+call).body
+	}
+	assert.Contains(t, all, webhook+"/a.pdf")
+	assert.NotContains(t, all, "secret-")
+}
+
+func TestTheConsolesAnswersAreBoundedWhateverItIsAsked(t *testing.T) {
+	t.Parallel()
+	var crowd strings.Builder
+	for i := range 300 {
+		fmt.Fprintf(&crowd, "  - {name: extra%d, id: %d, identity: \"spiffe://hub/extra/%[1]d\", grants: [uai:receive]}\n", i, 30_000+i)
+	}
+	hub := gt.Start(t, gt.Granting("alice", "uai:broadcast"), gt.With(crowd.String()))
+	alice, large := hub.Client("alice"), gt.Numbered(gt.Alice, gt.Bob, 1)
+	sendUnder(t, alice, "all", gt.Numbered(gt.Alice, uai.Broadcast, 1))
+	large.Gloss = fmt.Appendf(nil, "%q", strings.Repeat("g", 900<<10))
+	sendUnder(t, alice, "large", large, slices.Repeat([]provenance.Part{provenance.TextPart(strings.Repeat("p", 4<<10))}, 500)...)
+	b := loggedIn(t, hub)
+	found := b.search("large")
+	for _, call := range []string{
+		"overview", "overview?span=99999999999999999999", "agents", "agents?from=%ff&like=%00", "agent?agent=bob", "agent?agent=alice", "agent", "messages",
+		"search?q=all", "search?q=extra", "search", "search?q=" + strings.Repeat("9", 5000), "search?q=x&mail=18446744073709551615&to=9002&from=9001", "search?q=x&dead=-1",
+		"message?" + found[0].Place, "message?" + found[1].Place, "message", "message?dead=18446744073709551615", "message?mail=1", "message?event=1&task=x",
+		"task?task=" + strings.Repeat("%00", 36), "tasks?after=%ff%00", "dead-letters?after=18446744073709551615", "messages?agent=nobody",
+	} {
+		got := b.do("GET", "/api/"+call)
+		assert.Equal(t, http.StatusOK, got.status, call)
+		assert.Less(t, len(got.body), 200<<10, call)
+	}
+}
+
+func TestTheConsoleFollowsMailToAPeer(t *testing.T) {
+	t.Parallel()
+	home, east := gt.PrepareSite(t, "home", gt.Home), gt.PrepareSite(t, "east", gt.East)
+	home.Edit(gt.WithPeers(east.Dialled()))
+	east.Edit(gt.WithPeers(home.Entry("exports: [bob]")))
+	home.Start()
+	east.Start()
+	home.AwaitAgent(capability.Query{Name: "east.bob"})
+	here, there, alice := loggedIn(t, home), loggedIn(t, east), home.Client("alice")
+	sendUnder(t, alice, "across", gt.Numbered(gt.Alice, east.ID("bob"), 1))
+	here.awaitFate("across", "forwarded", "The peer east")
+	message, _ := there.ask("message?" + there.awaitFate("across", "waiting", "bob is offline").Place)
+	assert.Equal(t, "verified", message.Proof.State)
+	assert.Equal(t, []struct{ Gateway string }{{"home"}, {"east"}}, message.Hops)
+
+	east.Stop()
+	sendUnder(t, alice, "stranded", gt.Numbered(gt.Alice, east.ID("bob"), 2))
+	here.awaitFate("stranded", "waiting", "The link to the peer east is down")
+}
+
+func TestAReplicasConsoleKnowsWhatAnotherHasDone(t *testing.T) {
+	t.Parallel()
+	one := gt.Start(t, gt.OnNATS(natstest.Start(t, 1, "").URLs...))
+	other := one.Replica()
+	other.Start()
+	assert.Equal(t, http.StatusUnauthorized, newBrowser(t, other).statusOf(strings.Replace(consoleLink(t, one), one.Addresses.Admin, other.Addresses.Admin, 1)))
+	b := loggedIn(t, one)
+	sendUnder(t, one.Client("alice"), "shared", gt.Numbered(gt.Alice, gt.Bob, 1))
+	b.awaitFate("shared", "waiting", "bob is offline")
+	bob := other.Connect("bob", receiving())
+	held, _ := bob.Fetch(1)
+	b.awaitFate("shared", "delivered", "has not acknowledged")
+	bob.Write(&pb.ConnectRequest{Acks: []uint64{held[0].GetTag()}})
+	b.awaitFate("shared", "left", "another replica")
+	for _, call := range []string{"overview", "task?task=" + strings.Repeat("*", 36), "tasks?after=*", "message?mail=1&to=1&from=1", "message?dead=1"} {
+		assert.Equal(t, http.StatusOK, b.statusOf("/api/"+call), call)
+	}
+}
