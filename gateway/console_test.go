@@ -100,7 +100,7 @@ func TestTheConsoleSaysWhatBecameOfAMessage(t *testing.T) {
 	b.awaitFate("three", "waiting", "bob is busy")
 	bob.Write(&pb.ConnectRequest{Acks: []uint64{held[0].GetTag()}, Nacks: []*pb.Nack{{Tag: held[1].GetTag(), Reason: "no seats"}}})
 	b.awaitFate("one & only", "acknowledged", "bob")
-	b.awaitFate("two", "retrying", "again in 60 min. Its reason: no seats")
+	b.awaitFate("two", "retrying", "again in 60 min. The reason: no seats")
 
 	// Its page follows it out of the mailbox.
 	message, _ := b.ask("message?" + waiting.Place)
@@ -201,6 +201,20 @@ func TestTheConsoleShowsATaskAndNoSecretOfIt(t *testing.T) {
 	assert.NotContains(t, all, "secret-")
 }
 
+func TestTheConsoleSaysWhyATaskFailed(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.With("limits: {refusals: 1}"))
+	task, err := hub.Client("alice").OpenTask(t.Context(), gt.Bob, "", provenance.TextPart("UA42"))
+	require.NoError(t, err)
+	b := loggedIn(t, hub)
+	shown, _ := b.ask("task?task=" + task.ID)
+	assert.Equal(t, []string{"submitted", "bob is offline.", "waiting"}, []string{shown.State, shown.Why, shown.Timeline[0].State})
+	hub.Serve("bob", client.ServeOptions{}) // which refuses all
+	require.NoError(t, task.Wait(t.Context()))
+	shown, _ = b.ask("task?task=" + task.ID)
+	assert.Regexp(t, `^failed \(gateway\) ended it: .*refused`, shown.State+" "+shown.Why)
+}
+
 func TestTheConsolesAnswersAreBoundedWhateverItIsAsked(t *testing.T) {
 	t.Parallel()
 	var crowd strings.Builder
@@ -246,9 +260,10 @@ func TestTheConsoleFollowsMailToAPeer(t *testing.T) {
 	here.awaitFate("stranded", "waiting", "The link to the peer east is down")
 }
 
-func TestAReplicasConsoleKnowsWhatAnotherHasDone(t *testing.T) {
+func TestAReplicasConsoleKnowsWhatAnotherHasDoneAndOutlastsTheStore(t *testing.T) {
 	t.Parallel()
-	one := gt.Start(t, gt.OnNATS(natstest.Start(t, 1, "").URLs...))
+	nats := natstest.Start(t, 1, "")
+	one := gt.Start(t, gt.OnNATS(nats.URLs...))
 	other := one.Replica()
 	other.Start()
 	assert.Equal(t, http.StatusUnauthorized, newBrowser(t, other).statusOf(strings.Replace(consoleLink(t, one), one.Addresses.Admin, other.Addresses.Admin, 1)))
@@ -261,6 +276,13 @@ func TestAReplicasConsoleKnowsWhatAnotherHasDone(t *testing.T) {
 	bob.Write(&pb.ConnectRequest{Acks: []uint64{held[0].GetTag()}})
 	b.awaitFate("shared", "left", "another replica")
 	for _, call := range []string{"overview", "task?task=" + strings.Repeat("*", 36), "tasks?after=*", "message?mail=1&to=1&from=1", "message?dead=1"} {
-		assert.Equal(t, http.StatusOK, b.statusOf("/api/"+call), call)
+		assert.Contains(t, b.do("GET", "/api/"+call).body, `"store_down":false`, call)
 	}
+
+	nats.Stop(0)
+	gt.Eventually(t, func() bool { return gt.Probe(one.Addresses.Admin, "/readyz") != http.StatusOK })
+	found, body := b.ask("search?q=shared")
+	assert.Len(t, found.Recent, 1)
+	assert.Contains(t, body, `"store_down":true`)
+	assert.Contains(t, body, `"whole":false`)
 }

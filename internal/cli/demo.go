@@ -16,8 +16,10 @@ func demoCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx, stop := untilSignal(cmd.Context())
 		defer stop()
-		ctx, stop = signal.NotifyContext(ctx, syscall.SIGHUP) // a terminal that is closed leaves no folder either
-		defer stop()
+		if !signal.Ignored(syscall.SIGHUP) { // a terminal that is closed leaves no folder either
+			ctx, stop = signal.NotifyContext(ctx, syscall.SIGHUP)
+			defer stop()
+		}
 		run := demo.Run
 		if *serve {
 			run = demo.Serve

@@ -38,7 +38,7 @@ type agentRow struct {
 func (l *look) agentRow(a *directory.Agent) agentRow {
 	listing := a.Listing()
 	row := agentRow{
-		Name: a.Name, ID: a.ID, Description: text(listing.Description), Skills: len(listing.Skills), fate: fate{State: "online"}, depthJSON: depthOf(l.census.Mailboxes[a.ID]),
+		Name: a.Name, ID: a.ID, Description: text(listing.Description), Skills: len(listing.Skills), fate: fate{State: "online"}, depthJSON: depthOf(l.census().Mailboxes[a.ID]),
 	}
 	if !listing.Online {
 		row.fate = fateOf("offline", "%s", l.whyOffline(a.ID))
@@ -64,11 +64,12 @@ type agentsJSON struct {
 	Agents []agentRow `json:"agents"`
 	Total  int        `json:"total"`
 	Next   string     `json:"next,omitempty"` // the next page's "from"
+	Peers  []zone     `json:"peers"`
 }
 
 func (l *look) agents() (agentsJSON, error) {
 	rows, next := l.agentsLike(l.query.Get("like"), l.query.Get("from"), pageSize)
-	return agentsJSON{rows, len(l.edition.From("")), next}, nil
+	return agentsJSON{rows, len(l.edition.From("")), next, first(l.peers(), 2*pageSize)}, nil
 }
 
 type agentJSON struct {
@@ -154,16 +155,16 @@ func (l *look) agent() (shown agentJSON, err error) {
 // queues returns those of the wanted ones whose mail has waited longest, and how many more there are.
 func (l *look) queues(most int, wanted func(store.Queue) bool) (rows []queueRow, more int) {
 	var queues []store.Queue
-	for q, depth := range l.census.Queues {
+	for q, depth := range l.census().Queues {
 		if depth.Count > 0 && wanted(q) {
 			queues = append(queues, q)
 		}
 	}
 	slices.SortFunc(queues, func(a, b store.Queue) int {
-		return cmp.Or(l.census.Queues[a].Oldest.Compare(l.census.Queues[b].Oldest), compareQueues(a, b))
+		return cmp.Or(l.census().Queues[a].Oldest.Compare(l.census().Queues[b].Oldest), compareQueues(a, b))
 	})
 	for _, q := range first(queues, most) {
-		row := queueRow{Sender: l.nameOf(q.Sender), Receiver: l.nameOf(q.Receiver), depthJSON: depthOf(l.census.Queues[q])}
+		row := queueRow{Sender: l.nameOf(q.Sender), Receiver: l.nameOf(q.Receiver), depthJSON: depthOf(l.census().Queues[q])}
 		if mail := l.head(q).mail; len(mail) > 0 {
 			row.First = &l.mailCopy(&mail[0]).messageRow
 		}

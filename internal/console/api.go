@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/uaigateway/uai-gateway/internal/activity"
@@ -30,6 +32,9 @@ const (
 
 	pageSize = 50 // rows of a list
 	fewRows  = 10 // of a list that is one among others
+
+	// readShare is about how much of the store an answer reads only to give reasons.
+	readShare = 4 << 20
 )
 
 // calls are what the page may ask, by the path under /api/.
@@ -53,10 +58,11 @@ type look struct {
 	now     time.Time
 	rules   *relay.Rules
 	edition *directory.Edition
-	census  *activity.Census
+	census  func() *activity.Census // empty if the store fails
 
-	heads    map[store.Queue]head
-	headSize int // of them all
+	heads       map[store.Queue]head
+	read        int // bytes of those, and of the last messages of tasks
+	storeFailed bool
 }
 
 // A missing is the error of what is not there, or not any more. It is a sentence.
@@ -65,12 +71,13 @@ type missing string
 func (m missing) Error() string { return string(m) }
 
 type answerJSON struct {
-	Gateway  string    `json:"gateway"`
-	Operator string    `json:"operator"`
-	Replica  bool      `json:"replica"` // other gateways share its store
-	Now      time.Time `json:"now"`
-	Data     any       `json:"data,omitempty"`
-	Problem  string    `json:"problem,omitempty"` // in place of the data
+	Gateway   string    `json:"gateway"`
+	Operator  string    `json:"operator"`
+	Replica   bool      `json:"replica"`    // other gateways share its store
+	StoreDown bool      `json:"store_down"` // so the data is only what memory has
+	Now       time.Time `json:"now"`
+	Data      any       `json:"data,omitempty"`
+	Problem   string    `json:"problem,omitempty"` // in place of the data
 }
 
 func (c *Console) answer(w http.ResponseWriter, r *http.Request, name string, session pass) {
@@ -84,17 +91,19 @@ func (c *Console) answer(w http.ResponseWriter, r *http.Request, name string, se
 		w.Header().Set("Retry-After", "1")
 		http.Error(w, fmt.Sprintf("Slow down: a session may make %d requests a second.", requestsASecond), http.StatusTooManyRequests)
 	default:
-		body, err := c.inTurn(ctx, func(l *look) (a answerJSON, err error) {
-			a = answerJSON{Gateway: c.relay.Name, Operator: session.operator.Name, Replica: l.shared(), Now: l.now}
+		body, err := c.inTurn(ctx, func(l *look) answerJSON {
 			l.query = r.URL.Query()
-			a.Data, err = call(l)
+			data, err := call(l)
+			a := answerJSON{Gateway: c.relay.Name, Operator: session.operator.Name, Replica: l.shared(), Now: l.now, Data: data}
 			if gone, ok := errors.AsType[missing](err); ok {
-				a.Data, a.Problem, err = nil, string(gone), nil
+				a.Data, a.Problem = nil, string(gone)
+			} else if a.StoreDown = err != nil || l.storeFailed || c.relay.Store.Err() != nil; err != nil { // its cause may name files
+				a.Data, a.Problem = nil, "The store does not answer."
 			}
-			return a, err
+			return a
 		})
-		if err != nil { // its cause may name files, and is in the log
-			http.Error(w, "Try again in a moment: the gateway is busy, or its store is unavailable.", http.StatusServiceUnavailable)
+		if err != nil {
+			http.Error(w, "The console is busy, or waits for the store, so this may be out of date.", http.StatusServiceUnavailable)
 			return
 		}
 		w.Header().Set("Content-Type", "application/json")
@@ -103,7 +112,7 @@ func (c *Console) answer(w http.ResponseWriter, r *http.Request, name string, se
 }
 
 // inTurn returns the encoded answer, so that a slow reader holds no turn.
-func (c *Console) inTurn(ctx context.Context, work func(*look) (answerJSON, error)) ([]byte, error) {
+func (c *Console) inTurn(ctx context.Context, work func(*look) answerJSON) ([]byte, error) {
 	select {
 	case c.turn <- struct{}{}:
 	case <-ctx.Done():
@@ -111,15 +120,12 @@ func (c *Console) inTurn(ctx context.Context, work func(*look) (answerJSON, erro
 	}
 	l := &look{Console: c, ctx: ctx, now: time.Now(), rules: c.relay.Rules(), edition: c.relay.Edition(), heads: map[store.Queue]head{}}
 	defer func() { time.AfterFunc(min(restFactor*time.Since(l.now), longestRest), func() { <-c.turn }) }()
-	var err error
-	if l.census, err = c.relay.Activity.Census(); err != nil {
-		return nil, err
-	}
-	a, err := work(l)
-	if err != nil {
-		return nil, err
-	}
-	return json.Marshal(a)
+	l.census = sync.OnceValue(func() *activity.Census {
+		census, err := c.relay.Activity.Census()
+		l.storeFailed = l.storeFailed || err != nil
+		return cmp.Or(census, new(activity.Census))
+	})
+	return json.Marshal(work(l))
 }
 
 func (l *look) shared() bool { return l.relay.Store.Standing(store.Queue{}, "") != nil }

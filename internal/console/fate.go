@@ -1,7 +1,6 @@
 package console
 
 import (
-	"cmp"
 	"fmt"
 	"time"
 
@@ -73,8 +72,7 @@ func (l *look) fateOfMail(mail *store.Mail) fate {
 	case relay.PeerBusy:
 		return fateOf("waiting", "The peer %s has no room for it yet.", peer)
 	case relay.BackingOff:
-		return fateOf("retrying", "%s has refused it %s, of %d that are allowed, and gets it again in %s. %s", to, times(p.Refusals),
-			l.rules.Limits.Refusals, roughly(p.NotBefore.Sub(l.now)), cmp.Or(labelled("Its reason: ", p.Reason), "Its reason is not known here."))
+		return fateOf("retrying", "%s has refused it %s, and gets it again in %s.%s", to, times(p.Refusals), roughly(p.NotBefore.Sub(l.now)), labelled(" The reason: ", p.Reason))
 	case relay.Unfit:
 		return fateOf("waiting", "It does not fit what the connections of %s have declared since it was accepted.", to)
 	case relay.Behind:
@@ -113,9 +111,8 @@ type head struct {
 
 // head returns nothing once the look has read its share, or if the store fails.
 func (l *look) head(q store.Queue) head {
-	const share = 4 << 20
 	h, known := l.heads[q]
-	if known || l.headSize >= share {
+	if known || l.read >= readShare {
 		return h
 	}
 	page, size := store.Page{Count: 128, Size: 256 << 10}, 0
@@ -123,7 +120,7 @@ func (l *look) head(q store.Queue) head {
 	for i := range mail {
 		size += len(mail[i].Body)
 	}
-	l.heads[q], l.headSize = head{mail, err == nil && len(mail) < page.Count && size < page.Size}, l.headSize+size
+	l.heads[q], l.read = head{mail, err == nil && len(mail) < page.Count && size < page.Size}, l.read+size
 	return l.heads[q]
 }
 
@@ -146,8 +143,11 @@ func labelled(label, s string) string {
 }
 
 func times(n int) string {
-	if n == 1 {
+	switch n {
+	case 1:
 		return "once"
+	case 2:
+		return "twice"
 	}
 	return fmt.Sprintf("%d times", n)
 }

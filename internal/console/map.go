@@ -1,7 +1,6 @@
 package console
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/uaigateway/uai-gateway/internal/activity"
@@ -40,11 +39,7 @@ type node struct {
 // drawMap gives its places to the busiest agents, and any that are left in the order of names.
 func (l *look) drawMap(refusals []activity.Refusal) (m mapJSON) {
 	m.Own = zone{Name: l.relay.Name, Linked: true}
-	for _, p := range l.rules.Peers {
-		m.Peers = append(m.Peers, zone{Name: p.Name, Linked: l.relay.Linked(p.Name)})
-	}
-	slices.SortStableFunc(m.Peers, func(a, b zone) int { return cmp.Compare(rank(a.Linked), rank(b.Linked)) }) // those that are down first
-	m.Peers, m.MorePeers = first(m.Peers, peersOnMap), max(len(m.Peers)-peersOnMap, 0)
+	m.Peers, m.MorePeers = first(l.peers(), peersOnMap), max(len(l.rules.Peers)-peersOnMap, 0)
 
 	shown := map[string]bool{} // of each agent that was considered
 	consider := func(a *directory.Agent) {
@@ -62,7 +57,7 @@ func (l *look) drawMap(refusals []activity.Refusal) (m mapJSON) {
 			in, room = &m.Peers[i], behindAPeer
 		}
 		if shown[a.Name] = len(in.Nodes) < room; shown[a.Name] {
-			in.Nodes = append(in.Nodes, node{a.Name, a.Listing().Online, l.census.Mailboxes[a.ID].Count})
+			in.Nodes = append(in.Nodes, node{a.Name, a.Listing().Online, l.census().Mailboxes[a.ID].Count})
 		} else {
 			in.More++
 		}
@@ -91,9 +86,15 @@ func (l *look) drawMap(refusals []activity.Refusal) (m mapJSON) {
 	return m
 }
 
-func rank(b bool) int {
-	if b {
-		return 1
+// peers returns them without agents, and those whose links are down first.
+func (l *look) peers() []zone {
+	var down, up []zone
+	for _, p := range l.rules.Peers {
+		if l.relay.Linked(p.Name) {
+			up = append(up, zone{Name: p.Name, Linked: true})
+		} else {
+			down = append(down, zone{Name: p.Name})
+		}
 	}
-	return 0
+	return append(down, up...)
 }

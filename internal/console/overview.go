@@ -44,11 +44,11 @@ func (l *look) overview() (overviewJSON, error) {
 		}
 	}
 	var all activity.Depth
-	for _, depth := range l.census.Mailboxes {
+	for _, depth := range l.census().Mailboxes {
 		all = all.Plus(depth)
 	}
 	o.depthJSON = depthOf(all)
-	o.Stuck, o.MoreStuck = l.queues(rows, func(q store.Queue) bool { return l.now.Sub(l.census.Queues[q].Oldest) > stuckAfter })
+	o.Stuck, o.MoreStuck = l.queues(rows, func(q store.Queue) bool { return l.now.Sub(l.census().Queues[q].Oldest) > stuckAfter })
 	return o, nil
 }
 

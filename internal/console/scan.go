@@ -49,7 +49,7 @@ func (s *scan) deadLetters(after uint64, visit func(*store.DeadLetter)) (next ui
 // mail goes through the queues in order. It returns the piece to go on after, or zero at the end.
 func (s *scan) mail(after store.Ref, visit func(*store.Mail)) (next store.Ref, err error) {
 	var queues []store.Queue
-	for q, depth := range s.census.Queues {
+	for q, depth := range s.census().Queues {
 		if depth.Count > 0 && compareQueues(q, after.Queue) >= 0 {
 			queues = append(queues, q)
 		}

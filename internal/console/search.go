@@ -17,26 +17,34 @@ const longestSearch = 256
 
 type searchJSON struct {
 	Agents   []agentRow   `json:"agents"`
+	Queues   []queueRow   `json:"queues"` // of the agent that it names
 	Tasks    []taskRow    `json:"tasks"`
 	Refusals []refusalRow `json:"refusals"`
 	Recent   []messageRow `json:"recent"`
 	Stored   []messageRow `json:"stored"` // dead letters and waiting mail, which may be recent too
 
-	Read int    `json:"read"`           // pieces of the store
-	Next string `json:"next,omitempty"` // what to add to the query for more of Stored
+	Read  int    `json:"read"`           // pieces of the store
+	Next  string `json:"next,omitempty"` // what to add to the query for more of Stored
+	Whole bool   `json:"whole"`          // the store has been read to its end
 }
 
 // search finds what a text names: a message, a trace, a task or an agent.
-func (l *look) search() (found searchJSON, err error) {
+func (l *look) search() (found searchJSON, _ error) {
 	wanted := l.query.Get("q")
 	if wanted == "" || len(wanted) > longestSearch {
 		return found, missing(fmt.Sprintf("Give a message ID, a trace ID, a task ID or an agent's name, of up to %d bytes.", longestSearch))
 	}
 	if !l.query.Has("dead") && !l.query.Has("mail") {
-		if err := l.searchMemory(wanted, &found); err != nil {
-			return found, err
-		}
+		l.searchMemory(wanted, &found)
 	}
+	if l.edition.Named(wanted) == nil {
+		err := l.searchStore(wanted, &found)
+		l.storeFailed = l.storeFailed || err != nil
+	}
+	return found, nil
+}
+
+func (l *look) searchStore(wanted string, found *searchJSON) error {
 	s, matches := scan{look: l}, matcherOf(wanted)
 	if !l.query.Has("mail") {
 		next, err := s.deadLetters(l.number("dead"), func(d *store.DeadLetter) {
@@ -44,9 +52,11 @@ func (l *look) search() (found searchJSON, err error) {
 				s.found = append(s.found, l.deadCopy(d).messageRow)
 			}
 		})
-		if found.Stored, found.Read = s.found, s.count; err != nil || next > 0 {
+		if found.Stored, found.Read = s.found, s.count; err != nil {
+			return err
+		} else if next > 0 {
 			found.Next = fmt.Sprintf("dead=%d", next)
-			return found, err
+			return nil
 		}
 	}
 	from := store.Ref{Queue: store.Queue{Receiver: uai.ID(l.number("to")), Sender: uai.ID(l.number("from"))}, Seq: l.number("mail")}
@@ -58,10 +68,11 @@ func (l *look) search() (found searchJSON, err error) {
 	if found.Stored, found.Read = s.found, s.count; next.Seq > 0 {
 		found.Next = fmt.Sprintf("to=%d&from=%d&mail=%d", next.Receiver, next.Sender, next.Seq)
 	}
-	return found, err
+	found.Whole = next.Seq == 0 && err == nil && !l.storeFailed
+	return err
 }
 
-func (l *look) searchMemory(wanted string, found *searchJSON) error {
+func (l *look) searchMemory(wanted string, found *searchJSON) {
 	byText, named := activity.Query{Text: wanted, Limit: pageSize}, l.edition.Named(wanted)
 	if id, err := uai.DecimalID(wanted); err == nil && named == nil {
 		named = l.edition.Agent(id)
@@ -70,6 +81,7 @@ func (l *look) searchMemory(wanted string, found *searchJSON) error {
 	refusals, name := l.relay.Activity.Refusals(byText), wanted // which may be a group's, an operator's or a peer's
 	if named != nil {
 		name, found.Agents = named.Name, []agentRow{l.agentRow(named)}
+		found.Queues, _ = l.queues(fewRows, func(q store.Queue) bool { return q.Receiver == named.ID })
 		found.Recent = append(found.Recent, l.recentRows(activity.Query{Agent: named.ID, Limit: fewRows})...)
 	} else {
 		found.Agents, _ = l.agentsLike(wanted, "", fewRows)
@@ -86,10 +98,9 @@ func (l *look) searchMemory(wanted string, found *searchJSON) error {
 		if t, err := l.relay.Store.Task(l.ctx, id); err == nil {
 			found.Tasks = append(found.Tasks, l.taskRow(t))
 		} else if !errors.Is(err, store.ErrNoTask) {
-			return err
+			l.storeFailed = true
 		}
 	}
-	return nil
 }
 
 // matcherOf returns what tells whether stored mail has a text as its ID, its task or its

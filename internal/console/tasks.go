@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/url"
@@ -28,8 +29,10 @@ func (l *look) taskRow(t *task.Task) taskRow {
 	row := taskRow{ID: t.ID, Owner: l.nameOf(t.Owner.Agent), Agent: l.nameOf(t.Agent), Skill: text(t.Skill), Updated: t.Updated, Events: t.Events}
 	agent := l.edition.Agent(t.Agent)
 	switch state := t.State.String(); {
+	case t.State == provenance.Completed:
+		row.fate = fateOf(state, "%s has completed it.", row.Agent)
 	case t.State.Final():
-		row.State = state
+		row.fate = fateOf(state, "%s", l.whyEnded(t))
 	case t.State.Interrupted():
 		row.fate = fateOf(state, "%s has asked %s, and waits for the answer.", row.Agent, row.Owner)
 	case agent == nil || !agent.Listing().Online:
@@ -42,13 +45,44 @@ func (l *look) taskRow(t *task.Task) taskRow {
 	return row
 }
 
+// whyEnded reads a task's last message, unless the look has read its share.
+func (l *look) whyEnded(t *task.Task) string {
+	var last []store.Event
+	if l.read < readShare {
+		last, _ = l.events(t, t.Events-1, 1) // the state is known without it
+	}
+	if len(last) == 0 {
+		return "It has ended without a result."
+	}
+	l.read += len(last[0].Body)
+	e, _ := decode(last[0].Body) // a damaged one says nothing
+	said := e.Text()
+	if m, err := uai.Parse(e.Message); err == nil && said == "" {
+		if fault, _ := uai.ReadError(m); fault != nil {
+			said = fault.Revision
+		}
+	}
+	return l.nameOf(queueOf(t, last[0].Role).Sender) + " ended it" + cmp.Or(labelled(": ", said), ".")
+}
+
+func queueOf(t *task.Task, from task.Role) store.Queue {
+	switch from {
+	case task.ByCaller:
+		return store.Queue{Receiver: t.Agent, Sender: t.Owner.Agent}
+	case task.ByAgent:
+		return store.Queue{Receiver: t.Owner.Agent, Sender: t.Agent}
+	case task.ByGateway:
+	}
+	return store.Queue{Receiver: t.Owner.Agent, Sender: uai.Gateway}
+}
+
 type tally struct {
 	State string `json:"state"`
 	Count int64  `json:"count"`
 }
 
 func (l *look) taskTallies() (tallies []tally) {
-	for state, count := range l.census.Tasks {
+	for state, count := range l.census().Tasks {
 		if count > 0 {
 			tallies = append(tallies, tally{provenance.TaskState(state).String(), int64(count)})
 		}
@@ -182,14 +216,7 @@ func (l *look) recentOf(t *task.Task) []activity.Message {
 }
 
 func (l *look) eventCopy(t *task.Task, event *store.Event, recent []activity.Message) *copyOf {
-	q := store.Queue{Receiver: t.Owner.Agent, Sender: t.Agent}
-	switch event.Role {
-	case task.ByCaller:
-		q = store.Queue{Receiver: t.Agent, Sender: t.Owner.Agent}
-	case task.ByGateway:
-		q.Sender = uai.Gateway
-	case task.ByAgent:
-	}
+	q := queueOf(t, event.Role)
 	e, damage := decode(event.Body)
 	c := l.newCopy(fmt.Sprintf("task=%s&event=%d", t.ID, event.Number), q, event.Time, len(event.Body), e, damage)
 	if i := slices.IndexFunc(recent, func(m activity.Message) bool { return m.Queue == q && m.ID == e.ID }); i >= 0 {

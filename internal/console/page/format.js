@@ -7,7 +7,13 @@ const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignif
 export const count = (n) => whole.format(n);
 export const short = (n) => compact.format(n < 10 ? Math.round(n * 10) / 10 : Math.round(n));
 export const plural = (n, thing) => `${count(n)} ${thing}${n === 1 ? "" : "s"}`;
-export const waiting = (depth) => `${depth.estimated ? "about " : ""}${count(depth.waiting)}`;
+export const waiting = (depth) => (depth.estimated ? `≈${short(depth.waiting)}` : count(depth.waiting));
+
+/** Leaves out the middle of a long text, since names and IDs often differ only at the end. */
+export function cut(text, most) {
+  const [letters, end] = [[...text], Math.floor(most * 0.4)];
+  return letters.length > most ? `${letters.slice(0, most - end - 1).join("")}…${letters.slice(-end).join("")}` : text;
+}
 
 export function bytes(n) {
   const power = Math.min(Math.floor(Math.log2(Math.max(n, 1)) / 10), 4);

@@ -69,7 +69,7 @@ async function follow(view, query, signal, arrive) {
         if (first) arrive();
         redraw = () => selecting() || draw(view, query, answer);
         redraw();
-        showState();
+        showState(answer.store_down ? "The gateway's store is unavailable, so mail, tasks and dead letters are missing here. Its log says why." : "");
         [first, live] = [false, answer.live];
       }
     } catch (error) {
@@ -113,7 +113,7 @@ $("#search").addEventListener("submit", (event) => {
 });
 $("#pause").addEventListener("click", () => {
   paused = !paused;
-  showState();
+  showState($("#trouble").textContent);
 });
 $("#logout").addEventListener("click", () =>
   logOut().then(showLoggedOut, (error) => (error instanceof LoggedOut ? showLoggedOut() : showState("The gateway does not answer, so the session goes on."))));

@@ -1,6 +1,6 @@
 // Agents and peers, with the traffic between them.
 import { h, route, svg } from "./dom.js";
-import { count, short, since } from "./format.js";
+import { count, cut, short, since } from "./format.js";
 
 const [height, ownWidth, peerWidth, gap, radius] = [400, 560, 170, 22, 19];
 const recently = 10_000;
@@ -16,7 +16,6 @@ for (const event of ["pointerover", "focusin"]) {
   });
 }
 
-const cut = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 const byName = (a, b) => a.name.localeCompare(b.name);
 
 /** Puts those who talk to each other side by side, starting next to the peers. */
@@ -58,7 +57,7 @@ function drawZone(zone) {
   return svg("g.zone", { class: zone.linked ? undefined : "down" },
     svg("rect", { x: zone.x, y: zone.y, width: zone.width, height: zone.height, rx: 14 }),
     svg("text.name", { x: zone.x + 14, y: zone.y + 22 }, cut(zone.name, 18)),
-    svg("text", { x: zone.x + 14, y: zone.y + 37 }, zone.kind, zone.more > 0 && ` · ${short(zone.more)} more`));
+    svg("text", { x: zone.x + 14, y: zone.y + 37 }, zone.kind, zone.more > 0 && ` · ${count(zone.more)} more`));
 }
 
 const toward = (from, to, distance) => {
@@ -99,8 +98,8 @@ function drawNode(node) {
       svg("title", state),
       svg("circle", { r: node.radius }),
       svg("text.initial", { y: 5 }, node.label[0].toUpperCase(), node.label[1]),
-      svg("text.label", label, cut(node.label, 13)),
-      node.waiting > 0 && svg("g.badge", { transform: `translate(${node.radius - 6},${node.above ? 6 : -node.radius - 5})` },
+      svg("text.label", label, cut(node.label, 12)),
+      node.waiting > 0 && svg("g.badge", { transform: `translate(${node.x < ownWidth / 2 - 1 ? -node.radius - 7 - 7 * badge.length : node.radius - 5},${node.beside ? -node.radius - 7 : -9})` },
         svg("rect", { width: 12 + 7 * badge.length, height: 18, rx: 9 }),
         svg("text", { x: 6 + 3.5 * badge.length, y: 13 }, badge))));
 }

@@ -1,16 +1,12 @@
 // The lists that several views have.
 import { h } from "./dom.js";
-import { age, ago, bytes, waiting } from "./format.js";
+import { age, ago, bytes, cut, waiting } from "./format.js";
 import { between, link, party, pill, said, table } from "./widgets.js";
 
 const parties = (row) => between(party(row.sender), party(row.receiver));
 const under = (main, detail) => [main, detail && h("div.detail", detail)];
 
-/** Leaves out the middle of a long ID, since those of one sender often differ only at the end. */
-function id(text) {
-  const letters = [...text];
-  return h("code.id", { title: text }, said(letters.length > 24 ? `${letters.slice(0, 13).join("")}…${letters.slice(-10).join("")}` : text));
-}
+const id = (text) => h("code.id", { title: text }, said(cut(text, 24)));
 
 export const messageLink = (m) => link("message", m.place, id(m.id || "(no ID)"));
 
@@ -52,12 +48,12 @@ export const queueBrief = (rows) =>
 
 export const agentTable = (rows, none) =>
   table(rows, (a) => a.name, none, [
-    ["Agent", (a) => h("b", party(a.name)), "name"],
+    ["Agent", (a) => h("b", party(a.name)), "wide"],
     ["ID", (a) => h("code", a.id), "word"],
     ["State", (a) => pill(a.state), "state"],
     ["Waiting", (a) => (a.waiting ? under(waiting(a), a.oldest && `for ${age(a.oldest)}`) : h("span.muted", "0")), "number"],
     ["Skills", (a) => a.skills || h("span.muted", "0"), "number"],
-    ["About", (a) => under(h("div.clamped", said(a.description)), said(a.why)), "why"],
+    ["About", (a) => under(h("div.clamped", said(a.description)), a.why !== `${a.name} is offline.` && a.why), "why"],
   ]);
 
 export const taskTable = (rows, none) =>
@@ -65,7 +61,7 @@ export const taskTable = (rows, none) =>
     ["Updated", (t) => ago(t.updated), "when"],
     ["Task", (t) => link("task", { task: t.id }, id(t.id)), "name"],
     ["Parties", (t) => between(party(t.owner), party(t.agent)), "parties"],
-    ["Skill", (t) => said(t.skill), "word"],
+    ["Skill", (t) => said(t.skill), "class"],
     ["State", (t) => pill(t.state), "state"],
     ["Why", (t) => said(t.why), "why"],
   ]);

@@ -38,7 +38,8 @@ export const columns = (key, ...children) => h("div.columns", { "data-key": key,
 export const empty = (...children) => h("p.empty", children);
 
 /** Gives the answer to "what became of it?". */
-export const verdict = ({ state, why }, tone = toneOf(state)) => h("p.verdict", { class: tone, "data-key": "verdict" }, pill(state, tone), said(why));
+export const verdict = ({ state, why }, tone = toneOf(state), more = undefined) =>
+  h("p.verdict", { class: tone, "data-key": "verdict" }, pill(state, tone), h("span", said(why), " ", more));
 
 /** Lists pairs of a name and a value, leaving out those without one. */
 export const facts = (pairs) => h("dl.facts", pairs.filter(([, value]) => value).map(([name, value]) => h("div", { "data-key": name }, h("dt", name), h("dd", value))));

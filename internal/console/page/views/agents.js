@@ -10,6 +10,8 @@ export const agents = {
   render: (page, query) => [
     heading("Agents", h("span.muted", query.has("like") ? ["with ", code(query.get("like")), " in their names"] : count(page.total))),
     lead("Those of this gateway, and those that its peers export. Search for a part of a name to find one."),
+    page.peers && card("Peers", undefined, h("p.pages", page.peers.map((peer) =>
+      h("span", link("agents", { like: `${peer.name}.` }, peer.name), " ", peer.linked ? pill("linked", "good") : pill("link down", "bad"))))),
     card("By name", undefined, agentTable(page.agents, "There are none."), pages("agents", query, "from", page.next)),
   ],
 };
@@ -27,7 +29,7 @@ const mailbox = (a) =>
     a.dead_bytes > 0 && h("p.pages", link("dead-letters", { agent: a.name }, `It has ${bytes(a.dead_bytes)} of dead letters →`)));
 
 const traffic = (a) =>
-  card("Traffic", "since the start", table(a.traffic, (p) => `${p.sender} ${p.receiver}`, "It has had none.", [
+  card("Traffic", "messages so far", table(a.traffic, (p) => `${p.sender} ${p.receiver}`, "It has had none.", [
     ["Parties", (p) => between(party(p.sender), party(p.receiver)), "why"],
     ["Accepted", (p) => count(p.accepted), "number"],
     ["Acknowledged", (p) => count(p.acknowledged), "number"],

@@ -30,7 +30,7 @@ export const overview = {
     o.reload_failing && verdict({ state: "failed", why: "The last reload of the settings failed, so those before are in force. The gateway's log says why." }),
     tiles(o),
     columns("figures",
-      card("Traffic", "messages since the start", map(o.map)),
+      card("Traffic", "messages so far", map(o.map)),
       card("Messages a second", choices("", spans.map(([title, span]) => [title, { span }, span === o.span])), chart(o.rates, o.span))),
     columns("troubles",
       card("Mail that waits", o.more_stuck > 0 && `and ${count(o.more_stuck)} more queues`, o.stuck ? queueBrief(o.stuck) : empty("Nothing has waited for more than a moment.")),

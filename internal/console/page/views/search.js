@@ -1,7 +1,7 @@
 import { ask } from "../api.js";
 import { h } from "../dom.js";
-import { count } from "../format.js";
-import { agentTable, messageTable, refusalTable, taskTable } from "../tables.js";
+import { count, plural } from "../format.js";
+import { agentTable, messageTable, queueBrief, refusalTable, taskTable } from "../tables.js";
 import { card, code, empty, heading, link, verdict } from "../widgets.js";
 
 const enough = 100;
@@ -12,9 +12,9 @@ async function* answers(query, signal) {
   const found = first.data;
   yield { ...first, live: !found?.next };
   while (found?.next && (found.stored?.length ?? 0) < enough) {
-    const { data } = await ask("search", `${new URLSearchParams({ q: query.get("q") })}&${found.next}`, signal);
-    Object.assign(found, { next: data.next, read: found.read + data.read, stored: [...(found.stored ?? []), ...(data.stored ?? [])] });
-    yield { ...first, live: false };
+    const { data, store_down } = await ask("search", `${new URLSearchParams({ q: query.get("q") })}&${found.next}`, signal);
+    Object.assign(found, { next: data.next, whole: data.whole, read: found.read + data.read, stored: [...(found.stored ?? []), ...(data.stored ?? [])] });
+    yield { ...first, store_down, live: false };
   }
 }
 
@@ -29,8 +29,12 @@ function merged({ recent, stored }) {
 function answer(q, { agents, tasks, refusals }, messages) {
   const named = agents?.find((a) => a.name === q || a.id === q);
   const task = tasks?.find((t) => t.id === q.toLowerCase());
-  if (named) return verdict({ state: named.state, why: `${named.why || `${named.name} takes deliveries.`} Its mailbox holds ${count(named.waiting)}.` }, named.why ? "warn" : "good");
-  if (task) return task.why && verdict(task);
+  if (named) {
+    const mailbox = named.waiting ? `Its mailbox holds ${plural(named.waiting, "message")}.` : "Its mailbox is empty.";
+    return verdict({ state: named.state, why: `${named.why || `${named.name} takes deliveries.`} ${mailbox}` }, named.why ? "warn" : "good",
+      named.dead_bytes > 0 && link("dead-letters", { agent: named.name }, "It has dead letters →"));
+  }
+  if (task) return verdict(task);
   if (messages.length === 1) return verdict(messages[0]);
   return !messages.length && refusals && !agents && verdict({ state: "refused", why: refusals[0].why }, "bad");
 }
@@ -53,11 +57,13 @@ export const search = {
       answer(q, found, messages),
       found.agents && card("Agents", found.agents.length > 1 && link("agents", { like: q }, "See all"), agentTable(found.agents)),
       found.tasks && card("Tasks", undefined, taskTable(found.tasks)),
-      messages.length > 0 && card("Messages", undefined, messageTable(messages)),
+      found.queues && card("Mail that waits", undefined, queueBrief(found.queues)),
       found.refusals && card("Refusals", undefined, refusalTable(found.refusals)),
+      messages.length > 0 && card("Messages", undefined, messageTable(messages)),
       !any && !searching && nothing(),
       h("div", { "data-key": "progress", role: "status", "aria-live": searching ? "off" : "polite" },
-        found.next ? empty(searching ? `Searching the store: ${count(found.read)} read so far…` : "There may be more.") : empty("All waiting mail and dead letters were searched, and the latest of the rest.")),
+        found.next && empty(searching ? `Searching the store: ${count(found.read)} read so far…` : "There may be more."),
+        found.whole && empty("All waiting mail and dead letters were searched, and the latest of the rest.")),
     ];
   },
 };

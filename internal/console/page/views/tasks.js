@@ -34,8 +34,8 @@ export const task = {
   title: "Task",
   tab: "tasks",
   render: (t, query) => [
-    heading("Task", code(t.id), !t.why && pill(t.state)),
-    t.why && verdict(t),
+    heading("Task", code(t.id)),
+    verdict(t),
     columns("reading",
       card("Timeline", plural(t.events, "message"),
         t.timeline ? h("ol.timeline", t.timeline.map(event)) : empty(t.transit ? "It only passes through this gateway, which keeps no log of it." : "There is no more."),
