@@ -3,6 +3,7 @@ package gateway_test
 import (
 	"crypto/tls"
 	"encoding/json"
+	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -10,6 +11,7 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 
@@ -64,15 +66,14 @@ func (b *browser) do(method, address string, headers ...string) page {
 	request, err := http.NewRequestWithContext(b.t.Context(), method, address, nil)
 	require.NoError(b.t, err)
 	request.Header.Set("Console-Key", b.key)
-	for i := 0; i < len(headers); i += 2 {
-		request.Header.Set(headers[i], headers[i+1])
+	for header := range slices.Chunk(headers, 2) {
+		request.Header.Set(header[0], header[1])
 	}
 	request.Host = request.Header.Get("Host")
 	response, err := b.Do(request)
 	require.NoError(b.t, err)
-	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
-	require.NoError(b.t, err)
+	require.NoError(b.t, errors.Join(err, response.Body.Close()))
 	if key, ok := strings.CutPrefix(response.Request.URL.Fragment, "key="); ok {
 		b.key = key
 	}
@@ -196,7 +197,7 @@ func TestWithTLSTheConsoleWorksBehindAProxyAndProbesStayPlain(t *testing.T) {
 	require.NoError(t, hub.Reload(gt.Replacing("  ca: ca.pem\n", "  ca: ca.pem\n  admin: true\n")))
 	silent, err := new(net.Dialer).DialContext(t.Context(), "tcp", hub.Addresses.Admin)
 	require.NoError(t, err)
-	defer silent.Close()
+	t.Cleanup(func() { _ = silent.Close() })
 	require.Equal(t, http.StatusOK, b.statusOf(link))
 	assert.Equal(t, http.StatusOK, b.statusOf("/api/overview"))
 	assert.Contains(t, b.do("POST", "/api/logout").header.Get("Set-Cookie"), "HttpOnly; Secure; SameSite=Lax")

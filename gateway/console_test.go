@@ -1,6 +1,7 @@
 package gateway_test
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -127,13 +128,17 @@ func TestTheConsoleSearchesAllOfTheStoreAPageAtATime(t *testing.T) {
 	t.Parallel()
 	hub := gt.Start(t, gt.With("limits: {refusals: 1}"))
 	alice, m := hub.Client("alice"), gt.Numbered(gt.Alice, gt.Carol, 1)
+	trace, err := uai.ParseTraceID(`K\Z`)
+	require.NoError(t, err)
+	m.Provenance.Trace = trace
 	const count = 120
 	var pending []*client.Pending
 	for i := range 2 * count {
 		m.Receiver = []uai.ID{gt.Bob, gt.Carol}[i%2]
 		message := gt.Encode(t, m)
-		if digits := []rune(m.Provenance.Trace.Digits()); i == 1 && digits[0] <= 0xffff {
-			message = []byte(strings.Replace(string(message), string(digits), fmt.Sprintf(`\u%04x%s`, digits[0], string(digits[1:])), 1))
+		if i == 1 { // one trace can be written in several ways
+			message = bytes.Replace(message, []byte(`K\\Z`), []byte(`K\u005cZ`), 1)
+			require.Contains(t, string(message), "u005c")
 		}
 		pending = append(pending, alice.Post(t.Context(), provenance.Envelope{ID: fmt.Sprint("m", i), Message: message}))
 	}
@@ -153,7 +158,7 @@ func TestTheConsoleSearchesAllOfTheStoreAPageAtATime(t *testing.T) {
 	b := loggedIn(t, hub)
 	dead := b.awaitFate("m238", "dead letter", "sold out")
 	b.awaitFate("m239", "waiting", "carol is offline")
-	assert.Len(t, b.search(m.Provenance.Trace.String()), 3*count, "the mail, the dead letters and their notices")
+	assert.Len(t, b.search(trace.String()), 3*count, "the mail, the dead letters and their notices")
 	letters, _ := b.ask("dead-letters")
 	assert.Len(t, letters.Letters, 50)
 	letters, _ = b.ask("dead-letters?after=" + letters.Next)

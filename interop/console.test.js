@@ -203,9 +203,12 @@ test("another port of the host gets the cookie, and nothing by it", async () => 
 test("with tls.admin it is served over TLS too", async () => {
   const file = join(dir, "gateway.yaml");
   writeFileSync(file, readFileSync(file, "utf8").replace("  ca: ca.pem\n", "  ca: ca.pem\n  admin: true\n"));
+  const url = origin.replace("http://127.0.0.1", "https://localhost");
+  const probe = new Caller(url, profile("bank"));
+  await processes.until(async () => (await probe.fetch(`${url}/readyz`)).ok);
+  await probe.close();
   const secure = await browser.newPage({ ignoreHTTPSErrors: true }); // it does not have the demo's CA
-  const link = await newLink("--url", origin.replace("http://127.0.0.1", "https://localhost"));
-  await processes.until(async () => (await secure.goto(link)).ok());
+  assert.equal((await secure.goto(await newLink("--url", url))).status(), 200);
   await secure.getByRole("region", { name: "Traffic" }).waitFor();
   await secure.close();
 });

@@ -117,5 +117,5 @@ func serveFile(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	w.Header().Set("Content-Type", pageTypes[path.Ext(name)])
-	_, _ = w.Write(content) // the caller has gone
+	_, _ = w.Write(content) //nolint:gosec // it is embedded
 }

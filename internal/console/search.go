@@ -108,7 +108,10 @@ func (l *look) searchMemory(wanted string, found *searchJSON) {
 func matcherOf(wanted string) func(stored []byte) bool {
 	traces, hints := (&activity.Query{Text: wanted}).Traces(), [][]byte{[]byte(wanted)}
 	for _, t := range traces {
-		hints = append(hints, []byte(t.Digits()), []byte(`\u`)) // JSON may escape its digits
+		hints = append(hints, []byte(t.Digits()))
+	}
+	if len(traces) > 0 { // JSON may escape a digit
+		hints = append(hints, []byte(`\u`), []byte(`\"`), []byte(`\\`), []byte(`\/`))
 	}
 	return func(stored []byte) bool {
 		if !slices.ContainsFunc(hints, func(hint []byte) bool { return bytes.Contains(stored, hint) }) {

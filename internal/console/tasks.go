@@ -84,7 +84,7 @@ type tally struct {
 func (l *look) taskTallies() (tallies []tally) {
 	for state, count := range l.census().Tasks {
 		if count > 0 {
-			tallies = append(tallies, tally{provenance.TaskState(state).String(), int64(count)})
+			tallies = append(tallies, tally{provenance.TaskState(state).String(), count})
 		}
 	}
 	return tallies

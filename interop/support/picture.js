@@ -11,6 +11,7 @@ const browser = await launch();
 const page = await browser.newPage({ viewport: { width: 1360, height: 900 } });
 await page.goto(link);
 await page.locator(".node").first().waitFor();
-await page.screenshot({ path: process.argv[2], fullPage: true });
+const { y, height } = await page.locator(".figures").boundingBox();
+await page.screenshot({ path: process.argv[2], clip: { x: 0, y: 0, width: 1360, height: y + height + 15 } });
 await browser.close();
 await processes.stopAll();
