@@ -220,3 +220,18 @@ func TestAStreamIsRenewedFromATokenFile(t *testing.T) {
 	gt.Await(t, handled)
 	assert.Empty(t, connections)
 }
+
+func TestAProfilesPortIsANumberOrTheNameOfAService(t *testing.T) {
+	t.Parallel()
+	for address, want := range map[string]string{
+		"a.test:7443": "a.test:7443", "[::1]:7443": "[::1]:7443", "a.test:https": "a.test:443",
+		"a.test": "", "a.test:": "", "a.test:74430": "", `a.test:7443"`: "",
+	} {
+		dir := t.TempDir()
+		replaceFile(t, filepath.Join(dir, client.ProfileFile), []byte("name: a\ngrpc: '"+address+"'\nurl: https://a.test\nspiffe: unix:///a\n"))
+		profile, err := client.LoadProfile(dir)
+		if assert.Equal(t, want, profile.GRPC); want == "" {
+			assert.ErrorContains(t, err, "profile.yaml:2: ")
+		}
+	}
+}

@@ -132,10 +132,13 @@ func LoadProfile(dir string) (Profile, error) {
 			return Profile{}, file.Top().Key("id").Errorf("%w", err)
 		}
 	}
-	_, port, _ := net.SplitHostPort(p.GRPC) // which then is none
-	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
+	// The port may be the name of a service, which a URL or a proxy would not take.
+	host, service, _ := net.SplitHostPort(p.GRPC) // which then is none
+	port, err := net.DefaultResolver.LookupPort(context.Background(), "tcp", service)
+	if err != nil || service == "" {
 		return Profile{}, file.Top().Key("grpc").Errorf("write the gateway's gRPC address as host:port")
 	}
+	p.GRPC = net.JoinHostPort(host, strconv.Itoa(port))
 	if !isHTTPS(p.URL) {
 		return Profile{}, file.Top().Key("url").Errorf("write the gateway's public URL as https://host:port")
 	}
