@@ -70,11 +70,12 @@ type Address struct {
 type Edition struct {
 	addresses map[uai.ID]*Address
 	agents    []*Agent // by name
+	groups    map[string]uai.ID
 }
 
 func newEdition(agents []*Agent, groups []Group) *Edition {
 	everyone := &Address{Name: "everyone", Scope: auth.ScopeBroadcast}
-	e := &Edition{addresses: map[uai.ID]*Address{uai.Broadcast: everyone}}
+	e := &Edition{addresses: map[uai.ID]*Address{uai.Broadcast: everyone}, groups: map[string]uai.ID{}}
 	for _, a := range agents {
 		e.addresses[a.ID] = &Address{a.Name, auth.SendScope(a.Name), []*Agent{a}, true}
 		// One that can never read its mail would turn each broadcast into a dead letter.
@@ -83,7 +84,7 @@ func newEdition(agents []*Agent, groups []Group) *Edition {
 		}
 	}
 	for _, g := range groups {
-		e.addresses[g.ID] = &Address{g.Name, auth.SendScope(g.Name), g.Members, false}
+		e.addresses[g.ID], e.groups[g.Name] = &Address{g.Name, auth.SendScope(g.Name), g.Members, false}, g.ID
 	}
 	e.agents = slices.SortedFunc(slices.Values(agents), func(a, b *Agent) int { return cmp.Compare(a.Name, b.Name) })
 	return e
@@ -91,6 +92,15 @@ func newEdition(agents []*Agent, groups []Group) *Edition {
 
 // Lookup returns the agent, group or broadcast with this ID, or nil.
 func (e *Edition) Lookup(id uai.ID) *Address { return e.addresses[id] }
+
+// IDOf returns that of the agent or group with this name.
+func (e *Edition) IDOf(name string) (id uai.ID, known bool) {
+	if a := e.Named(name); a != nil {
+		return a.ID, true
+	}
+	id, known = e.groups[name]
+	return id, known
+}
 
 // Agent returns the agent with this ID, or nil.
 func (e *Edition) Agent(id uai.ID) *Agent {

@@ -59,7 +59,7 @@ func (e *exam) checkReceiver(context.Context) (found []Finding) {
 	case found != nil:
 		return found
 	case unseen != nil:
-		return ok("%s exists; to see whether %s is online takes %s and the scope for sending to it", name, some(unseen), auth.ScopeDiscover)
+		return ok("%s exists; to see whether %s may receive and is online takes %s and the scope for sending to it", name, some(unseen), auth.ScopeDiscover)
 	case e.receiver.GetGroup():
 		return ok("every member of the group %s is online", name)
 	}

@@ -37,10 +37,8 @@ func (r *Relay) resolve(caller *auth.Caller, receiver string) (uai.ID, *director
 	v := r.current.Load()
 	allowed := func(scope string) bool { return caller.Scopes.Allows(scope) || caller.Scopes.Allows(auth.ScopeAdmin) }
 	scope := auth.SendScope(receiver)
-	for id, name := range r.Directory.Names() {
-		if address := v.edition.Lookup(id); name == receiver && address != nil && address.Scope == scope && allowed(scope) {
-			return id, address, nil
-		}
+	if id, named := v.edition.IDOf(receiver); named && allowed(scope) {
+		return id, v.edition.Lookup(id), nil
 	}
 	id, notNumber := uai.DecimalID(receiver)
 	switch address := v.edition.Lookup(id); {
@@ -55,12 +53,17 @@ func (r *Relay) resolve(caller *auth.Caller, receiver string) (uai.ID, *director
 	}
 }
 
+// addressee shows what a refusal would, and beyond that only what the caller could read in
+// the agent's card or listing. The scope for a group opens neither for its members.
 func addressee(caller *auth.Caller, agent *directory.Agent) *pb.Addressee {
-	_, foreign := directory.PeerIn(agent.Name)
+	a := &pb.Addressee{Name: agent.Name, Id: uint64(agent.ID), TasksOnly: agent.TasksOnly, Requires: agent.Requires}
+	if !Sees(caller.Client, caller.Scopes, agent) {
+		return a
+	}
 	listing := agent.Listing()
-	a := &pb.Addressee{Name: agent.Name, Id: uint64(agent.ID), Barred: !foreign && !agent.Receives, TasksOnly: agent.TasksOnly, Requires: agent.Requires}
-	if caller.Scopes.Allows(auth.ScopeAdmin) || caller.Scopes.Allows(auth.ScopeDiscover) && Sees(caller.Client, caller.Scopes, agent) {
-		a.Online = &listing.Online
+	if caller.Scopes.Allows(auth.ScopeAdmin) || caller.Scopes.Allows(auth.ScopeDiscover) {
+		_, foreign := directory.PeerIn(agent.Name)
+		a.Online, a.Barred = &listing.Online, !foreign && !agent.Receives
 	}
 	for _, skill := range listing.Skills {
 		if len(skill.Requires) > 0 {

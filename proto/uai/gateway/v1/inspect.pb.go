@@ -233,13 +233,13 @@ type Addressee struct {
 	Id    uint64                 `protobuf:"varint,2,opt,name=id,proto3" json:"id,omitempty"`
 	// As in a listing. Unset unless the caller could discover the agent.
 	Online *bool `protobuf:"varint,3,opt,name=online,proto3,oneof" json:"online,omitempty"`
-	// It is an agent of this gateway, and is not granted uai:receive.
+	// It is an agent of this gateway, and is not granted uai:receive. False unless online is set.
 	Barred bool `protobuf:"varint,4,opt,name=barred,proto3" json:"barred,omitempty"`
 	// It is an A2A server, which takes no mail outside a task.
 	TasksOnly bool `protobuf:"varint,5,opt,name=tasks_only,json=tasksOnly,proto3" json:"tasks_only,omitempty"`
 	// The scopes that sending to it takes, on top of uai:send:NAME.
 	Requires []string `protobuf:"bytes,6,rep,name=requires,proto3" json:"requires,omitempty"`
-	// Those of its skills that take scopes, with only their id and requires.
+	// Those of its skills that take scopes, with only their id and requires, if the caller may send to it alone.
 	Skills        []*Skill `protobuf:"bytes,7,rep,name=skills,proto3" json:"skills,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
