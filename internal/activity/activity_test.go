@@ -62,6 +62,16 @@ func TestEachCopyHasItsOwnFateEvenBeforeItsReceipt(t *testing.T) {
 	assert.Len(t, r.messages.byKey, 3)
 }
 
+func TestCopiesOfOneBatchWithOneIDKeepTheirOwnFates(t *testing.T) {
+	r, first := New(nil), entry(alice, "m", 10, bob)
+	other := first
+	other.Sender = carol // as in a peer's batch
+	r.Offer("peer:east", time.Now(), []store.Entry{first, first, other}, make([]Label, 3)).Conclude([]store.Result{store.Stored, store.Duplicate, store.Stored})
+	r.Happened(bob, time.Now(), []Event{{Sender: alice, Key: keyOfCopy(first), State: Dead}, {Sender: carol, Key: keyOfCopy(other), State: Acknowledged}})
+	assert.Equal(t, Dead, r.Messages(Query{Agent: alice})[0].State)
+	assert.Equal(t, Acknowledged, r.Messages(Query{Agent: carol})[0].State)
+}
+
 func TestALargeEnvelopeKeepsItsIDAndHop(t *testing.T) {
 	r := New(nil)
 	accept(r, "alice", entry(alice, "large", maxWhole, bob))

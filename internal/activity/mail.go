@@ -123,12 +123,13 @@ func (r *Record) Happened(receiver uai.ID, now time.Time, events []Event) {
 	defer r.mu.Unlock()
 	for i := range events {
 		e := &events[i]
+		q := store.Queue{Receiver: receiver, Sender: e.Sender}
 		r.totals.count(e)
-		r.pairs.of(store.Queue{Receiver: receiver, Sender: e.Sender}, now).count(e)
+		r.pairs.of(q, now).count(e)
 		if e.State == Delivered && !e.Again {
 			r.totals.Delivery.add(now.Sub(e.Accepted), 1)
 		}
-		m := r.messages.byKey[e.Key.in(receiver)]
+		m := r.messages.byKey[e.Key.in(q)]
 		if m == nil {
 			continue
 		}

@@ -66,7 +66,7 @@ func (m *Message) Envelope() (provenance.Envelope, error) {
 	return wire.ToSigned(stored)
 }
 
-// A Key tells a copy from the others in its mailbox.
+// A Key tells a copy from the others in its queue.
 type Key uint64
 
 var seed = maphash.MakeSeed()
@@ -83,8 +83,8 @@ func keyOf(body, tail []byte) Key {
 	return Key(maphash.Bytes(seed, id) ^ binary.LittleEndian.Uint64(tail[len(tail)-8:]))
 }
 
-// in returns a key that holds among all mailboxes.
-func (k Key) in(receiver uai.ID) Key { return k + Key(receiver)*0x9e3779b97f4a7c15 }
+// in returns a key that holds among all queues.
+func (k Key) in(q store.Queue) Key { return k ^ Key(maphash.Comparable(seed, q)) }
 
 type messages struct {
 	shelf[Message]
@@ -108,14 +108,16 @@ func (m *messages) note(q store.Queue, body, tail []byte) *item[Message] {
 	}
 	kept := &it.value
 	m.number++
-	kept.Number, kept.Queue, kept.key, kept.Size = m.number, q, keyOf(body, tail).in(q.Receiver), len(body)+len(tail)
+	kept.Number, kept.Queue, kept.key, kept.Size = m.number, q, keyOf(body, tail).in(q), len(body)+len(tail)
 	if kept.body, kept.tail, kept.Whole = body, tail, kept.Size <= maxWhole; !kept.Whole {
 		field, _ := wire.LeadingID(body)
 		if kept.body = slices.Clone(field); len(tail) > maxWhole {
 			kept.tail = nil
 		}
 	}
-	it.bytes, m.byKey[kept.key] = cap(kept.body)+cap(kept.tail), kept
+	if it.bytes = cap(kept.body) + cap(kept.tail); m.byKey[kept.key] == nil { // or it is a resend within the batch
+		m.byKey[kept.key] = kept
+	}
 	return it
 }
 
