@@ -118,6 +118,27 @@ func metricsFollowMail(t *testing.T, store gt.Edit) {
 	awaitMetrics(t, hub, map[string]float64{"uai_reload_failing": 0})
 }
 
+func TestAMailboxIsFullOnceItRefusesAPeersSenders(t *testing.T) {
+	t.Parallel()
+	west, east := gt.PrepareSite(t, "west", gt.West), gt.PrepareSite(t, "east", gt.East, gt.With("limits: {mailbox_size: 64KiB}"))
+	west.Edit(gt.WithPeers(east.Dialled()), gt.Granting("alice", "uai:send:east.bob"), gt.Granting("bob", "uai:send:east.bob"), gt.Granting("carol", "uai:send:east.bob"))
+	east.Edit(gt.WithPeers(west.Entry("exports: [bob]")))
+	east.Start()
+	west.Start()
+	west.AwaitAgent(capability.Query{Name: "east.bob"})
+	for _, name := range []string{"alice", "bob", "carol"} { // each stays well within its own share
+		sender := west.Client(name)
+		for range 7 {
+			_, err := sender.SendEnvelope(t.Context(), provenance.Envelope{
+				Message: gt.Encode(t, gt.Numbered(west.ID(name), east.ID("bob"), 1)), Metadata: fmt.Appendf(nil, `{"a": "%2000s"}`, ""),
+			})
+			require.NoError(t, err)
+		}
+	}
+	gt.Eventually(t, func() bool { return scrape(t, east)[`uai_refused_total{class="busy",of="message"}`] > 0 })
+	gt.Eventually(t, func() bool { return scrape(t, east)[`uai_mailbox_fill_ratio{agent="bob"}`] > 0.9 })
+}
+
 var (
 	metricName = regexp.MustCompile(`\b(?:uai|go|process)_[a-z_]+`)
 	labelUse   = regexp.MustCompile(`(\w+)(?:=|!=|=~)\\?"|\$labels\.(\w+)|\{\{(\w+)\}\}|(?:by|without|ignoring|on) \(([\w, ]+)\)`)

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/activity"
 	"github.com/uaigateway/uai-gateway/internal/audit"
 	"github.com/uaigateway/uai-gateway/internal/door"
+	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/telemetry"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -62,18 +64,29 @@ func (s *Server) mailboxes(census *activity.Census) map[string]telemetry.Mailbox
 	}
 	for _, p := range rules.Peers {
 		all[audit.PeerName(p.Name)] = telemetry.Mailbox{}
-		for id := range census.Mailboxes {
-			if p.Has(id) {
-				names[id] = audit.PeerName(p.Name)
+	}
+	peerOf := func(id uai.ID) string {
+		for i := range rules.Peers {
+			if rules.Peers[i].Has(id) {
+				return audit.PeerName(rules.Peers[i].Name)
 			}
 		}
+		return ""
 	}
+	limits, counted, pools := rules.Limits.Store, map[uai.ID]int64{}, map[store.Pool]int64{}
 	for q, depth := range census.Queues {
-		if name, listed := names[q.Receiver]; listed {
-			share := float64(depth.Bytes+depth.DeadBytes) / float64(rules.Limits.Store.Share)
-			whole := float64(census.Mailboxes[q.Receiver].Bytes) / float64(rules.Limits.Store.Mailbox)
-			all[name] = telemetry.Mailbox{Depth: all[name].Plus(depth), Fill: max(all[name].Fill, share, whole)}
+		name := cmp.Or(names[q.Receiver], peerOf(q.Receiver))
+		if name == "" {
+			continue
 		}
+		share := depth.Bytes + depth.DeadBytes
+		counted[q.Receiver] += min(depth.Bytes, limits.Share)
+		fill := max(all[name].Fill, float64(share)/float64(limits.Share), float64(counted[q.Receiver])/float64(limits.Mailbox))
+		if pool := (store.Pool{Peer: peerOf(q.Sender), Receiver: q.Receiver}); pool.Peer != "" {
+			pools[pool] += share
+			fill = max(fill, float64(pools[pool])/float64(limits.Pool()))
+		}
+		all[name] = telemetry.Mailbox{Depth: all[name].Plus(depth), Fill: fill}
 	}
 	return all
 }

@@ -31,10 +31,13 @@ type Pool struct {
 	Receiver uai.ID
 }
 
-// PoolRoom returns Stored if there is room for a charge beside a pool's mail and dead
-// letters. A peer has any number of senders, so it gets one share and half of the rest.
+// Pool returns how many bytes one may have. A peer has any number of senders, so it gets
+// one share and half of the rest.
+func (l Limits) Pool() int64 { return l.Share + (l.Mailbox-l.Share)/2 }
+
+// PoolRoom returns Stored if there is room for a charge beside a pool's mail and dead letters.
 func (l Limits) PoolRoom(charge, pooled int64) Result {
-	if pooled+charge > l.Share+(l.Mailbox-l.Share)/2 {
+	if pooled+charge > l.Pool() {
 		return ShareFull
 	}
 	return Stored

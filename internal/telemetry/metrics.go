@@ -30,7 +30,7 @@ type Reading struct {
 // A Mailbox is one agent's, or those of all the agents behind a peer.
 type Mailbox struct {
 	activity.Depth
-	Fill float64 // of the mailbox or of the fullest share in it; mail is refused at 1
+	Fill float64 // of the mailbox, or of the fullest share or pool in it; mail is refused at 1
 }
 
 func (s *sheet) fill(r *Reading) {
@@ -79,7 +79,7 @@ func (s *sheet) holdings(r *Reading) {
 	mailboxes("depth", "{message}", "Messages that wait, or are out and not yet acknowledged.", sum, func(m Mailbox) float64 { return float64(m.Count) })
 	mailboxes("size", "By", "The size of those.", sum, func(m Mailbox) float64 { return float64(m.Bytes) })
 	mailboxes("dead_letters", "By", "The size of the dead letters that count against shares of the mailbox.", sum, func(m Mailbox) float64 { return float64(m.DeadBytes) })
-	mailboxes("fill", "1", "How full the mailbox is, or the fullest share in it.", math.Max, func(m Mailbox) float64 { return m.Fill })
+	mailboxes("fill", "1", "How full the mailbox is, or the fullest share of a sender or a peer in it.", math.Max, func(m Mailbox) float64 { return m.Fill })
 	mailboxes("age", "s", "How long the oldest message has waited.", math.Max, func(m Mailbox) float64 {
 		return oneIf(!m.Oldest.IsZero()) * max(s.now.Sub(m.Oldest).Seconds(), 0)
 	})
