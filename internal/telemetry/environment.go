@@ -2,6 +2,8 @@ package telemetry
 
 import (
 	"cmp"
+	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"net/url"
 	"os"
@@ -11,8 +13,8 @@ import (
 )
 
 // This file decides whether a signal is exported, and by which protocol. The exporters read
-// the other variables themselves. They would pass over an endpoint that they cannot read,
-// and send to localhost instead, and they would log a bad header whole.
+// the other variables themselves. They would pass over what they cannot read, and then send to
+// localhost, or without a header, or trust the system's roots in place of the CA that is named.
 
 type protocol string
 
@@ -24,14 +26,15 @@ const (
 
 func variable(name string) string { return strings.TrimSpace(os.Getenv(name)) }
 
-// protocolOf takes TRACES or METRICS.
+// prefixes returns the starts of the variables of TRACES or METRICS, with its own first.
+func prefixes(signal string) []string {
+	return []string{"OTEL_EXPORTER_OTLP_" + signal + "_", "OTEL_EXPORTER_OTLP_"}
+}
+
 func protocolOf(signal string) (protocol, error) {
-	names := func(setting string) []string {
-		return []string{"OTEL_EXPORTER_OTLP_" + signal + "_" + setting, "OTEL_EXPORTER_OTLP_" + setting}
-	}
 	inForce := func(setting string) (name, value string) {
-		for _, name = range names(setting) {
-			if value = variable(name); value != "" {
+		for _, prefix := range prefixes(signal) {
+			if name, value = prefix+setting, variable(prefix+setting); value != "" {
 				break
 			}
 		}
@@ -46,9 +49,9 @@ func protocolOf(signal string) (protocol, error) {
 	if u, err := url.Parse(endpoint); err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || u.User != nil {
 		return nowhere, fmt.Errorf("write %s as a URL without a password, such as http://collector:4318", name)
 	}
-	for _, name := range names("HEADERS") {
-		if headers := variable(name); headers != "" && slices.ContainsFunc(strings.Split(headers, ","), badHeader) {
-			return nowhere, fmt.Errorf("write %s as name=value,name=value, with a comma in a value as %%2C and a percent sign as %%25", name)
+	for _, prefix := range prefixes(signal) {
+		if err := checkCredentials(prefix); err != nil {
+			return nowhere, err
 		}
 	}
 	name, value := inForce("PROTOCOL")
@@ -56,6 +59,41 @@ func protocolOf(signal string) (protocol, error) {
 		return p, nil
 	}
 	return nowhere, fmt.Errorf("set %s to %s or %s", name, overGRPC, overHTTP)
+}
+
+// checkCredentials reads the files as the exporters will.
+func checkCredentials(prefix string) error {
+	if headers := variable(prefix + "HEADERS"); headers != "" && slices.ContainsFunc(strings.Split(headers, ","), badHeader) {
+		return fmt.Errorf("write %sHEADERS as name=value,name=value, with a comma in a value as %%2C and a percent sign as %%25", prefix)
+	}
+	if file := variable(prefix + "CERTIFICATE"); file != "" {
+		if cas, _ := os.ReadFile(file); !x509.NewCertPool().AppendCertsFromPEM(cas) { //nolint:gosec // the operator names it
+			return fmt.Errorf("set %sCERTIFICATE to a PEM file of CAs that this user may read", prefix)
+		}
+	}
+	if cert, key := variable(prefix+"CLIENT_CERTIFICATE"), variable(prefix+"CLIENT_KEY"); cert+key != "" {
+		if _, err := tls.LoadX509KeyPair(cert, key); err != nil { // which would quote a key that is given in place of its file
+			return fmt.Errorf("set %sCLIENT_CERTIFICATE and %[1]sCLIENT_KEY to PEM files that belong together, and that this user may read", prefix)
+		}
+	}
+	return nil
+}
+
+// withoutHeaders takes out of a collector's words what it may repeat of a signal's headers.
+func withoutHeaders(signal, text string) string {
+	const shortestSecret = 6
+	for _, prefix := range prefixes(signal) {
+		for header := range strings.SplitSeq(variable(prefix+"HEADERS"), ",") {
+			_, value, _ := strings.Cut(header, "=")
+			value, _ = url.PathUnescape(value) // it has been checked
+			for word := range strings.FieldsSeq(value) {
+				if len(word) >= shortestSecret {
+					text = strings.ReplaceAll(text, word, "[redacted]")
+				}
+			}
+		}
+	}
+	return text
 }
 
 func badHeader(header string) bool {

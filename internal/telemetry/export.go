@@ -2,6 +2,7 @@ package telemetry
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"go.opentelemetry.io/otel/exporters/otlp/otlpmetric/otlpmetricgrpc"
@@ -36,7 +37,7 @@ func (o outlet) export(ctx context.Context, send func(context.Context) error) {
 	defer context.AfterFunc(o.open, cancel)()
 	if err := send(ctx); err != nil && o.open.Err() == nil {
 		o.complaints.Do(func() {
-			why := err.Error()
+			why := withoutHeaders(strings.ToUpper(o.signal), err.Error())
 			o.log.Warn("the collector does not take telemetry, which is lost meanwhile", "signal", o.signal, "error", why[:min(len(why), 512)])
 		})
 	}

@@ -2,34 +2,54 @@ package telemetry
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"net/http"
 	"strconv"
 	"strings"
+	"time"
 
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 )
 
-// scrapesAtOnce bounds what those who need no login can have the gateway do. The others wait.
-const scrapesAtOnce = 4
+// A page is given out again for pageRest times as long as it took to make, so that those who
+// need no login cannot keep the gateway busy, or hold the locks that its calls take.
+const (
+	pageRest    = 10
+	longestRest = 2 * time.Second
+)
+
+// A scraped is a page, which never changes, and until when it is given out.
+type scraped struct {
+	page  []byte
+	until time.Time
+}
 
 // handler leaves out the resource, whose attributes are not meant for everybody.
 func (from source) handler() http.Handler {
-	scrapes := make(chan struct{}, scrapesAtOnce)
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	last := make(chan scraped, 1)
+	last <- scraped{}
+	current := func(ctx context.Context) []byte {
+		var s scraped
 		select {
-		case scrapes <- struct{}{}:
-		case <-r.Context().Done():
-			return
+		case s = <-last:
+		case <-ctx.Done():
+			return nil
 		}
-		var page bytes.Buffer
-		for _, m := range from.metrics() {
-			expose(&page, m)
+		defer func() { last <- s }()
+		if began := time.Now(); !began.Before(s.until) {
+			var page bytes.Buffer
+			for _, m := range from.metrics() {
+				expose(&page, m)
+			}
+			s = scraped{page.Bytes(), time.Now().Add(min(pageRest*time.Since(began), longestRest))}
 		}
-		<-scrapes // so that one who does not read holds up nobody
+		return s.page
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
 		w.Header().Set("X-Content-Type-Options", "nosniff")
-		_, _ = page.WriteTo(w) // it fails only if the scraper has left
+		_, _ = w.Write(current(r.Context())) // it fails only if the scraper has left
 	})
 }
 

@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -16,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/otel/attribute"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/uaigateway/uai-gateway/internal/activity"
@@ -44,6 +47,10 @@ func TestNothingIsSentUnlessAGoodEndpointIsSet(t *testing.T) {
 		at + "OTLP_TRACES_PROTOCOL=http/json":    "OTLP_TRACES_PROTOCOL|http/protobuf",
 		at + "OTLP_HEADERS=key:secret":           "OTLP_HEADERS|OTLP_HEADERS",
 		at + "OTLP_METRICS_HEADERS=key=secret%":  "http/protobuf|OTLP_METRICS_HEADERS",
+
+		at + "OTLP_CERTIFICATE=missing.pem":                            "OTLP_CERTIFICATE|OTLP_CERTIFICATE",
+		at + "OTLP_TRACES_CERTIFICATE=telemetry.go":                    "OTLP_TRACES_CERTIFICATE|http/protobuf",
+		at + "OTLP_CLIENT_CERTIFICATE=missing OTLP_CLIENT_KEY=missing": "OTLP_CLIENT_KEY|OTLP_CLIENT_KEY",
 	} {
 		t.Run(variables, func(t *testing.T) {
 			for each := range strings.FieldsSeq(strings.ReplaceAll(variables, "OTLP_", "OTEL_EXPORTER_OTLP_")) {
@@ -63,6 +70,50 @@ func TestNothingIsSentUnlessAGoodEndpointIsSet(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestACollectorThatRepeatsAHeaderDoesNotGetItLogged(t *testing.T) {
+	collector := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		http.Error(w, "no such token: "+strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "), http.StatusUnauthorized)
+	}))
+	defer collector.Close()
+	t.Setenv("OTEL_EXPORTER_OTLP_ENDPOINT", collector.URL)
+	t.Setenv("OTEL_EXPORTER_OTLP_TRACES_HEADERS", "tenant=1,Authorization=Bearer%20secret%2Bword")
+	var log bytes.Buffer
+	exporter, err := (&Telemetry{log: slog.New(slog.NewTextHandler(&log, nil)), open: t.Context()}).spanExporter()
+	require.NoError(t, err)
+	require.NoError(t, exporter.ExportSpans(t.Context(), tracetest.SpanStubs{{Name: "s"}}.Snapshots()))
+	assert.Contains(t, log.String(), "401 Unauthorized (body: no such token")
+	assert.NotContains(t, log.String(), "secret")
+}
+
+func TestScrapersTogetherTakeATenthOfTheTimeAtMost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const cost, flood = 10 * time.Millisecond, time.Second
+		var readings atomic.Int64
+		handler := source{read: func() *Reading {
+			time.Sleep(cost)
+			return &Reading{Name: fmt.Sprint(readings.Add(1)), Totals: activity.New(nil).Totals()}
+		}}.handler()
+		scrape := func() string {
+			page := httptest.NewRecorder()
+			handler.ServeHTTP(page, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/metrics", nil))
+			return page.Body.String()
+		}
+		var scrapers sync.WaitGroup
+		for range 8 {
+			scrapers.Go(func() {
+				for began := time.Now(); time.Since(began) < flood; time.Sleep(cost) {
+					assert.Contains(t, scrape(), "uai_gateway_info")
+				}
+			})
+		}
+		scrapers.Wait()
+		before := readings.Load()
+		assert.LessOrEqual(t, time.Duration(before)*cost, flood/10+cost)
+		time.Sleep(flood)
+		assert.Contains(t, scrape(), fmt.Sprintf(`uai_gateway_info{name="%d"`, before+1))
+	})
 }
 
 func tracerOf(log *bytes.Buffer) trace.Tracer {
