@@ -67,7 +67,7 @@ func checkCredentials(prefix string) error {
 		return fmt.Errorf("write %sHEADERS as name=value,name=value, with a comma in a value as %%2C and a percent sign as %%25", prefix)
 	}
 	if file := variable(prefix + "CERTIFICATE"); file != "" {
-		if cas, _ := os.ReadFile(file); !x509.NewCertPool().AppendCertsFromPEM(cas) { //nolint:gosec // the operator names it
+		if cas, _ := os.ReadFile(file); !x509.NewCertPool().AppendCertsFromPEM(cas) {
 			return fmt.Errorf("set %sCERTIFICATE to a PEM file of CAs that this user may read", prefix)
 		}
 	}
