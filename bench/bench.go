@@ -21,10 +21,11 @@ const patience = time.Minute
 // A bench is one use of the command. Only one goroutine uses it.
 type bench struct {
 	plan
-	binary   string // the gateway
-	progress io.Writer
-	started  time.Time
-	report   report
+	binary      string   // the gateway
+	environment []string // what servers get on top of this program's
+	progress    io.Writer
+	started     time.Time
+	report      report
 
 	// Of the part that is running.
 	dir      string

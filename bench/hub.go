@@ -6,7 +6,6 @@ import (
 	"crypto/x509"
 	"fmt"
 	"log/slog"
-	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -100,25 +99,14 @@ func (b *bench) serve(ctx context.Context, h *hub) (err error) {
 	if h.process, err = b.start(ctx, b.binary, "serve", "--config", h.settings); err != nil {
 		return err
 	}
-	return awaitReady(ctx, h.listen.Admin)
+	if err = awaitReady(ctx, h.listen.Admin); err == nil {
+		b.scrape(ctx, h)
+	}
+	return err
 }
 
 func awaitReady(ctx context.Context, admin string) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+admin+"/readyz", nil)
-	if err != nil {
-		return err
-	}
-	probe := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: patience}
-	return await(ctx, func() error {
-		response, err := probe.Do(request)
-		if err != nil {
-			return err
-		}
-		if _ = response.Body.Close(); response.StatusCode != http.StatusOK {
-			return fmt.Errorf("/readyz answers %s", response.Status)
-		}
-		return nil
-	})
+	return await(ctx, func() error { return get(ctx, admin, "/readyz") })
 }
 
 func (b *bench) startHub(ctx context.Context, agents int, more ...string) (*hub, error) {

@@ -83,6 +83,7 @@ func command(ctx context.Context, p plan, args []string, stdout, stderr io.Write
 	quick := flags.Bool("quick", false, "make fewer and shorter runs, at the same sizes")
 	asJSON := flags.Bool("json", false, "print one JSON object")
 	only := flags.String("only", "", "run only these `parts`, with commas between: "+partNames())
+	export := flags.Bool("otlp", false, "have each gateway export its traces and metrics, to a collector in this process")
 	binary := flags.String("gateway", "", "measure the binary at this `path`, and build none")
 	dir := flags.String("dir", "", "keep the stores under this `folder`, which must be on a disk (default: the temporary folder, or else the user's cache)")
 	flags.IntVar(&p.inFlight, "in-flight", p.inFlight, "how many small `messages` a lone sender has in flight; large ones are fewer in proportion")
@@ -112,7 +113,11 @@ func command(ctx context.Context, p plan, args []string, stdout, stderr io.Write
 		return err
 	}
 	b := &bench{plan: p, binary: *binary, progress: stderr, started: time.Now()}
-	if err := b.measure(ctx, disk, chosen); err != nil {
+	measure := b.measure
+	if *export {
+		measure = b.measureExporting
+	}
+	if err := measure(ctx, disk, chosen); err != nil {
 		if len(b.report.figures) > 0 {
 			_ = b.report.writeText(stderr) // what was measured until then
 		}

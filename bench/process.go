@@ -24,6 +24,7 @@ func (b *bench) start(ctx context.Context, program string, args ...string) (proc
 	defer log.Close()
 	cmd := exec.CommandContext(ctx, program, args...) //nolint:gosec // this program, or the gateway that the user named
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, childAttributes()
+	cmd.Env = append(os.Environ(), b.environment...)
 	if err := cmd.Start(); err != nil {
 		return 0, err
 	}
