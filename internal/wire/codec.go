@@ -8,7 +8,7 @@ import (
 // The windows of flow control are fixed. To size them itself, gRPC would answer each lone
 // frame with a ping and an update, which takes longer than the frame.
 const (
-	StreamWindow     = FrameSize
+	StreamWindow     = 4 * FrameSize // 40 MB a second over a round trip of 100 ms
 	ConnectionWindow = 16 * FrameSize
 )
 
