@@ -1,5 +1,5 @@
-// Package admin serves the admin listener, which is plain HTTP and says only
-// whether the gateway is alive and ready.
+// Package admin serves the admin listener: it says whether the gateway is alive and
+// ready, and which requests may have more.
 package admin
 
 import (

@@ -7,12 +7,19 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 )
 
-// tlsHandshake is the first byte of a TLS connection, and of no HTTP request.
-const tlsHandshake = 0x16
+const (
+	// tlsHandshake is the first byte of a TLS connection, and of no HTTP request.
+	tlsHandshake = 0x16
+
+	// One more connection ends the oldest, so that strangers can neither use up the
+	// gateway's files nor keep out a probe.
+	mostConnections = 256
+)
 
 // Serve serves plain HTTP and, whenever config returns one, TLS on the same port. So
 // turning that on breaks no probe and no scraper. The server's read timeout bounds
@@ -21,7 +28,7 @@ func Serve(server *http.Server, listener net.Listener, config func() *tls.Config
 	server.ConnContext = func(ctx context.Context, c net.Conn) context.Context {
 		return context.WithValue(ctx, connKey{}, c)
 	}
-	return server.Serve(eitherListener{listener, config})
+	return server.Serve(&eitherListener{Listener: listener, config: config})
 }
 
 // Encrypted reports whether a request has come through [Serve] over TLS.
@@ -35,14 +42,20 @@ type connKey struct{}
 type eitherListener struct {
 	net.Listener
 	config func() *tls.Config
+	open   []*eitherConn // oldest first; the server accepts one at a time
 }
 
-func (l eitherListener) Accept() (net.Conn, error) {
+func (l *eitherListener) Accept() (net.Conn, error) {
 	c, err := l.Listener.Accept()
 	if err != nil {
 		return nil, err
 	}
-	return &eitherConn{Conn: c, plain: &rewound{Conn: c, from: c}, config: l.config}, nil
+	if l.open = slices.DeleteFunc(l.open, func(c *eitherConn) bool { return c.closed.Load() }); len(l.open) == mostConnections {
+		_ = l.open[0].Close() // it fails only if it is closed already
+	}
+	either := &eitherConn{Conn: c, plain: &rewound{Conn: c, from: c}, config: l.config}
+	l.open = append(l.open, either)
+	return either, nil
 }
 
 // An eitherConn finds out at its first read whether it is TLS, so that a silent client
@@ -53,6 +66,7 @@ type eitherConn struct {
 	config  func() *tls.Config
 	first   sync.Once
 	secured atomic.Pointer[tls.Conn]
+	closed  atomic.Bool
 }
 
 // rewound is a connection that gives again what was read of it.
@@ -88,4 +102,10 @@ func (c *eitherConn) Read(b []byte) (n int, err error) {
 }
 
 func (c *eitherConn) Write(b []byte) (int, error) { return c.current().Write(b) }
-func (c *eitherConn) Close() error                { return c.current().Close() }
+
+// Close sends no TLS alert, which would wait for a client that does not read. HTTP tells
+// where an answer ends.
+func (c *eitherConn) Close() error {
+	c.closed.Store(true)
+	return c.Conn.Close()
+}
