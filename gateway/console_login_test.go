@@ -110,7 +110,6 @@ func TestALinkLogsInOneBrowserAndNoPreviewer(t *testing.T) {
 	assert.Equal(t, http.StatusUnauthorized, previewer.statusOf(link))
 	assert.Equal(t, http.StatusUnauthorized, b.do("HEAD", link).status)
 	assert.Equal(t, http.StatusUnauthorized, b.statusOf(link, "Sec-Purpose", "prefetch;prerender"))
-	assert.Equal(t, http.StatusForbidden, b.statusOf(link, "Host", "rebound.example"))
 
 	home := b.do("GET", link)
 	require.Equal(t, http.StatusOK, home.status)
@@ -148,6 +147,16 @@ func TestALinkLogsInOneBrowserAndNoPreviewer(t *testing.T) {
 	require.NoError(t, err)
 	for _, secret := range []string{at.Query().Get("code"), cookie.Value, b.key} {
 		assert.NotContains(t, hub.Log()+string(audited), secret)
+	}
+}
+
+func TestALinkThatCameInTheClearIsUsedUp(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	for _, header := range [][]string{{"Host", "rebound.example"}, {"X-Forwarded-For", "192.0.2.7"}} {
+		link, b := consoleLink(t, hub), newBrowser(t, hub)
+		assert.Equal(t, http.StatusForbidden, b.statusOf(link, header...))
+		assert.Equal(t, http.StatusUnauthorized, b.statusOf(link))
 	}
 }
 

@@ -33,10 +33,15 @@ func Confined(r *http.Request) error {
 		}
 	}
 	// Anybody's name can be made to lead here. The port is any, since it may be forwarded.
-	if host := (&url.URL{Host: r.Host}).Hostname(); !strings.EqualFold(host, "localhost") && !isLoopback(net.JoinHostPort(host, "0")) {
+	if !IsLocal((&url.URL{Host: r.Host}).Hostname()) {
 		return ErrOtherHost
 	}
 	return nil
+}
+
+// IsLocal reports whether a host is one that the console answers at without TLS.
+func IsLocal(host string) bool {
+	return strings.EqualFold(host, "localhost") || isLoopback(net.JoinHostPort(host, "0"))
 }
 
 func isLoopback(address string) bool {

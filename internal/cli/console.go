@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/internal/admin"
 )
 
 func consoleCommand() *cobra.Command {
@@ -28,7 +29,7 @@ func consoleCommand() *cobra.Command {
 	addJSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		base, err := url.Parse(*at)
-		if *at != "" && (err != nil || base.Scheme != "http" && base.Scheme != "https" || base.Host == "") {
+		if *at != "" && (err != nil || base.Host == "" || base.Scheme != "https" && (base.Scheme != "http" || !admin.IsLocal(base.Hostname()))) {
 			return invalid{fmt.Errorf("write --url as http://localhost:PORT or https://HOST:PORT, and not %q", *at)}
 		}
 		if _, _, err := net.SplitHostPort(*replica); *replica != "" && err != nil {

@@ -78,6 +78,7 @@ func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set(name, value)
 	}
 	if why := admin.Confined(r); why != nil {
+		c.sessions.end(secretOf(r.URL.Query().Get("code")), "its secret came in the clear")
 		turnAway(w, http.StatusForbidden, notice{
 			Title: "The console needs TLS here",
 			Text: "This request is not encrypted, and " + why.Error() + ". Forward the admin port and use http://localhost, " +

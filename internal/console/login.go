@@ -72,7 +72,7 @@ func (c *Console) sessionOf(r *http.Request) (pass, bool) {
 }
 
 func (c *Console) logout(w http.ResponseWriter, r *http.Request, session pass) {
-	c.sessions.close(session.secret)
+	c.sessions.end(session.secret, "its operator logged out")
 	setCookie(w, r, cookieName(r), "", -1)
 	w.WriteHeader(http.StatusNoContent)
 }

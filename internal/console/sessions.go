@@ -105,11 +105,12 @@ func (s *sessions) session(cookie string) (pass, bool) {
 	return pass{}, false
 }
 
-func (s *sessions) close(session secret) {
+// end ends the link or the session that has a secret, if any does.
+func (s *sessions) end(which secret, because string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if i := slices.IndexFunc(s.passes, func(p *pass) bool { return p.secret == session }); i >= 0 {
-		s.remove(s.passes[i], "its operator logged out")
+	if i := slices.IndexFunc(s.passes, func(p *pass) bool { return p.secret == which }); i >= 0 {
+		s.remove(s.passes[i], because)
 	}
 }
 
