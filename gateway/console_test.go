@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
@@ -25,7 +26,7 @@ import (
 
 // shown has the fields that the tests read, of any of the console's answers and rows.
 type shown struct {
-	ID, Name, State, Why, Place, Explanation, Next string
+	ID, Name, State, Why, Place, Stamp, Explanation, Next string
 
 	Proof                                                              *shown
 	Agents, Tasks, Refusals, Recent, Stored, Letters, Timeline, Queues []shown
@@ -122,6 +123,59 @@ func TestTheConsoleSaysWhatHoldsUpAQueue(t *testing.T) {
 	hub.Serve("bob", client.ServeOptions{Capabilities: capability.Declaration{Acts: capability.Only(uai.ActQuery)}})
 	b.awaitFate("unfit", "waiting", "does not fit")
 	b.awaitFate("behind", "waiting", "behind earlier mail from alice")
+}
+
+func TestTheConsoleTellsApartMessagesWithOneID(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.With("limits: {refusals: 1, deduplication: 1s}"))
+	b, alice, m := loggedIn(t, hub), hub.Client("alice"), gt.Numbered(gt.Alice, gt.Bob, 1)
+	sendUnder(t, alice, "job", m)
+	bob := hub.Connect("bob", receiving())
+	held, _ := bob.Fetch(1)
+	bob.Write(&pb.ConnectRequest{Nacks: []*pb.Nack{{Tag: held[0].GetTag(), Reason: "not now"}}})
+	b.awaitFate("job", "dead letter", "not now")
+	gt.Eventually(t, func() bool {
+		receipt, err := alice.SendEnvelope(t.Context(), provenance.Envelope{ID: "job", Message: gt.Encode(t, m)})
+		require.NoError(t, err)
+		return !receipt.Duplicate
+	})
+	states := map[string][]string{}
+	for _, row := range b.search("job") {
+		states[row.Stamp] = append(states[row.Stamp], row.State)
+	}
+	assert.ElementsMatch(t, [][]string{{"dead letter", "dead letter"}, {"waiting", "waiting"}}, slices.Collect(maps.Values(states)), "in the store and in memory")
+}
+
+func TestTheConsoleSaysWhatMayHaveBecomeOfADeadLetter(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	b, operator := loggedIn(t, hub), hub.Client("operator")
+	sendUnder(t, hub.Client("alice"), "his", gt.Numbered(gt.Alice, gt.Bob, 1))
+	require.NoError(t, hub.Reload(withoutBob))
+	ids := deadLetterIDs(t, operator, 1)
+	require.NoError(t, hub.Reload(gt.With(fmt.Sprintf("  - {name: heir, id: %d, identity: \"spiffe://hub/heir\", grants: [uai:receive]}", gt.Bob))))
+	letters, _ := b.ask("dead-letters")
+	assert.Contains(t, letters.Letters[0].Why, "a name here may be a later agent's")
+
+	_, err := operator.DropDeadLetters(t.Context(), ids)
+	require.NoError(t, err)
+	b.awaitFate("his", "dead letter", "replayed or dropped since")
+}
+
+func TestMailOnItsWayToAPeerIsNotShownAsDelivered(t *testing.T) {
+	t.Parallel()
+	r := newRogue(t)
+	r.export(map[uai.ID]string{stranger: "zoe"})
+	r.hub.AwaitAgent(capability.Query{Name: "east.zoe"})
+	sendUnder(t, r.hub.Client("alice"), "across", gt.Numbered(gt.Alice, stranger, 1))
+	for len(r.batches) == 0 {
+		r.read()
+	}
+	rows := loggedIn(t, r.hub).search("across")
+	require.Len(t, rows, 2, "in the store and in memory")
+	for _, row := range rows {
+		assert.Equal(t, "waiting It is on its way to the peer east, which has not confirmed it.", row.State+" "+row.Why)
+	}
 }
 
 func TestTheConsoleSearchesAllOfTheStoreAPageAtATime(t *testing.T) {
@@ -280,6 +334,15 @@ func TestAReplicasConsoleKnowsWhatAnotherHasDoneAndOutlastsTheStore(t *testing.T
 	b.awaitFate("shared", "delivered", "has not acknowledged")
 	bob.Write(&pb.ConnectRequest{Acks: []uint64{held[0].GetTag()}})
 	b.awaitFate("shared", "left", "another replica")
+	var backlog []*client.Pending
+	for alice, i := one.Client("alice"), 0; i < 130; i++ { // more than the console reads of a queue
+		backlog = append(backlog, alice.Post(t.Context(), provenance.Envelope{Message: gt.Encode(t, gt.Numbered(gt.Alice, gt.Bob, i))}))
+	}
+	for _, p := range backlog {
+		_, err := p.Wait()
+		require.NoError(t, err)
+	}
+	assert.Equal(t, "waiting or left", b.search("shared")[0].State)
 	for _, call := range []string{"overview", "task?task=" + strings.Repeat("*", 36), "tasks?after=*", "message?mail=1&to=1&from=1", "message?dead=1"} {
 		assert.Contains(t, b.do("GET", "/api/"+call).body, `"store_down":false`, call)
 	}

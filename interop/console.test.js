@@ -112,6 +112,23 @@ test("every view shows the demo, and follows it", async () => {
   await card("Nothing is known of it").waitFor();
 });
 
+test("a search gives a verdict only if it is the only one", async () => {
+  const row = { sender: "hotel", receiver: "bank", id: "job", accepted: new Date().toISOString(), why: "" };
+  const [dead, taken] = [{ ...row, place: "dead=1", stamp: "1", state: "dead letter" }, { ...row, place: "recent=2", stamp: "2", state: "acknowledged" }];
+  const refusals = [{ time: row.accepted, agent: "airline", id: "job", class: "busy", why: "Wait." }];
+  const verdictOn = (found) => page.evaluate(async (found) => {
+    const { search } = await import("./views/search.js");
+    return search.render(found, new URLSearchParams({ q: "job" })).find((part) => part?.matches?.(".verdict"))?.firstChild.textContent;
+  }, found);
+  assert.deepEqual(await Promise.all([
+    { stored: [dead], recent: [{ ...dead, place: "recent=1" }], whole: true },
+    { refusals, whole: true },
+    { stored: [dead], recent: [taken], whole: true }, // it was sent again
+    { recent: [taken], refusals, whole: true }, // two senders chose the ID
+    { refusals, next: "dead=1", read: 1 }, // it may yet be found
+  ].map(verdictOn)), ["dead letter", "refused", undefined, undefined, undefined]);
+});
+
 test("what agents write stays text", async () => {
   const markup = `<img src="${elsewhereUrl()}/x" onerror="alert(1)"><script>alert(2)</script><a href="${elsewhereUrl()}">y</a>`;
   const hostile = `${markup}\u202e\u001b${"W".repeat(900)}`;

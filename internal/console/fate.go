@@ -10,6 +10,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/relay"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/wire"
+	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
@@ -23,7 +24,7 @@ func fateOf(state, format string, args ...any) fate {
 	return fate{state, text(fmt.Sprintf(format, args...))}
 }
 
-func (l *look) fateOfRecent(m *activity.Message) fate {
+func (l *look) fateOfRecent(m *activity.Message, e *provenance.Envelope) fate {
 	to := l.nameOf(m.Receiver)
 	switch m.State {
 	case activity.Acknowledged:
@@ -32,7 +33,7 @@ func (l *look) fateOfRecent(m *activity.Message) fate {
 		}
 		return fateOf("acknowledged", "%s acknowledged it %s after it was accepted.", to, roughly(m.Changed.Sub(m.Accepted)))
 	case activity.Delivered:
-		return fateOf("delivered", "%s has had it for %s, and has not acknowledged it.", to, roughly(l.now.Sub(m.Changed)))
+		return unanswered(to, "has had it for "+roughly(l.now.Sub(m.Changed)))
 	case activity.Forwarded:
 		peer, _ := directory.PeerIn(to)
 		return fateOf("forwarded", "The peer %s has stored it. Its console has the rest.", peer)
@@ -42,21 +43,34 @@ func (l *look) fateOfRecent(m *activity.Message) fate {
 		return fateOf("dropped", "Its task had ended before %s got it.", to)
 	case activity.Waiting, activity.Declined, activity.Dead: // it may have been replayed
 	}
-	if mail := l.waiting(m.Queue, m.ID); mail != nil {
+	if mail := l.waiting(m.Queue, e); mail != nil {
 		return l.fateOfMail(mail)
 	} else if m.State == activity.Dead {
-		return death(m.Reason)
-	} else if l.head(m.Queue).whole && l.shared() {
+		return death("It may have been replayed or dropped since. ", m.Reason)
+	}
+	further := fateOf("retrying", "%s has refused it %s: %s", to, times(m.Refusals), m.Reason)
+	if m.State == activity.Waiting {
+		further = l.fateOfMail(&store.Mail{Ref: store.Ref{Queue: m.Queue, Seq: relay.Last}})
+	}
+	if !l.shared() {
+		return further
+	} else if l.head(m.Queue).whole {
 		return fateOf("left", "It has left the mailbox of %s through another replica, whose console has the rest.", to)
 	}
-	if m.State == activity.Declined {
-		return fateOf("retrying", "%s has refused it %s: %s", to, times(m.Refusals), m.Reason)
-	}
-	return l.fateOfMail(&store.Mail{Ref: store.Ref{Queue: m.Queue, Seq: relay.Last}})
+	return fateOf("waiting or left", "It has left through another replica, unless a search for its ID finds it waiting. %s", further.Why)
 }
 
-func death(reason string) fate {
-	return fateOf("dead letter", "It was given up on, because %s", reason)
+// unanswered is the fate of mail that is out, with its receiver or with the link to that one's peer.
+func unanswered(to, has string) fate {
+	if peer, foreign := directory.PeerIn(to); foreign {
+		return fateOf("waiting", "It is on its way to the peer %s, which has not confirmed it.", peer)
+	}
+	return fateOf("delivered", "%s %s, and has not acknowledged it.", to, has)
+}
+
+// death puts a caveat first, since the reason may end in a receiver's own words.
+func death(caveat, reason string) fate {
+	return fateOf("dead letter", "%sIt was given up on, because %s", caveat, reason)
 }
 
 func (l *look) fateOfMail(mail *store.Mail) fate {
@@ -64,7 +78,7 @@ func (l *look) fateOfMail(mail *store.Mail) fate {
 	peer, _ := directory.PeerIn(to)
 	switch p.Holdup {
 	case relay.Unanswered:
-		return fateOf("delivered", "%s has it, and has not acknowledged it.", to)
+		return unanswered(to, "has it")
 	case relay.Offline:
 		return fateOf("waiting", "%s", l.whyOffline(mail.Receiver))
 	case relay.Unlinked:
@@ -124,11 +138,13 @@ func (l *look) head(q store.Queue) head {
 	return l.heads[q]
 }
 
-// waiting returns the mail with an ID, if that is in the head of its queue.
-func (l *look) waiting(q store.Queue, id string) *store.Mail {
+// waiting returns an envelope's mail, if that is in the head of its queue.
+func (l *look) waiting(q store.Queue, e *provenance.Envelope) *store.Mail {
 	mail := l.head(q).mail
 	for i := range mail {
-		if _, stored := wire.LeadingID(mail[i].Body); string(stored) == id {
+		if _, id := wire.LeadingID(mail[i].Body); string(id) != e.ID {
+			continue
+		} else if stored, _ := decode(mail[i].Body); stampOf(&stored).Equal(stampOf(e)) {
 			return &mail[i]
 		}
 	}

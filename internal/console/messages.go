@@ -22,6 +22,7 @@ type messageRow struct {
 	Trace    string    `json:"trace,omitempty"`
 	Task     text      `json:"task,omitempty"`
 	Accepted time.Time `json:"accepted"`
+	Stamp    time.Time `json:"stamp"`
 	Size     int       `json:"size"`
 	fate
 
@@ -42,7 +43,8 @@ type copyOf struct {
 func (l *look) newCopy(place string, q store.Queue, accepted time.Time, size int, e provenance.Envelope, damage error) *copyOf {
 	c := &copyOf{queue: q, envelope: e, damage: damage, messageRow: messageRow{
 		// The ID goes with the place, since a restart or a restore gives out numbers anew.
-		Place: place + "&id=" + url.QueryEscape(e.ID), ID: text(e.ID), Sender: l.nameOf(q.Sender), Receiver: l.nameOf(q.Receiver), Accepted: accepted, Size: size,
+		Place: place + "&id=" + url.QueryEscape(e.ID), ID: text(e.ID), Sender: l.nameOf(q.Sender), Receiver: l.nameOf(q.Receiver),
+		Accepted: accepted, Stamp: stampOf(&e), Size: size,
 	}}
 	if m, err := uai.Parse(e.Message); err == nil {
 		c.Act, c.Trace = text(l.label(uai.KindAct, m.Act)), m.Provenance.Trace.String()
@@ -51,6 +53,15 @@ func (l *look) newCopy(place string, q store.Queue, accepted time.Time, size int
 		c.Task = text(e.Task.ID)
 	}
 	return c
+}
+
+// stampOf returns the time of the last hop. That tells apart the messages that a sender
+// has given one ID, and is the same wherever one is kept, and after a replay.
+func stampOf(e *provenance.Envelope) time.Time {
+	if len(e.Hops) == 0 {
+		return time.Time{}
+	}
+	return e.Hops[len(e.Hops)-1].Time
 }
 
 func (l *look) label(kind uai.Kind, id uai.ID) string {
@@ -71,7 +82,7 @@ func decode(stored []byte) (provenance.Envelope, error) {
 func (l *look) recentCopy(m *activity.Message) *copyOf {
 	e, damage := m.Envelope()
 	c := l.newCopy(fmt.Sprintf("recent=%d", m.Number), m.Queue, m.Accepted, m.Size, e, damage)
-	c.fate, c.partial, c.Trace, c.Task = l.fateOfRecent(m), !m.Whole, m.Trace.String(), text(m.Task)
+	c.fate, c.partial, c.Trace, c.Task = l.fateOfRecent(m, &e), !m.Whole, m.Trace.String(), text(m.Task)
 	return c
 }
 
@@ -85,7 +96,11 @@ func (l *look) mailCopy(mail *store.Mail) *copyOf {
 func (l *look) deadCopy(d *store.DeadLetter) *copyOf {
 	e, damage := decode(d.Body)
 	c := l.newCopy(fmt.Sprintf("dead=%d", d.ID), d.Queue, d.Accepted, len(d.Body), e, damage)
-	c.fate, c.DeadLetter, c.Died = death(d.Reason), d.ID, d.Died
+	var caveat string
+	if d.Orphan {
+		caveat = "A party has been removed, so it cannot be replayed, and a name here may be a later agent's. "
+	}
+	c.fate, c.DeadLetter, c.Died = death(caveat, d.Reason), d.ID, d.Died
 	return c
 }
 

@@ -81,8 +81,9 @@ func (l *look) searchMemory(wanted string, found *searchJSON) {
 	refusals, name := l.relay.Activity.Refusals(byText), wanted // which may be a group's, an operator's or a peer's
 	if named != nil {
 		name, found.Agents = named.Name, []agentRow{l.agentRow(named)}
-		found.Queues, _ = l.queues(fewRows, func(q store.Queue) bool { return q.Receiver == named.ID })
 		found.Recent = append(found.Recent, l.recentRows(activity.Query{Agent: named.ID, Limit: fewRows})...)
+		// Only now, or newer mail would seem to have left the queues that this reads.
+		found.Queues, _ = l.queues(fewRows, func(q store.Queue) bool { return q.Receiver == named.ID })
 	} else {
 		found.Agents, _ = l.agentsLike(wanted, "", fewRows)
 	}

@@ -219,9 +219,16 @@ func (l *look) eventCopy(t *task.Task, event *store.Event, recent []activity.Mes
 	q := queueOf(t, event.Role)
 	e, damage := decode(event.Body)
 	c := l.newCopy(fmt.Sprintf("task=%s&event=%d", t.ID, event.Number), q, event.Time, len(event.Body), e, damage)
-	if i := slices.IndexFunc(recent, func(m activity.Message) bool { return m.Queue == q && m.ID == e.ID }); i >= 0 {
-		c.fate = l.fateOfRecent(&recent[i])
-	} else if mail := l.waiting(q, e.ID); mail != nil {
+	same := func(m activity.Message) bool {
+		if m.Queue != q || m.ID != e.ID {
+			return false
+		}
+		kept, _ := m.Envelope() // a damaged one has no stamp
+		return stampOf(&kept).Equal(c.Stamp)
+	}
+	if i := slices.IndexFunc(recent, same); i >= 0 {
+		c.fate = l.fateOfRecent(&recent[i], &e)
+	} else if mail := l.waiting(q, &e); mail != nil {
 		c.fate = l.fateOfMail(mail)
 	} else {
 		c.fate = fateOf("logged", "It is in its task's log. Search for its ID to see whether a copy still waits.")

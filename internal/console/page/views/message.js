@@ -10,7 +10,7 @@ const hop = (record, i) =>
       ["At", exactly(record.time)],
       ["For the user", record.user && said(record.user)],
       ["With the scopes", chips(record.scopes)],
-      ["Message", record.composed ? "written by the gateway, for an A2A caller's parts" : record.signed && "signed by its sender, and verified"],
+      ["Message", record.composed ? "written by the gateway, for an A2A caller's parts" : record.signed && "signed by its sender, as that gateway found"],
       ["Key", code(record.key)],
     ]));
 

@@ -20,13 +20,13 @@ async function* answers(query, signal) {
 
 /** The store knows better than memory how a message stands. */
 function merged({ recent, stored }) {
-  const identity = (m) => JSON.stringify([m.sender, m.receiver, m.id]);
+  const identity = (m) => JSON.stringify([m.sender, m.receiver, m.id, m.stamp]);
   const inStore = new Set(stored?.map(identity));
   return [...(stored ?? []), ...(recent ?? []).filter((m) => !inStore.has(identity(m)))].sort((a, b) => Date.parse(b.accepted) - Date.parse(a.accepted));
 }
 
 /** Returns the one sentence that answers the search, if there is one. */
-function answer(q, { agents, tasks, refusals }, messages) {
+function answer(q, { agents, tasks, refusals, whole }, messages) {
   const named = agents?.find((a) => a.name === q || a.id === q);
   const task = tasks?.find((t) => t.id === q.toLowerCase());
   if (named) {
@@ -35,8 +35,8 @@ function answer(q, { agents, tasks, refusals }, messages) {
       named.dead_bytes > 0 && link("dead-letters", { agent: named.name }, "It has dead letters →"));
   }
   if (task) return verdict(task);
-  if (messages.length === 1) return verdict(messages[0]);
-  return !messages.length && refusals && !agents && verdict({ state: "refused", why: refusals[0].why }, "bad");
+  if (messages.length === 1 && !refusals) return verdict(messages[0]);
+  return whole && !messages.length && refusals && !agents && verdict({ state: "refused", why: refusals[0].why }, "bad");
 }
 
 const nothing = () =>
