@@ -319,6 +319,27 @@ func TestTheConsoleFollowsMailToAPeer(t *testing.T) {
 	here.awaitFate("stranded", "waiting", "The link to the peer east is down")
 }
 
+func TestTheConsoleSaysThatAPeersNoticeWasGivenUpOn(t *testing.T) {
+	t.Parallel()
+	strict := gt.With("limits: {refusals: 1}")
+	home, east := gt.PrepareSite(t, "home", gt.Home, strict), gt.PrepareSite(t, "east", gt.East, strict)
+	home.Edit(gt.WithPeers(east.Dialled()))
+	east.Edit(gt.WithPeers(home.Entry("exports: [bob]")))
+	home.Start()
+	east.Start()
+	home.AwaitAgent(capability.Query{Name: "east.bob"})
+	refuse := func(hub *gt.Hub, agent string) (id string) {
+		stream := hub.Connect(agent, &pb.Hello{Receive: true})
+		stream.Write(&pb.ConnectRequest{Credit: 1})
+		d := stream.Read().GetDeliveries()[0]
+		stream.Write(&pb.ConnectRequest{Nacks: []*pb.Nack{{Tag: d.GetTag()}}})
+		return d.GetEnvelope().GetId()
+	}
+	sendUnder(t, home.Client("alice"), "across", gt.Numbered(gt.Alice, east.ID("bob"), 1))
+	refuse(east, "bob")
+	loggedIn(t, home).awaitFate(refuse(home, "alice"), "dropped", "it was refused 1 times")
+}
+
 func TestAReplicasConsoleKnowsWhatAnotherHasDoneAndOutlastsTheStore(t *testing.T) {
 	t.Parallel()
 	nats := natstest.Start(t, 1, "")

@@ -31,7 +31,7 @@ const (
 	Forwarded // a peer has taken it
 	Declined  // it will be tried again
 	Dead
-	Dropped // its task was called off
+	Dropped // without a dead letter, for its Reason
 )
 
 func (s State) String() string {

@@ -40,7 +40,7 @@ func (l *look) fateOfRecent(m *activity.Message, e *provenance.Envelope) fate {
 	case activity.Logged:
 		return fateOf("logged", "It is in its task's log, where %s reads it.", to)
 	case activity.Dropped:
-		return fateOf("dropped", "Its task had ended before %s got it.", to)
+		return fateOf("dropped", "%s", m.Reason)
 	case activity.Waiting, activity.Declined, activity.Dead: // it may have been replayed
 	}
 	if mail := l.waiting(m.Queue, e); mail != nil {

@@ -53,16 +53,17 @@ func (c *change) buryIfDead(h *held) (buried bool, err error) {
 }
 
 func (c *change) bury(h *held, body []byte, d *death) {
+	h.key = activity.KeyOf(body)
 	// A notice that dies is deleted: the dead letter that it tells of remains.
 	if h.queue.Sender == uai.Gateway {
 		c.settled = append(c.settled, store.Settlement{Ref: h.ref(), Fate: store.Removed})
+		c.note(h, activity.Dropped, "It was a notice, and was given up on: "+d.cause+".")
 		return
 	}
 	c.buriedSize, c.lastReason, h.queue.bereft = c.buriedSize+len(body), d.cause, true
 	if d.detail != "" {
 		c.lastReason += ": " + d.detail
 	}
-	h.key = activity.KeyOf(body)
 	c.note(h, activity.Dead, c.lastReason)
 	c.traceDeath(h, body)
 	c.burials = append(c.burials, burial{len(c.settled), body, d})

@@ -182,7 +182,7 @@ func (t *take) deliver(h *held, d *pb.Delivery, span *spans.Span) bool {
 			return false
 		} else if d.GetTask() == nil {
 			t.settled = append(t.settled, store.Settlement{Ref: h.ref(), Fate: store.Removed})
-			t.note(h, activity.Dropped, "")
+			t.note(h, activity.Dropped, "Its task had ended before the receiver got it.")
 			return true
 		}
 	}
