@@ -32,8 +32,7 @@ test:
 test-node:
 	go build -o interop/bin/ ./cmd/gateway ./examples/booking/airline
 	cd interop && npm ci && npm run lint && npm test
-	cd examples/node && npm ci && ../../interop/node_modules/.bin/eslint --max-warnings 0 --config ../../interop/eslint.config.js
-	cd examples/node && PATH="$(CURDIR)/interop/bin:$$PATH" npm test
+	cd examples/node && npm ci && PATH="$(CURDIR)/interop/bin:$$PATH" npm test
 
 # The README's picture of the console. It needs what test-node needs.
 picture:

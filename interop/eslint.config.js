@@ -4,6 +4,6 @@ import globals from "globals";
 // The paths are from the project's top folder, where "npm run lint" goes.
 export default [
   js.configs.recommended,
-  { files: ["interop/**"], languageOptions: { globals: globals.nodeBuiltin } },
+  { files: ["interop/**", "examples/node/**"], languageOptions: { globals: globals.nodeBuiltin } },
   { files: ["internal/console/page/**", "interop/console.test.js"], languageOptions: { globals: globals.browser } },
 ];
