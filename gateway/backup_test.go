@@ -22,6 +22,9 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"github.com/uaigateway/uai-gateway/examples/booking"
 	"github.com/uaigateway/uai-gateway/gateway"
 	"github.com/uaigateway/uai-gateway/internal/audit"
@@ -131,8 +134,10 @@ func heldBackup(t *testing.T, hub *gt.Hub, name, token string) (rest func() erro
 		for ; err == nil; response, err = stream.Recv() {
 			file.Write(response.GetData())
 		}
-		if !errors.Is(err, io.EOF) {
-			return wire.RefusalOf(err)
+		if refusal := wire.RefusalOf(err); refusal != nil {
+			return refusal
+		} else if !errors.Is(err, io.EOF) {
+			return err
 		}
 		r, err := backup.NewReader(&file)
 		require.NoError(t, err)
@@ -164,13 +169,18 @@ func TestABackupNeedsItsGrantToTheEndAndFewRunAtOnce(t *testing.T) {
 	hub := bulky(t, gt.With("limits: {stall: 1h}"), gt.Granting("carol", "uai:admin"))
 	_, err := hub.Client("alice").Backup(t.Context())
 	gt.Refused(t, err, uai.NotAuthorized, "")
-	token := hub.Token("operator")
-	held := []func() error{heldBackup(t, hub, "carol", hub.Token("carol"))}
+	token := hub.Token("carol")
+	ofRemoved := heldBackup(t, hub, "operator", hub.Token("operator"))
+	var held []func() error
 	for range 3 {
-		held = append(held, heldBackup(t, hub, "operator", token))
+		held = append(held, heldBackup(t, hub, "carol", token))
 	}
-	assert.Contains(t, gt.Refused(t, heldBackup(t, hub, "operator", token)(), uai.Busy, "").Revision, "4 backups")
+	assert.Contains(t, gt.Refused(t, heldBackup(t, hub, "carol", token)(), uai.Busy, "").Revision, "4 backups")
 	require.NoError(t, hub.Reload(gt.Replacing(`"uai:admin", `, ""), gt.Replacing("/operator", "/another")))
+	// The refusal is behind megabytes, and the gateway closes a removed agent's connection in any case.
+	if err := ofRemoved(); status.Code(err) != codes.Unavailable {
+		gt.Refused(t, err, uai.NotAuthorized, "")
+	}
 	for _, rest := range held {
 		gt.Refused(t, rest(), uai.NotAuthorized, "")
 	}
