@@ -1,21 +1,18 @@
 # Development tools are built into .tools, one folder a version, and stay out of go.mod.
 TOOLS := $(CURDIR)/.tools
-BUF := $(TOOLS)/v1.75.0/buf
 GEN_GO := $(TOOLS)/v1.36.12/protoc-gen-go
 GEN_GRPC := $(TOOLS)/v1.6.2/protoc-gen-go-grpc
 LINT := $(TOOLS)/v2.15.0/golangci-lint
-GRPCURL := $(TOOLS)/v1.9.4/grpcurl
-# Helm and GoReleaser take minutes to build. So each is the one on the path, or else conda-forge's.
-HELM_VERSION := 4.2.0
-HELM := $(or $(shell command -v helm),$(TOOLS)/helm-$(HELM_VERSION)/bin/helm)
-GORELEASER_VERSION := 2.11.2
-GORELEASER := $(or $(shell command -v goreleaser),$(TOOLS)/goreleaser-$(GORELEASER_VERSION)/bin/goreleaser)
-
-$(BUF): PACKAGE := github.com/bufbuild/buf/cmd/buf
 $(GEN_GO): PACKAGE := google.golang.org/protobuf/cmd/protoc-gen-go
 $(GEN_GRPC): PACKAGE := google.golang.org/grpc/cmd/protoc-gen-go-grpc
 $(LINT): PACKAGE := github.com/golangci/golangci-lint/v2/cmd/golangci-lint
-$(GRPCURL): PACKAGE := github.com/fullstorydev/grpcurl/cmd/grpcurl
+
+# These take minutes to build. So each is the program on the path, or else that of a package of conda-forge.
+fetched = $(or $(shell command -v $(1)),$(TOOLS)/$(2)/bin/$(1))
+BUF := $(call fetched,buf,buf@1.66.0)
+GRPCURL := $(call fetched,grpcurl,grpcurl@1.9.3)
+HELM := $(call fetched,helm,kubernetes-helm@4.2.0)
+GORELEASER := $(call fetched,goreleaser,goreleaser@2.11.2)
 
 GENERATE := PATH="$(dir $(GEN_GO)):$(dir $(GEN_GRPC)):$$PATH" $(BUF) generate
 
@@ -97,11 +94,9 @@ bench:
 	go test -p 1 -run '^$$' -bench . -benchmem ./uai ./provenance ./gateway
 	go run ./bench
 
-$(BUF) $(GEN_GO) $(GEN_GRPC) $(LINT) $(GRPCURL):
+$(GEN_GO) $(GEN_GRPC) $(LINT):
 	GOBIN="$(@D)" go install $(PACKAGE)@$(notdir $(@D))
 
-$(TOOLS)/helm-$(HELM_VERSION)/bin/helm: PACKAGE := kubernetes-helm=$(HELM_VERSION)
-$(TOOLS)/goreleaser-$(GORELEASER_VERSION)/bin/goreleaser: PACKAGE := goreleaser=$(GORELEASER_VERSION)
-$(TOOLS)/helm-$(HELM_VERSION)/bin/helm $(TOOLS)/goreleaser-$(GORELEASER_VERSION)/bin/goreleaser:
+$(BUF) $(GRPCURL) $(HELM) $(GORELEASER):
 	@command -v micromamba >/dev/null || { echo "Install $(@F), or micromamba to fetch it." >&2; exit 1; }
-	micromamba create --quiet --yes --prefix "$(@D:/bin=)" --override-channels --channel conda-forge $(PACKAGE)
+	micromamba create --quiet --yes --prefix "$(@D:/bin=)" --override-channels --channel conda-forge $(subst @,=,$(notdir $(@D:/bin=)))
