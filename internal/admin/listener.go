@@ -7,17 +7,16 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"slices"
 	"sync"
 	"sync/atomic"
+
+	"github.com/uaigateway/uai-gateway/internal/lobby"
 )
 
 const (
 	// tlsHandshake is the first byte of a TLS connection, and of no HTTP request.
 	tlsHandshake = 0x16
 
-	// One more connection ends the oldest, so that strangers can neither use up the
-	// gateway's files nor keep out a probe.
 	mostConnections = 256
 )
 
@@ -28,7 +27,7 @@ func Serve(server *http.Server, listener net.Listener, config func() *tls.Config
 	server.ConnContext = func(ctx context.Context, c net.Conn) context.Context {
 		return context.WithValue(ctx, connKey{}, c)
 	}
-	return server.Serve(&eitherListener{Listener: listener, config: config})
+	return server.Serve(&eitherListener{Listener: listener, config: config, open: lobby.Lobby{Seats: mostConnections}})
 }
 
 // Encrypted reports whether a request has come through [Serve] over TLS.
@@ -42,7 +41,7 @@ type connKey struct{}
 type eitherListener struct {
 	net.Listener
 	config func() *tls.Config
-	open   []*eitherConn // oldest first; the server accepts one at a time
+	open   lobby.Lobby
 }
 
 func (l *eitherListener) Accept() (net.Conn, error) {
@@ -50,12 +49,8 @@ func (l *eitherListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if l.open = slices.DeleteFunc(l.open, func(c *eitherConn) bool { return c.closed.Load() }); len(l.open) == mostConnections {
-		_ = l.open[0].Close() // it fails only if it is closed already
-	}
-	either := &eitherConn{Conn: c, plain: &rewound{Conn: c, from: c}, config: l.config}
-	l.open = append(l.open, either)
-	return either, nil
+	l.open.Enter(c)
+	return &eitherConn{Conn: c, plain: &rewound{Conn: c, from: c}, config: l.config, open: &l.open}, nil
 }
 
 // An eitherConn finds out at its first read whether it is TLS, so that a silent client
@@ -66,7 +61,7 @@ type eitherConn struct {
 	config  func() *tls.Config
 	first   sync.Once
 	secured atomic.Pointer[tls.Conn]
-	closed  atomic.Bool
+	open    *lobby.Lobby
 }
 
 // rewound is a connection that gives again what was read of it.
@@ -106,6 +101,6 @@ func (c *eitherConn) Write(b []byte) (int, error) { return c.current().Write(b) 
 // Close sends no TLS alert, which would wait for a client that does not read. HTTP tells
 // where an answer ends.
 func (c *eitherConn) Close() error {
-	c.closed.Store(true)
+	c.open.Leave(c.Conn)
 	return c.Conn.Close()
 }

@@ -10,20 +10,27 @@ import (
 
 	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/internal/audit"
+	"github.com/uaigateway/uai-gateway/internal/lobby"
 )
 
-const handshakePatience = 10 * time.Second
+const (
+	handshakePatience = 10 * time.Second
+	mostHandshakes    = 1024 // at once, on each listener
+)
+
+var errPushedOut = errors.New("too many were under way, and its address had the most")
 
 // Listen returns a listener of TLS connections whose handshakes are done. Only then
 // has a client proved its certificate, so only then can it count against an agent.
 // Each handshake has the settings that config gives at that moment.
 func (d *Door) Listen(inner net.Listener, config func() *tls.Config) net.Listener {
-	l := &listener{Listener: inner, arrived: make(chan net.Conn), failed: make(chan error)}
+	l := &listener{Listener: inner, arrived: make(chan net.Conn), failed: make(chan error), strangers: lobby.Lobby{Seats: mostHandshakes}}
 	l.open, l.close = context.WithCancel(context.Background())
 	go func() {
 		for l.open.Err() == nil {
 			conn, err := inner.Accept()
 			if err == nil {
+				l.strangers.Enter(conn)
 				go l.handshake(&Link{Conn: conn, door: d, address: conn.RemoteAddr().String()}, config())
 				continue
 			}
@@ -38,17 +45,22 @@ func (d *Door) Listen(inner net.Listener, config func() *tls.Config) net.Listene
 
 type listener struct {
 	net.Listener
-	arrived chan net.Conn
-	failed  chan error
-	open    context.Context
-	close   context.CancelFunc
+	strangers lobby.Lobby
+	arrived   chan net.Conn
+	failed    chan error
+	open      context.Context
+	close     context.CancelFunc
 }
 
 func (l *listener) handshake(link *Link, config *tls.Config) {
 	ctx, cancel := context.WithTimeout(l.open, handshakePatience)
 	defer cancel()
 	conn := tls.Server(link, config)
-	if err := conn.HandshakeContext(ctx); err != nil {
+	err := conn.HandshakeContext(ctx)
+	if !l.strangers.Leave(link.Conn) {
+		err = errPushedOut
+	}
+	if err != nil {
 		if plain, ok := errors.AsType[tls.RecordHeaderError](err); ok && plain.Conn != nil {
 			_, _ = io.WriteString(link, "HTTP/1.0 400 Bad Request\r\n\r\nUse TLS, with a client certificate.\n")
 		}
