@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/base64"
+	"time"
 )
 
 // ServerTLS admits only clients with a certificate under one of the CAs.
@@ -56,4 +57,10 @@ func pool(cas []*x509.Certificate) *x509.CertPool {
 func Thumbprint(cert *x509.Certificate) string {
 	sum := sha256.Sum256(cert.Raw)
 	return base64.RawURLEncoding.EncodeToString(sum[:])
+}
+
+// NearsExpiry reports whether a certificate is worth a warning. It leaves a short-lived one
+// to whatever renews it, which is done with a third or half of its life left.
+func NearsExpiry(cert *x509.Certificate, now time.Time) bool {
+	return cert.NotAfter.Sub(now) < min(30*24*time.Hour, cert.NotAfter.Sub(cert.NotBefore)/4)
 }

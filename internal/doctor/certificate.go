@@ -6,8 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
+	"github.com/uaigateway/uai-gateway/certs"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 )
 
@@ -39,8 +39,7 @@ func (e *exam) checkCertificate(context.Context) []Finding {
 	}
 	var found []Finding
 	for _, c := range dated {
-		// The gateway's log has the same rule, which leaves a short-lived one to whatever renews it.
-		if c.NotAfter.Sub(e.gatewayTime()) < min(30*24*time.Hour, c.NotAfter.Sub(c.NotBefore)/4) {
+		if certs.NearsExpiry(c.Certificate, e.gatewayTime()) {
 			found = append(found, warning(c.renew, "%s expires at %s", c.name, stamp(c.NotAfter))...)
 		}
 	}

@@ -9,12 +9,6 @@ import (
 	"github.com/uaigateway/uai-gateway/certs"
 )
 
-// nearsExpiry leaves a short-lived certificate to whatever renews it, which is done
-// with a third or half of its life left.
-func nearsExpiry(cert *x509.Certificate) bool {
-	return time.Until(cert.NotAfter) < min(30*24*time.Hour, cert.NotAfter.Sub(cert.NotBefore)/4)
-}
-
 // An Expiry is how some certificates stand.
 type Expiry struct {
 	First time.Time // when the first of them expires, or zero
@@ -27,7 +21,7 @@ func (e Expiry) With(chain ...*x509.Certificate) Expiry {
 		if e.First.IsZero() || cert.NotAfter.Before(e.First) {
 			e.First = cert.NotAfter
 		}
-		e.Near = e.Near || nearsExpiry(cert)
+		e.Near = e.Near || certs.NearsExpiry(cert, time.Now())
 	}
 	return e
 }
@@ -45,7 +39,7 @@ func (d *Door) ExpiryOfAgents() (e Expiry) {
 // WarnOfExpiry logs, once a day, each of the certificates that will soon expire.
 func (d *Door) WarnOfExpiry(of string, chain ...*x509.Certificate) {
 	for _, cert := range chain {
-		if !nearsExpiry(cert) {
+		if !certs.NearsExpiry(cert, time.Now()) {
 			continue
 		}
 		d.mu.Lock()
