@@ -28,10 +28,10 @@ import (
 type shown struct {
 	ID, Name, State, Why, Place, Stamp, Explanation, Next string
 
-	Proof                                                              *shown
-	Agents, Tasks, Refusals, Recent, Stored, Letters, Timeline, Queues []shown
-	First                                                              *shown
-	Hops                                                               []struct{ Gateway string }
+	Proof                                                                        *shown
+	Agents, Tasks, Messages, Refusals, Recent, Stored, Letters, Timeline, Queues []shown
+	First                                                                        *shown
+	Hops                                                                         []struct{ Gateway string }
 }
 
 // ask waits out the session's rate.
@@ -153,13 +153,40 @@ func TestTheConsoleSaysWhatMayHaveBecomeOfADeadLetter(t *testing.T) {
 	sendUnder(t, hub.Client("alice"), "his", gt.Numbered(gt.Alice, gt.Bob, 1))
 	require.NoError(t, hub.Reload(withoutBob))
 	ids := deadLetterIDs(t, operator, 1)
-	require.NoError(t, hub.Reload(gt.With(fmt.Sprintf("  - {name: heir, id: %d, identity: \"spiffe://hub/heir\", grants: [uai:receive]}", gt.Bob))))
-	letters, _ := b.ask("dead-letters")
-	assert.Contains(t, letters.Letters[0].Why, "a name here may be a later agent's")
-
 	_, err := operator.DropDeadLetters(t.Context(), ids)
 	require.NoError(t, err)
 	b.awaitFate("his", "dead letter", "replayed or dropped since")
+}
+
+func TestTheConsoleGivesAnHeirNothingOfTheAgentBefore(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.Granting("alice", "uai:send:*"))
+	b, alice := loggedIn(t, hub), hub.Client("alice")
+	gt.NothingFrom(t, hub.Client("bob"), hub.Client("carol"))
+	task, err := alice.OpenTask(t.Context(), gt.Bob, "", provenance.TextPart("UA42"))
+	require.NoError(t, err)
+	sendUnder(t, alice, "his", gt.Numbered(gt.Alice, gt.Bob, 1))
+	sendUnder(t, alice, "hers", gt.Numbered(gt.Alice, gt.Carol, 1))
+	require.NoError(t, hub.Reload(withoutBob, gt.With(fmt.Sprintf("  - {name: heir, id: %d, identity: \"spiffe://hub/heir\", grants: [uai:receive]}", gt.Bob))))
+	gt.Eventually(t, func() bool {
+		_, err := alice.SendEnvelope(t.Context(), provenance.Envelope{ID: "new", Message: gt.Encode(t, gt.Numbered(gt.Alice, gt.Bob, 2))})
+		return err == nil
+	})
+	ids := func(call string) (ids []string) {
+		page, _ := b.ask(call)
+		for _, row := range page.Messages {
+			ids = append(ids, row.ID)
+		}
+		return ids
+	}
+	assert.Equal(t, []string{"new"}, ids("messages?agent=heir"))
+	assert.Equal(t, []string{"hers"}, ids("messages?agent=carol"))
+	_, body := b.ask("task?task=" + task.ID)
+	assert.NotContains(t, body, "heir")
+	_, body = b.ask("agent?agent=carol")
+	assert.NotContains(t, body, "heir")
+	letters, _ := b.ask("dead-letters")
+	assert.Contains(t, letters.Letters[0].Why, "a name here may be a later agent's")
 }
 
 func TestMailOnItsWayToAPeerIsNotShownAsDelivered(t *testing.T) {

@@ -80,6 +80,22 @@ func (r *Record) Totals() Totals {
 	return t
 }
 
+// Forget drops the messages and the traffic of IDs that pass to other agents.
+func (r *Record) Forget(ids map[uai.ID]bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for m := range r.messages.values {
+		m.forgotten = m.forgotten || ids[m.Sender] || ids[m.Receiver]
+	}
+	for _, p := range [...][]Pair{r.pairs.young, r.pairs.old} {
+		for i := range p {
+			if ids[p[i].Sender] || ids[p[i].Receiver] {
+				p[i] = Pair{Queue: p[i].Queue}
+			}
+		}
+	}
+}
+
 // A Query selects recent messages or refusals. Its zero value selects all.
 type Query struct {
 	Text   string // a message ID, a task ID, or a trace ID in decimal or in Radix 63404

@@ -55,6 +55,7 @@ type Message struct {
 
 	key        Key
 	body, tail []byte
+	forgotten  bool
 }
 
 // Envelope returns it as it was stored, with its hops.
@@ -142,7 +143,7 @@ func (r *Record) Messages(q Query) (found []Message) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for m := range r.messages.values {
-		if m.Number < floor || q.Number != 0 && q.Number != m.Number || q.Agent != 0 && q.Agent != m.Sender && q.Agent != m.Receiver {
+		if m.forgotten || m.Number < floor || q.Number != 0 && q.Number != m.Number || q.Agent != 0 && q.Agent != m.Sender && q.Agent != m.Receiver {
 			continue
 		}
 		if q.Text == "" || q.Text == m.Task || slices.Contains(traces, m.Trace) {

@@ -62,5 +62,5 @@ func (r *Record) Traffic() []Pair {
 	for _, i := range r.pairs.oldAt {
 		all = append(all, r.pairs.old[i])
 	}
-	return all
+	return slices.DeleteFunc(all, func(p Pair) bool { return p.Last.IsZero() })
 }

@@ -60,8 +60,12 @@ func (l *look) message() (m messageJSON, err error) {
 	m = messageJSON{messageRow: c.messageRow, Metadata: text(e.Metadata), Traceparent: text(e.Traceparent), Proof: l.proofOf(c)}
 	m.Parts, m.MoreParts = partRows(e.Parts, pageSize)
 	for _, h := range first(e.Hops, 2*pageSize) {
+		receiver := c.Receiver
+		if h.Receiver != c.queue.Receiver {
+			receiver = l.nameOf(h.Receiver)
+		}
 		m.Hops = append(m.Hops, hopRow{
-			Gateway: text(h.Gateway), Time: h.Time, Sender: text(h.SenderName), Receiver: l.nameOf(h.Receiver),
+			Gateway: text(h.Gateway), Time: h.Time, Sender: text(h.SenderName), Receiver: receiver,
 			User: userOf(h.User), Scopes: texts(h.Scopes), Key: h.Proof.Key.ID(), Signed: h.Signed, Composed: h.Composed,
 		})
 	}

@@ -25,8 +25,16 @@ type taskRow struct {
 	fate
 }
 
+// nameIn does not give a task's party the name of a later agent with its ID.
+func (l *look) nameIn(t *task.Task, id uai.ID) string {
+	if id == t.Agent && l.relay.Tenure(id) != t.Tenure || id == t.Owner.Agent && l.relay.Tenure(id) != t.Owner.Tenure {
+		return fmt.Sprintf("#%d", id)
+	}
+	return l.nameOf(id)
+}
+
 func (l *look) taskRow(t *task.Task) taskRow {
-	row := taskRow{ID: t.ID, Owner: l.nameOf(t.Owner.Agent), Agent: l.nameOf(t.Agent), Skill: text(t.Skill), Updated: t.Updated, Events: t.Events}
+	row := taskRow{ID: t.ID, Owner: l.nameIn(t, t.Owner.Agent), Agent: l.nameIn(t, t.Agent), Skill: text(t.Skill), Updated: t.Updated, Events: t.Events}
 	agent := l.edition.Agent(t.Agent)
 	switch state := t.State.String(); {
 	case t.State == provenance.Completed:
@@ -62,7 +70,7 @@ func (l *look) whyEnded(t *task.Task) string {
 			said = fault.Revision
 		}
 	}
-	return l.nameOf(queueOf(t, last[0].Role).Sender) + " ended it" + cmp.Or(labelled(": ", said), ".")
+	return l.nameIn(t, queueOf(t, last[0].Role).Sender) + " ended it" + cmp.Or(labelled(": ", said), ".")
 }
 
 func queueOf(t *task.Task, from task.Role) store.Queue {
@@ -219,6 +227,7 @@ func (l *look) eventCopy(t *task.Task, event *store.Event, recent []activity.Mes
 	q := queueOf(t, event.Role)
 	e, damage := decode(event.Body)
 	c := l.newCopy(fmt.Sprintf("task=%s&event=%d", t.ID, event.Number), q, event.Time, len(event.Body), e, damage)
+	c.Sender, c.Receiver = l.nameIn(t, q.Sender), l.nameIn(t, q.Receiver)
 	same := func(m activity.Message) bool {
 		if m.Queue != q || m.ID != e.ID {
 			return false

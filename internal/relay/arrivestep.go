@@ -92,7 +92,7 @@ func (in *arrival) follower(ctx context.Context, tenures *pb.Tenures, c *candida
 	}
 	t := &task.Task{
 		ID: ref.ID, Context: ref.Context, Skill: ref.Skill, OutputModes: ref.OutputModes, Trace: m.Provenance.Trace.Digits(),
-		Owner: task.Owner{Agent: caller.ID, Tenure: in.roster.all()[caller.ID].Tenure, User: caller.User}, Agent: agent.ID,
+		Owner: task.Owner{Agent: caller.ID, Tenure: in.Tenure(caller.ID), User: caller.User}, Agent: agent.ID,
 		Peer: in.peer.Name, Minted: &task.Tenures{Owner: tenures.GetOwner(), Agent: tenures.GetAgent()}, Transit: in.foreign[agent.ID] != nil,
 	}
 	if t.Tenure, fault = in.roster.tenure(agent); fault == nil {

@@ -120,7 +120,7 @@ func (v *version) seatSenders(ctx context.Context, n *neighbour, ids []uai.ID) e
 	taken, room := map[uai.ID]store.Seat{}, v.roster.roomOf(n.Name)
 	for _, id := range ids {
 		if unseated(id) && len(taken) < room {
-			taken[id] = store.Seat{Name: n.NameOf(""), Tenure: v.roster.all()[id].Tenure}
+			taken[id] = store.Seat{Name: n.NameOf(""), Tenure: v.Tenure(id)}
 		}
 	}
 	return v.setSeats(ctx, taken)

@@ -161,7 +161,7 @@ func (c *change) evictReceiver(r *Receiver, name string) {
 // evictIfUnseated closes a receiver whose agent other replicas have removed from start to
 // end, as they may while this one is cut off.
 func (c *change) evictIfUnseated(r *Receiver) {
-	if r.closed == nil && c.relay.roster.all()[c.owner].Tenure != r.seat.Tenure {
+	if r.closed == nil && c.relay.Tenure(c.owner) != r.seat.Tenure {
 		c.evictReceiver(r, r.seat.Name)
 	}
 }

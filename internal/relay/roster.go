@@ -22,7 +22,8 @@ type roster struct {
 	seats atomic.Pointer[map[uai.ID]store.Seat] // replaced whole
 	stale atomic.Pointer[chan struct{}]         // closed when they are
 
-	setting sync.Mutex // held while they are
+	setting  sync.Mutex            // held while they are
+	reseated func(map[uai.ID]bool) // is told before a seat that was another's can be used
 
 	// The store tells of one seat at a time, and a copy of all for each would be too slow.
 	hearing sync.Mutex
@@ -78,12 +79,28 @@ func (r *roster) set(changes map[uai.ID]store.Seat) {
 			seats[id] = seat
 		}
 	}
+	if heirs := heirsOf(*r.seats.Load(), seats); len(heirs) > 0 {
+		r.reseated(heirs)
+	}
 	r.seats.Store(&seats)
 	close(*r.stale.Swap(new(make(chan struct{}))))
 	r.hearing.Lock()
 	defer r.hearing.Unlock()
 	r.behind.Store(r.heard != nil)
 }
+
+func heirsOf(before, after map[uai.ID]store.Seat) map[uai.ID]bool {
+	heirs := map[uai.ID]bool{}
+	for id, seat := range after {
+		if seat.Tenure > 0 && seat.Name != "" && (before[id].Name == "" || before[id].Tenure != seat.Tenure) {
+			heirs[id] = true
+		}
+	}
+	return heirs
+}
+
+// Tenure returns how many agents have had an ID and been removed.
+func (r *Relay) Tenure(id uai.ID) uint64 { return r.roster.all()[id].Tenure }
 
 // changed returns what is closed at the next change of the seats.
 func (r *roster) changed() <-chan struct{} { return *r.stale.Load() }
@@ -123,6 +140,7 @@ func removed(id uai.ID, name string) *uai.Error {
 // loadRoster takes up the store's seats. What was stored before there were any
 // belongs to the agent that has the ID now.
 func (r *Relay) loadRoster(agents []*directory.Agent) error {
+	r.roster.reseated = r.Activity.Forget
 	r.roster.seats.Store(&map[uai.ID]store.Seat{})
 	r.roster.stale.Store(new(make(chan struct{})))
 	r.Store.WatchAgents(r.agentChanged)

@@ -95,7 +95,7 @@ func (r *Relay) ListTasks(ctx context.Context, caller *auth.Caller, filter store
 	if fault != nil {
 		return nil, 0, fault
 	}
-	if filter.Owner, filter.Tenure = owner, r.roster.all()[filter.Agent].Tenure; filter.Context != "" {
+	if filter.Owner, filter.Tenure = owner, r.Tenure(filter.Agent); filter.Context != "" {
 		var own bool
 		if filter.Context, own = filter.Owner.Context(filter.Context); !own {
 			return nil, 0, nil
