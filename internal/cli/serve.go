@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
-	"runtime"
 	"syscall"
 	"time"
 
@@ -17,10 +16,6 @@ import (
 
 // closingGrace is how long the store may take to close after limits.shutdown.
 const closingGrace = 2 * time.Second
-
-// headroom is memory that is never touched, and so takes none of the machine's. Garbage is
-// collected whenever the heap has doubled, which without it would be all the time.
-const headroom = 24 << 20
 
 func serveCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -37,7 +32,7 @@ func serveCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx, stop := untilSignal(cmd.Context())
 		defer stop()
-		defer runtime.KeepAlive(make([]byte, headroom))
+		paceCollector()
 		hangUps := make(chan os.Signal, 1)
 		signal.Notify(hangUps, syscall.SIGHUP)
 		defer signal.Stop(hangUps)
