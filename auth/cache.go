@@ -16,7 +16,7 @@ const (
 // out another's. A token that goes unused for a whole generation is forgotten.
 type cache struct {
 	mu         sync.Mutex
-	young, old map[[sha256.Size]byte]verified
+	young, old map[[sha256.Size]byte]*verified // a map has room for eight, and most clients have one
 	size       int // of the young tokens
 	born       time.Time
 }
@@ -27,11 +27,14 @@ func (c *cache) get(token string) (verified, bool) {
 	v, young := c.young[key]
 	kept, old := c.old[key]
 	c.mu.Unlock()
-	if !young && old {
-		c.put(token, kept)
-		return kept, true
+	switch {
+	case young:
+		return *v, true
+	case old:
+		c.put(token, *kept)
+		return *kept, true
 	}
-	return v, young
+	return verified{}, false
 }
 
 func (c *cache) put(token string, v verified) {
@@ -39,7 +42,7 @@ func (c *cache) put(token string, v verified) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.size += len(token); c.size > generationSize || time.Since(c.born) > generationAge {
-		c.young, c.old, c.size, c.born = map[[sha256.Size]byte]verified{}, c.young, len(token), time.Now()
+		c.young, c.old, c.size, c.born = map[[sha256.Size]byte]*verified{}, c.young, len(token), time.Now()
 	}
-	c.young[key] = v
+	c.young[key] = &v
 }

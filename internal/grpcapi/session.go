@@ -62,7 +62,14 @@ func (s *session) run(ctx context.Context) {
 	s.intake = newIntake(func() { workers.Go(func() { s.accept(ctx) }) })
 	defer context.AfterFunc(s.server.closing, s.leave)()
 	context.AfterFunc(ctx, func() { s.intake.close(ctx.Err()) })
-	workers.Go(func() { s.deliver(ctx) })
+	// The handshake has grown this goroutine's stack. Waiting for mail lets that shrink, and reading would not.
+	workers.Go(func() { s.listen(ctx, first) })
+	s.deliver(ctx)
+	workers.Wait()
+}
+
+// listen reads frames, and lets go of the receiver once the stream has ended.
+func (s *session) listen(ctx context.Context, first *pb.ConnectRequest) {
 	if err := s.read(first); errors.Is(err, io.EOF) {
 		s.intake.close(err)
 	} else {
@@ -74,7 +81,6 @@ func (s *session) run(ctx context.Context) {
 		s.server.receiving.Done()
 	}
 	s.intake.close(ctx.Err()) // after which it starts no worker
-	workers.Wait()
 }
 
 // handshake answers the hello, and returns the frame that it came in.

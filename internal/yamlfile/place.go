@@ -29,11 +29,13 @@ func outlineOf(key string, line int, node ast.Node, keep bool) outline {
 	o := outline{key: key, line: line, written: node != nil, node: node}
 	switch node := o.value().(type) {
 	case *ast.MappingNode:
+		o.holds = make([]outline, 0, len(node.Values))
 		for _, entry := range node.Values {
 			name := entry.Key.GetToken()
 			o.holds = append(o.holds, outlineOf("."+name.Value, name.Position.Line, entry.Value, keep))
 		}
 	case *ast.SequenceNode:
+		o.holds = make([]outline, 0, len(node.Values))
 		for _, item := range node.Values {
 			o.holds = append(o.holds, outlineOf("", item.GetToken().Position.Line, item, keep))
 		}
