@@ -26,16 +26,16 @@ func (s *Store) Queues() (queues []store.Queue, err error) {
 	return queues, err
 }
 
+const usualPage = 1024
+
 // Read implements store.Store.
 func (s *Store) Read(want store.Range) (mail []store.Mail, err error) {
 	from := mailKey(store.Ref{Queue: want.Queue, Seq: want.After + 1})
-	to := mailKey(store.Ref{Queue: want.Queue, Seq: s.synced.Load() + 1})
+	end := s.synced.Load() + 1
+	to := mailKey(store.Ref{Queue: want.Queue, Seq: end})
 	room := want.Page
 	err = s.page(from, to, want.Page, func(key, value *fields, body func(*record) []byte) bool {
 		q := key.queue()
-		if len(mail) == cap(mail) { // in few steps, since a piece takes a good deal
-			mail = slices.Grow(mail, min(room.Count, 4*len(mail)+len(value.rest)/512))
-		}
 		for seq, encoded := range value.pieces(key.number()) {
 			if seq <= want.After {
 				continue
@@ -43,6 +43,9 @@ func (s *Store) Read(want store.Range) (mail []store.Mail, err error) {
 			r := value.piece(encoded)
 			if value.err != nil || !want.AcceptedBefore.IsZero() && !r.accepted.Before(want.AcceptedBefore) {
 				return false
+			}
+			if mail == nil { // at once, since a piece takes a good deal
+				mail = make([]store.Mail, 0, min(uint64(max(room.Count, 1)), end-seq, usualPage))
 			}
 			mail = append(mail, store.Mail{
 				Ref: store.Ref{Queue: q, Seq: seq}, Body: body(&r), Accepted: r.accepted, Deadline: r.deadline, Refusals: r.refusals, NotBefore: r.notBefore,

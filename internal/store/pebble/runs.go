@@ -105,7 +105,7 @@ func (t *txn) runFrom(ref store.Ref) *storedRun {
 		return known
 	}
 	if len(value) > cap(t.arena)-len(t.arena) {
-		t.arena = make([]byte, 0, max(len(value), min(2*cap(t.arena), fullBatch/2)))
+		t.arena = make([]byte, 0, max(len(value), min(2*cap(t.arena), fullBatch)))
 	}
 	t.arena = append(t.arena, value...)
 	v.rest, run.pieces = t.arena[len(t.arena)-len(value):], make([]piece, 0, 1+len(value)/512)
