@@ -20,7 +20,8 @@ func (b *bench) grow(ctx context.Context, key string, hubs [2]*hub, work func(i 
 		}
 		sides[i] = &side{name: name, servers: []process{hubs[i].process}, run: run}
 	}
-	if err := b.alternate(ctx, b.run/4, sides[:]...); err != nil {
+	// A run much shorter would mostly fall between two of the large one's garbage collections.
+	if err := b.alternate(ctx, b.run/2, sides[:]...); err != nil {
 		return err
 	}
 	b.describeGrowth(key, sides)
