@@ -26,7 +26,7 @@ func (s *Store) Queues() (queues []store.Queue, err error) {
 	return queues, err
 }
 
-const usualPage = 1024
+const shortQueue, usualPage = 16, 1024
 
 // Read implements store.Store.
 func (s *Store) Read(want store.Range) (mail []store.Mail, err error) {
@@ -44,8 +44,8 @@ func (s *Store) Read(want store.Range) (mail []store.Mail, err error) {
 			if value.err != nil || !want.AcceptedBefore.IsZero() && !r.accepted.Before(want.AcceptedBefore) {
 				return false
 			}
-			if mail == nil { // at once, since a piece takes a good deal
-				mail = make([]store.Mail, 0, min(uint64(max(room.Count, 1)), end-seq, usualPage))
+			if len(mail) == shortQueue { // in one step, since a piece takes a good deal
+				mail = slices.Grow(mail, int(min(uint64(room.Count), end-seq, usualPage)))
 			}
 			mail = append(mail, store.Mail{
 				Ref: store.Ref{Queue: q, Seq: seq}, Body: body(&r), Accepted: r.accepted, Deadline: r.deadline, Refusals: r.refusals, NotBefore: r.notBefore,
