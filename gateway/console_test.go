@@ -158,6 +158,16 @@ func TestTheConsoleSaysWhatMayHaveBecomeOfADeadLetter(t *testing.T) {
 	b.awaitFate("his", "dead letter", "replayed or dropped since")
 }
 
+func TestTheConsoleGivesAGroupNothingOfTheAgentWithItsIDBefore(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	b := loggedIn(t, hub)
+	gt.NothingFrom(t, hub.Client("alice"), hub.Client("bob"))
+	require.NoError(t, hub.Reload(withoutBob, gt.With(fmt.Sprintf("groups: [{name: crew, id: %d, members: [carol]}]", gt.Bob))))
+	_, body := b.ask("messages")
+	assert.Contains(t, body, fmt.Sprintf(`"receiver":"#%d"`, gt.Bob))
+}
+
 func TestTheConsoleGivesAnHeirNothingOfTheAgentBefore(t *testing.T) {
 	t.Parallel()
 	hub := gt.Start(t, gt.Granting("alice", "uai:send:*"))

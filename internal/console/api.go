@@ -140,8 +140,8 @@ func (l *look) number(name string) uint64 {
 func (l *look) nameOf(id uai.ID) string {
 	if id == uai.Gateway {
 		return "(gateway)"
-	} else if address := l.edition.Lookup(id); address != nil {
-		return address.Name
+	} else if agent := l.edition.Agent(id); agent != nil {
+		return agent.Name
 	}
 	return fmt.Sprintf("#%d", id)
 }
