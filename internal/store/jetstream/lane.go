@@ -195,7 +195,8 @@ func (s *Store) commit(l *lane, writes []*write) (int, error) {
 				pause(s.open, rand.N(time.Duration(min(lost, 8))*time.Millisecond/2)) //nolint:gosec // not a secret
 			}
 			current, err = true, s.catchUp(s.open, stuck)
-			s.look(func(v *view) { careful = careful || !t.overtaken(v) })
+			// A wrong guess can hide behind a race that is lost each time.
+			s.look(func(v *view) { careful = careful || lost > 2 || !t.overtaken(v) })
 			clear(known)
 		}
 		if err != nil {

@@ -2,6 +2,7 @@ package jetstream
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -103,7 +104,7 @@ func TestReplicas(t *testing.T) {
 	for name, test := range map[string]func(t *testing.T, a, b *replica){
 		"racing resends": racingResends, "racing steps": racingSteps, "racing takes": racingTakes, "holds": holds, "silence": silence,
 		"leftovers": leftovers, "a long absence": aLongAbsence, "lists": lists, "seats": racingSeats, "a bad write": aBadWrite,
-		"a new stream": aNewStream(1), "a new stream that is further on": aNewStream(1 << 20),
+		"a resend amid appends": aResendAmidAppends, "a new stream": aNewStream(1), "a new stream that is further on": aNewStream(1 << 20),
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -115,19 +116,44 @@ func TestReplicas(t *testing.T) {
 
 func racingResends(t *testing.T, a, b *replica) {
 	entries, want := numbered(3000) // more than a batch
-	var stored atomic.Int32
+	var stored, unknown atomic.Int32
 	var senders sync.WaitGroup
 	for r, size := range map[*replica]int{a: 100, b: 1500} {
 		senders.Go(func() {
 			for some := range slices.Chunk(entries, size) {
-				stored.Add(int32(len(slices.DeleteFunc(r.put(some...), func(result store.Result) bool { return result == store.Duplicate }))))
+				results, err := r.Append(t.Context(), some)
+				for try := 0; try < 5 && errors.Is(err, store.ErrUnavailable); try++ { // it has lost every race for too long
+					unknown.Add(int32(len(some)))
+					results, err = r.Append(t.Context(), some)
+				}
+				assert.NoError(t, err)
+				stored.Add(int32(len(slices.DeleteFunc(results, func(result store.Result) bool { return result == store.Duplicate }))))
 			}
 		})
 	}
 	senders.Wait()
-	assert.EqualValues(t, len(want), stored.Load())
+	assert.LessOrEqual(t, int(stored.Load()), len(want))
+	assert.GreaterOrEqual(t, int(stored.Load()+unknown.Load()), len(want))
 	assert.Equal(t, want, storetest.Bodies(t, a.current(), toBob))
 	assert.Equal(t, []store.Result{store.Conflict}, b.put(storetest.Entry(alice, want[0], "other", bob)))
+}
+
+// The other replica gets in ahead of each attempt, which hides that the resend is what is refused.
+func aResendAmidAppends(t *testing.T, a, b *replica) {
+	const most = 10
+	others, _ := numbered(most)
+	resend := storetest.Entry(alice, "once", "once", bob)
+	a.put(resend)
+	var result store.Result
+	attempts := 0
+	require.NoError(t, b.await(t.Context(), uint64(alice), 1, func(x *txn, _ int) {
+		if result = x.append(&resend, &resend.Copies[0], letter{}); result == store.Stored && attempts < most {
+			a.put(others[attempts])
+			attempts++
+		}
+	}))
+	assert.Equal(t, store.Duplicate, result)
+	assert.Less(t, attempts, most)
 }
 
 func racingSteps(t *testing.T, a, b *replica) {
