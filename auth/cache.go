@@ -17,7 +17,7 @@ const (
 type cache struct {
 	mu         sync.Mutex
 	young, old map[[sha256.Size]byte]*verified // a map has room for eight, and most clients have one
-	size       int // of the young tokens
+	size       int                             // of the young tokens
 	born       time.Time
 }
 

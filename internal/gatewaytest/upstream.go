@@ -126,7 +126,7 @@ func (u *Upstream) Start(t testing.TB) *Upstream {
 	}), a2asrv.WithLogger(slog.New(slog.DiscardHandler)), a2asrv.WithCallInterceptors(recorder{Upstream: u}))
 
 	mux := http.NewServeMux()
-	web := httptest.NewUnstartedServer(mux)
+	web := unstartedAt(t, FreeAddresses(t).HTTPS, mux) // which no other server takes while this one is closed
 	if u.Wrap != nil {
 		web.Config.Handler = u.Wrap(mux)
 	}
@@ -179,11 +179,15 @@ func (u *Upstream) CAFile(t testing.TB) string {
 func (u *Upstream) Close(t testing.TB) (reopen func()) {
 	u.web.Close()
 	return func() {
-		listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", u.web.Listener.Addr().String())
-		require.NoError(t, err)
-		u.web = &httptest.Server{Listener: listener, Config: &http.Server{Handler: u.web.Config.Handler, ReadHeaderTimeout: Patience}}
+		u.web = unstartedAt(t, u.web.Listener.Addr().String(), u.web.Config.Handler)
 		u.web.Start()
 	}
+}
+
+func unstartedAt(t testing.TB, address string, handler http.Handler) *httptest.Server {
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", address)
+	require.NoError(t, err)
+	return &httptest.Server{Listener: listener, Config: &http.Server{Handler: handler, ReadHeaderTimeout: Patience}}
 }
 
 func (u *Upstream) serveGRPC(t testing.TB, handler a2asrv.RequestHandler) (address string) {
