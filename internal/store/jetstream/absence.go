@@ -42,6 +42,16 @@ func (s *Store) getChecked(ctx context.Context, keys []string) ([]stored, error)
 			known[i] = v.versionOf(key)
 		}
 	})
+	found, err := s.getSince(ctx, keys, known)
+	// The view follows any server, which may apply a write before the leader does. The leader has
+	// applied it once it confirms a later one.
+	if errors.Is(err, errBehind) && s.catchUp(ctx, 0) == nil {
+		return s.getSince(ctx, keys, known)
+	}
+	return found, err
+}
+
+func (s *Store) getSince(ctx context.Context, keys []string, known []uint64) ([]stored, error) {
 	found, err := s.getAll(ctx, keys)
 	for i := 0; i < len(keys) && err == nil; i++ {
 		if kind, tokens := splitKey(keys[i]); found[i].version < known[i] {

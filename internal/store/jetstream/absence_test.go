@@ -15,6 +15,8 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/natstest"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/store/storetest"
+	"github.com/uaigateway/uai-gateway/internal/task"
+	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
@@ -36,6 +38,26 @@ func TestASettlementOutlastsAFalseAnswerThatItsMailIsGone(t *testing.T) {
 		queues, err := r.Queues()
 		return err == nil && len(queues) == 0
 	})
+}
+
+func TestATaskIsReadFromALeaderThatIsBehindTheView(t *testing.T) {
+	t.Parallel()
+	r := join(t, newOptions(t, natstest.Start(t, 1, "")))
+	r.put(storetest.Open("trip", "c", ""))
+	server, at := r.reads, r.subject(taskKey(storetest.TaskID("trip")))
+	old, err := server.GetLastMsgForSubject(t.Context(), at)
+	require.NoError(t, err)
+	r.put(storetest.Say("trip", task.ByAgent, uai.ActReport, "r", ""))
+	var reads atomic.Int32
+	r.current().reads = leader{server, func(ctx context.Context, subject string) (*js.RawStreamMsg, error) {
+		if subject == at && reads.Add(1) == 1 {
+			return old, nil
+		}
+		return server.GetLastMsgForSubject(ctx, subject)
+	}}
+	found, err := r.Task(t.Context(), storetest.TaskID("trip"))
+	require.NoError(t, err)
+	assert.Equal(t, provenance.Completed, found.State)
 }
 
 // A forgetful server has no answer to some of the reads of a walk.
