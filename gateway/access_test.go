@@ -177,11 +177,12 @@ func TestEveryCallHasAnAccessRule(t *testing.T) {
 		"uai.gateway.v1.Peer": peer,
 	}
 	hub := gt.Start(t, gt.Granting("carol", "uai:admin"))
+	stranger := presenting(t, hub, authority(t, hub), certs.Request{Identity: "spiffe://hub/stranger"})
 	callers := []struct {
 		conn  *grpc.ClientConn
 		token string
 	}{
-		{hub.Dial(presenting(t, hub, authority(t, hub), certs.Request{Identity: "spiffe://hub/stranger"})), hub.Token("carol")},
+		{nil, hub.Token("carol")},
 		certificate: {hub.Dial(hub.Profile("alice").TLS), ""},
 		token:       {hub.Dial(hub.Profile("alice").TLS), hub.Token("alice")},
 		admin:       {hub.Dial(hub.Profile("carol").TLS), hub.Token("carol")},
@@ -200,6 +201,7 @@ func TestEveryCallHasAnAccessRule(t *testing.T) {
 		methods := descriptor.(protoreflect.ServiceDescriptor).Methods()
 		for i := range methods.Len() {
 			method := "/" + service.GetName() + "/" + string(methods.Get(i).Name())
+			callers[0].conn = hub.Dial(stranger) // which the gateway soon closes
 			for has, caller := range callers {
 				stream, err := caller.conn.NewStream(gt.Bearer(t, caller.token), &grpc.StreamDesc{ServerStreams: true, ClientStreams: true}, method)
 				require.NoError(t, err)
