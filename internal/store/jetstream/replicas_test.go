@@ -126,7 +126,7 @@ func racingResends(t *testing.T, a, b *replica) {
 					unknown.Add(int32(len(some)))
 					results, err = r.Append(t.Context(), some)
 				}
-				assert.NoError(t, err)
+				require.NoError(t, err)
 				stored.Add(int32(len(slices.DeleteFunc(results, func(result store.Result) bool { return result == store.Duplicate }))))
 			}
 		})
