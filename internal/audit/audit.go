@@ -29,6 +29,10 @@ const (
 	Reloaded     Kind = "reloaded"
 	NotReloaded  Kind = "not_reloaded"
 	Removed      Kind = "removed"
+	Suspended    Kind = "suspended" // an agent is missing from the settings, and its data waits
+	Resumed      Kind = "resumed"   // a suspended agent is in the settings again
+	Purged       Kind = "purged"    // an operator has destroyed a suspended agent's data
+	Revoked      Kind = "revoked"   // an operator has shut out a certificate
 	Operated     Kind = "operated"
 	Omitted      Kind = "omitted"
 )
@@ -38,18 +42,19 @@ func PeerName(peer string) string { return "peer:" + peer }
 
 // An Event is one line.
 type Event struct {
-	Time    time.Time       `json:"time"`
-	Kind    Kind            `json:"event"`
-	Agent   string          `json:"agent,omitempty"` // empty unless a certificate has proved it
-	User    provenance.User `json:"user,omitzero"`
-	Address string          `json:"address,omitempty"`
-	Call    string          `json:"call,omitempty"`
-	To      string          `json:"to,omitempty"`
-	ID      string          `json:"id,omitempty"`
-	Class   uai.Class       `json:"class,omitempty"`
-	Why     string          `json:"why,omitempty"`
-	Of      Kind            `json:"of,omitempty"` // what was omitted
-	Count   int             `json:"count,omitempty"`
+	Time        time.Time       `json:"time"`
+	Kind        Kind            `json:"event"`
+	Agent       string          `json:"agent,omitempty"` // empty unless a certificate has proved it
+	User        provenance.User `json:"user,omitzero"`
+	Certificate string          `json:"certificate,omitempty"`
+	Address     string          `json:"address,omitempty"`
+	Call        string          `json:"call,omitempty"`
+	To          string          `json:"to,omitempty"`
+	ID          string          `json:"id,omitempty"`
+	Class       uai.Class       `json:"class,omitempty"`
+	Why         string          `json:"why,omitempty"`
+	Of          Kind            `json:"of,omitempty"` // what was omitted
+	Count       int             `json:"count,omitempty"`
 
 	Fault *uai.Error `json:"-"` // of a refusal; it may quote a message, so it is never written
 }
@@ -67,6 +72,17 @@ func (e Event) Because(fault *uai.Error) Event {
 		}
 	}
 	return e
+}
+
+// rateLimited reports whether the event may be left out of a flood. What an operator
+// does is always written, unless it stands under a peer's name: a peer can cause that at will.
+func (e Event) rateLimited() bool {
+	switch e.Kind {
+	case Reloaded, NotReloaded, Removed, Suspended, Resumed, Purged, Revoked, Operated:
+		return strings.HasPrefix(e.Agent, PeerName(""))
+	default:
+		return true
+	}
 }
 
 // Each agent, and all strangers together, have this many lines of each kind. The
@@ -113,7 +129,7 @@ func (l *Log) Record(e Event) {
 	l.watcher(e)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if e.Kind != Reloaded && e.Kind != NotReloaded && e.Kind != Removed && e.Kind != Operated || strings.HasPrefix(e.Agent, PeerName("")) {
+	if e.rateLimited() {
 		from := source{e.Agent, e.Kind}
 		if l.sources[from] == nil {
 			l.sources[from] = &allowance{Limiter: rate.NewLimiter(linesASecond, linesAtOnce)}
@@ -150,7 +166,7 @@ func (l *Log) Close() {
 
 func (l *Log) write(e Event) {
 	e.Time = time.Now().UTC()
-	for _, field := range []*string{&e.User.Issuer, &e.User.Subject, &e.Call, &e.To, &e.ID, &e.Why} {
+	for _, field := range []*string{&e.User.Issuer, &e.User.Subject, &e.Certificate, &e.Call, &e.To, &e.ID, &e.Why} {
 		*field = strings.ToValidUTF8((*field)[:min(len(*field), maxField)], "?")
 	}
 	line, err := json.Marshal(e)

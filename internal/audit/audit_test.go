@@ -41,6 +41,23 @@ func TestAFloodIsCountedAndHidesNothingElse(t *testing.T) {
 	})
 }
 
+func TestWhatAnOperatorDoesIsLimitedOnlyUnderAPeersName(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for _, kind := range []audit.Kind{audit.Reloaded, audit.Suspended, audit.Resumed, audit.Purged, audit.Revoked} {
+			for agent, lines := range map[string]int{"bob": 300, audit.PeerName("east"): 201} {
+				var out bytes.Buffer
+				log := audit.New(&out, slog.Default())
+				for range 300 {
+					log.Record(audit.Event{Kind: kind, Agent: agent, Certificate: "1f"})
+				}
+				log.Close()
+				assert.Len(t, events(t, out.Bytes()), lines, "%s of %s", kind, agent)
+				assert.Contains(t, out.String(), `"certificate":"1f"`)
+			}
+		}
+	})
+}
+
 func TestAFileKeepsTheLatestLinesWithinItsSize(t *testing.T) {
 	name := filepath.Join(t.TempDir(), "audit.log")
 	for run := range 3 {
