@@ -21,7 +21,7 @@ import (
 // it needs a new version, and every earlier one must still be read.
 const (
 	signature = "UAI gateway backup, format "
-	version   = 1
+	version   = 2
 )
 
 // What can be wrong with a file.

@@ -107,9 +107,17 @@ func unsealed(file []byte) []byte {
 	return file[bytes.IndexByte(file, '\n')+1+headSize : len(file)-headSize-2*checksumSize]
 }
 
+// secondSample adds what format 2 can hold.
+var secondSample = slices.Concat(records{
+	store.SeatRecord{Agent: 9601, Seat: store.Seat{Name: "east.airline", Tenure: 3, Registration: store.Registration{
+		Identity: "spiffe://east/gateway", Suspended: true, Revision: 4, Since: 5, Purged: 2, FirstPeer: "est", Remote: store.Remote{Fingerprint: "f", Tenure: 6},
+	}}},
+}, sample, records{store.ValueRecord{Key: "key", Value: []byte("value")}})
+
 // Each file in testdata is as some release wrote it. Never change one.
 func TestEveryFormatIsReadWhole(t *testing.T) {
 	for format := 1; format <= version; format++ {
+		sample := []records{sample, secondSample}[format-1]
 		file, err := os.ReadFile(fmt.Sprintf("testdata/format-%d.backup", format))
 		require.NoError(t, err)
 		r, err := NewReader(bytes.NewReader(file))
@@ -118,7 +126,7 @@ func TestEveryFormatIsReadWhole(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, sampleHeader, r.Header)
 		assert.Equal(t, sample, got)
-		assert.Equal(t, Summary{Gateway: "hub", Taken: at(1).UTC(), Bytes: int64(len(file)), Mail: 2, DeadLetters: 1, Tasks: 2}, r.Summary())
+		assert.Equal(t, Summary{Gateway: "hub", Taken: at(1).UTC(), Bytes: int64(len(file)), Agents: format - 1, Mail: 2, DeadLetters: 1, Tasks: 2}, r.Summary())
 		if format == version {
 			assert.Equal(t, file, write(t, sample), "what is written has changed, which needs a new version")
 		}
@@ -168,7 +176,7 @@ func TestARefusalNamesItsCause(t *testing.T) {
 		"not a gateway's backup":       []byte("name: hub\n"),
 		"first undo any compression":   packed.Bytes(),
 		"its line ends were changed":   bytes.ReplaceAll(file, []byte("\n"), []byte("\r\n")),
-		"it has format 12, and this":   bytes.Replace(file, []byte("format 1"), []byte("format 12"), 1),
+		"it has format 12, and this":   bytes.Replace(file, []byte("format 2"), []byte("format 12"), 1),
 		"something follows its end":    slices.Concat(file, file),
 		"of the unknown kind 63":       sealed(slices.Concat(header, []byte("?"))),
 		"its last record is not whole": sealed(slices.Concat(header, []byte("b\x01\xff\xff\xff\xff\x07"))),

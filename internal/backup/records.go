@@ -12,14 +12,23 @@ import (
 	"github.com/uaigateway/uai-gateway/provenance"
 )
 
-// This file is format 1: the letter of each kind of record, and its fields in order.
+// This file is format 2: the letter of each kind of record, and its fields in order. A record
+// is written as the first kind of its type.
 
 var kinds = []kind{
-	kindOf('s', func(c coder, r *store.SeatRecord) {
-		number(c, &r.Agent)
-		text(c, &r.Name)
-		number(c, &r.Tenure)
-		flag(c, &r.Leaving)
+	kindOf('S', func(c coder, r *store.SeatRecord) {
+		codeSeat(c, r)
+		encoded := r.Encode()
+		c.bytes(&encoded)
+		var err error
+		if r.Registration, err = store.DecodeRegistration(encoded); err != nil {
+			c.malformed("a seat is not as this gateway knows them")
+		}
+	}),
+	kindOf('s', codeSeat), // as format 1 has them
+	kindOf('v', func(c coder, r *store.ValueRecord) {
+		text(c, &r.Key)
+		c.bytes(&r.Value)
 	}),
 	kindOf('c', func(c coder, r *store.CardRecord) {
 		number(c, &r.Agent)
@@ -85,6 +94,13 @@ func codeHeader(c coder, h *Header) {
 	jwks := h.HopKeys.JWKS()
 	c.bytes(&jwks)
 	h.HopKeys, _ = provenance.ParseKeys(jwks) // there may be none
+}
+
+func codeSeat(c coder, r *store.SeatRecord) {
+	number(c, &r.Agent)
+	text(c, &r.Name)
+	number(c, &r.Tenure)
+	flag(c, &r.Leaving)
 }
 
 func codeQueue(c coder, q *store.Queue) {

@@ -125,11 +125,11 @@ func (v *version) list() {
 	var settings []string
 	for id, seat := range v.roster.all() {
 		if !seat.Leaving && v.keeps(id, seat) {
-			names[id] = seat.Name
+			names[id] = seat.Holder()
 		}
 	}
 	for _, agent := range v.rules.Agents {
-		names[agent.ID], settings = agent.Name, append(settings, fmt.Sprint(agent.Name, "=", uint64(agent.ID)))
+		names[agent.ID], settings = store.Seat{Name: agent.Name}.Holder(), append(settings, fmt.Sprint(agent.Name, "=", uint64(agent.ID)))
 	}
 	for _, p := range v.rules.Peers {
 		settings = append(settings, fmt.Sprintf("%s=%d", p.Name, p.Agents))

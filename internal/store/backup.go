@@ -67,6 +67,12 @@ type DeclarationRecord struct {
 	Declaration
 }
 
+// A ValueRecord is one of [Values].
+type ValueRecord struct {
+	Key   string
+	Value []byte
+}
+
 // A BodyRecord is a body that mail, dead letters and events may share.
 type BodyRecord struct {
 	ID   uint64 // above 0; it means nothing outside one export
@@ -132,6 +138,7 @@ type ShortDigest [16]byte
 func (SeatRecord) record()        {}
 func (CardRecord) record()        {}
 func (DeclarationRecord) record() {}
+func (ValueRecord) record()       {}
 func (BodyRecord) record()        {}
 func (MailRecord) record()        {}
 func (DeadRecord) record()        {}

@@ -42,10 +42,10 @@ type Replicas interface {
 	Show(sign Sign, up bool)
 	Elsewhere(Sign) bool
 
-	// List says which agents this replica has, by name, under settings that a text tells
-	// apart from others. Spared reports whether one that has a seat and is not among them
-	// must stay all the same: because another replica lists it, or these settings are
-	// older than its seat.
+	// List says which agents this replica has, each by its [Seat.Holder], under settings that
+	// a text tells apart from others. Spared reports whether a seat must stay as it is although
+	// this replica does not list it so: because another replica does, or these settings are
+	// older than the seat.
 	List(settings string, agents map[uai.ID]string)
 	Spared(agent uai.ID) bool
 
@@ -54,6 +54,10 @@ type Replicas interface {
 	// seat is now this one. It is told of a seat before any mail that came later. It must not
 	// block or call the store.
 	WatchAgents(changed func(agent uai.ID, seat *Seat))
+
+	// WatchValues names the one function to be told of the key of a value that another replica
+	// may have set. It must not block or call the store.
+	WatchValues(changed func(key string))
 
 	// About returns the card and the declaration of such an agent. Either may be nil.
 	About(agent uai.ID) (card []byte, d *Declaration)
@@ -136,6 +140,9 @@ func (Alone) Spared(uai.ID) bool { return false }
 
 // WatchAgents implements Replicas.
 func (Alone) WatchAgents(func(uai.ID, *Seat)) {}
+
+// WatchValues implements Replicas.
+func (Alone) WatchValues(func(string)) {}
 
 // About implements Replicas.
 func (Alone) About(uai.ID) ([]byte, *Declaration) { return nil, nil }

@@ -1,8 +1,11 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"strings"
+
+	"github.com/go-json-experiment/json"
 
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -26,12 +29,67 @@ type Roster interface {
 type Seat struct {
 	Name    string // empty if it is vacant
 	Tenure  uint64 // how many have left it
-	Leaving bool   // its mail and tasks are being ended
+	Leaving bool   // it is being purged: its mail and tasks are being ended
+	Registration
 }
+
+// A Registration is what a seat records beside its name. Stores keep it as JSON, so these
+// names are a part of their formats. A seat from an earlier format has the zero value.
+type Registration struct {
+	// Identity is that of the agent's certificate, an upstream's card URL, or for an agent
+	// behind a peer the identity of that peer.
+	Identity string `json:"identity,omitzero"`
+
+	// Suspended says that the settings lack the agent. All that is stored for it or from it waits.
+	Suspended bool `json:"suspended,omitzero"`
+
+	// Revision counts the changes to the seat, so that replicas agree on which is the latest.
+	Revision uint64 `json:"revision,omitzero"`
+
+	// Since is when the agent took the ID over from an earlier one, in nanoseconds since 1970.
+	Since int64 `json:"since,omitzero"`
+
+	// Purged is the first tenure after the ID's last purge, or 0 if it has had none. A tenure
+	// also ends without a purge, when a new agent takes an ID that has no data.
+	Purged uint64 `json:"purged,omitzero"`
+
+	// These are for an agent behind a peer. FirstPeer is the name that its marks are kept
+	// under, if the peer has been renamed since. Remote is who the peer has last said that it is.
+	FirstPeer string `json:"first_peer,omitzero"`
+	Remote    Remote `json:"remote,omitzero"`
+}
+
+// A Remote is an exported agent as its own gateway tells it from others with its ID.
+type Remote struct {
+	Fingerprint string `json:"fingerprint"` // of its identity there
+	Tenure      uint64 `json:"tenure,omitzero"`
+}
+
+// Encode returns the registration as it is stored, which for the zero value is nothing.
+func (r Registration) Encode() []byte {
+	if r == (Registration{}) {
+		return nil
+	}
+	encoded, _ := json.Marshal(r) // its strings are from settings and protobuf, so they are UTF-8
+	return encoded
+}
+
+// DecodeRegistration undoes [Registration.Encode].
+func DecodeRegistration(encoded []byte) (r Registration, err error) {
+	if len(encoded) > 0 {
+		err = json.Unmarshal(encoded, &r, json.RejectUnknownMembers(true))
+	}
+	return r, err
+}
+
+// Holder returns the seat's name and identity as one text, which is how replicas list an agent.
+func (s Seat) Holder() string { return s.Name + " " + s.Identity }
 
 // Follows reports whether the seat comes after another. In each tenure it is vacant,
 // perhaps taken under a peer's name alone, then taken, then being left.
-func (s Seat) Follows(other Seat) bool { return s.stage() > other.stage() }
+func (s Seat) Follows(other Seat) bool {
+	return cmp.Or(cmp.Compare(s.stage(), other.stage()), cmp.Compare(s.Revision, other.Revision)) > 0
+}
 
 func (s Seat) stage() uint64 {
 	switch {

@@ -21,6 +21,7 @@ var ErrUnavailable = errors.New("the store is unavailable")
 type Store interface {
 	Tasks
 	Roster
+	Values
 	Exporter
 	Replicas
 	Surveyor

@@ -63,6 +63,9 @@ func (e *export) agents() error {
 		for agent, card := range v.cards {
 			records = append(records, store.CardRecord{Agent: agent, Card: card})
 		}
+		for name, value := range v.values {
+			records = append(records, store.ValueRecord{Key: name, Value: value})
+		}
 		for agent, d := range v.declared {
 			records = append(records, store.DeclarationRecord{Agent: agent, Declaration: d})
 		}

@@ -2,6 +2,8 @@ package jetstream
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -181,12 +183,16 @@ func (s *Store) replaceView(v *view) {
 	for agent := range v.seats {
 		n.agents = append(n.agents, agent)
 	}
+	n.values = slices.Collect(maps.Keys(v.values))
 	s.tell(&n)
 }
 
 func (s *Store) tell(n *news) {
 	for _, agent := range n.agents {
 		(*s.agentChanged.Load())(agent, n.seat)
+	}
+	for _, name := range n.values {
+		(*s.valueChanged.Load())(name)
 	}
 	for _, q := range n.queues {
 		(*s.arrived.Load())(q)

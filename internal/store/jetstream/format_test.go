@@ -13,7 +13,7 @@ import (
 
 // What one release stored must open in every later one. So a change to what this test
 // expects needs a new format, and a migration.
-func TestFormat1StaysAsItIs(t *testing.T) {
+func TestTheFormatStaysAsItIs(t *testing.T) {
 	t.Parallel()
 	at := func(n int64) time.Time { return time.Unix(0, n) }
 	l, seen := letter{at(1), at(2), 3, "s", []byte("i"), []byte("t"), tenures{8, 9}}, &resend{toBob, tenures{3, 4}, "k", at(5), []byte("d")}
@@ -32,6 +32,8 @@ func TestFormat1StaysAsItIs(t *testing.T) {
 		{&mark{store.Source{Peer: "p", Queue: toBob}, store.Position{Origin: "o", Seq: 3, Accepted: at(4)}}, "0101700201016f0304"},
 		{&event{task.Event{Number: 2, Role: 1, State: 3, Time: at(4), News: true}, "k", []byte("d"), l}, "010201030401016b01640102030173016901740809"},
 		{&seat{Seat: store.Seat{Name: "n", Tenure: 2, Leaving: true}}, "01016e0201"},
+		{&seat{Seat: store.Seat{Name: "n", Registration: store.Registration{Revision: 1}}}, "01016e00000e" + hex.EncodeToString([]byte(`{"revision":1}`))},
+		{&keyedValue{"k", []byte("v")}, "01016b0176"},
 		{&declaration{[]byte("c"), 2}, "01020163"},
 	} {
 		assert.Equal(t, c.want, hex.EncodeToString(encode(c.record)), "%T", c.record)

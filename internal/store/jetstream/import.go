@@ -175,6 +175,9 @@ func (i *importing) step(next store.Record) (_ func(*txn), err error) {
 		return put(kindCard, r.Agent, new(value(r.Card)), len(r.Card)), nil
 	case store.DeclarationRecord:
 		return put(kindDeclared, r.Agent, new(declaration(r.Declaration)), len(r.Capabilities)), nil
+	case store.ValueRecord:
+		i.size += len(r.Value)
+		return func(t *txn) { t.setValue(new(keyedValue(r))) }, nil
 	case store.BodyRecord:
 		i.bodies[r.ID], err = i.upload(i.ctx, r.Body)
 		return nil, err

@@ -20,8 +20,8 @@ import (
 
 	"github.com/uaigateway/uai-gateway/certs"
 	"github.com/uaigateway/uai-gateway/internal/natstest"
-	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/store/storetest"
+	"github.com/uaigateway/uai-gateway/internal/store"
 )
 
 func TestAnUnsafeStreamStopsTheStart(t *testing.T) {
@@ -43,7 +43,7 @@ func TestAnUnsafeStreamStopsTheStart(t *testing.T) {
 		"set allow_direct to false":     func(c *js.StreamConfig) { c.AllowDirect = true },
 		"set allow_msg_ttl to true":     func(c *js.StreamConfig) { c.AllowMsgTTL = false },
 		"set subjects to":               func(c *js.StreamConfig) { c.Subjects = c.Subjects[:1] },
-		"run a newer gateway":           func(c *js.StreamConfig) { c.Metadata[metaFormat] = "2" },
+		"run a newer gateway":           func(c *js.StreamConfig) { c.Metadata[metaFormat] = "3" },
 		"another store.nats.prefix":     func(c *js.StreamConfig) { c.Metadata = nil },
 	} {
 		o := newOptions(t, c)
@@ -209,4 +209,21 @@ func TestSpansAreASet(t *testing.T) {
 			require.False(t, model[read.skip(uint64(n))])
 		}
 	})
+}
+
+func TestAStreamOfFormat1OpensAndKeepsOlderGatewaysOut(t *testing.T) {
+	t.Parallel()
+	o := newOptions(t, natstest.Start(t, 1, ""))
+	old := join(t, o)
+	old.put(storetest.Entry(alice, "", "mail", bob))
+	old.config.Metadata[metaFormat] = "1"
+	_, err := old.api.UpdateStream(t.Context(), old.config)
+	require.NoError(t, err)
+	old.close()
+
+	opened := join(t, o)
+	assert.Equal(t, []string{"mail"}, storetest.Bodies(t, opened, toBob))
+	found, err := opened.api.Stream(t.Context(), o.Prefix)
+	require.NoError(t, err)
+	assert.Equal(t, "2", found.CachedInfo().Config.Metadata[metaFormat])
 }

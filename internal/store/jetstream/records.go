@@ -14,7 +14,7 @@ import (
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
-// This file is format 1, with the records in place.go. A subject is the prefix, a kind and
+// This file is format 2, with the records in place.go. A subject is the prefix, a kind and
 // then the tokens named here. A replica has a view of the kinds under state, and asks the
 // stream's leader for those under data. A backup writes a deletion with the token "end" there.
 const (
@@ -33,6 +33,7 @@ const (
 	kindSign     = "state.sign"     // session, agent, hash of the task and the peer → value
 	kindTail     = "state.tail"     // receiver, sender → tail
 	kindTask     = "state.task"     // hash of its ID → taskRecord
+	kindValue    = "state.value"    // hash of its key → keyedValue
 	kindVouch    = "state.vouch"    // session, agent → vouch
 
 	kindChunk = "data.chunk" // body, number → its bytes, bare
@@ -250,6 +251,20 @@ func (s *seat) code(c *coder) {
 	c.text(&s.Name)
 	number(c, &s.Tenure)
 	c.flag(&s.Leaving)
+	if registration := s.Encode(); len(registration) > 0 || c.reading && len(c.b) > 0 { // format 1 has none
+		c.bytes(&registration)
+		var err error
+		if s.Registration, err = store.DecodeRegistration(registration); err != nil {
+			c.err = errDamaged
+		}
+	}
+}
+
+type keyedValue store.ValueRecord
+
+func (v *keyedValue) code(c *coder) {
+	c.text(&v.Key)
+	c.bytes(&v.Value)
 }
 
 type declaration store.Declaration
@@ -271,7 +286,7 @@ type vouch uint64
 
 func (v *vouch) code(c *coder) { number(c, v) }
 
-// An agentList has a hash of each ID and name in a replica's settings, in order.
+// An agentList has a hash of each ID and holder in a replica's settings, in order.
 type agentList []uint64
 
 func (a *agentList) code(c *coder) { list(c, a, func(n *uint64, c *coder) { number(c, n) }) }

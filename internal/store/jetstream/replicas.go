@@ -155,7 +155,7 @@ func (s *Store) Spared(agent uai.ID) (spared bool) {
 		s.self.mu.Lock()
 		defer s.self.mu.Unlock()
 		seat := v.seats[agent]
-		l, firstSeen := listing(agent, seat.Name), v.lists[s.self.settings]
+		l, firstSeen := listing(agent, seat.Holder()), v.lists[s.self.settings]
 		spared = firstSeen < seat.version && !s.self.listed[l] && s.self.names[agent] == ""
 		for session := range v.members {
 			agents, said := v.agents[session] // one that is starting has not

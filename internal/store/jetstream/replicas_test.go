@@ -332,7 +332,7 @@ func aLongAbsence(t *testing.T, a, b *replica) {
 }
 
 func lists(t *testing.T, a, b *replica) {
-	old, next := map[uai.ID]string{alice: "alice"}, map[uai.ID]string{alice: "alice", bob: "bob"}
+	old, next := map[uai.ID]string{alice: "alice"}, map[uai.ID]string{alice: "alice", bob: store.Seat{Name: "bob"}.Holder()}
 	b.List("old", old)
 	b.current()
 	a.List("next", next)

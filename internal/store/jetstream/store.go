@@ -53,6 +53,7 @@ type Store struct {
 
 	arrived      atomic.Pointer[func(store.Queue)]
 	taskChanged  atomic.Pointer[func(*task.Task)]
+	valueChanged atomic.Pointer[func(string)]
 	agentChanged atomic.Pointer[func(uai.ID, *store.Seat)]
 
 	lanes     [laneCount]lane
@@ -100,6 +101,7 @@ func open(ctx context.Context, o Options, want js.StreamConfig, importing bool) 
 	s.SetLimits(o.Limits)
 	s.Watch(func(store.Queue) {})
 	s.WatchTasks(func(*task.Task) {})
+	s.WatchValues(func(string) {})
 	s.WatchAgents(func(uai.ID, *store.Seat) {})
 	s.open, s.stop = context.WithCancel(context.Background())
 	s.follower.init()

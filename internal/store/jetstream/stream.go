@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	format = "1"
+	format = "2"
 
 	// The stream's metadata.
 	metaFormat    = "uai.format"
@@ -72,6 +72,12 @@ func (s *stream) find(ctx context.Context, want js.StreamConfig) (err error) {
 		return err
 	}
 	s.config = s.reads.CachedInfo().Config
+	if s.config.Metadata[metaFormat] == "1" { // its records are read as they are, but older gateways must keep out
+		s.config.Metadata[metaFormat] = format
+		if s.reads, err = s.api.UpdateStream(ctx, s.config); err != nil {
+			return fmt.Errorf("marking the stream as format %s: %w", format, err)
+		}
+	}
 	return checkConfig(&s.config, &want)
 }
 

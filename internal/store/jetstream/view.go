@@ -29,6 +29,7 @@ type view struct {
 	seats    map[uai.ID]seat
 	cards    map[uai.ID][]byte
 	declared map[uai.ID]store.Declaration
+	values   map[string][]byte
 
 	members    map[string]bool // the live sessions
 	departures uint64
@@ -68,7 +69,7 @@ func newView() *view {
 	return &view{
 		mailboxes: map[uai.ID]map[uai.ID]*queue{}, due: btreemap.New[dueKey, struct{}](treeDegree, dueKey.compare), dueBy: map[string][]dueKey{},
 		unused: map[string]string{}, tasks: newTaskIndex(),
-		seats: map[uai.ID]seat{}, cards: map[uai.ID][]byte{}, declared: map[uai.ID]store.Declaration{},
+		seats: map[uai.ID]seat{}, cards: map[uai.ID][]byte{}, declared: map[uai.ID]store.Declaration{}, values: map[string][]byte{},
 		members: map[string]bool{}, belongings: map[string]map[string]uint64{}, vouches: map[string]vouch{},
 		agents: map[string]agentList{}, lists: map[string]uint64{}, roles: map[string]role{},
 	}
@@ -113,6 +114,7 @@ type news struct {
 	queues []store.Queue
 	agents []uai.ID
 	seat   *store.Seat // of the one agent
+	values []string    // keys
 	task   *task.Task
 	stuck  int // as in beat, for another session
 }
@@ -147,6 +149,11 @@ func (v *view) apply(m stored, self string) (n news, err error) {
 			v.unused[tokens[0]] = b.session
 		} else {
 			delete(v.unused, tokens[0])
+		}
+	case kindValue:
+		var kept *keyedValue
+		if kept, err = decode[keyedValue](m.data); kept != nil {
+			v.values[kept.Key], n.values = kept.Value, []string{kept.Key}
 		}
 	case kindList:
 		v.lists[tokens[0]] = m.version

@@ -51,8 +51,8 @@ func (s *Store) Export(ctx context.Context, visit func(store.Record) error) erro
 		letter byte
 		read   func(key, value *fields) []store.Record
 	}{
-		{tableSeat, one(x.seat)}, {tableCard, one(exportCard)}, {tableDeclaration, one(exportDeclaration)}, {tableBody, one(exportBody)},
-		{tableMail, exportMail}, {tableDead, one(x.deadLetter)}, {tableTask, one(exportTask)}, {tableSeen, x.resends}, {tableMark, one(exportMark)},
+		{tableSeat, one(x.seat)}, {tableCard, one(exportCard)}, {tableDeclaration, one(exportDeclaration)}, {tableValue, one(exportValue)},
+		{tableBody, one(exportBody)}, {tableMail, exportMail}, {tableDead, one(x.deadLetter)}, {tableTask, one(exportTask)}, {tableSeen, x.resends}, {tableMark, one(exportMark)},
 	} {
 		if err == nil {
 			err = x.scan(key(table.letter), key(table.letter+1), table.read)
@@ -124,6 +124,10 @@ func exportCard(key, value *fields) store.Record {
 func exportDeclaration(key, value *fields) store.Record {
 	maxEnvelope := int(value.number())
 	return store.DeclarationRecord{Agent: uai.ID(key.number()), Declaration: store.Declaration{MaxEnvelope: maxEnvelope, Capabilities: value.rest}}
+}
+
+func exportValue(key, value *fields) store.Record {
+	return store.ValueRecord{Key: string(key.rest), Value: value.rest}
 }
 
 func exportBody(key, value *fields) store.Record {

@@ -54,6 +54,8 @@ func (f *filler) add(exported store.Record) error {
 			t.put(key(tableCard, uint64(r.Agent)), r.Card)
 		case store.DeclarationRecord:
 			t.put(key(tableDeclaration, uint64(r.Agent)), append(appendNumbers(nil, uint64(r.MaxEnvelope)), r.Capabilities...))
+		case store.ValueRecord:
+			t.put(valueKey(r.Key), r.Value)
 		case store.BodyRecord:
 			f.bodies[r.ID] = &sharedBody{number: t.next(), size: len(r.Body)}
 			t.put(key(tableBody, t.seq), r.Body)

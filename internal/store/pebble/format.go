@@ -16,7 +16,7 @@ import (
 // formatVersion is the format that records.go describes. It stands in a plain
 // file, so that a newer store is refused before Pebble has touched it.
 const (
-	formatVersion = 3
+	formatVersion = 4
 	formatFile    = "FORMAT"
 
 	formatRestoring = "restoring" // in place of the version, until an import is done

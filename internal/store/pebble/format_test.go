@@ -46,10 +46,10 @@ func fingerprint(t *testing.T, dir string) map[string][sha256.Size]byte {
 
 func TestANewerFormatIsRefusedUntouched(t *testing.T) {
 	dir := filled(t)
-	require.NoError(t, os.WriteFile(filepath.Join(dir, formatFile), []byte("4\n"), 0o600))
+	require.NoError(t, os.WriteFile(filepath.Join(dir, formatFile), []byte("5\n"), 0o600))
 	before := fingerprint(t, dir)
 	_, err := Open(options(dir, nil))
-	require.ErrorContains(t, err, "it has format 4, and this gateway reads up to format 3")
+	require.ErrorContains(t, err, "it has format 5, and this gateway reads up to format 4")
 	assert.Equal(t, before, fingerprint(t, dir))
 }
 
@@ -97,6 +97,8 @@ func makeSample(t *testing.T, dir string) {
 	require.NoError(t, s.Declare(t.Context(), 2, store.Declaration{Capabilities: []byte("declared"), MaxEnvelope: 4096}))
 	_, err = s.Append(t.Context(), append(sampleRun(), sampleForwarded()))
 	require.NoError(t, errors.Join(err, s.SetSeats(t.Context(), sampleSeats)))
+	require.NoError(t, s.SetSeats(t.Context(), map[uai.ID]store.Seat{7: sampleRegistered}))
+	require.NoError(t, s.SetValue(t.Context(), "key", []byte("value")))
 	require.NoError(t, s.Close())
 }
 
@@ -112,6 +114,8 @@ func sampleForwarded() store.Entry {
 }
 
 var sampleSeats = map[uai.ID]store.Seat{1: {Name: "one"}, 2: {Name: "two"}, 3: {Name: "three"}, 4: {Name: "four"}, 5: {Name: "five", Leaving: true}, 6: {Tenure: 2}}
+
+var sampleRegistered = store.Seat{Name: "seven", Tenure: 1, Registration: storetest.Registered}
 
 func checkSampleTask(t *testing.T, s *Store) {
 	t.Helper()
@@ -162,6 +166,13 @@ func TestEveryFormatOpensWhole(t *testing.T) {
 			checkSampleTask(t, s)
 			seats, err := s.Seats()
 			require.NoError(t, err)
+			if format >= 4 {
+				assert.Equal(t, sampleRegistered, seats[7])
+				delete(seats, 7)
+				values, err := s.Values("")
+				require.NoError(t, err)
+				assert.Equal(t, map[string][]byte{"key": []byte("value")}, values)
+			}
 			assert.Equal(t, sampleSeats, seats)
 		}
 		if format := i + 1; format >= 3 {

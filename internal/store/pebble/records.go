@@ -11,7 +11,7 @@ import (
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
-// This file is format 3, with tasks.go, runs.go and seenruns.go. A key is a table's letter and then numbers, and a value
+// This file is format 4, with tasks.go, runs.go and seenruns.go. A key is a table's letter and then numbers, and a value
 // is numbers and then bytes. A number takes 8 bytes, most significant first. A
 // time is nanoseconds since 1970, or 0 for none.
 const (
@@ -26,8 +26,9 @@ const (
 	tableTaskIdle  = 'i' // 1 if final, time, task → nothing
 	tableStep      = 'k' // task, role, key → digest
 	tableTaskList  = 'l' // scope, state, time subtracted from 2^64-1, task → nothing
-	tableSeat      = 'n' // agent → tenure, last number of the tenure before, 1 if leaving, name
+	tableSeat      = 'n' // agent → tenure, last number of the tenure before, 1 if leaving, name, a zero byte, registration
 	tableTaskOwes  = 'o' // task → nothing
+	tableValue     = 'p' // key → value
 	tableCard      = 'r' // agent → its card, as protobuf
 	tableTask      = 't' // task → the number that it was written under, JSON
 	tableTaskUsage = 'v' // agent, owner, their tenures unless both are 0; or agent, 20000, tenure, peer → bytes of logs

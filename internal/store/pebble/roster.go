@@ -1,6 +1,7 @@
 package pebble
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 
@@ -21,12 +22,18 @@ func (s *seatRecord) append(b []byte) []byte {
 	if s.Leaving {
 		leaving = 1
 	}
-	return append(appendNumbers(b, s.Tenure, s.since, leaving), s.Name...)
+	b = append(appendNumbers(b, s.Tenure, s.since, leaving), s.Name...)
+	return append(append(b, 0), s.Encode()...)
 }
 
 func (f *fields) seatRecord() (s seatRecord) {
 	s.Tenure, s.since, s.Leaving = f.number(), f.number(), f.number() == 1
-	s.Name = string(f.rest)
+	name, registration, _ := bytes.Cut(f.rest, []byte{0}) // format 3 has the name alone
+	var err error
+	if s.Registration, err = store.DecodeRegistration(registration); err != nil {
+		f.err = errDamaged
+	}
+	s.Name = string(name)
 	return s
 }
 

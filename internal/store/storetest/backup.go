@@ -60,6 +60,11 @@ var (
 	someDay   = time.Unix(2_000_000_000, 7)
 )
 
+// Registered has a value in each field.
+var Registered = store.Registration{
+	Identity: "spiffe://east/gateway", Suspended: true, Revision: 4, Since: 5, Purged: 1, FirstPeer: "est", Remote: store.Remote{Fingerprint: "f", Tenure: 6},
+}
+
 // Fill gives an empty store some of all that a store can hold.
 func Fill(t *testing.T, into store.Store) {
 	s, ctx := &subject{Store: into, t: t}, t.Context()
@@ -75,7 +80,8 @@ func Fill(t *testing.T, into store.Store) {
 	s.append(dated, Entry(alice, "to the last erin", "orphan", erin))
 	bury(aliceToBob, "why \xff")
 	bury(aliceToErin, "removed")
-	require.NoError(t, s.SetSeats(ctx, map[uai.ID]store.Seat{erin: {Name: "eve", Tenure: 1}}))
+	require.NoError(t, s.SetSeats(ctx, map[uai.ID]store.Seat{erin: {Name: "eve", Tenure: 1, Registration: Registered}}))
+	require.NoError(t, s.SetValue(ctx, "key", []byte("value")))
 
 	group := Entry(alice, "group", largeBody, bob, carol, erin)
 	group.Copies[0].Tail, group.Copies[2].Tail, group.Deadline = []byte(" for bob"), []byte(" for eve"), someDay.Add(time.Second)
@@ -114,8 +120,9 @@ func Describe(t *testing.T, of store.Store) (lines []string) {
 	tasks, tasksErr := s.AllTasks("", 1000)
 	owing, owingErr := s.OwingTasks()
 	overdue, overdueErr := s.Overdue(someDay.AddDate(1, 0, 0), nil, 1000)
-	require.NoError(t, errors.Join(cardsErr, declarationsErr, queuesErr, tasksErr, owingErr, overdueErr))
-	say("seats", s.seats(), "cards", cards, "declarations", declarations, "owing", slices.Sorted(slices.Values(owing)))
+	values, valuesErr := s.Values("")
+	require.NoError(t, errors.Join(valuesErr, cardsErr, declarationsErr, queuesErr, tasksErr, owingErr, overdueErr))
+	say("seats", s.seats(), "values", values, "cards", cards, "declarations", declarations, "owing", slices.Sorted(slices.Values(owing)))
 	for _, q := range queues {
 		for i, m := range s.read(store.Range{Queue: q, Page: everything}) {
 			due := slices.ContainsFunc(overdue[q.Sender], func(d store.Due) bool { return d.Ref == m.Ref })

@@ -70,3 +70,21 @@ func laterLimits(s *subject) {
 	s.expect(store.Stored, Entry(dave, "", "x", bob))
 	assert.Len(s.t, Bodies(s.t, s, aliceToBob), 3)
 }
+
+func values(s *subject) {
+	for _, pair := range [][2]string{{"b/1", "old"}, {"a/1", "before"}, {"b/1", "new"}, {"b/2.*>", "other"}, {"c", "after"}} {
+		require.NoError(s.t, s.SetValue(s.t.Context(), pair[0], []byte(pair[1])))
+	}
+	s.reopen(Roomy)
+	got, err := s.Values("b/")
+	require.NoError(s.t, err)
+	assert.Equal(s.t, map[string][]byte{"b/1": []byte("new"), "b/2.*>": []byte("other")}, got)
+}
+
+func registrations(s *subject) {
+	renamed := store.Seat{Name: "Alice", Registration: Registered}
+	require.NoError(s.t, s.SetSeats(s.t.Context(), map[uai.ID]store.Seat{alice: {Name: "alice"}}))
+	require.NoError(s.t, s.SetSeats(s.t.Context(), map[uai.ID]store.Seat{alice: renamed}))
+	s.reopen(Roomy)
+	assert.Equal(s.t, map[uai.ID]store.Seat{alice: renamed}, s.seats())
+}
