@@ -64,6 +64,8 @@ var rules = map[string]rule{
 	pb.Admin_ReplayDeadLetters_FullMethodName: {token: true, scope: auth.ScopeAdmin},
 	pb.Admin_DropDeadLetters_FullMethodName:   {token: true, scope: auth.ScopeAdmin},
 	pb.Admin_Backup_FullMethodName:            {token: true, scope: auth.ScopeAdmin, follows: true, outlasts: true},
+	pb.Admin_ListSuspended_FullMethodName:     {token: true, scope: auth.ScopeAdmin},
+	pb.Admin_PurgeAgent_FullMethodName:        {token: true, scope: auth.ScopeAdmin},
 	pb.Admin_CreateConsoleLink_FullMethodName: {token: true, scope: auth.ScopeAdmin},
 
 	// It needs the certificate of a peer, which the door lets make no other call.

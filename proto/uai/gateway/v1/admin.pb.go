@@ -30,12 +30,14 @@ type DeadLetter struct {
 	// The final receiver, also for a group or a broadcast.
 	Receiver uint64 `protobuf:"varint,3,opt,name=receiver,proto3" json:"receiver,omitempty"`
 	// The envelope's ID and its UAI-1 message.
-	MessageId     string                 `protobuf:"bytes,4,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
-	Message       []byte                 `protobuf:"bytes,5,opt,name=message,proto3" json:"message,omitempty"`
-	Accepted      *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=accepted,proto3" json:"accepted,omitempty"`
-	Died          *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=died,proto3" json:"died,omitempty"`
-	Refusals      uint32                 `protobuf:"varint,8,opt,name=refusals,proto3" json:"refusals,omitempty"`
-	Reason        string                 `protobuf:"bytes,9,opt,name=reason,proto3" json:"reason,omitempty"`
+	MessageId string                 `protobuf:"bytes,4,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
+	Message   []byte                 `protobuf:"bytes,5,opt,name=message,proto3" json:"message,omitempty"`
+	Accepted  *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=accepted,proto3" json:"accepted,omitempty"`
+	Died      *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=died,proto3" json:"died,omitempty"`
+	Refusals  uint32                 `protobuf:"varint,8,opt,name=refusals,proto3" json:"refusals,omitempty"`
+	Reason    string                 `protobuf:"bytes,9,opt,name=reason,proto3" json:"reason,omitempty"`
+	// All that was sent, with its parts and hop records. Its message is left to the field above.
+	Envelope      *Envelope `protobuf:"bytes,10,opt,name=envelope,proto3" json:"envelope,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -131,6 +133,13 @@ func (x *DeadLetter) GetReason() string {
 		return x.Reason
 	}
 	return ""
+}
+
+func (x *DeadLetter) GetEnvelope() *Envelope {
+	if x != nil {
+		return x.Envelope
+	}
+	return nil
 }
 
 type ListDeadLettersRequest struct {
@@ -633,11 +642,305 @@ func (x *CreateConsoleLinkResponse) GetExpires() *timestamppb.Timestamp {
 	return nil
 }
 
+// An agent that the store knows and the settings lack, with what is stored for it or from it.
+type SuspendedAgent struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name that it last had.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Id   uint64 `protobuf:"varint,2,opt,name=id,proto3" json:"id,omitempty"`
+	// A sentence that says why it is suspended, and what to do.
+	Advice   string `protobuf:"bytes,3,opt,name=advice,proto3" json:"advice,omitempty"`
+	MailTo   uint64 `protobuf:"varint,4,opt,name=mail_to,json=mailTo,proto3" json:"mail_to,omitempty"`
+	MailFrom uint64 `protobuf:"varint,5,opt,name=mail_from,json=mailFrom,proto3" json:"mail_from,omitempty"`
+	// Those that can still be replayed, in both directions.
+	DeadLetters uint64 `protobuf:"varint,6,opt,name=dead_letters,json=deadLetters,proto3" json:"dead_letters,omitempty"`
+	// As their owner or their agent.
+	OpenTasks     uint64 `protobuf:"varint,7,opt,name=open_tasks,json=openTasks,proto3" json:"open_tasks,omitempty"`
+	FinishedTasks uint64 `protobuf:"varint,8,opt,name=finished_tasks,json=finishedTasks,proto3" json:"finished_tasks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SuspendedAgent) Reset() {
+	*x = SuspendedAgent{}
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SuspendedAgent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SuspendedAgent) ProtoMessage() {}
+
+func (x *SuspendedAgent) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SuspendedAgent.ProtoReflect.Descriptor instead.
+func (*SuspendedAgent) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *SuspendedAgent) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SuspendedAgent) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *SuspendedAgent) GetAdvice() string {
+	if x != nil {
+		return x.Advice
+	}
+	return ""
+}
+
+func (x *SuspendedAgent) GetMailTo() uint64 {
+	if x != nil {
+		return x.MailTo
+	}
+	return 0
+}
+
+func (x *SuspendedAgent) GetMailFrom() uint64 {
+	if x != nil {
+		return x.MailFrom
+	}
+	return 0
+}
+
+func (x *SuspendedAgent) GetDeadLetters() uint64 {
+	if x != nil {
+		return x.DeadLetters
+	}
+	return 0
+}
+
+func (x *SuspendedAgent) GetOpenTasks() uint64 {
+	if x != nil {
+		return x.OpenTasks
+	}
+	return 0
+}
+
+func (x *SuspendedAgent) GetFinishedTasks() uint64 {
+	if x != nil {
+		return x.FinishedTasks
+	}
+	return 0
+}
+
+type ListSuspendedRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListSuspendedRequest) Reset() {
+	*x = ListSuspendedRequest{}
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListSuspendedRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListSuspendedRequest) ProtoMessage() {}
+
+func (x *ListSuspendedRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListSuspendedRequest.ProtoReflect.Descriptor instead.
+func (*ListSuspendedRequest) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{13}
+}
+
+type ListSuspendedResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At most 1,024.
+	Agents []*SuspendedAgent `protobuf:"bytes,1,rep,name=agents,proto3" json:"agents,omitempty"`
+	// How many there are in all.
+	Total         uint64 `protobuf:"varint,2,opt,name=total,proto3" json:"total,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListSuspendedResponse) Reset() {
+	*x = ListSuspendedResponse{}
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListSuspendedResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListSuspendedResponse) ProtoMessage() {}
+
+func (x *ListSuspendedResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListSuspendedResponse.ProtoReflect.Descriptor instead.
+func (*ListSuspendedResponse) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ListSuspendedResponse) GetAgents() []*SuspendedAgent {
+	if x != nil {
+		return x.Agents
+	}
+	return nil
+}
+
+func (x *ListSuspendedResponse) GetTotal() uint64 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
+type PurgeAgentRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name that the agent last had, or else its decimal ID.
+	Agent string `protobuf:"bytes,1,opt,name=agent,proto3" json:"agent,omitempty"`
+	// Only say what a purge would end.
+	DryRun        bool `protobuf:"varint,2,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PurgeAgentRequest) Reset() {
+	*x = PurgeAgentRequest{}
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PurgeAgentRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PurgeAgentRequest) ProtoMessage() {}
+
+func (x *PurgeAgentRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PurgeAgentRequest.ProtoReflect.Descriptor instead.
+func (*PurgeAgentRequest) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *PurgeAgentRequest) GetAgent() string {
+	if x != nil {
+		return x.Agent
+	}
+	return ""
+}
+
+func (x *PurgeAgentRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+type PurgeAgentResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As it stood before.
+	Agent         *SuspendedAgent `protobuf:"bytes,1,opt,name=agent,proto3" json:"agent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PurgeAgentResponse) Reset() {
+	*x = PurgeAgentResponse{}
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PurgeAgentResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PurgeAgentResponse) ProtoMessage() {}
+
+func (x *PurgeAgentResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PurgeAgentResponse.ProtoReflect.Descriptor instead.
+func (*PurgeAgentResponse) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *PurgeAgentResponse) GetAgent() *SuspendedAgent {
+	if x != nil {
+		return x.Agent
+	}
+	return nil
+}
+
 var File_uai_gateway_v1_admin_proto protoreflect.FileDescriptor
 
 const file_uai_gateway_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x1auai/gateway/v1/admin.proto\x12\x0euai.gateway.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1duai/gateway/v1/envelope.proto\"\xa5\x02\n" +
+	"\x1auai/gateway/v1/admin.proto\x12\x0euai.gateway.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1duai/gateway/v1/envelope.proto\"\xdb\x02\n" +
 	"\n" +
 	"DeadLetter\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
@@ -649,7 +952,9 @@ const file_uai_gateway_v1_admin_proto_rawDesc = "" +
 	"\baccepted\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\baccepted\x12.\n" +
 	"\x04died\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x04died\x12\x1a\n" +
 	"\brefusals\x18\b \x01(\rR\brefusals\x12\x16\n" +
-	"\x06reason\x18\t \x01(\tR\x06reason\".\n" +
+	"\x06reason\x18\t \x01(\tR\x06reason\x124\n" +
+	"\benvelope\x18\n" +
+	" \x01(\v2\x18.uai.gateway.v1.EnvelopeR\benvelope\".\n" +
 	"\x16ListDeadLettersRequest\x12\x14\n" +
 	"\x05after\x18\x01 \x01(\x04R\x05after\"X\n" +
 	"\x17ListDeadLettersResponse\x12=\n" +
@@ -672,13 +977,35 @@ const file_uai_gateway_v1_admin_proto_rawDesc = "" +
 	"\x18CreateConsoleLinkRequest\"c\n" +
 	"\x19CreateConsoleLinkResponse\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x124\n" +
-	"\aexpires\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires2\xee\x03\n" +
+	"\aexpires\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\"\xeb\x01\n" +
+	"\x0eSuspendedAgent\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\x04R\x02id\x12\x16\n" +
+	"\x06advice\x18\x03 \x01(\tR\x06advice\x12\x17\n" +
+	"\amail_to\x18\x04 \x01(\x04R\x06mailTo\x12\x1b\n" +
+	"\tmail_from\x18\x05 \x01(\x04R\bmailFrom\x12!\n" +
+	"\fdead_letters\x18\x06 \x01(\x04R\vdeadLetters\x12\x1d\n" +
+	"\n" +
+	"open_tasks\x18\a \x01(\x04R\topenTasks\x12%\n" +
+	"\x0efinished_tasks\x18\b \x01(\x04R\rfinishedTasks\"\x16\n" +
+	"\x14ListSuspendedRequest\"e\n" +
+	"\x15ListSuspendedResponse\x126\n" +
+	"\x06agents\x18\x01 \x03(\v2\x1e.uai.gateway.v1.SuspendedAgentR\x06agents\x12\x14\n" +
+	"\x05total\x18\x02 \x01(\x04R\x05total\"B\n" +
+	"\x11PurgeAgentRequest\x12\x14\n" +
+	"\x05agent\x18\x01 \x01(\tR\x05agent\x12\x17\n" +
+	"\adry_run\x18\x02 \x01(\bR\x06dryRun\"J\n" +
+	"\x12PurgeAgentResponse\x124\n" +
+	"\x05agent\x18\x01 \x01(\v2\x1e.uai.gateway.v1.SuspendedAgentR\x05agent2\xa1\x05\n" +
 	"\x05Admin\x12b\n" +
 	"\x0fListDeadLetters\x12&.uai.gateway.v1.ListDeadLettersRequest\x1a'.uai.gateway.v1.ListDeadLettersResponse\x12h\n" +
 	"\x11ReplayDeadLetters\x12(.uai.gateway.v1.ReplayDeadLettersRequest\x1a).uai.gateway.v1.ReplayDeadLettersResponse\x12b\n" +
 	"\x0fDropDeadLetters\x12&.uai.gateway.v1.DropDeadLettersRequest\x1a'.uai.gateway.v1.DropDeadLettersResponse\x12I\n" +
 	"\x06Backup\x12\x1d.uai.gateway.v1.BackupRequest\x1a\x1e.uai.gateway.v1.BackupResponse0\x01\x12h\n" +
-	"\x11CreateConsoleLink\x12(.uai.gateway.v1.CreateConsoleLinkRequest\x1a).uai.gateway.v1.CreateConsoleLinkResponseBDZBgithub.com/uaigateway/uai-gateway/proto/uai/gateway/v1;gatewayv1b\x06proto3"
+	"\x11CreateConsoleLink\x12(.uai.gateway.v1.CreateConsoleLinkRequest\x1a).uai.gateway.v1.CreateConsoleLinkResponse\x12\\\n" +
+	"\rListSuspended\x12$.uai.gateway.v1.ListSuspendedRequest\x1a%.uai.gateway.v1.ListSuspendedResponse\x12S\n" +
+	"\n" +
+	"PurgeAgent\x12!.uai.gateway.v1.PurgeAgentRequest\x1a\".uai.gateway.v1.PurgeAgentResponseBDZBgithub.com/uaigateway/uai-gateway/proto/uai/gateway/v1;gatewayv1b\x06proto3"
 
 var (
 	file_uai_gateway_v1_admin_proto_rawDescOnce sync.Once
@@ -692,7 +1019,7 @@ func file_uai_gateway_v1_admin_proto_rawDescGZIP() []byte {
 	return file_uai_gateway_v1_admin_proto_rawDescData
 }
 
-var file_uai_gateway_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_uai_gateway_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_uai_gateway_v1_admin_proto_goTypes = []any{
 	(*DeadLetter)(nil),                // 0: uai.gateway.v1.DeadLetter
 	(*ListDeadLettersRequest)(nil),    // 1: uai.gateway.v1.ListDeadLettersRequest
@@ -706,31 +1033,44 @@ var file_uai_gateway_v1_admin_proto_goTypes = []any{
 	(*BackupResponse)(nil),            // 9: uai.gateway.v1.BackupResponse
 	(*CreateConsoleLinkRequest)(nil),  // 10: uai.gateway.v1.CreateConsoleLinkRequest
 	(*CreateConsoleLinkResponse)(nil), // 11: uai.gateway.v1.CreateConsoleLinkResponse
-	(*timestamppb.Timestamp)(nil),     // 12: google.protobuf.Timestamp
-	(*Refusal)(nil),                   // 13: uai.gateway.v1.Refusal
+	(*SuspendedAgent)(nil),            // 12: uai.gateway.v1.SuspendedAgent
+	(*ListSuspendedRequest)(nil),      // 13: uai.gateway.v1.ListSuspendedRequest
+	(*ListSuspendedResponse)(nil),     // 14: uai.gateway.v1.ListSuspendedResponse
+	(*PurgeAgentRequest)(nil),         // 15: uai.gateway.v1.PurgeAgentRequest
+	(*PurgeAgentResponse)(nil),        // 16: uai.gateway.v1.PurgeAgentResponse
+	(*timestamppb.Timestamp)(nil),     // 17: google.protobuf.Timestamp
+	(*Envelope)(nil),                  // 18: uai.gateway.v1.Envelope
+	(*Refusal)(nil),                   // 19: uai.gateway.v1.Refusal
 }
 var file_uai_gateway_v1_admin_proto_depIdxs = []int32{
-	12, // 0: uai.gateway.v1.DeadLetter.accepted:type_name -> google.protobuf.Timestamp
-	12, // 1: uai.gateway.v1.DeadLetter.died:type_name -> google.protobuf.Timestamp
-	0,  // 2: uai.gateway.v1.ListDeadLettersResponse.dead_letters:type_name -> uai.gateway.v1.DeadLetter
-	5,  // 3: uai.gateway.v1.ReplayDeadLettersResponse.refused:type_name -> uai.gateway.v1.RefusedReplay
-	13, // 4: uai.gateway.v1.RefusedReplay.refusal:type_name -> uai.gateway.v1.Refusal
-	12, // 5: uai.gateway.v1.CreateConsoleLinkResponse.expires:type_name -> google.protobuf.Timestamp
-	1,  // 6: uai.gateway.v1.Admin.ListDeadLetters:input_type -> uai.gateway.v1.ListDeadLettersRequest
-	3,  // 7: uai.gateway.v1.Admin.ReplayDeadLetters:input_type -> uai.gateway.v1.ReplayDeadLettersRequest
-	6,  // 8: uai.gateway.v1.Admin.DropDeadLetters:input_type -> uai.gateway.v1.DropDeadLettersRequest
-	8,  // 9: uai.gateway.v1.Admin.Backup:input_type -> uai.gateway.v1.BackupRequest
-	10, // 10: uai.gateway.v1.Admin.CreateConsoleLink:input_type -> uai.gateway.v1.CreateConsoleLinkRequest
-	2,  // 11: uai.gateway.v1.Admin.ListDeadLetters:output_type -> uai.gateway.v1.ListDeadLettersResponse
-	4,  // 12: uai.gateway.v1.Admin.ReplayDeadLetters:output_type -> uai.gateway.v1.ReplayDeadLettersResponse
-	7,  // 13: uai.gateway.v1.Admin.DropDeadLetters:output_type -> uai.gateway.v1.DropDeadLettersResponse
-	9,  // 14: uai.gateway.v1.Admin.Backup:output_type -> uai.gateway.v1.BackupResponse
-	11, // 15: uai.gateway.v1.Admin.CreateConsoleLink:output_type -> uai.gateway.v1.CreateConsoleLinkResponse
-	11, // [11:16] is the sub-list for method output_type
-	6,  // [6:11] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	17, // 0: uai.gateway.v1.DeadLetter.accepted:type_name -> google.protobuf.Timestamp
+	17, // 1: uai.gateway.v1.DeadLetter.died:type_name -> google.protobuf.Timestamp
+	18, // 2: uai.gateway.v1.DeadLetter.envelope:type_name -> uai.gateway.v1.Envelope
+	0,  // 3: uai.gateway.v1.ListDeadLettersResponse.dead_letters:type_name -> uai.gateway.v1.DeadLetter
+	5,  // 4: uai.gateway.v1.ReplayDeadLettersResponse.refused:type_name -> uai.gateway.v1.RefusedReplay
+	19, // 5: uai.gateway.v1.RefusedReplay.refusal:type_name -> uai.gateway.v1.Refusal
+	17, // 6: uai.gateway.v1.CreateConsoleLinkResponse.expires:type_name -> google.protobuf.Timestamp
+	12, // 7: uai.gateway.v1.ListSuspendedResponse.agents:type_name -> uai.gateway.v1.SuspendedAgent
+	12, // 8: uai.gateway.v1.PurgeAgentResponse.agent:type_name -> uai.gateway.v1.SuspendedAgent
+	1,  // 9: uai.gateway.v1.Admin.ListDeadLetters:input_type -> uai.gateway.v1.ListDeadLettersRequest
+	3,  // 10: uai.gateway.v1.Admin.ReplayDeadLetters:input_type -> uai.gateway.v1.ReplayDeadLettersRequest
+	6,  // 11: uai.gateway.v1.Admin.DropDeadLetters:input_type -> uai.gateway.v1.DropDeadLettersRequest
+	8,  // 12: uai.gateway.v1.Admin.Backup:input_type -> uai.gateway.v1.BackupRequest
+	10, // 13: uai.gateway.v1.Admin.CreateConsoleLink:input_type -> uai.gateway.v1.CreateConsoleLinkRequest
+	13, // 14: uai.gateway.v1.Admin.ListSuspended:input_type -> uai.gateway.v1.ListSuspendedRequest
+	15, // 15: uai.gateway.v1.Admin.PurgeAgent:input_type -> uai.gateway.v1.PurgeAgentRequest
+	2,  // 16: uai.gateway.v1.Admin.ListDeadLetters:output_type -> uai.gateway.v1.ListDeadLettersResponse
+	4,  // 17: uai.gateway.v1.Admin.ReplayDeadLetters:output_type -> uai.gateway.v1.ReplayDeadLettersResponse
+	7,  // 18: uai.gateway.v1.Admin.DropDeadLetters:output_type -> uai.gateway.v1.DropDeadLettersResponse
+	9,  // 19: uai.gateway.v1.Admin.Backup:output_type -> uai.gateway.v1.BackupResponse
+	11, // 20: uai.gateway.v1.Admin.CreateConsoleLink:output_type -> uai.gateway.v1.CreateConsoleLinkResponse
+	14, // 21: uai.gateway.v1.Admin.ListSuspended:output_type -> uai.gateway.v1.ListSuspendedResponse
+	16, // 22: uai.gateway.v1.Admin.PurgeAgent:output_type -> uai.gateway.v1.PurgeAgentResponse
+	16, // [16:23] is the sub-list for method output_type
+	9,  // [9:16] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_uai_gateway_v1_admin_proto_init() }
@@ -745,7 +1085,7 @@ func file_uai_gateway_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_uai_gateway_v1_admin_proto_rawDesc), len(file_uai_gateway_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

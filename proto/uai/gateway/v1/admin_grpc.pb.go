@@ -24,6 +24,8 @@ const (
 	Admin_DropDeadLetters_FullMethodName   = "/uai.gateway.v1.Admin/DropDeadLetters"
 	Admin_Backup_FullMethodName            = "/uai.gateway.v1.Admin/Backup"
 	Admin_CreateConsoleLink_FullMethodName = "/uai.gateway.v1.Admin/CreateConsoleLink"
+	Admin_ListSuspended_FullMethodName     = "/uai.gateway.v1.Admin/ListSuspended"
+	Admin_PurgeAgent_FullMethodName        = "/uai.gateway.v1.Admin/PurgeAgent"
 )
 
 // AdminClient is the client API for Admin service.
@@ -46,6 +48,10 @@ type AdminClient interface {
 	// Returns a link that logs one browser in to the console of the replica that answers.
 	// The session outlasts the call's token, but not its certificate or the grant of uai:admin.
 	CreateConsoleLink(ctx context.Context, in *CreateConsoleLinkRequest, opts ...grpc.CallOption) (*CreateConsoleLinkResponse, error)
+	// Returns the suspended agents that have data, by their IDs.
+	ListSuspended(ctx context.Context, in *ListSuspendedRequest, opts ...grpc.CallOption) (*ListSuspendedResponse, error)
+	// Ends the mail and tasks of an agent that the settings lack, and frees its ID. It cannot be undone.
+	PurgeAgent(ctx context.Context, in *PurgeAgentRequest, opts ...grpc.CallOption) (*PurgeAgentResponse, error)
 }
 
 type adminClient struct {
@@ -115,6 +121,26 @@ func (c *adminClient) CreateConsoleLink(ctx context.Context, in *CreateConsoleLi
 	return out, nil
 }
 
+func (c *adminClient) ListSuspended(ctx context.Context, in *ListSuspendedRequest, opts ...grpc.CallOption) (*ListSuspendedResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListSuspendedResponse)
+	err := c.cc.Invoke(ctx, Admin_ListSuspended_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) PurgeAgent(ctx context.Context, in *PurgeAgentRequest, opts ...grpc.CallOption) (*PurgeAgentResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PurgeAgentResponse)
+	err := c.cc.Invoke(ctx, Admin_PurgeAgent_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AdminServer is the server API for Admin service.
 // All implementations must embed UnimplementedAdminServer
 // for forward compatibility.
@@ -135,6 +161,10 @@ type AdminServer interface {
 	// Returns a link that logs one browser in to the console of the replica that answers.
 	// The session outlasts the call's token, but not its certificate or the grant of uai:admin.
 	CreateConsoleLink(context.Context, *CreateConsoleLinkRequest) (*CreateConsoleLinkResponse, error)
+	// Returns the suspended agents that have data, by their IDs.
+	ListSuspended(context.Context, *ListSuspendedRequest) (*ListSuspendedResponse, error)
+	// Ends the mail and tasks of an agent that the settings lack, and frees its ID. It cannot be undone.
+	PurgeAgent(context.Context, *PurgeAgentRequest) (*PurgeAgentResponse, error)
 	mustEmbedUnimplementedAdminServer()
 }
 
@@ -159,6 +189,12 @@ func (UnimplementedAdminServer) Backup(*BackupRequest, grpc.ServerStreamingServe
 }
 func (UnimplementedAdminServer) CreateConsoleLink(context.Context, *CreateConsoleLinkRequest) (*CreateConsoleLinkResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CreateConsoleLink not implemented")
+}
+func (UnimplementedAdminServer) ListSuspended(context.Context, *ListSuspendedRequest) (*ListSuspendedResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListSuspended not implemented")
+}
+func (UnimplementedAdminServer) PurgeAgent(context.Context, *PurgeAgentRequest) (*PurgeAgentResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method PurgeAgent not implemented")
 }
 func (UnimplementedAdminServer) mustEmbedUnimplementedAdminServer() {}
 func (UnimplementedAdminServer) testEmbeddedByValue()               {}
@@ -264,6 +300,42 @@ func _Admin_CreateConsoleLink_Handler(srv interface{}, ctx context.Context, dec 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Admin_ListSuspended_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListSuspendedRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).ListSuspended(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_ListSuspended_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).ListSuspended(ctx, req.(*ListSuspendedRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_PurgeAgent_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PurgeAgentRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).PurgeAgent(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_PurgeAgent_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).PurgeAgent(ctx, req.(*PurgeAgentRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Admin_ServiceDesc is the grpc.ServiceDesc for Admin service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -286,6 +358,14 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "CreateConsoleLink",
 			Handler:    _Admin_CreateConsoleLink_Handler,
+		},
+		{
+			MethodName: "ListSuspended",
+			Handler:    _Admin_ListSuspended_Handler,
+		},
+		{
+			MethodName: "PurgeAgent",
+			Handler:    _Admin_PurgeAgent_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -292,10 +292,13 @@ type Export struct {
 	// It takes no mail outside tasks.
 	TasksOnly bool `protobuf:"varint,3,opt,name=tasks_only,json=tasksOnly,proto3" json:"tasks_only,omitempty"`
 	// A capability message with what both the agent and its gateway take.
-	Capabilities    []byte `protobuf:"bytes,4,opt,name=capabilities,proto3" json:"capabilities,omitempty"`
-	MaxEnvelopeSize uint32 `protobuf:"varint,5,opt,name=max_envelope_size,json=maxEnvelopeSize,proto3" json:"max_envelope_size,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	Capabilities    []byte  `protobuf:"bytes,4,opt,name=capabilities,proto3" json:"capabilities,omitempty"`
+	MaxEnvelopeSize uint32  `protobuf:"varint,5,opt,name=max_envelope_size,json=maxEnvelopeSize,proto3" json:"max_envelope_size,omitempty"`
+	Holder          *Holder `protobuf:"bytes,6,opt,name=holder,proto3" json:"holder,omitempty"`
+	// The first tenure after the last purge of its ID, or 0. Whoever had an earlier one is gone for good.
+	Purged        uint64 `protobuf:"varint,7,opt,name=purged,proto3" json:"purged,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Export) Reset() {
@@ -363,6 +366,76 @@ func (x *Export) GetMaxEnvelopeSize() uint32 {
 	return 0
 }
 
+func (x *Export) GetHolder() *Holder {
+	if x != nil {
+		return x.Holder
+	}
+	return nil
+}
+
+func (x *Export) GetPurged() uint64 {
+	if x != nil {
+		return x.Purged
+	}
+	return 0
+}
+
+// Tells an agent from others that have had its ID. Two are the same agent if they have the
+// same fingerprint, or the same name and tenure.
+type Holder struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Stands for its identity, in at most 64 bytes.
+	Fingerprint string `protobuf:"bytes,1,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	// How many agents had the ID before it.
+	Tenure        uint64 `protobuf:"varint,2,opt,name=tenure,proto3" json:"tenure,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Holder) Reset() {
+	*x = Holder{}
+	mi := &file_uai_gateway_v1_peer_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Holder) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Holder) ProtoMessage() {}
+
+func (x *Holder) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_peer_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Holder.ProtoReflect.Descriptor instead.
+func (*Holder) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_peer_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Holder) GetFingerprint() string {
+	if x != nil {
+		return x.Fingerprint
+	}
+	return ""
+}
+
+func (x *Holder) GetTenure() uint64 {
+	if x != nil {
+		return x.Tenure
+	}
+	return 0
+}
+
 // Mail for one receiver. A gateway has at most one batch for each receiver without
 // a receipt, and 16 in all.
 type Batch struct {
@@ -370,16 +443,17 @@ type Batch struct {
 	Receiver uint64                 `protobuf:"varint,1,opt,name=receiver,proto3" json:"receiver,omitempty"`
 	// At most 1,024, with 8,192 parts in all, and each sender's in order.
 	Mail []*Forward `protobuf:"bytes,2,rep,name=mail,proto3" json:"mail,omitempty"`
-	// The name that the receiver was exported under, if it was. Mail for it must not go
-	// to a later agent with its ID.
-	Name          string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// The name and holder that the receiver was last exported with, if it was. Mail for it
+	// must not go to a later agent with its ID.
+	Name          string  `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Holder        *Holder `protobuf:"bytes,4,opt,name=holder,proto3" json:"holder,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Batch) Reset() {
 	*x = Batch{}
-	mi := &file_uai_gateway_v1_peer_proto_msgTypes[4]
+	mi := &file_uai_gateway_v1_peer_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -391,7 +465,7 @@ func (x *Batch) String() string {
 func (*Batch) ProtoMessage() {}
 
 func (x *Batch) ProtoReflect() protoreflect.Message {
-	mi := &file_uai_gateway_v1_peer_proto_msgTypes[4]
+	mi := &file_uai_gateway_v1_peer_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -404,7 +478,7 @@ func (x *Batch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Batch.ProtoReflect.Descriptor instead.
 func (*Batch) Descriptor() ([]byte, []int) {
-	return file_uai_gateway_v1_peer_proto_rawDescGZIP(), []int{4}
+	return file_uai_gateway_v1_peer_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Batch) GetReceiver() uint64 {
@@ -428,6 +502,13 @@ func (x *Batch) GetName() string {
 	return ""
 }
 
+func (x *Batch) GetHolder() *Holder {
+	if x != nil {
+		return x.Holder
+	}
+	return nil
+}
+
 type Forward struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The last of its hops is the sending gateway's.
@@ -443,7 +524,7 @@ type Forward struct {
 
 func (x *Forward) Reset() {
 	*x = Forward{}
-	mi := &file_uai_gateway_v1_peer_proto_msgTypes[5]
+	mi := &file_uai_gateway_v1_peer_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -455,7 +536,7 @@ func (x *Forward) String() string {
 func (*Forward) ProtoMessage() {}
 
 func (x *Forward) ProtoReflect() protoreflect.Message {
-	mi := &file_uai_gateway_v1_peer_proto_msgTypes[5]
+	mi := &file_uai_gateway_v1_peer_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -468,7 +549,7 @@ func (x *Forward) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Forward.ProtoReflect.Descriptor instead.
 func (*Forward) Descriptor() ([]byte, []int) {
-	return file_uai_gateway_v1_peer_proto_rawDescGZIP(), []int{5}
+	return file_uai_gateway_v1_peer_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Forward) GetEnvelope() *Envelope {
@@ -511,7 +592,7 @@ type Tenures struct {
 
 func (x *Tenures) Reset() {
 	*x = Tenures{}
-	mi := &file_uai_gateway_v1_peer_proto_msgTypes[6]
+	mi := &file_uai_gateway_v1_peer_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -523,7 +604,7 @@ func (x *Tenures) String() string {
 func (*Tenures) ProtoMessage() {}
 
 func (x *Tenures) ProtoReflect() protoreflect.Message {
-	mi := &file_uai_gateway_v1_peer_proto_msgTypes[6]
+	mi := &file_uai_gateway_v1_peer_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -536,7 +617,7 @@ func (x *Tenures) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tenures.ProtoReflect.Descriptor instead.
 func (*Tenures) Descriptor() ([]byte, []int) {
-	return file_uai_gateway_v1_peer_proto_rawDescGZIP(), []int{6}
+	return file_uai_gateway_v1_peer_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Tenures) GetOwner() uint64 {
@@ -564,7 +645,7 @@ type BatchReceipt struct {
 
 func (x *BatchReceipt) Reset() {
 	*x = BatchReceipt{}
-	mi := &file_uai_gateway_v1_peer_proto_msgTypes[7]
+	mi := &file_uai_gateway_v1_peer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -576,7 +657,7 @@ func (x *BatchReceipt) String() string {
 func (*BatchReceipt) ProtoMessage() {}
 
 func (x *BatchReceipt) ProtoReflect() protoreflect.Message {
-	mi := &file_uai_gateway_v1_peer_proto_msgTypes[7]
+	mi := &file_uai_gateway_v1_peer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -589,7 +670,7 @@ func (x *BatchReceipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchReceipt.ProtoReflect.Descriptor instead.
 func (*BatchReceipt) Descriptor() ([]byte, []int) {
-	return file_uai_gateway_v1_peer_proto_rawDescGZIP(), []int{7}
+	return file_uai_gateway_v1_peer_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *BatchReceipt) GetReceiver() uint64 {
@@ -617,7 +698,7 @@ type Ruling struct {
 
 func (x *Ruling) Reset() {
 	*x = Ruling{}
-	mi := &file_uai_gateway_v1_peer_proto_msgTypes[8]
+	mi := &file_uai_gateway_v1_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -629,7 +710,7 @@ func (x *Ruling) String() string {
 func (*Ruling) ProtoMessage() {}
 
 func (x *Ruling) ProtoReflect() protoreflect.Message {
-	mi := &file_uai_gateway_v1_peer_proto_msgTypes[8]
+	mi := &file_uai_gateway_v1_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -642,7 +723,7 @@ func (x *Ruling) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ruling.ProtoReflect.Descriptor instead.
 func (*Ruling) Descriptor() ([]byte, []int) {
-	return file_uai_gateway_v1_peer_proto_rawDescGZIP(), []int{8}
+	return file_uai_gateway_v1_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Ruling) GetFate() Fate {
@@ -679,18 +760,24 @@ const file_uai_gateway_v1_peer_proto_rawDesc = "" +
 	"\tCatalogue\x120\n" +
 	"\aexports\x18\x01 \x03(\v2\x16.uai.gateway.v1.ExportR\aexports\x12\x12\n" +
 	"\x04gone\x18\x02 \x03(\x04R\x04gone\x12\x18\n" +
-	"\acurrent\x18\x03 \x01(\bR\acurrent\"\xcf\x01\n" +
+	"\acurrent\x18\x03 \x01(\bR\acurrent\"\x97\x02\n" +
 	"\x06Export\x121\n" +
 	"\alisting\x18\x01 \x01(\v2\x17.uai.gateway.v1.ListingR\alisting\x12#\n" +
 	"\rdefault_skill\x18\x02 \x01(\tR\fdefaultSkill\x12\x1d\n" +
 	"\n" +
 	"tasks_only\x18\x03 \x01(\bR\ttasksOnly\x12\"\n" +
 	"\fcapabilities\x18\x04 \x01(\fR\fcapabilities\x12*\n" +
-	"\x11max_envelope_size\x18\x05 \x01(\rR\x0fmaxEnvelopeSize\"d\n" +
+	"\x11max_envelope_size\x18\x05 \x01(\rR\x0fmaxEnvelopeSize\x12.\n" +
+	"\x06holder\x18\x06 \x01(\v2\x16.uai.gateway.v1.HolderR\x06holder\x12\x16\n" +
+	"\x06purged\x18\a \x01(\x04R\x06purged\"B\n" +
+	"\x06Holder\x12 \n" +
+	"\vfingerprint\x18\x01 \x01(\tR\vfingerprint\x12\x16\n" +
+	"\x06tenure\x18\x02 \x01(\x04R\x06tenure\"\x94\x01\n" +
 	"\x05Batch\x12\x1a\n" +
 	"\breceiver\x18\x01 \x01(\x04R\breceiver\x12+\n" +
 	"\x04mail\x18\x02 \x03(\v2\x17.uai.gateway.v1.ForwardR\x04mail\x12\x12\n" +
-	"\x04name\x18\x03 \x01(\tR\x04name\"\xc6\x01\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12.\n" +
+	"\x06holder\x18\x04 \x01(\v2\x16.uai.gateway.v1.HolderR\x06holder\"\xc6\x01\n" +
 	"\aForward\x124\n" +
 	"\benvelope\x18\x01 \x01(\v2\x18.uai.gateway.v1.EnvelopeR\benvelope\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x126\n" +
@@ -727,44 +814,47 @@ func file_uai_gateway_v1_peer_proto_rawDescGZIP() []byte {
 }
 
 var file_uai_gateway_v1_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_uai_gateway_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_uai_gateway_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_uai_gateway_v1_peer_proto_goTypes = []any{
 	(Fate)(0),                     // 0: uai.gateway.v1.Fate
 	(*LinkFrame)(nil),             // 1: uai.gateway.v1.LinkFrame
 	(*Terms)(nil),                 // 2: uai.gateway.v1.Terms
 	(*Catalogue)(nil),             // 3: uai.gateway.v1.Catalogue
 	(*Export)(nil),                // 4: uai.gateway.v1.Export
-	(*Batch)(nil),                 // 5: uai.gateway.v1.Batch
-	(*Forward)(nil),               // 6: uai.gateway.v1.Forward
-	(*Tenures)(nil),               // 7: uai.gateway.v1.Tenures
-	(*BatchReceipt)(nil),          // 8: uai.gateway.v1.BatchReceipt
-	(*Ruling)(nil),                // 9: uai.gateway.v1.Ruling
-	(*Listing)(nil),               // 10: uai.gateway.v1.Listing
-	(*Envelope)(nil),              // 11: uai.gateway.v1.Envelope
-	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
-	(*Refusal)(nil),               // 13: uai.gateway.v1.Refusal
+	(*Holder)(nil),                // 5: uai.gateway.v1.Holder
+	(*Batch)(nil),                 // 6: uai.gateway.v1.Batch
+	(*Forward)(nil),               // 7: uai.gateway.v1.Forward
+	(*Tenures)(nil),               // 8: uai.gateway.v1.Tenures
+	(*BatchReceipt)(nil),          // 9: uai.gateway.v1.BatchReceipt
+	(*Ruling)(nil),                // 10: uai.gateway.v1.Ruling
+	(*Listing)(nil),               // 11: uai.gateway.v1.Listing
+	(*Envelope)(nil),              // 12: uai.gateway.v1.Envelope
+	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
+	(*Refusal)(nil),               // 14: uai.gateway.v1.Refusal
 }
 var file_uai_gateway_v1_peer_proto_depIdxs = []int32{
 	2,  // 0: uai.gateway.v1.LinkFrame.terms:type_name -> uai.gateway.v1.Terms
 	3,  // 1: uai.gateway.v1.LinkFrame.catalogue:type_name -> uai.gateway.v1.Catalogue
-	5,  // 2: uai.gateway.v1.LinkFrame.batch:type_name -> uai.gateway.v1.Batch
-	8,  // 3: uai.gateway.v1.LinkFrame.receipt:type_name -> uai.gateway.v1.BatchReceipt
+	6,  // 2: uai.gateway.v1.LinkFrame.batch:type_name -> uai.gateway.v1.Batch
+	9,  // 3: uai.gateway.v1.LinkFrame.receipt:type_name -> uai.gateway.v1.BatchReceipt
 	4,  // 4: uai.gateway.v1.Catalogue.exports:type_name -> uai.gateway.v1.Export
-	10, // 5: uai.gateway.v1.Export.listing:type_name -> uai.gateway.v1.Listing
-	6,  // 6: uai.gateway.v1.Batch.mail:type_name -> uai.gateway.v1.Forward
-	11, // 7: uai.gateway.v1.Forward.envelope:type_name -> uai.gateway.v1.Envelope
-	12, // 8: uai.gateway.v1.Forward.accepted:type_name -> google.protobuf.Timestamp
-	7,  // 9: uai.gateway.v1.Forward.tenures:type_name -> uai.gateway.v1.Tenures
-	9,  // 10: uai.gateway.v1.BatchReceipt.rulings:type_name -> uai.gateway.v1.Ruling
-	0,  // 11: uai.gateway.v1.Ruling.fate:type_name -> uai.gateway.v1.Fate
-	13, // 12: uai.gateway.v1.Ruling.refusal:type_name -> uai.gateway.v1.Refusal
-	1,  // 13: uai.gateway.v1.Peer.Link:input_type -> uai.gateway.v1.LinkFrame
-	1,  // 14: uai.gateway.v1.Peer.Link:output_type -> uai.gateway.v1.LinkFrame
-	14, // [14:15] is the sub-list for method output_type
-	13, // [13:14] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	11, // 5: uai.gateway.v1.Export.listing:type_name -> uai.gateway.v1.Listing
+	5,  // 6: uai.gateway.v1.Export.holder:type_name -> uai.gateway.v1.Holder
+	7,  // 7: uai.gateway.v1.Batch.mail:type_name -> uai.gateway.v1.Forward
+	5,  // 8: uai.gateway.v1.Batch.holder:type_name -> uai.gateway.v1.Holder
+	12, // 9: uai.gateway.v1.Forward.envelope:type_name -> uai.gateway.v1.Envelope
+	13, // 10: uai.gateway.v1.Forward.accepted:type_name -> google.protobuf.Timestamp
+	8,  // 11: uai.gateway.v1.Forward.tenures:type_name -> uai.gateway.v1.Tenures
+	10, // 12: uai.gateway.v1.BatchReceipt.rulings:type_name -> uai.gateway.v1.Ruling
+	0,  // 13: uai.gateway.v1.Ruling.fate:type_name -> uai.gateway.v1.Fate
+	14, // 14: uai.gateway.v1.Ruling.refusal:type_name -> uai.gateway.v1.Refusal
+	1,  // 15: uai.gateway.v1.Peer.Link:input_type -> uai.gateway.v1.LinkFrame
+	1,  // 16: uai.gateway.v1.Peer.Link:output_type -> uai.gateway.v1.LinkFrame
+	16, // [16:17] is the sub-list for method output_type
+	15, // [15:16] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_uai_gateway_v1_peer_proto_init() }
@@ -780,7 +870,7 @@ func file_uai_gateway_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_uai_gateway_v1_peer_proto_rawDesc), len(file_uai_gateway_v1_peer_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
