@@ -1,22 +1,15 @@
 package auth
 
 import (
-	"cmp"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/go-json-experiment/json"
 	"github.com/golang-jwt/jwt/v5"
-
-	"github.com/uaigateway/uai-gateway/provenance"
 )
 
-// Both stand in every hop record.
-const (
-	maxSubjectSize = 255 // as in OpenID Connect
-	maxScopesSize  = 4 << 10
-)
+// maxScopesSize bounds a token's scopes, which stand in every hop record.
+const maxScopesSize = 4 << 10
 
 // claims are the content of any issuer's token.
 type claims struct{ jwt.MapClaims }
@@ -79,15 +72,24 @@ func (c claims) thumbprint(required bool) (string, error) {
 	return thumbprint, nil
 }
 
+// usualScopeClaim returns the claim that holds a token's scopes unless the settings
+// name one. Roles count only in a client's own token: in a user's they are all that
+// the user may do, and not what the user has granted the client.
+func (c claims) usualScopeClaim(forUser bool) string {
+	switch {
+	case c.has("scope"):
+		return "scope"
+	case c.has("scp") || forUser:
+		return "scp"
+	default:
+		return "roles"
+	}
+}
+
 // scopes leaves out what no setting can ask for, such as a role with a space in it.
 func (c claims) scopes(claim string) (Scopes, error) {
-	for _, name := range []string{"scope", "scp", "roles"} {
-		if claim == "" && c.has(name) {
-			claim = name
-		}
-	}
 	var scopes []string
-	switch value := c.get(cmp.Or(claim, "scope")).(type) {
+	switch value := c.get(claim).(type) {
 	case nil:
 	case string:
 		scopes = strings.Split(value, " ")
@@ -100,45 +102,4 @@ func (c claims) scopes(claim string) (Scopes, error) {
 		return Scopes{}, flaw("its claim " + claim + " is neither text nor a list")
 	}
 	return NewScopes(slices.DeleteFunc(scopes, func(scope string) bool { return CheckScope(scope) != nil })...), nil
-}
-
-// marksOfUsers are claims that come of a person's login.
-var marksOfUsers = []string{"auth_time", "amr", "sid", "uid", "upn", "email", "name", "preferred_username"}
-
-// userOf returns whom the client acts for. A token that is not plainly the
-// client's own must name its user, or else all such users would be one.
-func (i *Issuer) userOf(c claims, client string) (provenance.User, error) {
-	unmarked, own := i.UserIf != "" && !c.has(i.UserIf), c.isClientsOwn(client)
-	switch {
-	case unmarked && !own && slices.ContainsFunc(marksOfUsers, c.has): // or a slip in that setting would make all users one
-		return provenance.User{}, flaw("it looks like a user's, but lacks the claim " + i.UserIf + " that user_if names")
-	case unmarked, i.UserIf == "" && own:
-		return provenance.User{}, nil
-	}
-	claim := "sub"
-	if c.isOktaUsers() { // whose sub is a login name, which can pass to somebody else
-		claim = "uid"
-	}
-	claim = cmp.Or(i.UserClaim, claim)
-	subject := c.text(claim)
-	if subject == "" || len(subject) > maxSubjectSize || strings.ContainsFunc(subject, unicode.IsControl) {
-		return provenance.User{}, flaw("it is not known as the client's own, and its claim " + claim + " does not name a user in 1 to 255 bytes of text: see user_if and user_claim")
-	}
-	return provenance.User{Issuer: i.URL, Subject: subject}, nil
-}
-
-func (c claims) isOktaUsers() bool { return c.has("cid") && c.has("uid") }
-
-// isClientsOwn knows the marks that issuers put on a client-credentials token.
-func (c claims) isClientsOwn(client string) bool {
-	switch subject := c.text("sub"); {
-	case c.isOktaUsers():
-		return false
-	case subject == client, subject == client+"@clients": // RFC 9068 and Okta; Auth0
-		return true
-	case c.text("idtyp") == "app", subject != "" && subject == c.text("oid"): // Entra
-		return !c.has("scp") && !c.has("scope") // which Entra never has
-	default: // Keycloak
-		return c.has("typ") && (c.has("clientHost") || !c.has("sid") && c.text("preferred_username") == "service-account-"+strings.ToLower(client))
-	}
 }

@@ -161,6 +161,6 @@ func TestALeaseEndsWhenItsTokenComesToNameAnotherUser(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t).trust()
 	caller := w.accepts(w.idp.UserToken("app", "ann", ""))
-	w.trust(func(i *auth.Issuer) { i.UserIf = "auth_time" })
+	w.trust(func(i *auth.Issuer) { i.UserClaim = "jti" })
 	assert.Contains(t, gt.Refused(t, w.Recheck(t.Context(), caller), uai.NotAuthorized, "").Revision, "another user")
 }

@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"errors"
@@ -47,7 +48,11 @@ type Issuer struct {
 	// These name claims, and may be empty.
 	ScopeClaim string
 	UserClaim  string // names the user
-	UserIf     string // is in users' tokens and in no others
+	UserIf     string // makes a token a user's, whatever else it says
+
+	// ClientSubjects has, by client ID, the sub claim of that client's own tokens, or ""
+	// if they have none. A client that is not listed is known by the usual claims.
+	ClientSubjects map[string]string
 
 	ring *keyring // for a Remote
 }
@@ -89,7 +94,13 @@ func (i *Issuer) verify(ctx context.Context, client *Client, token string) (v ve
 	if v.thumbprint, err = c.thumbprint(i.Bound); err != nil {
 		return v, err
 	}
-	if v.scopes, err = c.scopes(i.ScopeClaim); err != nil {
+	if !i.Builtin {
+		if v.user, err = i.userOf(c, client.ClientID); err != nil {
+			return v, err
+		}
+	}
+	forUser := v.user != provenance.User{}
+	if v.scopes, err = c.scopes(cmp.Or(i.ScopeClaim, c.usualScopeClaim(forUser))); err != nil {
 		return v, err
 	}
 	expires, err := c.GetExpirationTime()
@@ -97,14 +108,10 @@ func (i *Issuer) verify(ctx context.Context, client *Client, token string) (v ve
 		return v, err
 	}
 	v.scopes, v.expires = v.scopes.within(client.Grants), expires.Add(i.Skew)
-	if i.Builtin {
-		return v, nil
-	}
-	if len(v.scopes.String()) > maxScopesSize {
+	if !i.Builtin && len(v.scopes.String()) > maxScopesSize {
 		return v, flaw("its scopes take more than 4 KiB")
 	}
-	v.user, err = i.userOf(c, client.ClientID)
-	return v, err
+	return v, nil
 }
 
 // keysFor returns the keys that may have signed a token. Of its header only the

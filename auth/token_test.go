@@ -55,6 +55,7 @@ func TestTokensAsProvidersIssueThem(t *testing.T) {
 		"Entra 2.0, own":       {`{"azp": "app", "sub": "o1", "oid": "o1", "roles": ["a"]}`, "", "a"},
 		"Entra 1.0, own":       {`{"appid": "app", "sub": "s1", "oid": "o1", "idtyp": "app", "roles": ["a"]}`, "", "a"},
 		"Entra, a user":        {`{"azp": "app", "sub": "s1", "oid": "o1", "scp": "a b", "roles": ["c"]}`, "s1", "a b"},
+		"a user's roles":       {`{"azp": "app", "sub": "u1", "roles": ["uai:receive", "c"]}`, "u1", ""},
 		"an oid elsewhere":     {`{"azp": "app", "sub": "o1", "oid": "o1", "scope": "a"}`, "o1", "a"},
 		"an empty scope first": {`{"azp": "app", "sub": "app", "scope": "", "scp": "a", "roles": ["b"]}`, "", ""},
 		"roles are not split":  {`{"azp": "app", "sub": "app", "roles": ["not uai:receive", "é", 1, "a"]}`, "", "a"},
@@ -79,7 +80,7 @@ func TestTokensAsProvidersIssueThem(t *testing.T) {
 func TestClaimsThatTheOperatorNames(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t).trust(func(i *auth.Issuer) { i.ScopeClaim, i.UserIf, i.UserClaim = "realm.roles", "scp", "oid" })
-	caller := w.accepts(w.idp.Mint(own(gt.Claims{"sub": "s", "oid": "o", "scope": "a", "realm": gt.Claims{"roles": []string{"b"}}})))
+	caller := w.accepts(w.idp.Mint(own(gt.Claims{"oid": "o", "scope": "a", "realm": gt.Claims{"roles": []string{"b"}}})))
 	assert.Equal(t, []string{"", "b"}, []string{caller.User.Subject, caller.Scopes.String()})
 	caller = w.accepts(w.idp.Mint(own(gt.Claims{"oid": "o", "scp": "a", "realm.roles": "c"})))
 	assert.Equal(t, []string{"o", "c"}, []string{caller.User.Subject, caller.Scopes.String()})
@@ -200,11 +201,4 @@ func TestKindsOfKeys(t *testing.T) {
 		_, fault := w.try(signed)
 		assert.Equal(t, c.counts, fault == nil, "%s with %s: %v", c.id, c.algorithm, fault)
 	}
-}
-
-func TestASlipInUserIfMakesNoUserTheAgent(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t).trust(func(i *auth.Issuer) { i.UserIf = "auth_tme" })
-	w.refuses(w.idp.Mint(own(gt.Claims{"sub": "someone", "auth_time": 1})), uai.NotAuthorized, "lacks the claim auth_tme")
-	assert.Empty(t, w.accepts(w.idp.Mint(own(gt.Claims{"sub": "a-service"}))).User)
 }

@@ -54,6 +54,16 @@ type Issuer struct {
 	ScopeClaim     string   `yaml:"scope_claim"`
 	UserClaim      string   `yaml:"user_claim"`
 	UserIf         string   `yaml:"user_if"`
+
+	ClientSubjects []ClientSubject `yaml:"client_subjects"`
+}
+
+// A ClientSubject says how an issuer names a client that acts for itself, where that
+// is none of the usual ways.
+type ClientSubject struct {
+	ClientID  string `yaml:"client_id"`
+	Subject   string `yaml:"sub"`
+	NoSubject Switch `yaml:"no_sub"`
 }
 
 func defaultAuth() Auth {
@@ -112,6 +122,24 @@ func (c *checker) checkIssuer(at yamlfile.Place, i Issuer) {
 	if i.ClockSkew > maxClockSkew {
 		c.fail(at.Key("clock_skew"), "keep it within 5m: every token lasts that much longer")
 	}
+	if slices.Contains([]string{"iss", "aud", "client_id", "azp", "cid", "appid"}, i.UserClaim) {
+		c.fail(at.Key("user_claim"), "name a claim that differs from user to user: with %s, all users of an agent would be one", i.UserClaim)
+	}
+	for n, own := range i.ClientSubjects {
+		c.checkClientSubject(at.Key("client_subjects").Index(n), i.Issuer, own)
+	}
+}
+
+// checkClientSubject allows a client that no agent has, so that taking an agent out
+// of the settings does not make the rest invalid.
+func (c *checker) checkClientSubject(at yamlfile.Place, issuerURL string, own ClientSubject) {
+	if own.ClientID == "" {
+		c.fail(at.Key("client_id"), "name the client: an agent's client_id, or its name if it has none")
+	}
+	if (own.Subject == "") != bool(own.NoSubject) {
+		c.fail(at.Key("sub"), "give either the sub claim of the client's own tokens, or no_sub: true if they have none")
+	}
+	c.unique(at.Key("client_id"), "client's subject", issuerURL+" "+own.ClientID, "another entry")
 }
 
 // checkClient checks how an agent is known in tokens.
@@ -190,7 +218,10 @@ func loadRetired(file string) (keys []crypto.PublicKey, err error) {
 func (i *Issuer) load(at yamlfile.Place, audience string) (auth.Issuer, error) {
 	loaded := auth.Issuer{
 		URL: i.Issuer, Audience: cmp.Or(i.Audience, audience), Bound: bool(i.RequireBinding), Skew: time.Duration(cmp.Or(i.ClockSkew, defaultClockSkew)),
-		ScopeClaim: i.ScopeClaim, UserClaim: i.UserClaim, UserIf: i.UserIf,
+		ScopeClaim: i.ScopeClaim, UserClaim: i.UserClaim, UserIf: i.UserIf, ClientSubjects: map[string]string{},
+	}
+	for _, own := range i.ClientSubjects {
+		loaded.ClientSubjects[own.ClientID] = own.Subject
 	}
 	if i.JWKSFile != "" {
 		jwks, err := readText(i.JWKSFile)

@@ -71,4 +71,36 @@ func TestOneUsersTaskDoesNotExistForAnotherOfTheSameAgent(t *testing.T) {
 	assert.Equal(t, []any{id, a2a.TaskStateSubmitted}, []any{list.Tasks[0].ID, list.Tasks[0].Status.State})
 }
 
+func TestUsersWithNoClaimOfALoginAreKeptApart(t *testing.T) {
+	t.Parallel()
+	idp := gt.NewIssuer(t)
+	hub := gt.Start(t, idp.Trusted("user_if: auth_time"), idp.For(gt.Alice))
+	token := func(subject string) string {
+		return idp.Mint(gt.Claims{"azp": "alice", "sub": subject, "scope": "uai:send:bob"})
+	}
+	alice := hub.ClientWith(hub.Profile("alice"), client.Options{Tokens: oauth2.StaticTokenSource(&oauth2.Token{AccessToken: token("alice@clients")})})
+	owners, tasks := []string{"auth0|ann", "auth0|ben", "alice@clients"}, map[string]string{}
+	for _, owner := range owners {
+		task, err := alice.OpenTask(client.WithToken(t.Context(), token(owner)), gt.Bob, "", text("mine"))
+		require.NoError(t, err)
+		tasks[owner] = task.ID
+	}
+	for _, reader := range owners {
+		for owner, id := range tasks {
+			_, err := alice.Task(client.WithToken(t.Context(), token(reader)), id)
+			if reader == owner {
+				require.NoError(t, err)
+			} else {
+				require.ErrorIs(t, err, uai.UnknownReceiver, "%s reads the task of %s", reader, owner)
+			}
+		}
+	}
+
+	// The issuer now names the client in another way, and the agent keeps its task.
+	require.NoError(t, hub.Reload(gt.Replacing("user_if: auth_time", "client_subjects: [{client_id: alice, sub: agt_1}]")))
+	renamed := hub.ClientWith(hub.Profile("alice"), client.Options{Tokens: oauth2.StaticTokenSource(&oauth2.Token{AccessToken: token("agt_1")})})
+	_, err := renamed.Task(t.Context(), tasks["alice@clients"])
+	require.NoError(t, err)
+}
+
 func errOf[T any](_ T, err error) error { return err }
