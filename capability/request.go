@@ -25,6 +25,19 @@ func Describe(skill string, parts []provenance.Part) (claims []uai.Claim) {
 	return claims
 }
 
+// StandFor makes m, which has no claims or constraints yet, a message that only stands
+// for its parts, and returns it. It gets the claims of [Describe] and one constraint,
+// since an ontology may require one for any act.
+//
+// That constraint is "all" of no conditions. It is true at any time, so no outage can
+// expire the message, and it has no scalar and no nesting that a receiver would have
+// had to declare.
+func StandFor(m *uai.Message, skill string, parts []provenance.Part) *uai.Message {
+	m.Claims = Describe(skill, parts)
+	m.Constraints = []uai.Constraint{{Operator: uai.OpAll}}
+	return m
+}
+
 // SaysMore reports whether a message has claims beyond those of [Describe].
 func SaysMore(m *uai.Message) bool {
 	return slices.ContainsFunc(m.Claims, func(c uai.Claim) bool {

@@ -35,7 +35,7 @@ type Event struct {
 // OpenTask asks an agent for a skill, which may be empty, and returns once the
 // gateway has the task on disk.
 func (c *Client) OpenTask(ctx context.Context, agent uai.ID, skill string, parts ...provenance.Part) (*Task, error) {
-	m := c.NewMessage(agent, uai.ActRequest, capability.Describe(skill, parts)...)
+	m := capability.StandFor(c.NewMessage(agent, uai.ActRequest), skill, parts)
 	return c.OpenTaskWith(ctx, m, provenance.Envelope{Task: &provenance.TaskRef{Skill: skill}, Parts: parts})
 }
 
@@ -77,7 +77,7 @@ func (t *Task) Send(ctx context.Context, m *uai.Message, e provenance.Envelope) 
 }
 
 func (t *Task) say(ctx context.Context, act uai.ID, parts []provenance.Part) error {
-	m := t.client.NewMessage(t.Agent, act, capability.Describe("", parts)...)
+	m := capability.StandFor(t.client.NewMessage(t.Agent, act), "", parts)
 	m.Provenance.Trace = t.trace
 	return t.Send(ctx, m, provenance.Envelope{Parts: parts})
 }

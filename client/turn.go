@@ -91,7 +91,7 @@ func (t *Turn) Fail(ctx context.Context, parts ...provenance.Part) error {
 }
 
 func (t *Turn) say(ctx context.Context, act uai.ID, e provenance.Envelope) error {
-	return t.Answer(ctx, t.Message.Reply(t.client.ID(), act, capability.Describe("", e.Parts)...), e)
+	return t.Answer(ctx, capability.StandFor(t.Message.Reply(t.client.ID(), act), "", e.Parts), e)
 }
 
 // Answer sends a message of the agent's own within the task, whose state follows

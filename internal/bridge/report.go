@@ -178,7 +178,8 @@ func asContent(parts []provenance.Part) []provenance.Part {
 
 // say sends an envelope with a message that only stands for its parts.
 func (r *report) say(ctx context.Context, state provenance.TaskState, e provenance.Envelope) error {
-	return r.send(ctx, state, r.turn.Message.Reply(r.turn.Task.Agent, acts[state][0], capability.Describe("", e.Parts)...), e)
+	reply := r.turn.Message.Reply(r.turn.Task.Agent, acts[state][0])
+	return r.send(ctx, state, capability.StandFor(reply, "", e.Parts), e)
 }
 
 func (r *report) send(ctx context.Context, state provenance.TaskState, m *uai.Message, e provenance.Envelope) error {

@@ -50,7 +50,9 @@ func echo(ctx context.Context, turn *client.Turn) error {
 	if len(parts) == 0 || capability.SaysMore(turn.Message) {
 		parts = slices.Insert(parts, 0, provenance.Part{Kind: provenance.Text, MediaType: uai.MediaType, Data: turn.Envelope.Message})
 	}
-	return turn.Answer(ctx, turn.Message.Reply(turn.Task.Agent, uai.ActReport), provenance.Envelope{
+	// The report names no part, since with the message there may be more of them than it can have claims.
+	report := capability.StandFor(turn.Message.Reply(turn.Task.Agent, uai.ActReport), "", nil)
+	return turn.Answer(ctx, report, provenance.Envelope{
 		Parts: provenance.Artifact{ID: "echo", Name: "Echo", Last: true}.Of(parts...),
 	})
 }

@@ -1,0 +1,97 @@
+package gateway_test
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/a2aproject/a2a-go/v2/a2a"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/uaigateway/uai-gateway/capability"
+	"github.com/uaigateway/uai-gateway/client"
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// startStrictHub runs a hub whose ontology requires a constraint for every built-in act.
+func startStrictHub(t *testing.T, edits ...gt.Edit) *gt.Hub {
+	t.Helper()
+	hub := gt.Prepare(t, edits...)
+	file := filepath.Join(hub.Dir, "ontology.yaml")
+	ontology, err := os.ReadFile(file)
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(file, append(ontology, "acts: [{from: 1, to: 12, constraints: required}]\n"...), 0o600)) //nolint:gosec // the test's own folder
+	hub.Start()
+	_, err = hub.Client("alice").Send(t.Context(), gt.Numbered(gt.Alice, gt.Bob, 1))
+	require.ErrorIs(t, err, uai.MissingConstraint)
+	return hub
+}
+
+func TestEveryStepOfATaskMeetsAnOntologyThatRequiresConstraints(t *testing.T) {
+	t.Parallel()
+	hub := startStrictHub(t)
+	options := gt.Tasks(func(ctx context.Context, turn *client.Turn) error {
+		switch turn.Envelope.Text() {
+		case "ask":
+			return errors.Join(turn.Progress(ctx), turn.Ask(ctx, text("And then?")))
+		case "reject":
+			return turn.Reject(ctx)
+		case "fail":
+			return errors.New("as asked")
+		}
+		return nil
+	})
+	// Bob declares only what the claims about a part take.
+	options.Capabilities = capability.Declaration{
+		Acts: capability.Only(uai.ActRequest), Relations: capability.Only(), Types: capability.Only(), MostClaims: 1, GreatestDepth: 1,
+	}
+	hub.Serve("bob", options)
+	alice := hub.Client("alice")
+	ctx, cancel := context.WithTimeout(t.Context(), gt.Patience)
+	defer cancel()
+	run := func(order string, want provenance.TaskState) *client.Task {
+		task, err := alice.OpenTask(ctx, gt.Bob, "", text(order))
+		require.NoError(t, err)
+		require.NoError(t, task.Wait(ctx))
+		require.Equal(t, want, task.State)
+		return task
+	}
+	run("reject", provenance.Rejected)
+	assert.Equal(t, gt.Bob, run("fail", provenance.Failed).Last().Message.Sender)
+	require.NoError(t, run("ask", provenance.InputRequired).Cancel(ctx))
+
+	task := run("ask", provenance.InputRequired)
+	require.NoError(t, task.Continue(ctx, text("finish")))
+	require.NoError(t, task.Wait(ctx))
+	assert.Equal(t, provenance.Completed, task.State)
+	for _, event := range task.Log {
+		// Neither the gateway nor a receiver that decides constraints finds a deadline.
+		deadline, refusal := event.Facts().Enforce(event.Message)
+		assert.Nil(t, refusal)
+		assert.Zero(t, deadline)
+		assert.Equal(t, uai.Holds, uai.Facts{Now: time.Now().AddDate(100, 0, 0)}.Evaluate(event.Message.Constraints...))
+	}
+}
+
+func TestTheBridgeMeetsAnOntologyThatRequiresConstraints(t *testing.T) {
+	t.Parallel()
+	server := &gt.Upstream{Execute: func(e *gt.Execution) {
+		e.Open()
+		e.Chunk("story", false, a2a.NewTextPart("once"))
+		e.Status(a2a.TaskStateCompleted)
+	}}
+	hub := startStrictHub(t, gt.WithUpstream(server.Start(t).CardURL, ""))
+	ctx, cancel := context.WithTimeout(t.Context(), gt.Patience)
+	defer cancel()
+	task, err := hub.Client("alice").OpenTask(ctx, gt.Remote, "", text("Tell a story."))
+	require.NoError(t, err)
+	require.NoError(t, task.Wait(ctx))
+	assert.Equal(t, provenance.Completed, task.State)
+	assert.Len(t, server.Sent()[0].Message.Parts, 1, "the server gets the text, and no UAI-1 message")
+}
