@@ -6,10 +6,12 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/uaigateway/uai-gateway/capability"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/uai"
 )
 
 // Register replaces what this agent has said of itself, which the gateway keeps
@@ -56,4 +58,34 @@ func (c *Client) Watch(ctx context.Context, query capability.Query) iter.Seq2[[]
 			yield(nil, err)
 		}
 	}
+}
+
+// An Address is an agent or a group that messages can be sent to.
+type Address struct {
+	Name  string
+	ID    uai.ID
+	Group bool
+
+	// Offline is true for an agent that is known not to be connected. The gateway
+	// tells that only to a caller that may discover agents.
+	Offline bool
+}
+
+// Resolve finds an agent or a group by its name, or else by its ID in decimal. It
+// needs only the scope for sending there. The error is a [uai.UnknownReceiver] if
+// there is none, and a [uai.NotAuthorized] without that scope.
+func (c *Client) Resolve(ctx context.Context, nameOrID string) (Address, error) {
+	if nameOrID == "" || !utf8.ValidString(nameOrID) {
+		return Address{}, uai.Errorf(uai.UnknownReceiver, "Give the name or the ID of an agent or a group: %.80q is neither.", nameOrID)
+	}
+	response, err := call(ctx, c, services.Inspect, &pb.InspectRequest{Receiver: nameOrID})
+	if err != nil {
+		return Address{}, err
+	}
+	found := response.GetReceiver()
+	address := Address{Name: found.GetName(), ID: uai.ID(found.GetId()), Group: found.GetGroup()}
+	if agents := found.GetAgents(); !address.Group && len(agents) == 1 {
+		address.Offline = agents[0].Online != nil && !agents[0].GetOnline()
+	}
+	return address, nil
 }

@@ -113,7 +113,7 @@ func (c *calling) begin(ctx context.Context) (*client.Task, error) {
 		if err != nil {
 			return nil, err
 		}
-		m := c.agent.NewMessage(to, uai.ActRequest, capability.Describe(c.ref.Skill, c.parts)...)
+		m := capability.StandFor(c.agent.NewMessage(to, uai.ActRequest), c.ref.Skill, c.parts)
 		return c.agent.OpenTaskWith(ctx, m, provenance.Envelope{Task: &c.ref, Parts: c.parts})
 	}
 	task, err := c.agent.Task(ctx, c.ref.ID)
@@ -133,17 +133,22 @@ func (c *calling) begin(ctx context.Context) (*client.Task, error) {
 
 // receiver takes a number for an ID, unless an agent has it as its name.
 func (c *calling) receiver(ctx context.Context) (uai.ID, error) {
-	found, err := c.agent.Discover(ctx, capability.Query{Name: c.to})
-	if len(found) > 0 {
-		if !found[0].Online {
+	found, err := c.agent.Resolve(ctx, c.to)
+	if err == nil {
+		if found.Offline {
 			_ = c.progress.line("%s is offline; the task will wait for it", c.to) // it is only a hint
 		}
-		return found[0].ID, nil
+		return found.ID, nil
 	}
+	if !errors.Is(err, uai.UnknownReceiver) && !errors.Is(err, uai.NotAuthorized) {
+		return 0, err
+	}
+	// The refusal of the message itself says more, as when the ID is a peer's that is out of reach.
 	if id, notID := uai.DecimalID(c.to); notID == nil {
 		return id, nil
 	}
-	return 0, cmp.Or(err, error(invalid{fmt.Errorf(`there is no agent %q that this one may send to; "gateway agents" lists them`, c.to)}))
+	// The gateway does not tell a misspelt name from one that the caller may not send to.
+	return 0, fmt.Errorf("there is no agent %q that this one may send to: %w", c.to, err)
 }
 
 type eventJSON struct {
