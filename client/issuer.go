@@ -33,8 +33,8 @@ const (
 // issuer. It reads that issuer's files each time, so they may change.
 func (c *Client) requestToken(ctx context.Context, toGateway *tls.Config) (_ *oauth2.Token, err error) {
 	from := c.profile.Token
-	if (from.outside() || from.ClientSecretFile != "") && !isHTTPS(cmp.Or(from.Issuer, from.URL)) { // as in a profile that a program made
-		return nil, final{errors.New("give the profile's token settings an https issuer or url")}
+	if (from.outside() || from.ClientSecretFile != "") && !isConfidential(cmp.Or(from.Issuer, from.URL)) { // as in a profile that a program made
+		return nil, final{errors.New("give the profile's token settings an https issuer or url; http:// is for loopback only")}
 	}
 	grant := clientcredentials.Config{
 		ClientID: c.profile.ClientID, TokenURL: cmp.Or(from.URL, c.profile.URL+tokenPath), Scopes: from.Scopes,
@@ -49,7 +49,6 @@ func (c *Client) requestToken(ctx context.Context, toGateway *tls.Config) (_ *oa
 		}
 	}
 	if from.ClientSecretFile != "" {
-		grant.AuthStyle = oauth2.AuthStyleAutoDetect
 		if grant.ClientSecret, err = readSecret(from.ClientSecretFile); err != nil || grant.ClientSecret == "" {
 			return nil, unsettled{cmp.Or(err, fmt.Errorf("%s holds no client secret", from.ClientSecretFile))}
 		}
@@ -69,9 +68,9 @@ func (c *Client) requestToken(ctx context.Context, toGateway *tls.Config) (_ *oa
 			return nil, c.explainTokenError(err)
 		}
 	}
-	token, err := grant.Token(context.WithValue(ctx, oauth2.HTTPClient, https))
+	token, err := c.redeem(context.WithValue(ctx, oauth2.HTTPClient, https), grant)
 	if err != nil {
-		return nil, c.explainTokenError(err)
+		return nil, err
 	}
 	if !wellFormed(token.AccessToken) {
 		return nil, unsettled{fmt.Errorf("%s gave an access token that is too long or not ASCII", grant.TokenURL)}
@@ -80,6 +79,40 @@ func (c *Client) requestToken(ctx context.Context, toGateway *tls.Config) (_ *oa
 		token.Expiry = claimsOf(token.AccessToken).expiry()
 	}
 	return token, nil
+}
+
+// redeem asks for a token, and explains a failure. A secret goes by HTTP Basic and, if that
+// is refused, in the form. Package oauth2 can do the same, but reports only the second answer,
+// which is often just that the issuer takes no secret in the form.
+func (c *Client) redeem(ctx context.Context, grant clientcredentials.Config) (*oauth2.Token, error) {
+	if grant.ClientSecret != "" {
+		grant.AuthStyle = oauth2.AuthStyleInHeader
+	}
+	token, err := grant.Token(ctx)
+	if err == nil {
+		return token, nil
+	}
+	first := c.explainTokenError(err)
+	answer, answered := errors.AsType[*oauth2.RetrieveError](err)
+	if grant.ClientSecret == "" || !answered || answer.Response.StatusCode == http.StatusTooManyRequests {
+		return nil, first
+	}
+
+	grant.AuthStyle = oauth2.AuthStyleInParams
+	token, err = grant.Token(ctx)
+	if err == nil {
+		return token, nil
+	}
+	// Only one error is wrapped, because that decides whether the client tries again.
+	// It does if either answer was an outage, since that way might work later.
+	switch second := c.explainTokenError(err); {
+	case first.Error() == second.Error():
+		return nil, first
+	case c.worthRetrying(second) && !errors.Is(second, uai.NotAuthorized) && !errors.Is(first, uai.Busy):
+		return nil, fmt.Errorf("%s (then, with the secret in the form: %w)", first.Error(), second)
+	default:
+		return nil, fmt.Errorf("%w (then, with the secret in the form: %s)", first, second.Error())
+	}
 }
 
 // tls returns how to reach the issuer. An outside one gets the agent's certificate
@@ -119,10 +152,11 @@ type issuerMetadata struct {
 // discover finds the token endpoint by OpenID Connect Discovery, or else by RFC 8414.
 func (s TokenSettings) discover(ctx context.Context, https *http.Client) (string, error) {
 	base := strings.TrimSuffix(s.Issuer, "/")
-	host, path, _ := strings.Cut(strings.TrimPrefix(base, "https://"), "/")
+	scheme, rest, _ := strings.Cut(base, "://")
+	host, path, _ := strings.Cut(rest, "/")
 	for _, at := range []string{
 		base + "/.well-known/openid-configuration",
-		strings.TrimSuffix("https://"+host+"/.well-known/oauth-authorization-server/"+path, "/"),
+		strings.TrimSuffix(scheme+"://"+host+"/.well-known/oauth-authorization-server/"+path, "/"),
 	} {
 		found, err := getMetadata(ctx, https, at)
 		if err != nil {
@@ -137,7 +171,7 @@ func (s TokenSettings) discover(ctx context.Context, https *http.Client) (string
 		if found.Issuer != s.Issuer {
 			return "", unsettled{fmt.Errorf("write token.issuer as the issuer does: %s names %.200q", at, found.Issuer)}
 		}
-		if !isHTTPS(found.Token) {
+		if !isConfidential(found.Token) || isHTTPS(s.Issuer) && !isHTTPS(found.Token) {
 			return "", unsettled{fmt.Errorf("set token.url in place of token.issuer: %s names no https token endpoint", at)}
 		}
 		return found.Token, nil

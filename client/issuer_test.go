@@ -21,6 +21,7 @@ import (
 	"github.com/uaigateway/uai-gateway/certs"
 	"github.com/uaigateway/uai-gateway/client"
 	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/internal/setup"
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
@@ -100,7 +101,7 @@ func TestAnIssuerThatCannotServeIsExplainedAtOnce(t *testing.T) {
 	mux, address := outsideIssuer(t, hub)
 	const metadata = "/.well-known/openid-configuration"
 	mux.Handle("/other"+metadata, answer(http.StatusOK, `{"issuer":"https://other.test"}`))
-	mux.Handle("/plain"+metadata, answer(http.StatusOK, `{"issuer":"`+address+`/plain","token_endpoint":"http://127.0.0.1/"}`))
+	mux.Handle("/plain"+metadata, answer(http.StatusOK, `{"issuer":"`+address+`/plain","token_endpoint":"http://`+strings.TrimPrefix(address, "https://")+`"}`))
 	mux.Handle("/html"+metadata, answer(http.StatusOK, strings.Repeat("<p>", 1<<20)))
 	mux.Handle("/refusing", answer(http.StatusBadRequest, `{"error":"invalid_scope"}`))
 	mux.HandleFunc("/limiting", func(w http.ResponseWriter, r *http.Request) {
@@ -151,19 +152,68 @@ func TestANewCertificateWaitsForAnIssuerThatIsDown(t *testing.T) {
 	gt.SendNumbers(t, alice.Client, gt.Bob, 1)
 }
 
-func TestASecretGoesOnlyToAnOutsideIssuerOverTLS(t *testing.T) {
+func TestASecretGoesOnlyToAnOutsideIssuerOverTLSOrLoopback(t *testing.T) {
 	t.Parallel()
-	hub := gt.Start(t)
-	plain := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("a request came without TLS") }))
-	t.Cleanup(plain.Close)
-	secret := filepath.Join(hub.ProfileDir("alice"), "secret")
-	replaceFile(t, secret, []byte("hush"))
-	for _, settings := range []client.TokenSettings{{URL: plain.URL}, {Issuer: plain.URL}, {}} {
+	hub := gt.Prepare(t)
+	secret := filepath.Join(hub.ProfileDir("alice"), "secret") // it is missing, so nothing is dialled if the guard fails
+	for _, settings := range []client.TokenSettings{{URL: "http://idp.test"}, {Issuer: "http://idp.test"}, {Issuer: "http://127.0.0.1.idp.test"}, {}} {
 		profile := hub.Profile("alice")
 		settings.ClientSecretFile = secret
 		profile.Token = settings
 		_, err := hub.ClientWith(profile, client.Options{}).Token(t.Context())
 		assert.ErrorContains(t, err, "an https issuer or url")
+	}
+}
+
+func TestAnAgentThatIsAddedWithAnIssuerOnLoopbackGetsTokens(t *testing.T) {
+	t.Parallel()
+	for _, metadata := range []string{"/realm/.well-known/openid-configuration", "/.well-known/oauth-authorization-server/realm"} {
+		mux := http.NewServeMux()
+		server := httptest.NewServer(mux)
+		t.Cleanup(server.Close)
+		issuer := server.URL + "/realm"
+		mux.Handle(metadata, answer(http.StatusOK, fmt.Sprintf(`{"issuer":%q,"token_endpoint":%q}`, issuer, server.URL+"/token")))
+		mux.Handle("/token", answer(http.StatusOK, `{"access_token":"granted"}`))
+		hub := gt.Prepare(t, gt.WithIssuer(issuer))
+		_, err := setup.AddAgent(filepath.Join(hub.Dir, "gateway.yaml"), setup.Addition{Agent: setup.Agent{Name: "dave", ID: 9004}, Issuer: issuer})
+		require.NoError(t, err)
+		token, err := hub.Client("dave").Token(t.Context())
+		require.NoError(t, err)
+		assert.Equal(t, "granted", token.AccessToken)
+	}
+}
+
+func TestBothAnswersToASecretAreReported(t *testing.T) {
+	t.Parallel()
+	hub := gt.Prepare(t)
+	mux, address := outsideIssuer(t, hub)
+	secret := filepath.Join(hub.ProfileDir("alice"), "secret")
+	replaceFile(t, secret, []byte("hush"))
+	badClient, badScope := answer(http.StatusUnauthorized, `{"error":"invalid_client"}`), answer(http.StatusBadRequest, `{"error":"invalid_scope"}`)
+	down := answer(http.StatusServiceUnavailable, "")
+	for name, c := range map[string]struct {
+		basic, form http.HandlerFunc
+		class       uai.Class
+		says        string
+	}{
+		"basic-only":      {badScope, badClient, uai.NotAuthorized, "invalid_scope.*invalid_client"},
+		"form-only":       {badClient, badScope, uai.NotAuthorized, "invalid_client.*invalid_scope"},
+		"basic-only-down": {down, badClient, uai.Busy, "status 503.*invalid_client"},
+		"form-only-down":  {badClient, down, uai.Busy, "invalid_client.*status 503"},
+		"limiting":        {answer(http.StatusTooManyRequests, ""), badClient, uai.Busy, `status 429\.$`},
+	} {
+		mux.HandleFunc("/"+name, func(w http.ResponseWriter, r *http.Request) {
+			if _, _, basic := r.BasicAuth(); basic {
+				c.basic(w, r)
+			} else {
+				c.form(w, r)
+			}
+		})
+		profile := hub.Profile("alice")
+		profile.Token = client.TokenSettings{URL: address + "/" + name, CA: filepath.Join(profile.Dir, "idp.pem"), ClientSecretFile: secret}
+		_, err := hub.ClientWith(profile, client.Options{Patience: time.Nanosecond}).Token(t.Context())
+		require.ErrorIs(t, err, c.class, name)
+		assert.Regexp(t, c.says, err.Error(), name)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
+	"net/netip"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -76,10 +77,10 @@ func (s TokenSettings) check(at yamlfile.Place) error {
 	switch {
 	case s.Issuer != "" && s.URL != "" || s.File != "" && s.outside():
 		return at.Errorf("keep one of issuer, url and file")
-	case s.Issuer != "" && !isHTTPS(s.Issuer):
-		return at.Key("issuer").Errorf("write the issuer as https://host/path")
-	case s.URL != "" && !isHTTPS(s.URL):
-		return at.Key("url").Errorf("write the token endpoint as https://host/path")
+	case s.Issuer != "" && !isConfidential(s.Issuer):
+		return at.Key("issuer").Errorf("write the issuer as https://host/path; http:// is for loopback only")
+	case s.URL != "" && !isConfidential(s.URL):
+		return at.Key("url").Errorf("write the token endpoint as https://host/path; http:// is for loopback only")
 	case s.File != "" && len(s.Scopes) > 0:
 		return at.Key("scopes").Errorf("remove this: a token in a file has its scopes already")
 	}
@@ -94,6 +95,17 @@ func (s TokenSettings) check(at yamlfile.Place) error {
 func isHTTPS(text string) bool {
 	u, err := url.Parse(text)
 	return err == nil && u.Scheme == "https" && u.Host != ""
+}
+
+// isConfidential reports whether secrets and tokens may travel by this URL: over TLS, or
+// without leaving the machine. A gateway takes the same URLs for its issuers.
+func isConfidential(text string) bool {
+	u, err := url.Parse(text)
+	if err != nil || u.Scheme != "http" {
+		return isHTTPS(text)
+	}
+	address, err := netip.ParseAddr(u.Hostname())
+	return u.Hostname() == "localhost" || err == nil && address.IsLoopback()
 }
 
 type profileFile struct {
