@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
@@ -10,6 +9,7 @@ import (
 	"maps"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/uaigateway/uai-gateway/auth"
@@ -139,7 +139,14 @@ func (s *Settings) loadClients() ([]*auth.Client, []*x509.Certificate, error) {
 	return clients, usual, errors.Join(faults...)
 }
 
+// checkNoWildcard refuses an identity that was meant as a pattern, and would admit nobody.
+func (c *checker) checkNoWildcard(at yamlfile.Place, identity string) {
+	if strings.Contains(identity, "*") {
+		c.fail(at, "give one whole name from the certificate: identities are compared letter for letter, so * matches nothing")
+	}
+}
+
 // canBeTrusted allows for an agent's self-signed certificate as its own CA.
 func canBeTrusted(cert *x509.Certificate) bool {
-	return cert.IsCA || bytes.Equal(cert.RawIssuer, cert.RawSubject)
+	return cert.IsCA || certs.SelfSigned(cert)
 }

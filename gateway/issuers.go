@@ -96,6 +96,9 @@ func (c *checker) checkAuth() {
 	for i, outside := range c.Auth.Issuers {
 		c.checkIssuer(at.Key("issuers").Index(i), outside)
 	}
+	for i, peer := range c.Peers {
+		c.checkNoWildcard(c.at.Key("peers").Index(i).Key("identity"), peer.Identity)
+	}
 }
 
 func (c *checker) checkIssuer(at yamlfile.Place, i Issuer) {
@@ -142,7 +145,7 @@ func (c *checker) checkClientSubject(at yamlfile.Place, issuerURL string, own Cl
 	c.unique(at.Key("client_id"), "client's subject", issuerURL+" "+own.ClientID, "another entry")
 }
 
-// checkClient checks how an agent is known in tokens.
+// checkClient checks how an agent is known in certificates and tokens.
 func (c *checker) checkClient(a *Agent) {
 	at, url, id := a.at.Key("issuer"), cmp.Or(a.Issuer, c.PublicURL), cmp.Or(a.ClientID, a.Name)
 	if a.Upstream != nil {
@@ -151,6 +154,7 @@ func (c *checker) checkClient(a *Agent) {
 		}
 		return
 	}
+	c.checkNoWildcard(a.at.Key("identity"), a.Identity)
 	switch i := slices.IndexFunc(c.Auth.Issuers, func(i Issuer) bool { return i.Issuer == url }); {
 	case i >= 0 && id == cmp.Or(c.Auth.Issuers[i].Audience, c.Auth.Audience):
 		c.fail(a.at.Key("client_id"), "give the agent a client of its own: this one is the audience, so its ID tokens would look like access tokens")

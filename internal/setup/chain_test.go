@@ -1,0 +1,77 @@
+package setup_test
+
+import (
+	"cmp"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/uaigateway/uai-gateway/certs"
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/internal/setup"
+)
+
+// newCA returns a CA that can sign others, and is a root if it has no parent.
+func newCA(t *testing.T, name string, parent *certs.Pair) certs.Pair {
+	t.Helper()
+	key, err := certs.NewKey()
+	require.NoError(t, err)
+	template := &x509.Certificate{
+		Subject: pkix.Name{CommonName: name}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().AddDate(1, 0, 0),
+		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
+	}
+	parent = cmp.Or(parent, &certs.Pair{Cert: template, Key: key})
+	der, err := x509.CreateCertificate(rand.Reader, template, parent.Cert, key.Public(), parent.Key)
+	require.NoError(t, err)
+	cert, err := x509.ParseCertificate(der)
+	require.NoError(t, err)
+	return certs.Pair{Cert: cert, Key: key}
+}
+
+func TestAMissingIntermediateIsToldFromAnotherCA(t *testing.T) {
+	t.Parallel()
+	rootCA := newCA(t, "root", nil)
+	middleCA := newCA(t, "middle", &rootCA)
+	issued, err := certs.Authority{Pair: middleCA}.Issue(certs.Request{Identity: "spiffe://hub/gateway", Hosts: []string{"localhost"}})
+	require.NoError(t, err)
+	leaf, middle, root, other := issued.Cert, middleCA.Cert, rootCA.Cert, newCA(t, "other", nil).Cert
+	type list = []*x509.Certificate
+	for name, c := range map[string]struct {
+		chain, agentCAs, profileCAs list
+		fails, warns                bool
+	}{
+		"whole":                               {chain: list{leaf, middle}, agentCAs: list{root}, profileCAs: list{root}},
+		"no intermediate":                     {chain: list{leaf}, agentCAs: list{root}, profileCAs: list{root}, fails: true},
+		"the root in its place":               {chain: list{leaf, root}, agentCAs: list{root}, profileCAs: list{root}, fails: true},
+		"the intermediate only in tls.ca":     {chain: list{leaf}, agentCAs: list{root, middle}, profileCAs: list{root}, fails: true},
+		"clients trust the intermediate":      {chain: list{leaf}, agentCAs: list{root}, profileCAs: list{middle}},
+		"another CA, which clients trust":     {chain: list{leaf, middle}, agentCAs: list{other}, profileCAs: list{root}},
+		"another CA, with its root":           {chain: list{leaf, middle, root}, agentCAs: list{other}, profileCAs: list{other}},
+		"no profiles, and an unknown issuer":  {chain: list{leaf}, agentCAs: list{root}, warns: true},
+		"no profiles, and tls.ca as a signer": {chain: list{leaf}, agentCAs: list{middle}},
+	} {
+		hub := gt.Prepare(t)
+		write := func(dir, name string, content list) {
+			require.NoError(t, os.WriteFile(filepath.Join(dir, name), certs.EncodeCert(content...), 0o600))
+		}
+		write(hub.Dir, "gateway.pem", c.chain)
+		write(hub.Dir, "ca.pem", c.agentCAs)
+		require.NoError(t, os.RemoveAll(filepath.Join(hub.Dir, "agents")))
+		write(hub.ProfileDir(setup.Operator), "ca.pem", c.profileCAs)
+
+		warning, err := setup.CheckChain(filepath.Join(hub.Dir, "gateway.yaml"), hub.Settings())
+		assert.Equal(t, c.warns, warning != "", "%s: %s", name, warning)
+		if c.fails {
+			assert.ErrorContains(t, err, `its issuer, "CN=middle"`, name)
+		} else {
+			assert.NoError(t, err, name)
+		}
+	}
+}
