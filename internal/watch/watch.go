@@ -3,13 +3,14 @@
 package watch
 
 import (
+	"bytes"
 	"context"
 	"maps"
 	"os"
 	"time"
 )
 
-// Interval is the time between two looks.
+// Interval is the time between two looks, and how long a file must keep still to count as whole.
 const Interval = 500 * time.Millisecond
 
 // A State is how files or folders stood. One that is missing has nil.
@@ -31,40 +32,26 @@ func (s State) Look(names ...string) {
 	}
 }
 
-// Again returns how the same files stand now.
-func (s State) Again() State {
-	now := make(State, len(s))
-	for name := range s {
-		now[name], _ = os.Stat(name)
-	}
-	return now
-}
-
 // Equal reports whether nothing has changed.
-func (s State) Equal(other State) bool {
-	return maps.EqualFunc(s, other, func(a, b os.FileInfo) bool {
-		if a == nil || b == nil {
-			return a == b
-		}
-		return os.SameFile(a, b) && a.Size() == b.Size() && a.ModTime().Equal(b.ModTime()) && a.Mode() == b.Mode()
-	})
+func (s State) Equal(other State) bool { return maps.EqualFunc(s, other, unchanged) }
+
+func unchanged(a, b os.FileInfo) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return os.SameFile(a, b) && a.Size() == b.Size() && a.ModTime().Equal(b.ModTime()) && a.Mode() == b.Mode()
 }
 
-// Await returns once a file has changed and all have then kept still for an
-// interval, so that a certificate and its key are read together. It reports false
-// if ctx ends first.
+// Await is [State.AwaitChanges] for files that are only of use together, such as a certificate
+// and its key. It goes on waiting while any is being written, and reports false if ctx ends first.
 func (s State) Await(ctx context.Context) bool {
-	for last, changed := s, false; ; {
-		select {
-		case <-time.After(Interval):
-		case <-ctx.Done():
+	for {
+		changes := s.AwaitChanges(ctx, bytes.Equal)
+		if changes == nil {
 			return false
 		}
-		now := s.Again()
-		still := now.Equal(last)
-		if changed && still {
+		if changes.all(func(h *history) bool { return h.whole != nil }) {
 			return true
 		}
-		last, changed = now, changed || !still
 	}
 }
