@@ -37,37 +37,69 @@ func CheckName(name string) error {
 	return nil
 }
 
+// A uniqueValue is one that only one entry may have, such as an ID.
+type uniqueValue struct{ what, value string }
+
+// A claim is where an entry has a unique value.
+type claim struct {
+	uniqueValue
+	at yamlfile.Place
+}
+
+// clash returns the fault of claiming what an owner in another file has.
+func (c claim) clash(owner, file string) error {
+	return c.at.Errorf("%s has this %s already, in %s: change or remove one", owner, c.what, file)
+}
+
 // A checker gathers every fault in the settings.
 type checker struct {
 	*Settings
+	allowAbsent bool // whether groups and exports may name agents that are not there
+
 	faults []error
-	taken  map[[2]string]string // by setting and value, who has it
+	agents map[string]*Agent      // by name
+	taken  map[uniqueValue]string // who has it
+	claims []claim                // those of the agent that was checked last
+}
+
+func newChecker(s *Settings) *checker {
+	return &checker{Settings: s, taken: map[uniqueValue]string{}}
 }
 
 func (c *checker) fail(at yamlfile.Place, format string, args ...any) {
 	c.faults = append(c.faults, at.Errorf(format, args...))
 }
 
-func (s *Settings) check() error {
-	c := checker{Settings: s, taken: map[[2]string]string{}}
-	if !utf8.ValidString(s.Name) || len(s.Name) > maxNameSize {
-		c.fail(s.at.Key("name"), "keep it within %d bytes of UTF-8: it stands in every hop record", maxNameSize)
+func (s *Settings) check(allowAbsent bool) error {
+	c := newChecker(s)
+	c.allowAbsent = allowAbsent
+	c.checkAll()
+	return errors.Join(c.faults...)
+}
+
+func (c *checker) checkAll() {
+	if !utf8.ValidString(c.Name) || len(c.Name) > maxNameSize {
+		c.fail(c.at.Key("name"), "keep it within %d bytes of UTF-8: it stands in every hop record", maxNameSize)
 	}
 	c.checkAddresses()
 	c.checkRequired()
 	c.checkStore()
 	c.checkLimits()
 	c.checkAuth()
-	agents := map[string]bool{}
-	for i := range s.Agents {
-		c.checkAgent(&s.Agents[i])
-		agents[s.Agents[i].Name] = s.Agents[i].ID != 0
+	c.agents = make(map[string]*Agent, len(c.Agents))
+	for i := range c.Agents {
+		c.checkAgent(&c.Agents[i])
+		c.agents[c.Agents[i].Name] = &c.Agents[i]
 	}
-	for i, g := range s.Groups {
-		c.checkGroup(s.at.Key("groups").Index(i), g, agents)
+	for i, g := range c.Groups {
+		c.checkGroup(c.at.Key("groups").Index(i), g)
 	}
 	c.checkPeers()
-	return errors.Join(c.faults...)
+}
+
+// mayBeAbsent reports whether a group or a peer may name an agent although there is none.
+func (c *checker) mayBeAbsent(name string) bool {
+	return c.allowAbsent && c.agents[name] == nil && directory.IsName(name)
 }
 
 func (c *checker) checkAddresses() {
@@ -138,10 +170,11 @@ func (c *checker) checkLimits() {
 }
 
 func (c *checker) unique(at yamlfile.Place, what, value, owner string) {
-	if other, taken := c.taken[[2]string{what, value}]; taken {
+	key := uniqueValue{what, value}
+	if other, taken := c.taken[key]; taken {
 		c.fail(at, "%s has this %s already: change or remove one", other, what)
 	}
-	c.taken[[2]string{what, value}] = owner
+	c.taken[key], c.claims = owner, append(c.claims, claim{key, at})
 }
 
 // checkReceiver checks what agents and groups have in common.
@@ -160,6 +193,7 @@ func (c *checker) checkReceiver(at yamlfile.Place, name string, id ID) {
 }
 
 func (c *checker) checkAgent(a *Agent) {
+	c.claims = c.claims[:0]
 	c.checkReceiver(a.at, a.Name, a.ID)
 	if a.ID == 0 && (!slices.Equal(a.Grants, []string{auth.ScopeAdmin}) || len(a.Requires)+len(a.Skills)+len(a.Keys) > 0) {
 		c.fail(a.at.Key("id"), "give the agent an ID above 0: only an operator, whose one grant is %s, needs none", auth.ScopeAdmin)
@@ -218,15 +252,17 @@ func (c *checker) checkScopes(at yamlfile.Place, scopes []string) {
 	}
 }
 
-func (c *checker) checkGroup(at yamlfile.Place, g Group, agents map[string]bool) {
+func (c *checker) checkGroup(at yamlfile.Place, g Group) {
 	c.checkReceiver(at, g.Name, g.ID)
 	if g.ID == 0 {
 		c.fail(at.Key("id"), "give the group an ID above 0")
 	}
 	for i, member := range g.Members {
-		if !agents[member] {
+		switch a := c.agents[member]; {
+		case c.mayBeAbsent(member):
+		case a == nil || a.ID == 0:
 			c.fail(at.Key("members").Index(i), "there is no agent %q with an ID", member)
-		} else if c.isUpstream(member) {
+		case a.Upstream != nil:
 			c.fail(at.Key("members").Index(i), "remove %s: an A2A server takes only tasks, and a group has none", member)
 		}
 		c.unique(at.Key("members").Index(i), "member", g.Name+" "+member, g.Name)

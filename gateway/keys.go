@@ -17,16 +17,28 @@ import (
 func (s *Settings) KeyedRegistry() (*uai.Registry, error) {
 	keys := map[uai.ID][]ed25519.PublicKey{}
 	var faults []error
-	for _, a := range s.Agents {
-		for i, file := range a.Keys {
-			loaded, err := certs.LoadPublicKeys(file)
-			if err != nil {
-				faults = append(faults, a.at.Key("keys").Index(i).Errorf("%w", err))
-			}
-			keys[uai.ID(a.ID)] = append(keys[uai.ID(a.ID)], loaded...)
+	for i := range s.Agents {
+		if a := &s.Agents[i]; len(a.Keys) > 0 {
+			loaded, err := a.loadKeys()
+			keys[uai.ID(a.ID)], faults = loaded, append(faults, err)
 		}
 	}
 	return s.registry.WithKeys(func(sender uai.ID) []ed25519.PublicKey { return keys[sender] }), errors.Join(faults...)
+}
+
+func (a *Agent) loadKeys() (keys []ed25519.PublicKey, err error) {
+	if a.opened != nil {
+		return a.opened.keys, nil
+	}
+	var faults []error
+	for i, file := range a.Keys {
+		loaded, err := certs.LoadPublicKeys(file)
+		if err != nil {
+			faults = append(faults, a.at.Key("keys").Index(i).Errorf("%w", err))
+		}
+		keys = append(keys, loaded...)
+	}
+	return keys, errors.Join(faults...)
 }
 
 // HopKeys returns the key that signs hop records and cards, and the public keys

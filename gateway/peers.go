@@ -50,12 +50,12 @@ func (p *Peer) blocks() (blocks []uai.Block) {
 }
 
 func (c *checker) checkPeers() {
-	type claim struct {
+	type owned struct {
 		uai.Block
 		by string
 	}
-	claims := []claim{{uai.Block{From: 20000, To: 20999}, "the gateway itself"}}
-	own := func(id ID, by string) { claims = append(claims, claim{Block{ID: id}.ids(), by}) }
+	claims := []owned{{uai.Block{From: 20000, To: 20999}, "the gateway itself"}}
+	own := func(id ID, by string) { claims = append(claims, owned{Block{ID: id}.ids(), by}) }
 	for _, a := range c.Agents {
 		own(a.ID, "the agent "+a.Name)
 	}
@@ -69,10 +69,10 @@ func (c *checker) checkPeers() {
 			b, at := written.ids(), at.Key("agents").Index(j)
 			if b.From == 0 || b.From > b.To || written.ID != 0 && written.From+written.To != 0 {
 				c.fail(at, "write one ID as {id: 9600}, or a block as {from: 9600, to: 9699}, above 0 and with the lower end first")
-			} else if k := slices.IndexFunc(claims, func(other claim) bool { return b.Overlaps(other.Block) }); k >= 0 {
+			} else if k := slices.IndexFunc(claims, func(other owned) bool { return b.Overlaps(other.Block) }); k >= 0 {
 				c.fail(at, "%s has ID %d already: an ID belongs to one gateway, so give each a block of its own", claims[k].by, max(b.From, claims[k].From))
 			}
-			claims = append(claims, claim{b, "the peer " + p.Name})
+			claims = append(claims, owned{b, "the peer " + p.Name})
 		}
 	}
 }
@@ -95,12 +95,8 @@ func (c *checker) checkPeer(at yamlfile.Place, p *Peer) {
 	if len(p.Exports) > relay.MaxPeerAgents {
 		c.fail(at.Key("exports"), "export at most %d agents to one peer", relay.MaxPeerAgents)
 	}
-	local := map[string]bool{}
-	for _, a := range c.Agents {
-		local[a.Name] = a.ID != 0
-	}
 	for i, name := range p.Exports {
-		if advice := c.exportFault(p, name, local); advice != "" {
+		if advice := c.exportFault(p, name); advice != "" {
 			c.fail(at.Key("exports").Index(i), "%s", advice)
 		}
 	}
@@ -115,12 +111,14 @@ func (c *checker) checkPeer(at yamlfile.Place, p *Peer) {
 	}
 }
 
-func (c *checker) exportFault(to *Peer, name string, local map[string]bool) string {
+func (c *checker) exportFault(to *Peer, name string) string {
 	switch behind, foreign := directory.PeerIn(name); {
-	case local[name]:
+	case c.agents[name] != nil && c.agents[name].ID != 0:
 		return ""
 	case slices.ContainsFunc(c.Groups, func(g Group) bool { return g.Name == name }):
 		return fmt.Sprintf("export the members of %s: a group does not cross a link", name)
+	case c.mayBeAbsent(name):
+		return ""
 	case !foreign || !directory.IsRoute(name):
 		return fmt.Sprintf("there is no agent %.80q with an ID: name one, or another peer's as PEER.NAME", name)
 	case behind == to.Name:
@@ -161,20 +159,4 @@ func (s *Settings) speaksFor(id uai.ID, name string) bool {
 	return foreign && slices.ContainsFunc(s.Peers, func(p Peer) bool {
 		return p.Name == behind && (&directory.Peer{Agents: p.blocks()}).Has(id)
 	})
-}
-
-// narrowed returns the names of the old peers of which these settings lack some IDs.
-func (s *Settings) narrowed(old *Settings) (names []string) {
-	for _, was := range old.Peers {
-		var kept []uai.Block
-		if i := slices.IndexFunc(s.Peers, func(p Peer) bool { return p.Name == was.Name }); i >= 0 {
-			kept = s.Peers[i].blocks()
-		}
-		if slices.ContainsFunc(was.blocks(), func(b uai.Block) bool {
-			return !slices.ContainsFunc(kept, func(k uai.Block) bool { return k.Has(b.From) && k.Has(b.To) })
-		}) {
-			names = append(names, was.Name+".*")
-		}
-	}
-	return names
 }

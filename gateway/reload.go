@@ -6,17 +6,12 @@ import (
 	"maps"
 	"reflect"
 	"slices"
-	"time"
+	"strings"
 
 	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/internal/audit"
 	"github.com/uaigateway/uai-gateway/internal/watch"
 )
-
-// removalPatience is how much longer files must keep still before they remove an agent,
-// which cannot be undone. One that is half written, or deleted to be copied anew, lacks
-// agents too.
-const removalPatience = 3 * time.Second
 
 // A version is the settings as they were read at one time, with their secrets.
 type version struct {
@@ -24,9 +19,11 @@ type version struct {
 	secrets
 }
 
-// Reload reads the settings and every file that they name again, and puts them in
-// force, or else changes nothing. A running server also does that by itself when
-// one of the files changes.
+// Reload reads the settings and every file that they name again, and puts them in force. A file
+// that is at fault stays as it is in force while the others apply, and the error names each.
+//
+// A running server also reloads by itself when one of the files changes. It then holds a file
+// that is a cut-off copy of the one in force, which Reload takes as meant.
 func (s *Server) Reload(ctx context.Context) error {
 	outcome := make(chan error, 1)
 	select {
@@ -37,104 +34,119 @@ func (s *Server) Reload(ctx context.Context) error {
 	}
 }
 
+// FilesNotInForce returns how many files of the settings the last start or reload has refused or
+// held. A bad key or certificate counts as the file that names it.
+func (s *Server) FilesNotInForce() int {
+	files := map[string]bool{}
+	for _, f := range s.current.Load().faults {
+		files[f.file] = true
+	}
+	return len(files)
+}
+
 // followSettings is the one place where settings change.
 func (s *Server) followSettings(ctx context.Context) {
 	var renewed <-chan struct{}
 	if s.workload != nil {
 		renewed = s.workload.Changed()
 	}
+	s.reportFaults(s.current.Load().faults)
 	for seen := s.current.Load().seen; ctx.Err() == nil; {
 		s.links.Dial(s.current.Load().targets())
 		waiting, stop := context.WithCancel(ctx)
-		changed := make(chan struct{})
-		go func(seen watch.State) {
-			if seen.Await(waiting) {
-				close(changed)
-			}
-		}(seen)
-		var asked chan<- error
-		var why string
+		changed := make(chan *watch.Changes, 1)
+		go func(seen watch.State) { changed <- seen.AwaitChanges(waiting, sayTheSame) }(seen)
 		select {
-		case asked = <-s.reloads:
-			why = "it was asked for"
-		case <-changed:
-			why = "a file has changed"
+		case outcome := <-s.reloads:
+			stop()
+			var err error
+			seen, err = s.reload(ctx, nil)
+			outcome <- err
+		case changes := <-changed:
+			if changes != nil { // or else ctx has ended
+				seen, _ = s.reload(ctx, changes) // which has logged its faults
+			}
 		case <-renewed: // which needs no file, so a bad one does not hold it up
 			s.enact(s.current.Load().under(s.workload))
 			s.door.Audit.Record(audit.Event{Kind: audit.Reloaded, Why: "the Workload API has answered anew"})
-		case <-ctx.Done():
+			s.reportFaults(s.current.Load().faults)
 		}
-		if stop(); why == "" {
-			continue
-		}
-		var err error
-		if seen, err = s.reload(ctx, asked == nil); err != nil {
-			s.log.Error("the settings are not reloaded, and those before stay in force", "error", err)
-			s.door.Audit.Record(audit.Event{Kind: audit.NotReloaded, Why: err.Error()})
-		} else {
-			s.log.Info("the settings are reloaded", "because", why)
-			s.door.Audit.Record(audit.Event{Kind: audit.Reloaded, Why: why})
-		}
-		if asked != nil {
-			asked <- err
-		}
+		stop()
 	}
 }
 
-// reload also returns how the files stood that it has looked at.
-func (s *Server) reload(ctx context.Context, unasked bool) (watch.State, error) {
-	old, next, seen := s.current.Load(), new(version), watch.State{}
-	var err error
-	if next.Settings, err = load(old.at.File(), nil, seen); err == nil {
-		err = s.started.keptBy(next.Settings)
-	}
+// reload puts in force what it can, and reports that. changes is nil if the operator has asked for
+// it. It returns how the files stood that it has looked at, and their faults.
+func (s *Server) reload(ctx context.Context, changes *watch.Changes) (watch.State, error) {
+	old := s.current.Load()
+	l := &loader{serving: true, old: old, changes: changes, seen: watch.State{}}
+	next, err := l.loadNext(s.started)
+	faults, changing := l.faults().withoutChanging()
 	if err == nil {
-		next.secrets, err = next.loadSecrets()
+		next.faults = faults
+		err = s.swap(ctx, old, next.under(s.workload))
 	}
-	if err != nil {
-		return seen, err
+	switch {
+	case err == nil:
+		s.reportReload(old.Settings, next.Settings, changes == nil)
+	case errors.Is(err, watch.ErrChanging):
+		s.log.Info("the reload waits for a key or certificate that is being written", "files", firstFew(strings.Split(err.Error(), "\n")))
+		return l.seen, err
+	default:
+		if !slices.ContainsFunc(faults, func(f fileFault) bool { return f.err.Error() == err.Error() }) {
+			faults = append(faults, fileFault{file: old.at.File(), err: err})
+		}
+		s.log.Error("the settings are not reloaded, and those before stay in force", "error", err)
+		kept := *old.Settings
+		kept.faults = faults
+		s.current.Store(&version{&kept, old.secrets})
 	}
+	if changing != nil {
+		s.log.Info("files that are being written are left for the next reload", "files", firstFew(changing))
+	}
+	s.reportFaults(faults)
+	return l.seen, faults.err()
+}
+
+// loadNext returns the version that follows the one in force. If the main file or the ontologies
+// cannot apply, they stay as they are, so that a change in agents_dir still does.
+func (l *loader) loadNext(started *Settings) (*version, error) {
+	file := started.at.File()
+	attempt := func() (*version, error) {
+		s, err := l.load(file)
+		if err != nil {
+			return nil, err
+		}
+		if err := started.keptBy(s); err != nil {
+			return nil, err
+		}
+		return l.loadOtherSecrets(s)
+	}
+	next, err := attempt()
+	if err == nil {
+		return next, nil
+	}
+	l.mainFaults = append(l.mainFaults, fileFault{file: file, err: err})
+	l.reverted = true
+	return attempt()
+}
+
+// swap puts the next version in force in every part of the gateway.
+func (s *Server) swap(ctx context.Context, old, next *version) error {
 	staying := slices.DeleteFunc(slices.Collect(maps.Values(old.byName)), func(c *auth.Client) bool {
 		now := next.byName[c.Name]
 		return now == nil || now.ID != c.ID
 	})
-	if gone := next.lacks(old.Settings); unasked && gone != nil {
-		s.log.Info("the settings lack an agent, which is removed unless they change again", "agents", gone, "within", removalPatience)
-		select {
-		case <-time.After(removalPatience):
-		case <-ctx.Done():
-			return seen, ctx.Err()
-		}
-	}
-	if !seen.Again().Equal(seen) {
-		return seen, errors.New("a file has changed meanwhile, so all are read again")
-	}
-	next = next.under(s.workload)
-
 	if len(staying) < len(old.byName) { // whoever leaves is out before its ID can be another's
 		s.door.Auth.Update(auth.NewClients(staying), old.issuers)
 	}
 	if err := s.relay.Reload(ctx, next.rules()); err != nil {
 		s.door.Auth.Update(old.admitted, old.issuers)
-		return seen, err
+		return err
 	}
 	s.enact(next)
 	s.bridges.update(ctx, next)
-	return seen, nil
-}
-
-// lacks returns the names of the old agents that these settings remove.
-func (s *Settings) lacks(old *Settings) (names []string) {
-	listed := make(map[string]ID, len(s.Agents))
-	for _, a := range s.Agents {
-		listed[a.Name] = a.ID
-	}
-	for _, a := range old.Agents {
-		if listed[a.Name] != a.ID {
-			names = append(names, a.Name)
-		}
-	}
-	return append(names, s.narrowed(old)...)
+	return nil
 }
 
 // keptBy refuses a change to what is read only at the start.

@@ -56,7 +56,7 @@ func served(t *testing.T, hub *gt.Hub) *x509.Certificate {
 	return conn.(*tls.Conn).ConnectionState().PeerCertificates[0]
 }
 
-func TestAReloadIsAllOrNothing(t *testing.T) {
+func TestTheMainFileAppliesWholeOrNotAtAll(t *testing.T) {
 	t.Parallel()
 	hub := gt.Start(t)
 	send := func() error {
@@ -226,20 +226,6 @@ func TestARemovedAgentIsOutOnItsStreamsAndOnAResumedConnection(t *testing.T) {
 	gt.Eventually(t, func() bool {
 		return slices.ContainsFunc(audited(hub, audit.Disconnected), func(e audit.Event) bool { return e.Agent == "alice" && e.Why != "" })
 	})
-}
-
-func TestAnAgentThatAFileLacksForAMomentIsNotRemoved(t *testing.T) {
-	t.Parallel()
-	hub := gt.Start(t)
-	gt.SendNumbers(t, hub.Client("bob"), gt.Alice, 1)
-	hub.Edit(gt.Replacing(aliceEntry, ""))
-	gt.Eventually(t, func() bool { return strings.Contains(hub.Log(), "the settings lack an agent") })
-	hub.Edit(gt.Replacing("agents:\n", "agents:\n"+aliceEntry))
-	gt.Eventually(t, func() bool { return len(audited(hub, audit.Reloaded)) > 0 })
-	assert.Equal(t, []int{1}, gt.TakeNumbers(t, hub.Client("alice"), 1))
-
-	hub.Edit(gt.Replacing(aliceEntry, ""))
-	gt.Eventually(t, func() bool { return len(audited(hub, audit.Removed)) > 0 })
 }
 
 func TestAStreamObeysLaterGrantsAndLimits(t *testing.T) {

@@ -2,15 +2,8 @@
 package gateway
 
 import (
-	"errors"
-	"net"
-	"net/url"
-	"os"
-	"path/filepath"
-	"strings"
 	"time"
 
-	"github.com/uaigateway/uai-gateway/internal/directory"
 	"github.com/uaigateway/uai-gateway/internal/watch"
 	"github.com/uaigateway/uai-gateway/internal/yamlfile"
 	"github.com/uaigateway/uai-gateway/uai"
@@ -38,7 +31,9 @@ type Settings struct {
 
 	at       yamlfile.Place
 	registry *uai.Registry
-	seen     watch.State // every file, just before it was read
+	seen     watch.State        // every file, just before it was read
+	sources  map[string]*source // the main file, the ontologies and the agents' files, by name
+	faults   fileFaults         // of the files that are not in force as they stand on disk
 }
 
 // Addresses are where a gateway listens, each as host:port.
@@ -114,7 +109,8 @@ type Agent struct {
 	InputModes  []string `yaml:"input_modes"`
 	OutputModes []string `yaml:"output_modes"`
 
-	at yamlfile.Place
+	at     yamlfile.Place
+	opened *agentSecrets // nil unless it is in agents_dir, and was loaded to be served
 }
 
 // File returns the name of the file that lists the agent.
@@ -191,140 +187,5 @@ func defaults() *Settings {
 	}
 }
 
-// Load reads and checks a settings file, its agents and its ontologies. It opens
-// no key or certificate. The error names every fault, each with its line.
-func Load(file string) (*Settings, error) { return LoadWith(file, nil) }
-
-// LoadWith is [Load] as if the files that drafts names had that content. It
-// checks a change before the change is saved.
-func LoadWith(file string, drafts map[string][]byte) (*Settings, error) {
-	return load(file, drafts, watch.State{})
-}
-
-// load notes in seen the files that it comes to, even if it fails.
-func load(file string, drafts map[string][]byte, seen watch.State) (*Settings, error) {
-	read := func(name string) ([]byte, error) {
-		seen.Look(name)
-		if draft, ok := drafts[name]; ok {
-			return draft, nil
-		}
-		return os.ReadFile(name)
-	}
-	s := defaults()
-	s.seen = seen
-	var err error
-	if s.at, err = decode(read, file, s); err != nil {
-		return nil, err
-	}
-	for i := range s.Agents {
-		s.Agents[i].at = s.at.Key("agents").Index(i)
-	}
-	resolve(file, &s.TLS.Cert, &s.TLS.Key, &s.TLS.CA, &s.Provenance.Key, &s.AgentsDir, &s.Webhooks.CA)
-	s.completeStore(file)
-	resolveAll(file, s.Provenance.Retired)
-	resolve(file, s.Auth.files()...)
-	if s.Audit.File == "" {
-		s.Audit.File = filepath.Join(s.Store.Dir, "audit.log")
-	} else if s.Audit.File != "-" {
-		resolve(file, &s.Audit.File)
-	}
-	seen.Look(s.AgentsDir)
-	if err := errors.Join(s.readAgentsDir(read), s.readOntologies(read)); err != nil {
-		return nil, err
-	}
-	for i := range s.Agents {
-		resolve(s.Agents[i].File(), &s.Agents[i].CA)
-		resolveAll(s.Agents[i].File(), s.Agents[i].Keys)
-		if u := s.Agents[i].Upstream; u != nil {
-			resolve(s.Agents[i].File(), &u.CA, &u.Cert, &u.Key, &u.TokenFile, &u.Keys)
-		}
-	}
-	for i := range s.Peers {
-		resolve(file, &s.Peers[i].CA)
-	}
-	if s.PublicURL = strings.TrimSuffix(s.PublicURL, "/"); s.PublicURL == "" {
-		_, port, _ := net.SplitHostPort(s.Listen.HTTPS) // check reports a bad address
-		s.PublicURL = "https://localhost:" + port
-	}
-	if public, err := url.Parse(s.PublicURL); s.PublicGRPC == "" && err == nil {
-		_, port, _ := net.SplitHostPort(s.Listen.GRPC)
-		s.PublicGRPC = net.JoinHostPort(public.Hostname(), port)
-	}
-	seen.Look(s.secretFiles()...)
-	if err := s.check(); err != nil {
-		return nil, err
-	}
-	s.registry = s.registry.WithAgents(directory.New(s.directory()).Names())
-	for _, p := range s.Peers {
-		s.registry = s.registry.WithAgentBlocks("behind "+p.Name, p.blocks()...)
-	}
-	return s, nil
-}
-
 // Registry returns the ontologies' IDs together with the agents, the groups and the peers' blocks.
 func (s *Settings) Registry() *uai.Registry { return s.registry }
-
-func decode[T any](read func(string) ([]byte, error), name string, v *T) (yamlfile.Place, error) {
-	data, err := read(name)
-	if err != nil {
-		return yamlfile.Place{}, err
-	}
-	f, err := yamlfile.Parse(name, data)
-	if err != nil {
-		return yamlfile.Place{}, err
-	}
-	return f.Lines(), f.Decode(v, "ontologies", "agents", "groups", "peers", "limits")
-}
-
-// resolve makes paths relative to the file that they stand in.
-func resolve(file string, paths ...*string) {
-	for _, path := range paths {
-		if *path != "" && !filepath.IsAbs(*path) {
-			*path = filepath.Join(filepath.Dir(file), *path)
-		}
-	}
-}
-
-func resolveAll(file string, paths []string) {
-	for i := range paths {
-		resolve(file, &paths[i])
-	}
-}
-
-func (s *Settings) readAgentsDir(read func(string) ([]byte, error)) error {
-	if s.AgentsDir == "" {
-		return nil
-	}
-	entries, err := os.ReadDir(s.AgentsDir)
-	if err != nil {
-		return s.at.Key("agents_dir").Errorf("%w", err)
-	}
-	var faults []error
-	for _, entry := range entries {
-		// Editors and Kubernetes keep their own files under names with a leading dot.
-		name := entry.Name()
-		if ext := strings.ToLower(filepath.Ext(name)); name[0] == '.' || ext != ".yaml" && ext != ".yml" {
-			continue
-		}
-		var agent Agent
-		agent.at, err = decode(read, filepath.Join(s.AgentsDir, name), &agent)
-		s.Agents, faults = append(s.Agents, agent), append(faults, err)
-	}
-	return errors.Join(faults...)
-}
-
-func (s *Settings) readOntologies(read func(string) ([]byte, error)) (err error) {
-	ontologies := make([]*uai.Ontology, len(s.Ontologies))
-	resolveAll(s.at.File(), s.Ontologies)
-	for i := range s.Ontologies {
-		data, err := read(s.Ontologies[i])
-		if err != nil {
-			return s.at.Key("ontologies").Index(i).Errorf("%w", err)
-		}
-		if ontologies[i], err = uai.ParseOntology(s.Ontologies[i], data); err != nil {
-			return err
-		}
-	}
-	s.registry, err = uai.NewRegistry(ontologies...)
-	return err
-}

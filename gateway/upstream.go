@@ -6,7 +6,6 @@ import (
 	"errors"
 	"net/netip"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
@@ -64,10 +63,6 @@ func (c *checker) checkUpstream(a *Agent) {
 	}
 }
 
-func (s *Settings) isUpstream(name string) bool {
-	return slices.ContainsFunc(s.Agents, func(a Agent) bool { return a.Name == name && a.Upstream != nil })
-}
-
 // loadUpstreams returns what the settings say of each bridge.
 func (s *Settings) loadUpstreams() (map[*Agent]bridge.Options, error) {
 	all := map[*Agent]bridge.Options{}
@@ -83,6 +78,9 @@ func (s *Settings) loadUpstreams() (map[*Agent]bridge.Options, error) {
 }
 
 func (a *Agent) loadUpstream() (bridge.Options, error) {
+	if a.opened != nil {
+		return *a.opened.upstream, nil
+	}
 	u := a.Upstream
 	o := bridge.Options{
 		Card: u.Card, Hosts: u.Hosts, Binding: a2a.TransportProtocol(u.Binding), Concurrency: int(u.Concurrency),

@@ -35,7 +35,7 @@ func Read(name string) (*File, error) {
 
 // Parse parses data as the content of the named file.
 func Parse(name string, data []byte) (*File, error) {
-	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(data))
+	text, err := decodeText(data)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
@@ -60,6 +60,12 @@ func Parse(name string, data []byte) (*File, error) {
 		f.root = doc.Body
 	}
 	return f, nil
+}
+
+// decodeText returns a file's content as UTF-8, without a byte-order mark.
+func decodeText(data []byte) (string, error) {
+	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(data))
+	return text, err
 }
 
 // Decode fills the struct that v points to, and refuses a key that it lacks and

@@ -1,0 +1,354 @@
+package gateway_test
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/uaigateway/uai-gateway/capability"
+	"github.com/uaigateway/uai-gateway/certs"
+	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/gateway"
+	"github.com/uaigateway/uai-gateway/internal/audit"
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+)
+
+// A folderHub has its agents_dir in more, which holds bob's entry. It starts as "gateway serve" does.
+type folderHub struct {
+	*gt.Hub
+	t        *testing.T
+	server   *gateway.Server
+	operator *client.Client
+}
+
+const bobsFile = "name: bob\nid: 9002\nidentity: spiffe://hub/agent/bob\ngrants: [uai:receive, uai:send:alice]\n"
+
+func agentText(name string, id int) string {
+	return fmt.Sprintf("name: %s\nid: %d\nidentity: %s.example\n", name, id, name)
+}
+
+func prepareFolder(t *testing.T, edits ...gt.Edit) *folderHub {
+	t.Parallel()
+	h := &folderHub{Hub: gt.Prepare(t, append([]gt.Edit{withoutBob, gt.Replacing("agents:\n", "agents_dir: more\nagents:\n")}, edits...)...), t: t}
+	require.NoError(t, os.Mkdir(h.path(""), 0o700))
+	h.write("bob.yaml", bobsFile)
+	return h
+}
+
+func (h *folderHub) path(name string) string { return filepath.Join(h.Dir, "more", name) }
+
+func (h *folderHub) write(name, text string) {
+	assert.NoError(h.t, os.WriteFile(h.path(name), []byte(text), 0o600)) //nolint:gosec // in the test's own folder
+}
+
+func (h *folderHub) read(name string) string {
+	data, err := os.ReadFile(h.path(name))
+	require.NoError(h.t, err)
+	return string(data)
+}
+
+func (h *folderHub) start() {
+	settings, err := gateway.LoadToServe(h.SettingsFile())
+	require.NoError(h.t, err)
+	listeners, err := gateway.Listen(h.t.Context(), h.Addresses)
+	require.NoError(h.t, err)
+	h.server, err = gateway.New(settings, slog.New(slog.NewTextHandler(h.t.Output(), nil)))
+	require.NoError(h.t, err)
+	ctx, stop := context.WithCancel(context.Background())
+	ended := make(chan error, 1)
+	go func() { ended <- h.server.Run(ctx, listeners) }()
+	h.t.Cleanup(func() {
+		stop()
+		assert.NoError(h.t, <-ended)
+	})
+	h.operator = h.Client("operator")
+}
+
+func (h *folderHub) reload() error { return h.server.Reload(h.t.Context()) }
+
+// agents returns those that are served, as name=ID, but for alice and carol of the main file.
+func (h *folderHub) agents() string {
+	found, err := h.operator.Discover(h.t.Context(), capability.Query{})
+	require.NoError(h.t, err)
+	var all []string
+	for _, a := range found {
+		if a.Name != "alice" && a.Name != "carol" {
+			all = append(all, fmt.Sprintf("%s=%d", a.Name, a.ID))
+		}
+	}
+	slices.Sort(all)
+	return strings.Join(all, " ")
+}
+
+func (h *folderHub) awaitAudit(kind audit.Kind, text string) {
+	gt.Eventually(h.t, func() bool {
+		return slices.ContainsFunc(audited(h.Hub, kind), func(e audit.Event) bool { return strings.Contains(e.Agent+" "+e.Why, text) })
+	})
+}
+
+func (h *folderHub) send() error {
+	_, err := h.Client("alice").Send(h.t.Context(), gt.Numbered(gt.Alice, gt.Bob, 1))
+	return err
+}
+
+// badFiles are ways to spoil dave.yaml, by what the fault then says.
+var badFiles = map[string]func(h *folderHub){
+	"dave.yaml:1: ":                        func(h *folderHub) { h.write("dave.yaml", "name: [") },
+	"unknown field":                        func(h *folderHub) { h.write("dave.yaml", agentText("dave", 4)+"colour: red") },
+	"there is no scope":                    func(h *folderHub) { h.write("dave.yaml", agentText("dave", 4)+"grants: [uai:all]") },
+	"dave.yaml:4: ca: open":                func(h *folderHub) { h.write("dave.yaml", agentText("dave", 4)+"ca: gone.pem") },
+	"dave.yaml:4: keys[0]: open":           func(h *folderHub) { h.write("dave.yaml", agentText("dave", 4)+"keys: [gone.pem]") },
+	"alice has this ID already":            func(h *folderHub) { h.write("dave.yaml", agentText("dave", 9001)) },
+	"crew has this name already":           func(h *folderHub) { h.write("dave.yaml", agentText("Crew", 4)) },
+	"the peer east has this ID already":    func(h *folderHub) { h.write("dave.yaml", agentText("dave", 9650)) },
+	"the peer east has this identity":      func(h *folderHub) { h.write("dave.yaml", "{name: dave, id: 4, identity: east.example}") },
+	"dave.yaml:1: id: give the agent an":   func(h *folderHub) { h.write("dave.yaml", "{name: dave, identity: d, grants: [uai:admin]}") },
+	"upstream: take dave out of its group": func(h *folderHub) { h.write("dave.yaml", `{name: dave, id: 4, upstream: {card: "https://localhost"}}`) },
+	"dave.yaml is not a regular file":      func(h *folderHub) { require.NoError(h.t, os.Mkdir(h.path("dave.yaml"), 0o700)) },
+	"open ":                                func(h *folderHub) { require.NoError(h.t, os.Symlink("gone", h.path("dave.yaml"))) },
+}
+
+var namingDave = gt.With(`groups: [{name: crew, id: 9500, members: [bob, dave]}]
+peers: [{name: east, identity: east.example, ca: ca.pem, agents: [{from: 9600, to: 9699}], exports: [dave]}]`)
+
+func TestABadFileKeepsItsEntryInForceWhileTheOthersApply(t *testing.T) {
+	h := prepareFolder(t, namingDave)
+	h.write("dave.yaml", agentText("dave", 4))
+	h.start()
+	id := 100
+	for fault, spoil := range badFiles {
+		require.NoError(t, os.Remove(h.path("dave.yaml")))
+		spoil(h)
+		id++
+		h.write("eve.yaml", agentText("eve", id))
+		require.ErrorContains(t, h.reload(), fault)
+		assert.Equal(t, fmt.Sprintf("bob=9002 dave=4 eve=%d", id), h.agents(), fault)
+		assert.Equal(t, 1, h.server.FilesNotInForce(), fault)
+		last := audited(h.Hub, audit.NotReloaded)
+		assert.Regexp(t, `^dave .*dave\.yaml`, last[len(last)-1].Agent+" "+last[len(last)-1].Why)
+
+		settings, err := gateway.Load(h.SettingsFile())
+		if err == nil {
+			err = settings.CheckSecrets()
+		}
+		require.ErrorContains(t, err, fault)
+	}
+	require.NoError(t, os.Remove(h.path("dave.yaml")))
+	h.write("dave.yaml", agentText("dave", 5))
+	require.NoError(t, h.reload())
+	assert.Contains(t, h.agents(), "dave=5")
+	assert.Zero(t, h.server.FilesNotInForce())
+}
+
+func TestAGatewayStartsWithoutTheAgentOfABadFile(t *testing.T) {
+	t.Parallel()
+	for fault, spoil := range badFiles {
+		t.Run(fault, func(t *testing.T) {
+			h := prepareFolder(t, namingDave, gt.Granting("alice", "uai:send:crew"))
+			spoil(h)
+			h.start()
+			h.awaitAudit(audit.NotReloaded, fault)
+			assert.Equal(t, "bob=9002", h.agents())
+			assert.Equal(t, 1, h.server.FilesNotInForce())
+			gt.SendNumbers(t, h.Client("alice"), 9500, 7)
+			assert.Equal(t, []int{7}, gt.TakeNumbers(t, h.Client("bob"), 1))
+		})
+	}
+}
+
+func TestAnUnknownMemberStopsAStartIfNoBadFileExplainsIt(t *testing.T) {
+	h := prepareFolder(t, namingDave)
+	_, err := gateway.LoadToServe(h.SettingsFile())
+	require.ErrorContains(t, err, `there is no agent "dave"`)
+}
+
+func TestAnAgentKeepsItsCAAndKeysWhenTheirFilesGo(t *testing.T) {
+	h := prepareFolder(t)
+	partner, err := certs.NewAuthority("partner")
+	require.NoError(t, err)
+	pair, err := partner.Issue(certs.Request{Identity: "spiffe://hub/agent/bob"})
+	require.NoError(t, err)
+	key, err := certs.EncodeKey(pair.Key)
+	require.NoError(t, err)
+	h.write("../agents/bob/cert.pem", string(certs.EncodeCert(pair.Cert)))
+	h.write("../agents/bob/key.pem", string(key))
+	h.write("partner.pem", string(certs.EncodeCert(partner.Cert)))
+	_, err = gt.WriteKeyPair(h.path("signing"))
+	require.NoError(t, err)
+	h.write("bob.yaml", bobsFile+"ca: partner.pem\nkeys: [signing.pem]\n")
+	h.write("up.yaml", `{name: up, id: 6, upstream: {card: "https://`+gt.FreeAddresses(t).HTTPS+`", ca: partner.pem}}`)
+	h.start()
+	require.NoError(t, h.reload())
+	gt.SendNumbers(t, h.Client("bob"), gt.Alice, 1)
+
+	require.NoError(t, os.Remove(h.path("partner.pem")))
+	require.NoError(t, os.Remove(h.path("signing.pem")))
+	for id := range 2 {
+		h.write("eve.yaml", agentText("eve", 1+id))
+		require.ErrorContains(t, h.reload(), "bob.yaml:5: ca: open")
+		assert.Equal(t, fmt.Sprintf("bob=9002 eve=%d up=6", 1+id), h.agents())
+		assert.Equal(t, 2, h.server.FilesNotInForce())
+		gt.SendNumbers(t, h.Client("bob"), gt.Alice, 2)
+	}
+}
+
+func TestOfTwoFilesThatClashOnlyTheOneInForceIsServed(t *testing.T) {
+	h := prepareFolder(t)
+	h.write("a.yaml", agentText("a", 1))
+	h.write("b.yaml", agentText("b", 1))
+	h.start()
+	assert.Equal(t, "bob=9002", h.agents(), "at a start neither is")
+
+	for _, step := range []struct {
+		why    string
+		files  map[string]string
+		faults int
+		want   string
+	}{
+		{"the clash is mended", map[string]string{"b": agentText("b", 2), "c": agentText("c", 3)}, 0, "a=1 b=2 bob=9002 c=3"},
+		{"a newcomer sorts first, and the holder changes too", map[string]string{"0": agentText("z", 2), "b": agentText("b", 2) + "version: two"}, 1, "a=1 b=2 bob=9002 c=3"},
+		{"two swap their IDs", map[string]string{"0": agentText("z", 9), "a": agentText("a", 2), "b": agentText("b", 1)}, 0, "a=2 b=1 bob=9002 c=3 z=9"},
+		{"each wants the ID of one that must keep it", map[string]string{"a": agentText("a", 1), "b": agentText("b", 3), "c": "["}, 3, "a=2 b=1 bob=9002 c=3 z=9"},
+		{"the last lets go", map[string]string{"c": agentText("c", 4)}, 0, "a=1 b=3 bob=9002 c=4 z=9"},
+	} {
+		for name, text := range step.files {
+			h.write(name+".yaml", text)
+		}
+		err := h.reload()
+		assert.Equal(t, []any{step.want, step.faults, step.faults > 0}, []any{h.agents(), h.server.FilesNotInForce(), err != nil}, step.why)
+	}
+
+	h.Edit(gt.With("  - {name: main, id: 9, identity: main.example}"))
+	require.ErrorContains(t, h.reload(), "0.yaml:2: id: main has this ID already")
+	assert.Equal(t, "a=1 b=3 bob=9002 c=4 main=9", h.agents())
+}
+
+func TestAFaultOfTheMainFileKeepsNoAgentIn(t *testing.T) {
+	t.Parallel()
+	for fault, edits := range map[string][]gt.Edit{
+		`there is no agent "dave"`: nil,
+		"unknown field":            {gt.With("colour: red")},
+		"gone.pem":                 {gt.Replacing("cert: gateway.pem", "cert: gone.pem")},
+		"restart the gateway":      {gt.Replacing("dir: data", "dir: other"), gt.Replacing("bob, dave", "bob"), gt.Replacing("[dave]", "[]")},
+	} {
+		t.Run(fault, func(t *testing.T) {
+			h := prepareFolder(t, namingDave)
+			h.write("dave.yaml", agentText("dave", 4))
+			h.start()
+			if edits != nil {
+				h.Edit(edits...)
+			}
+			require.Equal(t, fault == `there is no agent "dave"`, h.reload() == nil)
+			require.NoError(t, os.Remove(h.path("dave.yaml")))
+			gt.Eventually(t, func() bool { return h.agents() == "bob=9002" })
+			h.awaitAudit(audit.NotReloaded, fault)
+		})
+	}
+}
+
+func TestSteadyChangeDoesNotStarveReloads(t *testing.T) {
+	h := prepareFolder(t)
+	h.write("thief.yaml", agentText("thief", 5))
+	h.write("slow.yaml", agentText("slow", 6))
+	h.start()
+	h.write("slow.yaml", agentText("slow", 7)+"grants:\n")
+	slow, err := os.OpenFile(h.path("slow.yaml"), os.O_WRONLY|os.O_APPEND, 0)
+	require.NoError(t, err)
+	ca, ended := h.read("../ca.pem"), make(chan struct{})
+	t.Cleanup(func() { <-ended })
+	go func() {
+		defer close(ended)
+		defer slow.Close()
+		for i, tick := 0, time.Tick(100*time.Millisecond); t.Context().Err() == nil; i++ {
+			fmt.Fprintf(slow, "  - scope%d\n", i)
+			h.write("busy.yaml", fmt.Sprintf("%sversion: v%d.\n", agentText("busy", 4), i))
+			h.write("../ca.pem", ca)
+			<-tick
+		}
+	}()
+	require.NoError(t, os.Remove(h.path("thief.yaml")))
+	gt.Eventually(t, func() bool { return h.agents() == "bob=9002 busy=4 slow=6" })
+}
+
+func TestACutOffFileIsHeldUntilTheOperatorSignals(t *testing.T) {
+	t.Parallel()
+	for file, guard := range map[string]string{
+		"bob.yaml":         "requires: [vip]\n",
+		"../gateway.yaml":  "limits:\n  message_size: 16\n",
+		"../ontology.yaml": "acts: [{id: 3, constraints: required}]\n",
+	} {
+		t.Run(filepath.Base(file), func(t *testing.T) {
+			h := prepareFolder(t)
+			cut := h.read(file)
+			h.write(file, cut+guard)
+			h.start()
+			require.Error(t, h.send())
+
+			h.write(file, cut)
+			h.awaitAudit(audit.NotReloaded, filepath.Base(file)+" is held: it is a cut-off copy")
+			h.write("dave.yaml", agentText("dave", 4))
+			gt.Eventually(t, func() bool { return h.agents() == "bob=9002 dave=4" })
+			require.Error(t, h.send())
+			assert.Equal(t, 1, h.server.FilesNotInForce())
+
+			require.NoError(t, h.reload())
+			require.NoError(t, h.send())
+		})
+	}
+}
+
+func TestACutThatOnlyNarrowsAppliesByItself(t *testing.T) {
+	h := prepareFolder(t, gt.With("  - {name: last, id: 4, identity: last.example, requires: [vip]}"))
+	h.start()
+	h.Edit(func(s string) string { return s[:strings.Index(s, "  - {name: last")] })
+	h.write("bob.yaml", bobsFile[:strings.Index(bobsFile, "grants")])
+	h.awaitAudit(audit.Reloaded, "last went with ID 4")
+	h.awaitAudit(audit.Reloaded, "bob taken: uai:receive uai:send:alice")
+	assert.Zero(t, h.server.FilesNotInForce())
+}
+
+func TestAReloadSaysWhichGrantsHaveChanged(t *testing.T) {
+	h := prepareFolder(t)
+	h.write("dave.yaml", agentText("dave", 4)+"grants: [uai:receive]")
+	h.start()
+	var many []string
+	for i := range 300 {
+		many = append(many, fmt.Sprintf("scope:%03d", i))
+	}
+	h.write("dave.yaml", agentText("eve", 5)+"grants: ["+strings.Join(many, ", ")+"]")
+	h.write("bob.yaml", strings.Replace(bobsFile, "uai:send:alice", "uai:admin, pay", 1))
+	require.NoError(t, h.reload())
+
+	said := map[string][]string{}
+	for _, e := range audited(h.Hub, audit.Reloaded) {
+		said[e.Agent] = append(said[e.Agent], e.Why)
+	}
+	assert.Contains(t, said[""][0], "; agents that came: 1, went: 1, have other grants: 1")
+	assert.Equal(t, []string{"given: pay uai:admin; taken: uai:send:alice"}, said["bob"])
+	assert.Equal(t, []string{"went with ID 4; taken: uai:receive"}, said["dave"])
+	assert.Equal(t, "came with ID 5; "+strings.Join(many, " "), strings.ReplaceAll(strings.Join(said["eve"], " "), "given: ", ""))
+	assert.Len(t, said, 4)
+}
+
+func TestAReloadOfThousandsWritesABoundedReport(t *testing.T) {
+	h := prepareFolder(t)
+	h.start()
+	var entries []string
+	for i := range 1200 {
+		entries = append(entries, fmt.Sprintf("  - {name: a%d, id: %d, identity: a%d}", i, 30000+i, i))
+	}
+	h.Edit(gt.With(strings.Join(entries, "\n")), gt.Granting("carol", "pay"))
+	require.NoError(t, h.reload())
+	h.awaitAudit(audit.Omitted, "more agents have changed")
+	assert.Equal(t, 201, audited(h.Hub, audit.Omitted)[0].Count)
+	h.awaitAudit(audit.Reloaded, "carol given: pay")
+}

@@ -1,0 +1,117 @@
+package gateway
+
+import (
+	"crypto/ed25519"
+	"crypto/x509"
+	"errors"
+	"time"
+
+	"github.com/uaigateway/uai-gateway/internal/bridge"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// agentSecrets are what comes of the files that one agent's entry names. Those of an agent in
+// agents_dir are opened apart from all others, so that a bad one affects only that agent.
+type agentSecrets struct {
+	caFile   string
+	cas      []*x509.Certificate // nil for those of tls.ca
+	keys     []ed25519.PublicKey
+	upstream *bridge.Options
+}
+
+// secretFiles returns those that the agent's entry names. Some names may be empty.
+func (a *Agent) secretFiles() []string {
+	files := append([]string{a.CA}, a.Keys...)
+	if a.Upstream != nil {
+		files = append(files, a.Upstream.secretFiles()...)
+	}
+	return files
+}
+
+func (d *agentsDir) openSecrets(a *Agent) (*agentSecrets, error) {
+	start := time.Now()
+	opened := &agentSecrets{caFile: a.CA}
+	var casErr, keysErr, upstreamErr error
+	opened.cas, casErr = d.loadCAs(a)
+	opened.keys, keysErr = a.loadKeys()
+	if a.Upstream != nil {
+		opened.upstream = new(bridge.Options)
+		*opened.upstream, upstreamErr = a.loadUpstream()
+	}
+	if upstreamErr != nil {
+		d.seen.Look(a.Upstream.TokenFile) // which otherwise changes without a reload
+	}
+	if err := d.confirm(a.secretFiles(), start); err != nil {
+		delete(d.cas, a.CA)
+		return nil, err
+	}
+	return opened, errors.Join(casErr, keysErr, upstreamErr)
+}
+
+// loadCAs reads a file once for all the agents that name it.
+func (d *agentsDir) loadCAs(a *Agent) ([]*x509.Certificate, error) {
+	if a.CA != "" && d.cas[a.CA] == nil {
+		alone := Settings{Agents: []Agent{*a}, at: d.main.at}
+		clients, _, err := alone.loadClients()
+		if err != nil {
+			return nil, err
+		}
+		d.cas[a.CA] = clients[0].CAs
+	}
+	return d.cas[a.CA], nil
+}
+
+// confirm returns an error if any of the files that were read since start was being written.
+func (l *loader) confirm(files []string, start time.Time) error {
+	var faults []error
+	for _, file := range files {
+		faults = append(faults, l.changes.Confirm(file, start, l.seen))
+	}
+	return errors.Join(faults...)
+}
+
+// secretsOf returns what is in force for one of the version's own agents.
+func (v *version) secretsOf(a *Agent) *agentSecrets {
+	kept := &agentSecrets{caFile: a.CA}
+	kept.keys, _ = v.keyed.Keys(uai.ID(a.ID))
+	if a.CA != "" {
+		kept.cas = v.byName[a.Name].CAs
+	}
+	if a.Upstream != nil {
+		kept.upstream = new(v.upstreams[a])
+	}
+	return kept
+}
+
+// loadOtherSecrets completes the settings with the secrets that the main file names. It reads no
+// file again that was opened for an agent in agents_dir, since that may have changed or gone.
+func (l *loader) loadOtherSecrets(s *Settings) (*version, error) {
+	main := *s
+	main.Agents = nil
+	ownCA := map[string]*Agent{}
+	for i := range s.Agents {
+		switch a := &s.Agents[i]; {
+		case a.opened == nil:
+			main.Agents = append(main.Agents, *a)
+		case a.CA != "":
+			ownCA[a.Name], a.CA = a, "" // or loadClients would read it
+		}
+	}
+	start := time.Now()
+	loaded, err := s.loadSecrets()
+	if changing := l.confirm(main.secretFiles(), start); changing != nil {
+		return nil, changing
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, c := range loaded.listed {
+		if a := ownCA[c.Name]; a != nil {
+			c.CAs, a.CA = a.opened.cas, a.opened.caFile
+		}
+	}
+	if len(ownCA) > 0 {
+		loaded.admission = admit(loaded.listed, loaded.own, loaded.cas)
+	}
+	return &version{s, loaded}, nil
+}

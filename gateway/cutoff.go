@@ -1,0 +1,91 @@
+package gateway
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/uaigateway/uai-gateway/internal/yamlfile"
+)
+
+// A source is the text of a file that is in force: the main file, an agent's or an ontology.
+type source struct {
+	text []byte
+
+	// uncut is the latest text that was no cut-off copy of the one before. A copy that stops after
+	// an agent is put in force, and may then go on into the middle of the next.
+	uncut []byte
+
+	// held is what the last cut-off copy that was held would have changed. Only reloads use it.
+	held []yamlfile.Difference
+}
+
+func newSource(text []byte) *source { return &source{text: text, uncut: text} }
+
+// harmlessLosses are the keys that a file may lose, whole or by whole items, without letting
+// anybody do more. Any other key counts as a guard, so a new setting is safe without a thought.
+var harmlessLosses = []string{
+	"agents", "agents_dir", "groups", "groups.members", "peers", "peers.exports",
+	"agents.grants", "agents.description", "agents.version",
+	"agents.skills.name", "agents.skills.description", "agents.skills.tags", "agents.skills.examples",
+}
+
+// followedBy returns the source for a file's next text, or an error if that text must wait for
+// the operator's signal. under is "agents." for an agent's file, and otherwise empty.
+func (s *source) followedBy(name, under string, text []byte) (*source, error) {
+	if bytes.Equal(text, s.text) {
+		s.held = nil
+		return s, nil
+	}
+	whole, now := yamlfile.Significant(s.uncut), yamlfile.Significant(text)
+	cut := len(now) < len(whole) && strings.HasPrefix(whole, now)
+	if !cut && s.held == nil {
+		return newSource(text), nil
+	}
+	before, err := yamlfile.Parse(name, s.uncut)
+	if err != nil {
+		return nil, err
+	}
+	after, err := yamlfile.Parse(name, text)
+	if err != nil {
+		return nil, err
+	}
+	risky := slices.DeleteFunc(before.Differences(after), func(d yamlfile.Difference) bool {
+		return d.Lost && slices.Contains(harmlessLosses, under+d.Key)
+	})
+	switch {
+	case cut && len(risky) == 0:
+		return &source{text: text, uncut: s.uncut}, nil
+	case cut:
+		s.held = risky
+		return nil, heldError(name, "it is a cut-off copy of the file in force, and", risky)
+	}
+	// An edit of the cut-off copy, such as a new agent, does not vouch for what that has lost.
+	risky = slices.DeleteFunc(risky, func(d yamlfile.Difference) bool { return !slices.Contains(s.held, d) })
+	if len(risky) > 0 {
+		return nil, heldError(name, "it was cut off, and still", risky)
+	}
+	return newSource(text), nil
+}
+
+func heldError(name, why string, risky []yamlfile.Difference) error {
+	paths := make([]string, len(risky))
+	for i, d := range risky {
+		paths[i] = cmp.Or(d.Path, "all its keys")
+	}
+	return fmt.Errorf("%s is held: %s drops or changes %s. Write the whole file again, or send the gateway SIGHUP if this is meant", name, why, firstFew(paths))
+}
+
+// firstFew lists names for a sentence.
+func firstFew(names []string) string {
+	const most = 5
+	if len(names) <= most {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+}
+
+// sayTheSame reports whether two texts differ only in comments and the like.
+func sayTheSame(a, b []byte) bool { return yamlfile.Significant(a) == yamlfile.Significant(b) }

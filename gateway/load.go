@@ -1,0 +1,263 @@
+package gateway
+
+import (
+	"errors"
+	"net"
+	"net/url"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/uaigateway/uai-gateway/internal/directory"
+	"github.com/uaigateway/uai-gateway/internal/watch"
+	"github.com/uaigateway/uai-gateway/internal/yamlfile"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// Load reads and checks a settings file, its agents and its ontologies. It opens
+// no key or certificate. The error names every fault, each with its line.
+func Load(file string) (*Settings, error) { return LoadWith(file, nil) }
+
+// LoadWith is [Load] as if the files that drafts names had that content. It
+// checks a change before the change is saved.
+func LoadWith(file string, drafts map[string][]byte) (*Settings, error) {
+	l := &loader{drafts: drafts, seen: watch.State{}}
+	s, err := l.load(file)
+	err = errors.Join(err, l.faults().err())
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// LoadToServe is [Load] for a gateway that should start although files in agents_dir are bad.
+// It leaves their agents out, and a [Server] reports them. To find all of those, it opens the
+// keys and certificates that these files name.
+func LoadToServe(file string) (*Settings, error) {
+	l := &loader{serving: true, seen: watch.State{}}
+	s, err := l.load(file)
+	if err != nil {
+		return nil, errors.Join(err, l.faults().err())
+	}
+	return s, nil
+}
+
+// A fileFault is why a file is not in force as it stands on disk.
+type fileFault struct {
+	file  string
+	agent string // whose entry from the file stays in force, if any does
+	err   error
+}
+
+type fileFaults []fileFault
+
+func (faults fileFaults) err() error {
+	all := make([]error, len(faults))
+	for i, f := range faults {
+		all[i] = f.err
+	}
+	return errors.Join(all...)
+}
+
+// withoutChanging sets the files apart that are only being written, which is no fault.
+func (faults fileFaults) withoutChanging() (rest fileFaults, changing []string) {
+	for _, f := range faults {
+		if errors.Is(f.err, watch.ErrChanging) {
+			changing = append(changing, f.file)
+		} else {
+			rest = append(rest, f)
+		}
+	}
+	return rest, changing
+}
+
+// A loader reads the settings for one check, start or reload. Where a file is at fault, it notes
+// that and goes on with what is in force of that file.
+type loader struct {
+	drafts  map[string][]byte
+	serving bool           // whether to open the keys and certificates of the agents in agents_dir
+	old     *version       // what is in force, or nil
+	changes *watch.Changes // nil unless the gateway reloads by itself
+
+	// reverted has the main file and the ontologies taken as they are in force.
+	reverted bool
+
+	seen                    watch.State // every file that it has come to, even if it has failed
+	mainFaults, agentFaults fileFaults
+}
+
+func (l *loader) faults() fileFaults { return slices.Concat(l.mainFaults, l.agentFaults) }
+
+// inForce returns nil for a file of which nothing is.
+func (l *loader) inForce(name string) *source {
+	if l.old == nil {
+		return nil
+	}
+	return l.old.sources[name]
+}
+
+// read returns a file's text unless that is being written or is held. under is as for [source.followedBy].
+func (l *loader) read(name, under string) (*source, error) {
+	if draft, ok := l.drafts[name]; ok {
+		l.seen.Look(name)
+		return newSource(draft), nil
+	}
+	text, err := l.changes.Read(name, l.seen)
+	if err != nil {
+		return nil, err
+	}
+	if was := l.inForce(name); was != nil && l.changes != nil {
+		return was.followedBy(name, under, text)
+	}
+	return newSource(text), nil
+}
+
+// parseOrKeep parses the main file or an ontology, or else its text in force.
+func (l *loader) parseOrKeep(name string, parse func(text []byte) error) (*source, error) {
+	was := l.inForce(name)
+	if !l.reverted {
+		next, err := l.read(name, "")
+		if err == nil {
+			err = parse(next.text)
+		}
+		if err == nil || was == nil {
+			return next, err
+		}
+		l.mainFaults = append(l.mainFaults, fileFault{file: name, err: err})
+	}
+	l.seen.Look(name)
+	return was, parse(was.text)
+}
+
+// load fails only for a fault of the main file or an ontology.
+func (l *loader) load(file string) (*Settings, error) {
+	var s *Settings
+	main, err := l.parseOrKeep(file, func(text []byte) (err error) {
+		s = defaults()
+		s.at, err = decode(file, text, s)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.seen, s.sources = l.seen, map[string]*source{file: main}
+	s.complete(file)
+	l.seen.Look(s.secretFiles()...)
+	if err := l.readOntologies(s); err != nil {
+		return nil, err
+	}
+	allServed, err := l.readAgentsDir(s)
+	if err != nil {
+		return nil, err
+	}
+	// A file that cannot be read does not tell whose it is, so any name may be its agent's. And the
+	// main file in force must not keep an agent in whose file has been deleted.
+	if err := s.check(l.reverted || !allServed); err != nil {
+		return nil, err
+	}
+	s.dropAbsent()
+	s.faults = l.faults()
+	s.registry = s.registry.WithAgents(directory.New(s.directory()).Names())
+	for _, p := range s.Peers {
+		s.registry = s.registry.WithAgentBlocks("behind "+p.Name, p.blocks()...)
+	}
+	return s, nil
+}
+
+// complete resolves the main file's paths, and fills in the defaults that follow from other settings.
+func (s *Settings) complete(file string) {
+	resolve(file, &s.TLS.Cert, &s.TLS.Key, &s.TLS.CA, &s.Provenance.Key, &s.AgentsDir, &s.Webhooks.CA)
+	s.completeStore(file)
+	resolveAll(file, s.Provenance.Retired)
+	resolveAll(file, s.Ontologies)
+	resolve(file, s.Auth.files()...)
+	if s.Audit.File == "" {
+		s.Audit.File = filepath.Join(s.Store.Dir, "audit.log")
+	} else if s.Audit.File != "-" {
+		resolve(file, &s.Audit.File)
+	}
+	agents := s.at.Key("agents")
+	for i := range s.Agents {
+		s.Agents[i].at = agents.Index(i)
+		s.Agents[i].resolvePaths()
+	}
+	for i := range s.Peers {
+		resolve(file, &s.Peers[i].CA)
+	}
+	s.PublicURL = strings.TrimSuffix(s.PublicURL, "/")
+	if s.PublicURL == "" {
+		_, port, _ := net.SplitHostPort(s.Listen.HTTPS) // check reports a bad address
+		s.PublicURL = "https://localhost:" + port
+	}
+	if public, err := url.Parse(s.PublicURL); s.PublicGRPC == "" && err == nil {
+		_, port, _ := net.SplitHostPort(s.Listen.GRPC)
+		s.PublicGRPC = net.JoinHostPort(public.Hostname(), port)
+	}
+}
+
+func (a *Agent) resolvePaths() {
+	resolve(a.File(), &a.CA)
+	resolveAll(a.File(), a.Keys)
+	if u := a.Upstream; u != nil {
+		resolve(a.File(), &u.CA, &u.Cert, &u.Key, &u.TokenFile, &u.Keys)
+	}
+}
+
+func decode[T any](name string, text []byte, v *T) (yamlfile.Place, error) {
+	f, err := yamlfile.Parse(name, text)
+	if err != nil {
+		return yamlfile.Place{}, err
+	}
+	return f.Lines(), f.Decode(v, "ontologies", "agents", "groups", "peers", "limits")
+}
+
+// resolve makes paths relative to the file that they stand in.
+func resolve(file string, paths ...*string) {
+	for _, path := range paths {
+		if *path != "" && !filepath.IsAbs(*path) {
+			*path = filepath.Join(filepath.Dir(file), *path)
+		}
+	}
+}
+
+func resolveAll(file string, paths []string) {
+	for i := range paths {
+		resolve(file, &paths[i])
+	}
+}
+
+func (l *loader) readOntologies(s *Settings) (err error) {
+	ontologies := make([]*uai.Ontology, len(s.Ontologies))
+	for i, name := range s.Ontologies {
+		s.sources[name], err = l.parseOrKeep(name, func(text []byte) (err error) {
+			ontologies[i], err = uai.ParseOntology(name, text)
+			return err
+		})
+		if err != nil && s.sources[name] == nil { // it could not be read, so the fault has no line of its own
+			return s.at.Key("ontologies").Index(i).Errorf("%w", err)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	s.registry, err = uai.NewRegistry(ontologies...)
+	return err
+}
+
+// dropAbsent takes the agents that are not served out of groups and exports.
+func (s *Settings) dropAbsent() {
+	served := make(map[string]bool, len(s.Agents))
+	for i := range s.Agents {
+		served[s.Agents[i].Name] = true
+	}
+	absent := func(name string) bool {
+		_, foreign := directory.PeerIn(name)
+		return !served[name] && !foreign
+	}
+	for i := range s.Groups {
+		s.Groups[i].Members = slices.DeleteFunc(s.Groups[i].Members, absent)
+	}
+	for i := range s.Peers {
+		s.Peers[i].Exports = slices.DeleteFunc(s.Peers[i].Exports, absent)
+	}
+}

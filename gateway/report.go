@@ -1,0 +1,174 @@
+package gateway
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/internal/audit"
+	"github.com/uaigateway/uai-gateway/internal/watch"
+)
+
+// This file tells the log and the audit log what a reload has done.
+
+// One reload writes at most so many lines, and counts the rest.
+const (
+	maxFaultLines       = 20
+	maxChangesInLog     = 100
+	maxChangesInAudit   = 1000
+	maxGrantsInLineSize = 900 // bytes, which leaves room in an audit field for the words before them
+)
+
+// reportFaults comes last in a reload, since the metrics take the last event as its outcome.
+func (s *Server) reportFaults(faults fileFaults) {
+	for _, f := range faults[:min(len(faults), maxFaultLines)] {
+		log := s.log
+		if f.agent != "" {
+			log = log.With("keeps_its_entry", f.agent)
+		}
+		log.Error("a file of the settings is not in force", "file", f.file, "error", f.err)
+		s.door.Audit.Record(audit.Event{Kind: audit.NotReloaded, Agent: f.agent, Why: f.err.Error()})
+	}
+	if more := len(faults) - maxFaultLines; more > 0 {
+		s.log.Error(`more files of the settings are not in force: "gateway check" names the faults`, "count", more)
+		s.door.Audit.Record(audit.Event{Kind: audit.NotReloaded, Why: fmt.Sprintf("%d more files are not in force", more), Count: more})
+	}
+}
+
+func (s *Server) reportReload(old, next *Settings, asked bool) {
+	why := "a file has changed"
+	if asked {
+		why = "it was asked for"
+	}
+	switch {
+	case len(next.faults) == 0:
+		s.log.Info("the settings are reloaded", "because", why)
+	case next.differsFrom(old):
+		s.log.Info("the files that are not at fault are reloaded", "because", why)
+	default:
+		return
+	}
+	changed, went, came := compareAgents(old, next)
+	if len(changed)+len(went)+len(came) > 0 {
+		why += fmt.Sprintf("; agents that came: %d, went: %d, have other grants: %d", len(came), len(went), len(changed))
+	}
+	s.door.Audit.Record(audit.Event{Kind: audit.Reloaded, Why: why})
+
+	// Those that stay come first, so that a thousand new agents do not hide one new grant.
+	all := slices.Concat(changed, went, came)
+	for _, c := range all[:min(len(all), maxChangesInLog)] {
+		s.log.Info("a reload has changed an agent", "agent", c.agent, "change", strings.Join(c.lines(), "; "))
+	}
+	if more := len(all) - maxChangesInLog; more > 0 {
+		s.log.Info("a reload has changed more agents: see the audit log", "count", more)
+	}
+	written := 0
+	for i, c := range all {
+		if written >= maxChangesInAudit {
+			s.door.Audit.Record(audit.Event{Kind: audit.Omitted, Of: audit.Reloaded, Count: len(all) - i, Why: "so many more agents have changed"})
+			break
+		}
+		for _, line := range c.lines() {
+			s.door.Audit.Record(audit.Event{Kind: audit.Reloaded, Agent: c.agent, Why: line})
+			written++
+		}
+	}
+}
+
+// differsFrom reports whether any text, key or certificate in force is another.
+func (s *Settings) differsFrom(old *Settings) bool {
+	if !maps.EqualFunc(s.sources, old.sources, func(a, b *source) bool { return bytes.Equal(a.text, b.text) }) {
+		return true
+	}
+	was, is := watch.State{}, watch.State{}
+	for _, file := range s.secretFiles() {
+		was[file], is[file] = old.seen[file], s.seen[file]
+	}
+	return !was.Equal(is)
+}
+
+// An agentChange is what a reload has done to one agent.
+type agentChange struct {
+	agent        string
+	move         string // that it came or went; empty if it stays
+	given, taken []string
+}
+
+// compareAgents takes an agent with another name or ID as one that went and one that came.
+func compareAgents(old, next *Settings) (changed, went, came []agentChange) {
+	type key struct {
+		name string
+		id   ID
+	}
+	leaving := make(map[key]*Agent, len(old.Agents))
+	for i := range old.Agents {
+		leaving[key{old.Agents[i].Name, old.Agents[i].ID}] = &old.Agents[i]
+	}
+	for i := range next.Agents {
+		a := &next.Agents[i]
+		was := leaving[key{a.Name, a.ID}]
+		delete(leaving, key{a.Name, a.ID})
+		if was == nil {
+			came = append(came, agentChange{agent: a.Name, move: "came " + a.role(), given: without(a.grantList(), nil)})
+		} else if !slices.Equal(a.grantList(), was.grantList()) {
+			c := agentChange{agent: a.Name, given: without(a.grantList(), was.grantList()), taken: without(was.grantList(), a.grantList())}
+			if len(c.given)+len(c.taken) > 0 {
+				changed = append(changed, c)
+			}
+		}
+	}
+	for i := range old.Agents {
+		if a := &old.Agents[i]; leaving[key{a.Name, a.ID}] != nil {
+			went = append(went, agentChange{agent: a.Name, move: "went " + a.role(), taken: without(a.grantList(), nil)})
+		}
+	}
+	return changed, went, came
+}
+
+func (a *Agent) role() string {
+	if a.ID == 0 {
+		return "as an operator"
+	}
+	return fmt.Sprintf("with ID %d", a.ID)
+}
+
+func (a *Agent) grantList() []string {
+	if a.Upstream != nil {
+		return []string{auth.ScopeReceive}
+	}
+	return a.Grants
+}
+
+// without returns the grants that others lack, sorted and each once.
+func without(grants, others []string) []string {
+	others = slices.Sorted(slices.Values(others))
+	return slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(grants))), func(grant string) bool {
+		_, found := slices.BinarySearch(others, grant)
+		return found
+	})
+}
+
+// lines returns the change in as few lines as fit into an audit field each.
+func (c agentChange) lines() (lines []string) {
+	line := c.move
+	for _, list := range []struct {
+		heading string
+		grants  []string
+	}{{"given:", c.given}, {"taken:", c.taken}} {
+		for i, grant := range list.grants {
+			switch {
+			case line == "":
+				line = list.heading
+			case len(line)+len(grant) > maxGrantsInLineSize:
+				lines, line = append(lines, line), list.heading
+			case i == 0:
+				line += "; " + list.heading
+			}
+			line += " " + grant
+		}
+	}
+	return append(lines, line)
+}
