@@ -35,7 +35,7 @@ func (f *agentFile) served() *entry {
 type entry struct {
 	agent  Agent
 	source *source
-	claims []claim
+	values []uniqueValue
 }
 
 // An agentsDir reads the agents' files under one version of the main file.
@@ -71,7 +71,7 @@ func (l *loader) readAgentsDir(s *Settings) (allServed bool, err error) {
 			files = append(files, f)
 		}
 	}
-	settleClashes(files)
+	d.settleClashes(files)
 
 	allServed = true
 	s.Agents = slices.Grow(s.Agents, len(files))
@@ -221,7 +221,9 @@ func (d *agentsDir) check(a Agent, text *source) (*entry, error) {
 	a.opened = nil
 	c := newChecker(d.main)
 	c.checkAgent(&a)
-	for _, claim := range c.claims {
+	values := make([]uniqueValue, len(c.claims))
+	for i, claim := range c.claims {
+		values[i] = claim.uniqueValue
 		if owner, taken := d.taken[claim.uniqueValue]; taken {
 			c.faults = append(c.faults, claim.clash(owner, d.main.at.File()))
 		}
@@ -231,33 +233,32 @@ func (d *agentsDir) check(a Agent, text *source) (*entry, error) {
 			c.fail(a.at.Key("id"), "the peer %s has this ID already, in %s: an ID belongs to one gateway, so choose another", p.Name, d.main.at.File())
 		}
 	}
-	return &entry{agent: a, source: text, claims: c.claims}, errors.Join(c.faults...)
+	return &entry{agent: a, source: text, values: values}, errors.Join(c.faults...)
 }
 
 // settleClashes gives a fault to each file that claims what another has. A name, ID or identity
 // stays with the file that has it in force, unless that gives it up. One that is free goes to
 // neither of two that claim it.
-func settleClashes(files []*agentFile) {
+func (d *agentsDir) settleClashes(files []*agentFile) {
 	holders, claimants := map[uniqueValue]*agentFile{}, map[uniqueValue][]*agentFile{}
 	var fallen []*agentFile // whose entries in force take back what they have
 	for _, f := range files {
 		if f.kept != nil {
-			for _, c := range f.kept.claims {
-				holders[c.uniqueValue] = f
+			for _, value := range f.kept.values {
+				holders[value] = f
 			}
 		}
 		if f.fault != nil {
 			fallen = append(fallen, f)
 			continue
 		}
-		for _, c := range f.next.claims {
-			claimants[c.uniqueValue] = append(claimants[c.uniqueValue], f)
+		for _, value := range f.next.values {
+			claimants[value] = append(claimants[value], f)
 		}
 	}
 	lose := func(f *agentFile, value uniqueValue, winner *entry) {
 		if f.fault == nil {
-			i := slices.IndexFunc(f.next.claims, func(c claim) bool { return c.uniqueValue == value })
-			f.fault = f.next.claims[i].clash(winner.agent.Name, winner.agent.File())
+			f.fault = d.claimOf(&f.next.agent, value).clash(winner.agent.Name, winner.agent.File())
 			fallen = append(fallen, f)
 		}
 	}
@@ -265,21 +266,28 @@ func settleClashes(files []*agentFile) {
 		if f.fault != nil {
 			continue
 		}
-		for _, c := range f.next.claims {
-			rivals := claimants[c.uniqueValue]
-			if len(rivals) > 1 && holders[c.uniqueValue] != f {
+		for _, value := range f.next.values {
+			rivals := claimants[value]
+			if len(rivals) > 1 && holders[value] != f {
 				rival := rivals[slices.IndexFunc(rivals, func(other *agentFile) bool { return other != f })]
-				lose(f, c.uniqueValue, rival.next)
+				lose(f, value, rival.next)
 			}
 		}
 	}
 	for i := 0; i < len(fallen); i++ { // which grows
 		if kept := fallen[i].kept; kept != nil {
-			for _, c := range kept.claims {
-				for _, f := range claimants[c.uniqueValue] {
-					lose(f, c.uniqueValue, kept)
+			for _, value := range kept.values {
+				for _, f := range claimants[value] {
+					lose(f, value, kept)
 				}
 			}
 		}
 	}
+}
+
+// claimOf finds out again where an agent has a value, which would take much memory to keep for all.
+func (d *agentsDir) claimOf(a *Agent, value uniqueValue) claim {
+	c := newChecker(d.main)
+	c.checkAgent(a)
+	return c.claims[slices.IndexFunc(c.claims, func(c claim) bool { return c.uniqueValue == value })]
 }

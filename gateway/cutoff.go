@@ -22,7 +22,10 @@ type source struct {
 	held []yamlfile.Difference
 }
 
-func newSource(text []byte) *source { return &source{text: text, uncut: text} }
+func newSource(text []byte) *source {
+	text = bytes.Clone(text) // a file is read into 512 bytes or more, and most agents need far fewer
+	return &source{text: text, uncut: text}
+}
 
 // harmlessLosses are the keys that a file may lose, whole or by whole items, without letting
 // anybody do more. Any other key counts as a guard, so a new setting is safe without a thought.
