@@ -47,7 +47,7 @@ func prepareFolder(t *testing.T, edits ...gt.Edit) *folderHub {
 func (h *folderHub) path(name string) string { return filepath.Join(h.Dir, "more", name) }
 
 func (h *folderHub) write(name, text string) {
-	assert.NoError(h.t, os.WriteFile(h.path(name), []byte(text), 0o600)) //nolint:gosec // in the test's own folder
+	assert.NoError(h.t, os.WriteFile(h.path(name), []byte(text), 0o600))
 }
 
 func (h *folderHub) read(name string) string {
@@ -307,10 +307,11 @@ func TestACutOffFileIsHeldUntilTheOperatorSignals(t *testing.T) {
 }
 
 func TestACutThatOnlyNarrowsAppliesByItself(t *testing.T) {
-	h := prepareFolder(t, gt.With("  - {name: last, id: 4, identity: last.example, requires: [vip]}"))
+	const last = "  - {name: last, id: 4, identity: last.example, requires: [vip]}"
+	h := prepareFolder(t, gt.With(last))
 	h.start()
-	h.Edit(func(s string) string { return s[:strings.Index(s, "  - {name: last")] })
-	h.write("bob.yaml", bobsFile[:strings.Index(bobsFile, "grants")])
+	h.Edit(gt.Replacing(last, ""))
+	h.write("bob.yaml", strings.TrimSuffix(bobsFile, "grants: [uai:receive, uai:send:alice]\n"))
 	h.awaitAudit(audit.Reloaded, "last went with ID 4")
 	h.awaitAudit(audit.Reloaded, "bob taken: uai:receive uai:send:alice")
 	assert.Zero(t, h.server.FilesNotInForce())
