@@ -130,11 +130,12 @@ func TestABadFileKeepsItsEntryInForceWhileTheOthersApply(t *testing.T) {
 		spoil(h)
 		id++
 		h.write("eve.yaml", agentText("eve", id))
-		require.ErrorContains(t, h.reload(), fault)
+		err := h.reload()
+		require.ErrorContains(t, err, fault)
+		require.ErrorContains(t, err, "dave.yaml")
 		assert.Equal(t, fmt.Sprintf("bob=9002 dave=4 eve=%d", id), h.agents(), fault)
 		assert.Equal(t, 1, h.server.FilesNotInForce(), fault)
-		last := audited(h.Hub, audit.NotReloaded)
-		assert.Regexp(t, `^dave .*dave\.yaml`, last[len(last)-1].Agent+" "+last[len(last)-1].Why)
+		h.awaitAudit(audit.NotReloaded, "dave "+err.Error())
 
 		settings, err := gateway.Load(h.SettingsFile())
 		if err == nil {
@@ -329,6 +330,7 @@ func TestAReloadSaysWhichGrantsHaveChanged(t *testing.T) {
 	h.write("bob.yaml", strings.Replace(bobsFile, "uai:send:alice", "uai:admin, pay", 1))
 	require.NoError(t, h.reload())
 
+	h.awaitAudit(audit.Reloaded, "scope:299")
 	said := map[string][]string{}
 	for _, e := range audited(h.Hub, audit.Reloaded) {
 		said[e.Agent] = append(said[e.Agent], e.Why)
