@@ -84,10 +84,12 @@ type Authenticator struct {
 }
 
 // trust is one version of the settings. It also ends when an issuer withdraws a
-// key, so that caches and leases hold nothing that the key has signed.
+// key, so that caches and leases hold nothing that the key has signed, and when a
+// certificate is revoked, so that every lease is checked again.
 type trust struct {
 	clients  Clients
 	issuers  map[string]*Issuer // by URL
+	revoked  revocations
 	caches   map[*Client]*cache
 	outdated chan struct{}
 }
@@ -119,7 +121,7 @@ func (a *Authenticator) Update(clients Clients, issuers []Issuer) {
 			go issuer.ring.follow(ctx, a.log, a.distrust)
 		}
 	}
-	a.replace(clients, now)
+	a.replace(clients, now, a.trust.Load().revoked)
 	for url, old := range before {
 		if old.ring != nil && (now[url] == nil || now[url].ring != old.ring) {
 			old.ring.stop()
@@ -132,21 +134,25 @@ func (a *Authenticator) distrust() {
 	a.changing.Lock()
 	defer a.changing.Unlock()
 	t := a.trust.Load()
-	a.replace(t.clients, t.issuers)
+	a.replace(t.clients, t.issuers, t.revoked)
 }
 
-func (a *Authenticator) replace(clients Clients, issuers map[string]*Issuer) {
-	t := &trust{clients: clients, issuers: issuers, caches: map[*Client]*cache{}, outdated: make(chan struct{})}
+func (a *Authenticator) replace(clients Clients, issuers map[string]*Issuer, revoked revocations) {
+	t := &trust{clients: clients, issuers: issuers, revoked: revoked, caches: map[*Client]*cache{}, outdated: make(chan struct{})}
 	for _, client := range clients.byIdentity {
 		t.caches[client] = new(cache)
 	}
 	close(a.trust.Swap(t).outdated)
 }
 
-// Identify is [Clients.Identify] for the clients that are in force.
+// Identify is [Clients.Identify] for the clients that are in force, and refuses a revoked
+// certificate. With that refusal the peer also has its client, if any, for the audit log.
 func (a *Authenticator) Identify(state *tls.ConnectionState) (Peer, *uai.Error) {
 	t := a.trust.Load()
 	peer, fault := t.clients.Identify(state)
+	if state != nil && t.revoked.cover(state.VerifiedChains) {
+		return Peer{Client: peer.Client, Serial: peer.Serial}, revokedRefusal(peer)
+	}
 	peer.outdated = t.outdated
 	return peer, fault
 }

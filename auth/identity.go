@@ -48,10 +48,11 @@ type Quota struct {
 type Peer struct {
 	*Client
 	Thumbprint string    // of its certificate
+	Serial     string    // of its certificate, as the audit log has it and [ParseSerial] reads it
 	NotAfter   time.Time // when that, or one above it, expires
 
 	tls      *tls.ConnectionState
-	outdated <-chan struct{} // closed when other settings are in force
+	outdated <-chan struct{} // closed when other settings or more revocations are in force
 }
 
 // Clients finds the client that a certificate names. It never changes.
@@ -77,12 +78,15 @@ func IdentityKey(identity string) string {
 
 // Identify returns the one client that a verified connection's certificate
 // names. Call it for each request, since a connection can outlast a certificate.
+// With a refusal, the peer has nothing but the serial of a verified certificate.
+// It knows of no revocation: [Authenticator.Identify] does.
 func (c Clients) Identify(state *tls.ConnectionState) (Peer, *uai.Error) {
 	if state == nil || len(state.VerifiedChains) == 0 {
 		return Peer{}, uai.Errorf(uai.NotAuthorized, "Connect with a client certificate.")
 	}
 	leaf := state.VerifiedChains[0][0]
 	names := identities(leaf)
+	unknown := Peer{Serial: SerialOf(state.VerifiedChains[0]).String()}
 	var peer Peer
 	for _, name := range names {
 		client := c.byIdentity[name]
@@ -94,16 +98,16 @@ func (c Clients) Identify(state *tls.ConnectionState) (Peer, *uai.Error) {
 			continue
 		}
 		if peer.Client != nil {
-			return Peer{}, uai.Errorf(uai.NotAuthorized, "Use a certificate that names one agent: this one names several.")
+			return unknown, uai.Errorf(uai.NotAuthorized, "Use a certificate that names one agent: this one names several.")
 		}
-		peer = Peer{Client: client, Thumbprint: certs.Thumbprint(leaf), NotAfter: notAfter, tls: state}
+		peer = Peer{Client: client, Thumbprint: certs.Thumbprint(leaf), Serial: unknown.Serial, NotAfter: notAfter, tls: state}
 	}
 	if peer.Client == nil {
-		return Peer{}, uai.Errorf(uai.NotAuthorized,
+		return unknown, uai.Errorf(uai.NotAuthorized,
 			"Have the operator register this certificate: under its CA, no agent has an identity among %.200q.", names[:min(len(names), 4)])
 	}
 	if time.Now().After(peer.NotAfter) {
-		return Peer{}, peer.certificateExpired()
+		return unknown, peer.certificateExpired()
 	}
 	return peer, nil
 }

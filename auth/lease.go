@@ -35,9 +35,9 @@ func (a *Authenticator) NewLease(caller *Caller) *Lease {
 	return l
 }
 
-// Keep calls end, once, when the caller's token or certificate expires, or new
-// settings shut it out, take a scope from it or change its user. It returns then,
-// or when ctx ends.
+// Keep calls end, once, when the caller's token or certificate expires, the certificate
+// is revoked, or new settings shut it out, take a scope from it or change its user. It
+// returns then, or when ctx ends.
 func (l *Lease) Keep(ctx context.Context, end func(*uai.Error)) {
 	for ctx.Err() == nil {
 		current := l.Caller()
@@ -118,7 +118,7 @@ func (a *Authenticator) Again(ctx context.Context, caller *Caller, token string)
 }
 
 // Current reports whether the peer's certificate has not expired, and the settings
-// that identified it are still in force.
+// and revocations under which it was identified are still those in force.
 func (p Peer) Current() bool {
 	select {
 	case <-p.outdated:
@@ -137,6 +137,8 @@ func (a *Authenticator) Reidentify(peer Peer) (Peer, *uai.Error) {
 	switch {
 	case fault == nil && now.ID == peer.ID && now.Name == peer.Name:
 		return now, nil
+	case IsRevoked(fault):
+		return peer, fault
 	case time.Now().After(peer.NotAfter):
 		return peer, peer.certificateExpired()
 	}
