@@ -57,7 +57,8 @@ func (c *Console) login(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	turnAway(w, http.StatusUnauthorized, notice{
-		Title: "This link does not work", Text: "It has been used, has expired, or is another replica's. For a new one, run:", Command: true,
+		Title: "This link does not work", Command: true,
+		Text: "It has been used, has expired, or is another replica's, or the certificate that asked for it is revoked. For a new one, run:",
 	})
 }
 

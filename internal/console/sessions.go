@@ -56,7 +56,9 @@ type sessions struct {
 }
 
 func (s *sessions) record(p *pass, address, why string) {
-	s.audit.Record(audit.Event{Kind: audit.Operated, Agent: p.operator.Name, User: p.user, Address: address, Call: "console", Why: why})
+	s.audit.Record(audit.Event{
+		Kind: audit.Operated, Agent: p.operator.Name, User: p.user, Certificate: p.operator.Serial, Address: address, Call: "console", Why: why,
+	})
 }
 
 // invite returns the code of a new link.
@@ -114,7 +116,7 @@ func (s *sessions) end(which secret, because string) {
 	}
 }
 
-// sweep ends what has run out, and what the settings no longer allow.
+// sweep ends what has run out, and what the settings or a revocation no longer allow.
 func (s *sessions) sweep() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -139,6 +141,8 @@ func (s *sessions) holds(p *pass) bool {
 	switch now, fault := s.reidentify(p.operator); {
 	case !time.Now().Before(p.expires):
 		s.remove(p, "its time was up")
+	case auth.IsRevoked(fault):
+		s.remove(p, "its operator's certificate is revoked")
 	case fault != nil:
 		s.remove(p, "its operator's certificate no longer counts")
 	case !now.Grants.Allows(auth.ScopeAdmin):

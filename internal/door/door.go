@@ -29,10 +29,11 @@ type Door struct {
 	Audit *audit.Log
 	log   *slog.Logger
 
-	mu     sync.Mutex
-	links  map[*Link]struct{}   // that are admitted
-	usage  map[string]*usage    // by agent
-	warned map[string]time.Time // by the thumbprint of a certificate
+	mu      sync.Mutex
+	links   map[*Link]struct{}   // that are admitted
+	dialled map[*Visit]struct{}  // the links that this gateway has opened to peers
+	usage   map[string]*usage    // by agent
+	warned  map[string]time.Time // by the thumbprint of a certificate
 }
 
 // usage is what one agent has of its quota. Its calls and its streams' envelopes are
@@ -46,7 +47,7 @@ type usage struct {
 func New(authenticator *auth.Authenticator, record *audit.Log, log *slog.Logger) *Door {
 	return &Door{
 		Auth: authenticator, Audit: record, log: log,
-		links: map[*Link]struct{}{}, usage: map[string]*usage{}, warned: map[string]time.Time{},
+		links: map[*Link]struct{}{}, dialled: map[*Visit]struct{}{}, usage: map[string]*usage{}, warned: map[string]time.Time{},
 	}
 }
 
@@ -76,6 +77,24 @@ func (d *Door) Connections() map[string]int {
 	return counts
 }
 
+// Peers returns who is at the other end of each open connection, whichever side has dialled.
+// It leaves out those whose certificates no longer count, which are about to be closed.
+func (d *Door) Peers() []auth.Peer {
+	d.mu.Lock()
+	peers := make([]auth.Peer, 0, len(d.links)+len(d.dialled))
+	for l := range d.links {
+		peers = append(peers, l.peer)
+	}
+	for v := range d.dialled {
+		peers = append(peers, v.Peer)
+	}
+	d.mu.Unlock()
+	return slices.DeleteFunc(peers, func(peer auth.Peer) bool {
+		_, fault := d.Auth.Reidentify(peer)
+		return fault != nil
+	})
+}
+
 // A Link is one connection, past its handshake.
 type Link struct {
 	net.Conn // under the TLS
@@ -98,7 +117,7 @@ func (d *Door) Local(caller *auth.Caller) *Link { return &Link{door: d, local: c
 func LinkOf(conn net.Conn) *Link { return conn.(*tls.Conn).NetConn().(*Link) }
 
 func (l *Link) event(kind audit.Kind, peer auth.Peer) audit.Event {
-	e := audit.Event{Kind: kind, Address: l.address}
+	e := audit.Event{Kind: kind, Certificate: peer.Serial, Address: l.address}
 	if peer.Client != nil {
 		e.Agent = peer.Name
 	}

@@ -48,7 +48,7 @@ func (l *Link) Enter(ctx context.Context, call string) (context.Context, *Refusa
 	if l.local != nil {
 		v.Peer = l.local.Peer
 	} else if peer, fault := l.door.Auth.Identify(&l.state); fault != nil {
-		refusal = &Refusal{Fault: fault}
+		v.Peer, refusal = peer, &Refusal{Fault: fault}
 	} else if v.Peer = peer; peer.Gateway != "" && call != pb.Peer_Link_FullMethodName {
 		refusal = &Refusal{Fault: peer.Refuse("Use an agent's certificate: a peer's opens only a link.")}
 	} else if refusal == nil {
@@ -70,9 +70,18 @@ func (d *Door) Dialled(ctx context.Context, state *tls.ConnectionState, address 
 		return nil, refusal.Fault
 	}
 	v := VisitOf(ctx)
+	d.mu.Lock()
+	d.dialled[v] = struct{}{}
+	d.mu.Unlock()
 	d.Audit.Record(l.event(audit.Connected, v.Peer))
 	d.WarnOfExpiry(v.Peer.Name, state.VerifiedChains[0]...)
 	return v, nil
+}
+
+// RefusedDialled audits that this gateway has broken off its handshake with a peer that it dialled.
+func (d *Door) RefusedDialled(peer auth.Peer, address string, fault *uai.Error) {
+	l := &Link{door: d, address: address}
+	d.Audit.Record(l.event(audit.Refused, peer).Because(fault))
 }
 
 func (v *Visit) take() *Refusal {
@@ -102,6 +111,7 @@ func (v *Visit) Leave() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		v.usage.streams--
+		delete(d.dialled, v)
 	}
 }
 
@@ -128,6 +138,16 @@ func (v *Visit) Recheck(ctx context.Context) *uai.Error {
 // Lease is [auth.Authenticator.Lease] for the visit's caller.
 func (v *Visit) Lease(ctx context.Context, end func(*uai.Error)) *auth.Lease {
 	return v.link.door.Auth.Lease(ctx, v.Caller, end)
+}
+
+// WatchCertificate calls end, once, if the visit's certificate stops counting before ctx ends.
+// It is for a stream that has no lease.
+func (v *Visit) WatchCertificate(ctx context.Context, end func(*uai.Error)) {
+	go func() {
+		if fault := v.link.door.Auth.AwaitRefusal(ctx, v.Peer); fault != nil {
+			end(fault)
+		}
+	}()
 }
 
 // Refused audits a refusal of the call.

@@ -30,7 +30,9 @@ func (a *adminService) Backup(_ *pb.BackupRequest, stream pb.Admin_BackupServer)
 	}
 	record := func(why string) {
 		a.log.Info("a backup "+why, "by", operator.Name)
-		a.relay.Audit.Record(audit.Event{Kind: audit.Operated, Agent: operator.Name, User: operator.User, Call: "backup", Why: why})
+		a.relay.Audit.Record(audit.Event{
+			Kind: audit.Operated, Agent: operator.Name, User: operator.User, Certificate: operator.Serial, Call: "backup", Why: why,
+		})
 	}
 	record("began")
 	out := &backupStream{stream: stream, server: a.server, operator: *operator}

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/certs"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
@@ -85,7 +86,12 @@ func (l *Links) keepUp(ctx context.Context, name string, d *dialer) {
 func (l *Links) dial(ctx context.Context, name string, target *Target) (linked bool, err error) {
 	var verified atomic.Pointer[tls.ConnectionState]
 	config := certs.PeerTLS(target.Own, target.CAs, func(state *tls.ConnectionState) error {
-		if found, fault := l.Door.Auth.Identify(state); fault != nil || found.Gateway != name {
+		found, fault := l.Door.Auth.Identify(state)
+		if auth.IsRevoked(fault) {
+			l.Door.RefusedDialled(found, target.Address, fault)
+			return fmt.Errorf("its certificate %s is revoked here, so its operator must renew it with a new key", found.Serial)
+		}
+		if fault != nil || found.Gateway != name {
 			return fmt.Errorf("its certificate does not have the identity in the peer's entry, but %.300q",
 				fmt.Sprint(state.PeerCertificates[0].URIs, state.PeerCertificates[0].DNSNames))
 		}
@@ -115,6 +121,7 @@ func (l *Links) dial(ctx context.Context, name string, target *Target) (linked b
 	defer visit.Leave()
 	s := l.newSession(calling, visit, stream)
 	context.AfterFunc(s.ctx, hangUp)
+	visit.WatchCertificate(s.ctx, func(fault *uai.Error) { s.end(fault) })
 	s.run()
 	if own, refused := context.Cause(s.ctx).(*uai.Error); refused && own.Class != uai.Busy { //nolint:errorlint // a status that wraps none is the peer's
 		visit.Refused(own)
