@@ -67,6 +67,8 @@ var rules = map[string]rule{
 	pb.Admin_ListSuspended_FullMethodName:     {token: true, scope: auth.ScopeAdmin},
 	pb.Admin_PurgeAgent_FullMethodName:        {token: true, scope: auth.ScopeAdmin},
 	pb.Admin_CreateConsoleLink_FullMethodName: {token: true, scope: auth.ScopeAdmin},
+	pb.Admin_Revoke_FullMethodName:            {token: true, scope: auth.ScopeAdmin},
+	pb.Admin_ListRevocations_FullMethodName:   {token: true, scope: auth.ScopeAdmin},
 
 	// It needs the certificate of a peer, which the door lets make no other call.
 	pb.Peer_Link_FullMethodName: {},
@@ -105,14 +107,39 @@ func (g guard) RegisterService(desc *grpc.ServiceDesc, service any) {
 		method := "/" + desc.ServiceName + "/" + s.StreamName
 		guarded.Streams[i].Handler = func(service any, stream grpc.ServerStream) error {
 			return admit(stream.Context(), method, func(ctx context.Context) error {
-				if rule := rules[method]; rule.follows {
-					return g.server.follow(admittedStream{stream, ctx}, rule, func(stream grpc.ServerStream) error { return s.Handler(service, stream) })
+				rule := rules[method]
+				run := func(ctx context.Context) error {
+					if rule.follows {
+						return g.server.follow(admittedStream{stream, ctx}, rule, func(stream grpc.ServerStream) error { return s.Handler(service, stream) })
+					}
+					return s.Handler(service, admittedStream{stream, ctx})
 				}
-				return s.Handler(service, admittedStream{stream, ctx})
+				if !rule.token || rule.outlasts {
+					return whileCertificateCounts(ctx, run)
+				}
+				return run(ctx)
 			})
 		}
 	}
 	g.Server.RegisterService(&guarded, service)
+}
+
+// whileCertificateCounts runs a stream that has no lease. It ends the stream's context when the
+// caller's certificate is revoked or otherwise stops counting, and then returns that refusal.
+func whileCertificateCounts(ctx context.Context, run func(context.Context) error) error {
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	door.VisitOf(ctx).WatchCertificate(ctx, func(fault *uai.Error) { end(unauthenticated(fault)) })
+	err := run(ctx)
+	return cmp.Or(endingRefusal(ctx), err)
+}
+
+// endingRefusal returns the refusal with which the gateway has ended a stream's context, if any.
+func endingRefusal(ctx context.Context) error {
+	if cause := context.Cause(ctx); cause != nil && wire.RefusalOf(cause) != nil {
+		return cause
+	}
+	return nil
 }
 
 type admittedStream struct {
@@ -120,8 +147,15 @@ type admittedStream struct {
 	ctx context.Context
 }
 
-func (s admittedStream) Context() context.Context  { return s.ctx }
-func (s admittedStream) RecvMsg(request any) error { return decode(s.ServerStream.RecvMsg, request) }
+func (s admittedStream) Context() context.Context { return s.ctx }
+
+// RecvMsg hands over no request that comes after the stream was ended for its caller.
+func (s admittedStream) RecvMsg(request any) error {
+	if err := decode(s.ServerStream.RecvMsg, request); err != nil {
+		return err
+	}
+	return endingRefusal(s.ctx)
+}
 
 // stillValid keeps a call from being opened with a good token, and held until that
 // has expired or its agent is removed.

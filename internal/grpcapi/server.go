@@ -19,6 +19,7 @@ import (
 	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/internal/door"
 	"github.com/uaigateway/uai-gateway/internal/relay"
+	"github.com/uaigateway/uai-gateway/internal/revocation"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -27,6 +28,7 @@ import (
 type Options struct {
 	Relay       *relay.Relay
 	Door        *door.Door
+	Revocations *revocation.List
 	Log         *slog.Logger
 	A2A         a2apb.A2AServiceServer
 	Peer        pb.PeerServer

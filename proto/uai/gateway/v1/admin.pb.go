@@ -936,6 +936,355 @@ func (x *PurgeAgentResponse) GetAgent() *SuspendedAgent {
 	return nil
 }
 
+// A certificate that the gateway refuses for good.
+type Revocation struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In hexadecimal. If it counts under one CA only, "@" and that CA follow.
+	Serial string `protobuf:"bytes,1,opt,name=serial,proto3" json:"serial,omitempty"`
+	// If set, every certificate with this public key is refused. It is the SHA-256 hash of the
+	// SubjectPublicKeyInfo, in hexadecimal.
+	Key string `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	// Whose certificate it was, if the gateway could tell. A peer is "peer:NAME".
+	Agent string `protobuf:"bytes,3,opt,name=agent,proto3" json:"agent,omitempty"`
+	// The operator who revoked it, and when.
+	By            string                 `protobuf:"bytes,4,opt,name=by,proto3" json:"by,omitempty"`
+	Time          *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=time,proto3" json:"time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Revocation) Reset() {
+	*x = Revocation{}
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Revocation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Revocation) ProtoMessage() {}
+
+func (x *Revocation) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Revocation.ProtoReflect.Descriptor instead.
+func (*Revocation) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Revocation) GetSerial() string {
+	if x != nil {
+		return x.Serial
+	}
+	return ""
+}
+
+func (x *Revocation) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Revocation) GetAgent() string {
+	if x != nil {
+		return x.Agent
+	}
+	return ""
+}
+
+func (x *Revocation) GetBy() string {
+	if x != nil {
+		return x.By
+	}
+	return ""
+}
+
+func (x *Revocation) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+// Exactly one field is set.
+type RevokeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One certificate in DER, in any order with the CAs of its chain. Its public key is revoked.
+	Certificates [][]byte `protobuf:"bytes,1,rep,name=certificates,proto3" json:"certificates,omitempty"`
+	// In hexadecimal, as the audit log, openssl or a browser shows it.
+	Serial        string `protobuf:"bytes,2,opt,name=serial,proto3" json:"serial,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeRequest) Reset() {
+	*x = RevokeRequest{}
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeRequest) ProtoMessage() {}
+
+func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeRequest.ProtoReflect.Descriptor instead.
+func (*RevokeRequest) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *RevokeRequest) GetCertificates() [][]byte {
+	if x != nil {
+		return x.Certificates
+	}
+	return nil
+}
+
+func (x *RevokeRequest) GetSerial() string {
+	if x != nil {
+		return x.Serial
+	}
+	return ""
+}
+
+type RevokeResponse struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Revocation *Revocation            `protobuf:"bytes,1,opt,name=revocation,proto3" json:"revocation,omitempty"`
+	// It was revoked before, and the revocation above is of then.
+	Already bool `protobuf:"varint,2,opt,name=already,proto3" json:"already,omitempty"`
+	// What the replica that answers has cut.
+	Cut []*Connections `protobuf:"bytes,3,rep,name=cut,proto3" json:"cut,omitempty"`
+	// What the same agent still has open there, with other certificates.
+	Remaining     []*Connections `protobuf:"bytes,4,rep,name=remaining,proto3" json:"remaining,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeResponse) Reset() {
+	*x = RevokeResponse{}
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeResponse) ProtoMessage() {}
+
+func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeResponse.ProtoReflect.Descriptor instead.
+func (*RevokeResponse) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *RevokeResponse) GetRevocation() *Revocation {
+	if x != nil {
+		return x.Revocation
+	}
+	return nil
+}
+
+func (x *RevokeResponse) GetAlready() bool {
+	if x != nil {
+		return x.Already
+	}
+	return false
+}
+
+func (x *RevokeResponse) GetCut() []*Connections {
+	if x != nil {
+		return x.Cut
+	}
+	return nil
+}
+
+func (x *RevokeResponse) GetRemaining() []*Connections {
+	if x != nil {
+		return x.Remaining
+	}
+	return nil
+}
+
+// The connections that one agent or peer has open with one certificate.
+type Connections struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Agent         string                 `protobuf:"bytes,1,opt,name=agent,proto3" json:"agent,omitempty"`
+	Serial        string                 `protobuf:"bytes,2,opt,name=serial,proto3" json:"serial,omitempty"`
+	Count         uint32                 `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Connections) Reset() {
+	*x = Connections{}
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Connections) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Connections) ProtoMessage() {}
+
+func (x *Connections) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Connections.ProtoReflect.Descriptor instead.
+func (*Connections) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *Connections) GetAgent() string {
+	if x != nil {
+		return x.Agent
+	}
+	return ""
+}
+
+func (x *Connections) GetSerial() string {
+	if x != nil {
+		return x.Serial
+	}
+	return ""
+}
+
+func (x *Connections) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+type ListRevocationsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListRevocationsRequest) Reset() {
+	*x = ListRevocationsRequest{}
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListRevocationsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListRevocationsRequest) ProtoMessage() {}
+
+func (x *ListRevocationsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListRevocationsRequest.ProtoReflect.Descriptor instead.
+func (*ListRevocationsRequest) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{21}
+}
+
+type ListRevocationsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Revocations   []*Revocation          `protobuf:"bytes,1,rep,name=revocations,proto3" json:"revocations,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListRevocationsResponse) Reset() {
+	*x = ListRevocationsResponse{}
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListRevocationsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListRevocationsResponse) ProtoMessage() {}
+
+func (x *ListRevocationsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListRevocationsResponse.ProtoReflect.Descriptor instead.
+func (*ListRevocationsResponse) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *ListRevocationsResponse) GetRevocations() []*Revocation {
+	if x != nil {
+		return x.Revocations
+	}
+	return nil
+}
+
 var File_uai_gateway_v1_admin_proto protoreflect.FileDescriptor
 
 const file_uai_gateway_v1_admin_proto_rawDesc = "" +
@@ -996,7 +1345,31 @@ const file_uai_gateway_v1_admin_proto_rawDesc = "" +
 	"\x05agent\x18\x01 \x01(\tR\x05agent\x12\x17\n" +
 	"\adry_run\x18\x02 \x01(\bR\x06dryRun\"J\n" +
 	"\x12PurgeAgentResponse\x124\n" +
-	"\x05agent\x18\x01 \x01(\v2\x1e.uai.gateway.v1.SuspendedAgentR\x05agent2\xa1\x05\n" +
+	"\x05agent\x18\x01 \x01(\v2\x1e.uai.gateway.v1.SuspendedAgentR\x05agent\"\x8c\x01\n" +
+	"\n" +
+	"Revocation\x12\x16\n" +
+	"\x06serial\x18\x01 \x01(\tR\x06serial\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\x12\x14\n" +
+	"\x05agent\x18\x03 \x01(\tR\x05agent\x12\x0e\n" +
+	"\x02by\x18\x04 \x01(\tR\x02by\x12.\n" +
+	"\x04time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"K\n" +
+	"\rRevokeRequest\x12\"\n" +
+	"\fcertificates\x18\x01 \x03(\fR\fcertificates\x12\x16\n" +
+	"\x06serial\x18\x02 \x01(\tR\x06serial\"\xd0\x01\n" +
+	"\x0eRevokeResponse\x12:\n" +
+	"\n" +
+	"revocation\x18\x01 \x01(\v2\x1a.uai.gateway.v1.RevocationR\n" +
+	"revocation\x12\x18\n" +
+	"\aalready\x18\x02 \x01(\bR\aalready\x12-\n" +
+	"\x03cut\x18\x03 \x03(\v2\x1b.uai.gateway.v1.ConnectionsR\x03cut\x129\n" +
+	"\tremaining\x18\x04 \x03(\v2\x1b.uai.gateway.v1.ConnectionsR\tremaining\"Q\n" +
+	"\vConnections\x12\x14\n" +
+	"\x05agent\x18\x01 \x01(\tR\x05agent\x12\x16\n" +
+	"\x06serial\x18\x02 \x01(\tR\x06serial\x12\x14\n" +
+	"\x05count\x18\x03 \x01(\rR\x05count\"\x18\n" +
+	"\x16ListRevocationsRequest\"W\n" +
+	"\x17ListRevocationsResponse\x12<\n" +
+	"\vrevocations\x18\x01 \x03(\v2\x1a.uai.gateway.v1.RevocationR\vrevocations2\xce\x06\n" +
 	"\x05Admin\x12b\n" +
 	"\x0fListDeadLetters\x12&.uai.gateway.v1.ListDeadLettersRequest\x1a'.uai.gateway.v1.ListDeadLettersResponse\x12h\n" +
 	"\x11ReplayDeadLetters\x12(.uai.gateway.v1.ReplayDeadLettersRequest\x1a).uai.gateway.v1.ReplayDeadLettersResponse\x12b\n" +
@@ -1005,7 +1378,9 @@ const file_uai_gateway_v1_admin_proto_rawDesc = "" +
 	"\x11CreateConsoleLink\x12(.uai.gateway.v1.CreateConsoleLinkRequest\x1a).uai.gateway.v1.CreateConsoleLinkResponse\x12\\\n" +
 	"\rListSuspended\x12$.uai.gateway.v1.ListSuspendedRequest\x1a%.uai.gateway.v1.ListSuspendedResponse\x12S\n" +
 	"\n" +
-	"PurgeAgent\x12!.uai.gateway.v1.PurgeAgentRequest\x1a\".uai.gateway.v1.PurgeAgentResponseBDZBgithub.com/uaigateway/uai-gateway/proto/uai/gateway/v1;gatewayv1b\x06proto3"
+	"PurgeAgent\x12!.uai.gateway.v1.PurgeAgentRequest\x1a\".uai.gateway.v1.PurgeAgentResponse\x12G\n" +
+	"\x06Revoke\x12\x1d.uai.gateway.v1.RevokeRequest\x1a\x1e.uai.gateway.v1.RevokeResponse\x12b\n" +
+	"\x0fListRevocations\x12&.uai.gateway.v1.ListRevocationsRequest\x1a'.uai.gateway.v1.ListRevocationsResponseBDZBgithub.com/uaigateway/uai-gateway/proto/uai/gateway/v1;gatewayv1b\x06proto3"
 
 var (
 	file_uai_gateway_v1_admin_proto_rawDescOnce sync.Once
@@ -1019,7 +1394,7 @@ func file_uai_gateway_v1_admin_proto_rawDescGZIP() []byte {
 	return file_uai_gateway_v1_admin_proto_rawDescData
 }
 
-var file_uai_gateway_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_uai_gateway_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_uai_gateway_v1_admin_proto_goTypes = []any{
 	(*DeadLetter)(nil),                // 0: uai.gateway.v1.DeadLetter
 	(*ListDeadLettersRequest)(nil),    // 1: uai.gateway.v1.ListDeadLettersRequest
@@ -1038,39 +1413,54 @@ var file_uai_gateway_v1_admin_proto_goTypes = []any{
 	(*ListSuspendedResponse)(nil),     // 14: uai.gateway.v1.ListSuspendedResponse
 	(*PurgeAgentRequest)(nil),         // 15: uai.gateway.v1.PurgeAgentRequest
 	(*PurgeAgentResponse)(nil),        // 16: uai.gateway.v1.PurgeAgentResponse
-	(*timestamppb.Timestamp)(nil),     // 17: google.protobuf.Timestamp
-	(*Envelope)(nil),                  // 18: uai.gateway.v1.Envelope
-	(*Refusal)(nil),                   // 19: uai.gateway.v1.Refusal
+	(*Revocation)(nil),                // 17: uai.gateway.v1.Revocation
+	(*RevokeRequest)(nil),             // 18: uai.gateway.v1.RevokeRequest
+	(*RevokeResponse)(nil),            // 19: uai.gateway.v1.RevokeResponse
+	(*Connections)(nil),               // 20: uai.gateway.v1.Connections
+	(*ListRevocationsRequest)(nil),    // 21: uai.gateway.v1.ListRevocationsRequest
+	(*ListRevocationsResponse)(nil),   // 22: uai.gateway.v1.ListRevocationsResponse
+	(*timestamppb.Timestamp)(nil),     // 23: google.protobuf.Timestamp
+	(*Envelope)(nil),                  // 24: uai.gateway.v1.Envelope
+	(*Refusal)(nil),                   // 25: uai.gateway.v1.Refusal
 }
 var file_uai_gateway_v1_admin_proto_depIdxs = []int32{
-	17, // 0: uai.gateway.v1.DeadLetter.accepted:type_name -> google.protobuf.Timestamp
-	17, // 1: uai.gateway.v1.DeadLetter.died:type_name -> google.protobuf.Timestamp
-	18, // 2: uai.gateway.v1.DeadLetter.envelope:type_name -> uai.gateway.v1.Envelope
+	23, // 0: uai.gateway.v1.DeadLetter.accepted:type_name -> google.protobuf.Timestamp
+	23, // 1: uai.gateway.v1.DeadLetter.died:type_name -> google.protobuf.Timestamp
+	24, // 2: uai.gateway.v1.DeadLetter.envelope:type_name -> uai.gateway.v1.Envelope
 	0,  // 3: uai.gateway.v1.ListDeadLettersResponse.dead_letters:type_name -> uai.gateway.v1.DeadLetter
 	5,  // 4: uai.gateway.v1.ReplayDeadLettersResponse.refused:type_name -> uai.gateway.v1.RefusedReplay
-	19, // 5: uai.gateway.v1.RefusedReplay.refusal:type_name -> uai.gateway.v1.Refusal
-	17, // 6: uai.gateway.v1.CreateConsoleLinkResponse.expires:type_name -> google.protobuf.Timestamp
+	25, // 5: uai.gateway.v1.RefusedReplay.refusal:type_name -> uai.gateway.v1.Refusal
+	23, // 6: uai.gateway.v1.CreateConsoleLinkResponse.expires:type_name -> google.protobuf.Timestamp
 	12, // 7: uai.gateway.v1.ListSuspendedResponse.agents:type_name -> uai.gateway.v1.SuspendedAgent
 	12, // 8: uai.gateway.v1.PurgeAgentResponse.agent:type_name -> uai.gateway.v1.SuspendedAgent
-	1,  // 9: uai.gateway.v1.Admin.ListDeadLetters:input_type -> uai.gateway.v1.ListDeadLettersRequest
-	3,  // 10: uai.gateway.v1.Admin.ReplayDeadLetters:input_type -> uai.gateway.v1.ReplayDeadLettersRequest
-	6,  // 11: uai.gateway.v1.Admin.DropDeadLetters:input_type -> uai.gateway.v1.DropDeadLettersRequest
-	8,  // 12: uai.gateway.v1.Admin.Backup:input_type -> uai.gateway.v1.BackupRequest
-	10, // 13: uai.gateway.v1.Admin.CreateConsoleLink:input_type -> uai.gateway.v1.CreateConsoleLinkRequest
-	13, // 14: uai.gateway.v1.Admin.ListSuspended:input_type -> uai.gateway.v1.ListSuspendedRequest
-	15, // 15: uai.gateway.v1.Admin.PurgeAgent:input_type -> uai.gateway.v1.PurgeAgentRequest
-	2,  // 16: uai.gateway.v1.Admin.ListDeadLetters:output_type -> uai.gateway.v1.ListDeadLettersResponse
-	4,  // 17: uai.gateway.v1.Admin.ReplayDeadLetters:output_type -> uai.gateway.v1.ReplayDeadLettersResponse
-	7,  // 18: uai.gateway.v1.Admin.DropDeadLetters:output_type -> uai.gateway.v1.DropDeadLettersResponse
-	9,  // 19: uai.gateway.v1.Admin.Backup:output_type -> uai.gateway.v1.BackupResponse
-	11, // 20: uai.gateway.v1.Admin.CreateConsoleLink:output_type -> uai.gateway.v1.CreateConsoleLinkResponse
-	14, // 21: uai.gateway.v1.Admin.ListSuspended:output_type -> uai.gateway.v1.ListSuspendedResponse
-	16, // 22: uai.gateway.v1.Admin.PurgeAgent:output_type -> uai.gateway.v1.PurgeAgentResponse
-	16, // [16:23] is the sub-list for method output_type
-	9,  // [9:16] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	23, // 9: uai.gateway.v1.Revocation.time:type_name -> google.protobuf.Timestamp
+	17, // 10: uai.gateway.v1.RevokeResponse.revocation:type_name -> uai.gateway.v1.Revocation
+	20, // 11: uai.gateway.v1.RevokeResponse.cut:type_name -> uai.gateway.v1.Connections
+	20, // 12: uai.gateway.v1.RevokeResponse.remaining:type_name -> uai.gateway.v1.Connections
+	17, // 13: uai.gateway.v1.ListRevocationsResponse.revocations:type_name -> uai.gateway.v1.Revocation
+	1,  // 14: uai.gateway.v1.Admin.ListDeadLetters:input_type -> uai.gateway.v1.ListDeadLettersRequest
+	3,  // 15: uai.gateway.v1.Admin.ReplayDeadLetters:input_type -> uai.gateway.v1.ReplayDeadLettersRequest
+	6,  // 16: uai.gateway.v1.Admin.DropDeadLetters:input_type -> uai.gateway.v1.DropDeadLettersRequest
+	8,  // 17: uai.gateway.v1.Admin.Backup:input_type -> uai.gateway.v1.BackupRequest
+	10, // 18: uai.gateway.v1.Admin.CreateConsoleLink:input_type -> uai.gateway.v1.CreateConsoleLinkRequest
+	13, // 19: uai.gateway.v1.Admin.ListSuspended:input_type -> uai.gateway.v1.ListSuspendedRequest
+	15, // 20: uai.gateway.v1.Admin.PurgeAgent:input_type -> uai.gateway.v1.PurgeAgentRequest
+	18, // 21: uai.gateway.v1.Admin.Revoke:input_type -> uai.gateway.v1.RevokeRequest
+	21, // 22: uai.gateway.v1.Admin.ListRevocations:input_type -> uai.gateway.v1.ListRevocationsRequest
+	2,  // 23: uai.gateway.v1.Admin.ListDeadLetters:output_type -> uai.gateway.v1.ListDeadLettersResponse
+	4,  // 24: uai.gateway.v1.Admin.ReplayDeadLetters:output_type -> uai.gateway.v1.ReplayDeadLettersResponse
+	7,  // 25: uai.gateway.v1.Admin.DropDeadLetters:output_type -> uai.gateway.v1.DropDeadLettersResponse
+	9,  // 26: uai.gateway.v1.Admin.Backup:output_type -> uai.gateway.v1.BackupResponse
+	11, // 27: uai.gateway.v1.Admin.CreateConsoleLink:output_type -> uai.gateway.v1.CreateConsoleLinkResponse
+	14, // 28: uai.gateway.v1.Admin.ListSuspended:output_type -> uai.gateway.v1.ListSuspendedResponse
+	16, // 29: uai.gateway.v1.Admin.PurgeAgent:output_type -> uai.gateway.v1.PurgeAgentResponse
+	19, // 30: uai.gateway.v1.Admin.Revoke:output_type -> uai.gateway.v1.RevokeResponse
+	22, // 31: uai.gateway.v1.Admin.ListRevocations:output_type -> uai.gateway.v1.ListRevocationsResponse
+	23, // [23:32] is the sub-list for method output_type
+	14, // [14:23] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_uai_gateway_v1_admin_proto_init() }
@@ -1085,7 +1475,7 @@ func file_uai_gateway_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_uai_gateway_v1_admin_proto_rawDesc), len(file_uai_gateway_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -26,6 +26,8 @@ const (
 	Admin_CreateConsoleLink_FullMethodName = "/uai.gateway.v1.Admin/CreateConsoleLink"
 	Admin_ListSuspended_FullMethodName     = "/uai.gateway.v1.Admin/ListSuspended"
 	Admin_PurgeAgent_FullMethodName        = "/uai.gateway.v1.Admin/PurgeAgent"
+	Admin_Revoke_FullMethodName            = "/uai.gateway.v1.Admin/Revoke"
+	Admin_ListRevocations_FullMethodName   = "/uai.gateway.v1.Admin/ListRevocations"
 )
 
 // AdminClient is the client API for Admin service.
@@ -52,6 +54,11 @@ type AdminClient interface {
 	ListSuspended(ctx context.Context, in *ListSuspendedRequest, opts ...grpc.CallOption) (*ListSuspendedResponse, error)
 	// Ends the mail and tasks of an agent that the settings lack, and frees its ID. It cannot be undone.
 	PurgeAgent(ctx context.Context, in *PurgeAgentRequest, opts ...grpc.CallOption) (*PurgeAgentResponse, error)
+	// Has every replica refuse a certificate from now on, on open connections too. It cannot be
+	// undone, and may be repeated. The caller's own certificate, the gateway's and a CA's are refused.
+	Revoke(ctx context.Context, in *RevokeRequest, opts ...grpc.CallOption) (*RevokeResponse, error)
+	// Returns all that is revoked, oldest first.
+	ListRevocations(ctx context.Context, in *ListRevocationsRequest, opts ...grpc.CallOption) (*ListRevocationsResponse, error)
 }
 
 type adminClient struct {
@@ -141,6 +148,26 @@ func (c *adminClient) PurgeAgent(ctx context.Context, in *PurgeAgentRequest, opt
 	return out, nil
 }
 
+func (c *adminClient) Revoke(ctx context.Context, in *RevokeRequest, opts ...grpc.CallOption) (*RevokeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RevokeResponse)
+	err := c.cc.Invoke(ctx, Admin_Revoke_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) ListRevocations(ctx context.Context, in *ListRevocationsRequest, opts ...grpc.CallOption) (*ListRevocationsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListRevocationsResponse)
+	err := c.cc.Invoke(ctx, Admin_ListRevocations_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AdminServer is the server API for Admin service.
 // All implementations must embed UnimplementedAdminServer
 // for forward compatibility.
@@ -165,6 +192,11 @@ type AdminServer interface {
 	ListSuspended(context.Context, *ListSuspendedRequest) (*ListSuspendedResponse, error)
 	// Ends the mail and tasks of an agent that the settings lack, and frees its ID. It cannot be undone.
 	PurgeAgent(context.Context, *PurgeAgentRequest) (*PurgeAgentResponse, error)
+	// Has every replica refuse a certificate from now on, on open connections too. It cannot be
+	// undone, and may be repeated. The caller's own certificate, the gateway's and a CA's are refused.
+	Revoke(context.Context, *RevokeRequest) (*RevokeResponse, error)
+	// Returns all that is revoked, oldest first.
+	ListRevocations(context.Context, *ListRevocationsRequest) (*ListRevocationsResponse, error)
 	mustEmbedUnimplementedAdminServer()
 }
 
@@ -195,6 +227,12 @@ func (UnimplementedAdminServer) ListSuspended(context.Context, *ListSuspendedReq
 }
 func (UnimplementedAdminServer) PurgeAgent(context.Context, *PurgeAgentRequest) (*PurgeAgentResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method PurgeAgent not implemented")
+}
+func (UnimplementedAdminServer) Revoke(context.Context, *RevokeRequest) (*RevokeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Revoke not implemented")
+}
+func (UnimplementedAdminServer) ListRevocations(context.Context, *ListRevocationsRequest) (*ListRevocationsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListRevocations not implemented")
 }
 func (UnimplementedAdminServer) mustEmbedUnimplementedAdminServer() {}
 func (UnimplementedAdminServer) testEmbeddedByValue()               {}
@@ -336,6 +374,42 @@ func _Admin_PurgeAgent_Handler(srv interface{}, ctx context.Context, dec func(in
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Admin_Revoke_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RevokeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).Revoke(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_Revoke_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).Revoke(ctx, req.(*RevokeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_ListRevocations_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListRevocationsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).ListRevocations(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_ListRevocations_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).ListRevocations(ctx, req.(*ListRevocationsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Admin_ServiceDesc is the grpc.ServiceDesc for Admin service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -366,6 +440,14 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "PurgeAgent",
 			Handler:    _Admin_PurgeAgent_Handler,
+		},
+		{
+			MethodName: "Revoke",
+			Handler:    _Admin_Revoke_Handler,
+		},
+		{
+			MethodName: "ListRevocations",
+			Handler:    _Admin_ListRevocations_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{
