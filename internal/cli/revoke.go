@@ -1,0 +1,142 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/internal/audit"
+)
+
+func revokeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "revoke (CERT_FILE | SERIAL | --list) --profile DIR",
+		Short: "Shut out a certificate whose key was stolen",
+		Long: "Have a running gateway and its replicas refuse a certificate from now on, on open connections too.\n" +
+			"This is stored, and cannot be undone. \"gateway renew\" then gives the agent a new key.\n\n" +
+			"A file, in PEM or DER, revokes every certificate with the same public key. A private key in it is not sent.\n" +
+			"A serial is hexadecimal, as in the audit log, and revokes that one certificate.",
+		Example: "  gateway revoke hub/agents/alice/cert.pem --profile hub/operator\n" +
+			"  gateway revoke 5C:1E:07:9A:44:B0:D2:6F:81:3A --profile hub/operator\n" +
+			"  gateway revoke --list --profile hub/operator",
+	}
+	profile := addProfileFlag(cmd)
+	list := cmd.Flags().Bool("list", false, "list what is revoked, oldest first")
+	addJSONFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) > 1:
+			return errors.New("give one certificate at a time, and put a serial that has spaces in quotes")
+		case *list == (len(args) == 1):
+			return errors.New("give either a certificate's file or serial, or --list")
+		case *list:
+			return listRevocations(cmd, *profile)
+		}
+		return revoke(cmd, *profile, args[0])
+	}
+	return cmd
+}
+
+func revoke(cmd *cobra.Command, profile, argument string) error {
+	target, err := readRevokeTarget(cmd, argument)
+	if err != nil {
+		return err
+	}
+	operator, err := openClient(profile, client.Options{})
+	if err != nil {
+		return err
+	}
+	defer operator.Close()
+	out := outputOf(cmd)
+	if !out.json {
+		fmt.Fprintln(cmd.ErrOrStderr(), printable(target.reading))
+	}
+	var revoked client.Revoked
+	if target.certificates != nil {
+		revoked, err = operator.RevokeCertificate(cmd.Context(), target.certificates...)
+	} else {
+		revoked, err = operator.RevokeSerial(cmd.Context(), target.serial.String())
+	}
+	if err != nil {
+		return err
+	}
+	if out.json {
+		return out.result(revoked, "")
+	}
+	for _, line := range describeRevoked(revoked) {
+		if err := out.line("%s", line); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func describeRevoked(r client.Revoked) (lines []string) {
+	what := "the certificate " + r.Serial
+	if r.Agent != "" {
+		what += " of " + r.Agent
+	}
+	if r.Key != "" {
+		what += ", and any other with its key"
+	}
+	if r.Already {
+		lines = append(lines, fmt.Sprintf("Already revoked by %s at %s: %s.", r.By, r.Time.Format(time.RFC3339), what))
+	} else {
+		lines = append(lines, "Revoked "+what+".")
+	}
+	for _, c := range r.Cut {
+		lines = append(lines, fmt.Sprintf("Cut %s of %s at this gateway.", connections(c.Count), c.Agent))
+	}
+	if len(r.Cut) == 0 {
+		lines = append(lines, "Cut 0 connections at this gateway.")
+	}
+	for _, c := range r.Remaining {
+		lines = append(lines, fmt.Sprintf("%s still has %s with the certificate %s.", c.Agent, connections(c.Count), c.Serial))
+	}
+	switch {
+	case r.Agent == "" && r.Key != "":
+		lines = append(lines, "It is not the certificate of any agent or peer in the settings. Check that this is the right file and gateway.")
+	case r.Agent == "":
+		lines = append(lines, `The gateway cannot tell whose it is. Check for a typo: the audit log has each serial under "certificate".`)
+	case strings.HasPrefix(r.Agent, audit.PeerName("")):
+		lines = append(lines, "The peer can link again once it has a certificate with a new key.")
+	case !r.Already:
+		lines = append(lines, fmt.Sprintf(`Unless %s has a new key already, give it one, as with "gateway renew --config FILE %[1]s".`, r.Agent))
+	}
+	return lines
+}
+
+func connections(count int) string {
+	if count == 1 {
+		return "1 connection"
+	}
+	return fmt.Sprintf("%d connections", count)
+}
+
+func listRevocations(cmd *cobra.Command, profile string) error {
+	operator, err := openClient(profile, client.Options{})
+	if err != nil {
+		return err
+	}
+	defer operator.Close()
+	revocations, err := operator.Revocations(cmd.Context())
+	if err != nil {
+		return err
+	}
+	for _, r := range revocations {
+		extent := "this certificate"
+		if r.Key != "" {
+			extent = "every certificate with its key"
+		}
+		err := outputOf(cmd).result(r, "%s  %s  of %s, by %s: %s", r.Serial, r.Time.Format(time.RFC3339), cmp.Or(r.Agent, "an unknown agent"), r.By, extent)
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
