@@ -24,6 +24,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/grpcapi"
 	"github.com/uaigateway/uai-gateway/internal/peer"
 	"github.com/uaigateway/uai-gateway/internal/relay"
+	"github.com/uaigateway/uai-gateway/internal/revocation"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/task"
 	"github.com/uaigateway/uai-gateway/internal/telemetry"
@@ -56,6 +57,7 @@ type Server struct {
 	webhooks  *webhook.Dispatcher // nil if they are off
 	bridges   *bridges
 	console   *console.Console
+	revoked   *revocation.List
 
 	adminAddress string // with the port that it got
 }
@@ -119,9 +121,13 @@ func (s *Server) assemble(ctx context.Context, v *version) (err error) {
 	s.a2a = a2a.New(a2a.Options{Relay: s.relay, Log: s.log, CheckWebhook: checkWebhook})
 	s.links = peer.New(peer.Options{Relay: s.relay, Door: s.door, Log: s.log, MaxEnvelope: int(v.Limits.EnvelopeSize)})
 	s.console = console.New(s.relay, s.door)
+	if s.revoked, err = s.openRevocations(); err != nil {
+		return err
+	}
 	s.grpc = grpcapi.New(grpcapi.Options{
 		Relay: s.relay, Door: s.door, Log: s.log, A2A: s.a2a.GRPC(), Peer: s.links, MaxEnvelope: int(v.Limits.EnvelopeSize),
 		Stall: func() time.Duration { return time.Duration(s.current.Load().Limits.Stall) }, ConsoleLink: s.consoleLink,
+		Revocations: s.revoked,
 	})
 	s.enact(v)
 	return nil
@@ -220,6 +226,9 @@ func (s *Server) keepUp(ctx context.Context, ready func() error) {
 func (s *Server) close() (err error) {
 	s.stopTelemetry()
 	s.release()
+	if s.revoked != nil {
+		s.revoked.Close()
+	}
 	if s.door != nil {
 		s.door.Audit.Close()
 	}

@@ -55,7 +55,7 @@ func newRoot() *cobra.Command {
 	})
 	root.AddCommand(
 		demoCommand(), initCommand(), agentCommand(), checkCommand(), serveCommand(), sendCommand(), listenCommand(),
-		sidecarCommand(), renewCommand(), rotateCommand(),
+		sidecarCommand(), renewCommand(), rotateCommand(), revokeCommand(),
 		validateCommand(), explainCommand(), composeCommand(), verifyCommand(),
 		agentsCommand(), callCommand(), echoCommand(), idCommand(), tokenCommand(), deadLettersCommand(), versionCommand(),
 		backupCommand(), restoreCommand(), consoleCommand(), doctorCommand(),

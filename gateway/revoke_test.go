@@ -1,0 +1,319 @@
+package gateway_test
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"io"
+	"net/http"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/a2aproject/a2a-go/v2/a2a"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	reflectionpb "google.golang.org/grpc/reflection/grpc_reflection_v1"
+	"google.golang.org/grpc/status"
+
+	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/certs"
+	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/gateway"
+	"github.com/uaigateway/uai-gateway/internal/audit"
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/internal/natstest"
+	"github.com/uaigateway/uai-gateway/internal/setup"
+	"github.com/uaigateway/uai-gateway/internal/wire"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+const saysRevoked = "with a new key: it is revoked"
+
+func certificateIn(t *testing.T, path ...string) *x509.Certificate {
+	t.Helper()
+	chain, err := certs.LoadCerts(filepath.Join(path...))
+	require.NoError(t, err)
+	return chain[0]
+}
+
+func profileCertificate(t *testing.T, hub *gt.Hub, name string) *x509.Certificate {
+	t.Helper()
+	return certificateIn(t, hub.ProfileDir(name), client.CertFile)
+}
+
+func revoke(t *testing.T, hub *gt.Hub, cert *x509.Certificate) client.Revoked {
+	t.Helper()
+	revoked, err := hub.Client("operator").RevokeCertificate(t.Context(), cert)
+	require.NoError(t, err)
+	return revoked
+}
+
+func renewProfile(t *testing.T, hub *gt.Hub, name string) {
+	t.Helper()
+	_, err := setup.Renew(hub.SettingsFile(), setup.Renewal{Names: []string{name}})
+	require.NoError(t, err)
+}
+
+// knock makes a call that needs only a certificate, on a new connection.
+func knock(t *testing.T, hub *gt.Hub, config *tls.Config) error {
+	t.Helper()
+	conn := hub.Dial(config)
+	_, err := healthpb.NewHealthClient(conn).Check(gt.Bearer(t, ""), new(healthpb.HealthCheckRequest))
+	require.NoError(t, conn.Close())
+	return err
+}
+
+func TestARevocationEndsOpenStreamsAndWaits(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	conn, token := hub.Dial(hub.Profile("alice").TLS), hub.Token("alice")
+	connected := hub.Connect("alice", &pb.Hello{Receive: true})
+	watch, err := pb.NewGatewayClient(conn).Watch(gt.Bearer(t, token), new(pb.WatchRequest))
+	require.NoError(t, err)
+	_, err = watch.Recv()
+	require.NoError(t, err)
+	health, err := healthpb.NewHealthClient(conn).Watch(gt.Bearer(t, ""), new(healthpb.HealthCheckRequest))
+	require.NoError(t, err)
+	_, err = health.Recv()
+	require.NoError(t, err)
+
+	task, ended := a2a.TaskID(open(t, hub.Client("alice"), "x").ID), make(chan error, 2*len(gt.Bindings))
+	for _, binding := range gt.Bindings {
+		caller, subscribed := hub.A2A("alice", "bob", binding), make(chan struct{}, 9)
+		go func() {
+			var last error
+			for _, last = range caller.SubscribeToTask(t.Context(), &a2a.SubscribeToTaskRequest{ID: task}) {
+				subscribed <- struct{}{}
+			}
+			ended <- last
+		}()
+		go func() {
+			_, err := caller.SendMessage(t.Context(), &a2a.SendMessageRequest{Message: a2a.NewMessage(a2a.MessageRoleUser, a2a.NewTextPart("wait"))})
+			ended <- err
+		}()
+		gt.Await(t, subscribed)
+	}
+	hub.Connect("bob", &pb.Hello{Receive: true}).Fetch(1 + len(gt.Bindings)) // so each call is waiting for its task
+
+	revoke(t, hub, profileCertificate(t, hub, "alice"))
+	for err == nil {
+		_, err = watch.Recv()
+	}
+	_, healthErr := health.Recv()
+	for _, end := range []error{connected.End(), err, healthErr} {
+		assert.Equal(t, codes.Unauthenticated, status.Code(end))
+		require.ErrorContains(t, end, saysRevoked)
+	}
+	for range cap(ended) {
+		assert.Regexp(t, saysRevoked+"|401 Unauthorized", gt.Await(t, ended)) // over JSON-RPC, the SDK shows only the status of a wait
+	}
+}
+
+func TestARevokedCertificateGetsNoMoreAnswersOnAStreamWithoutAToken(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	reflection, err := reflectionpb.NewServerReflectionClient(hub.Dial(hub.Profile("alice").TLS)).ServerReflectionInfo(gt.Bearer(t, ""))
+	require.NoError(t, err)
+	ask := func() error {
+		_ = reflection.Send(&reflectionpb.ServerReflectionRequest{MessageRequest: &reflectionpb.ServerReflectionRequest_ListServices{}})
+		_, err := reflection.Recv()
+		return err
+	}
+	require.NoError(t, ask())
+	revoke(t, hub, profileCertificate(t, hub, "alice"))
+	for err == nil {
+		err = ask()
+	}
+	assert.ErrorContains(t, err, saysRevoked)
+}
+
+func TestARevokedCertificateIsRefusedOnAResumedSessionAndGetsNoToken(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	config, token := hub.Profile("alice").TLS.Clone(), hub.Token("alice")
+	config.ClientSessionCache = tls.NewLRUClientSessionCache(1)
+	do := func(method, path string) (*http.Response, string) {
+		request, err := http.NewRequestWithContext(t.Context(), method, hub.URL()+path, strings.NewReader("grant_type=client_credentials"))
+		require.NoError(t, err)
+		request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+		if method == http.MethodGet {
+			request.Header.Set("Authorization", "Bearer "+token)
+		}
+		response, err := (&http.Transport{TLSClientConfig: config, DisableKeepAlives: true}).RoundTrip(request)
+		require.NoError(t, err)
+		body, err := io.ReadAll(response.Body)
+		require.NoError(t, err)
+		require.NoError(t, response.Body.Close())
+		return response, string(body)
+	}
+	response, _ := do(http.MethodPost, "/oauth/token") //nolint:bodyclose // do closes it
+	require.Equal(t, http.StatusOK, response.StatusCode)
+
+	revoke(t, hub, profileCertificate(t, hub, "alice"))
+	for path, method := range map[string]string{"/oauth/token": http.MethodPost, "/agents": http.MethodGet} {
+		response, body := do(method, path) //nolint:bodyclose // do closes it
+		assert.True(t, response.TLS.DidResume)
+		assert.Equal(t, http.StatusUnauthorized, response.StatusCode)
+		assert.Contains(t, body, saysRevoked)
+	}
+	_, err := hub.Client("alice").Token(t.Context())
+	assert.True(t, auth.IsRevoked(err), "%v", err)
+}
+
+func TestARevocationEndsAnOperatorsBackupSessionAndLink(t *testing.T) {
+	t.Parallel()
+	hub := bulky(t)
+	stolen := profileCertificate(t, hub, "operator")
+	rest, session, unused := heldBackup(t, hub, "operator", hub.Token("operator")), loggedIn(t, hub), consoleLink(t, hub)
+	renewProfile(t, hub, "operator")
+	own := loggedIn(t, hub)
+
+	revoke(t, hub, stolen)
+	assert.True(t, slices.ContainsFunc(audited(hub, audit.Operated), func(e audit.Event) bool {
+		return e.Why == "a session ended: its operator's certificate is revoked" && e.Certificate == auth.SerialNumber(stolen)
+	}))
+	require.ErrorContains(t, rest(), saysRevoked)
+	assert.Equal(t, http.StatusUnauthorized, session.do("GET", "/").status)
+	assert.Equal(t, http.StatusUnauthorized, newBrowser(t, hub).do("GET", unused).status)
+	assert.Equal(t, http.StatusOK, own.do("GET", "/").status)
+}
+
+func TestARevokedAgentsMailWaitsForItsOtherCertificates(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.With("limits: {refusals: 1}"))
+	stolen := profileCertificate(t, hub, "bob")
+	gt.SendNumbers(t, hub.Client("alice"), gt.Bob, 1)
+	thief := hub.Connect("bob", &pb.Hello{Receive: true})
+	thief.Fetch(1)
+	renewProfile(t, hub, "bob")
+	owner := hub.Connect("bob", &pb.Hello{Receive: true})
+
+	revoked := revoke(t, hub, stolen)
+	require.Len(t, revoked.Cut, 1)
+	require.Len(t, revoked.Remaining, 1)
+	assert.Equal(t, []string{"bob", "bob", auth.SerialNumber(stolen), auth.SerialNumber(profileCertificate(t, hub, "bob"))},
+		[]string{revoked.Agent, revoked.Cut[0].Agent, revoked.Cut[0].Serial, revoked.Remaining[0].Serial})
+	require.ErrorContains(t, thief.End(), saysRevoked)
+	gt.SendNumbers(t, hub.Client("alice"), gt.Bob, 2)
+	assert.ElementsMatch(t, []int{1, 2}, numbersOf(owner.Fetch(2)))
+
+	again := revoke(t, hub, stolen)
+	assert.Equal(t, client.Revoked{Revocation: revoked.Revocation, Already: true, Cut: []client.Connections{}, Remaining: again.Remaining}, again)
+}
+
+func TestARevocationOutlastsReloadsRestartsAndARestore(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	first := revoke(t, hub, profileCertificate(t, hub, "alice"))
+	second, err := hub.Client("operator").RevokeSerial(t.Context(), auth.SerialNumber(profileCertificate(t, hub, "bob")))
+	require.NoError(t, err)
+	check := func() {
+		t.Helper()
+		require.ErrorContains(t, knock(t, hub, hub.Profile("alice").TLS), saysRevoked)
+		require.ErrorContains(t, knock(t, hub, hub.Profile("bob").TLS), saysRevoked)
+		require.NoError(t, knock(t, hub, hub.Profile("carol").TLS))
+		listed, err := hub.Client("operator").Revocations(t.Context())
+		require.NoError(t, err)
+		require.Equal(t, []client.Revocation{first.Revocation, second.Revocation}, listed)
+	}
+	require.NoError(t, hub.Reload(gt.Replacing("/agent/alice", "/agent/other")))
+	check()
+	require.NoError(t, hub.Reload(gt.Replacing("/agent/other", "/agent/alice")))
+	check()
+	hub.Restart()
+	check()
+	_, err = restoreInto(t, hub, backUp(t, hub), gateway.RestoreOptions{})
+	require.NoError(t, err)
+	hub.Start()
+	check()
+}
+
+func TestARevocationReachesEveryReplica(t *testing.T) {
+	t.Parallel()
+	a, b := replicas(t, gt.OnNATS(natstest.Start(t, 1, "").URLs...))
+	thief := b.Connect("alice", &pb.Hello{Receive: true})
+	revoke(t, a, profileCertificate(t, a, "alice"))
+	require.ErrorContains(t, thief.End(), saysRevoked)
+	late := a.Replica()
+	late.Start()
+	require.ErrorContains(t, knock(t, late, late.Profile("alice").TLS), saysRevoked)
+}
+
+func TestARevokedPeerIsUnlinkedWhicheverSideHasDialled(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"hub", "east"} {
+		t.Run("by "+name, func(t *testing.T) {
+			t.Parallel()
+			here, peer := sites(t)
+			link("east.bob", here, peer)
+			if name == "east" {
+				here, peer = peer, here
+			}
+			stolen, peerName := certificateIn(t, peer.Settings().TLS.Cert), audit.PeerName(filepath.Base(peer.Dir))
+			serial := auth.SerialNumber(stolen)
+			assert.Equal(t, []client.Connections{{Agent: peerName, Serial: serial, Count: 1}}, revoke(t, here, stolen).Cut)
+			gt.Eventually(t, func() bool { // the link, and then an attempt at another
+				return len(slices.DeleteFunc(audited(here, audit.Refused), func(e audit.Event) bool {
+					return e.Agent != peerName || e.Certificate != serial || !strings.Contains(e.Why, saysRevoked)
+				})) >= 2
+			})
+			gt.Eventually(t, func() bool { return strings.Contains(here.Log(), "a link to a peer has ended") })
+			assert.Equal(t, 1, strings.Count(here.Log(), "a peer is linked"))
+
+			_, err := setup.Renew(peer.SettingsFile(), setup.Renewal{Gateway: true})
+			require.NoError(t, err)
+			peer.Restart()
+			gt.Eventually(t, func() bool { return strings.Count(here.Log(), "a peer is linked") == 2 })
+		})
+	}
+}
+
+func TestARevocationEndsAPeersLinkThatHasSentNoTermsYet(t *testing.T) {
+	t.Parallel()
+	hub, east := sites(t)
+	east.Start()
+	own, err := certs.LoadKeyPair(hub.Settings().TLS.Cert, hub.Settings().TLS.Key)
+	require.NoError(t, err)
+	stream, err := pb.NewPeerClient(east.Dial(certs.ClientTLS(own, []*x509.Certificate{authority(t, east).Cert}))).Link(gt.Bearer(t, ""))
+	require.NoError(t, err)
+	_, err = stream.Recv()
+	require.NoError(t, err)
+	revoke(t, east, own.Leaf)
+	_, err = stream.Recv()
+	assert.ErrorContains(t, err, saysRevoked)
+}
+
+func TestAuditLinesNameTheCertificate(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	alice, operator := fmt.Sprintf("%X", profileCertificate(t, hub, "alice").SerialNumber.Bytes()), auth.SerialNumber(profileCertificate(t, hub, "operator"))
+	stranger, err := authority(t, hub).Issue(certs.Request{Identity: "spiffe://hub/stranger"})
+	require.NoError(t, err)
+	require.Error(t, knock(t, hub, certs.ClientTLS(stranger.TLS(), []*x509.Certificate{authority(t, hub).Cert})))
+	backUp(t, hub)
+	hub.Connect("alice", &pb.Hello{})
+	_, err = hub.Client("alice").Revocations(t.Context())
+	require.ErrorIs(t, err, uai.NotAuthorized)
+
+	revoked, err := hub.Client("operator").RevokeSerial(t.Context(), alice)
+	require.NoError(t, err)
+	require.NotNil(t, wire.RefusalOf(knock(t, hub, hub.Profile("alice").TLS)))
+	gt.Eventually(t, func() bool {
+		return slices.ContainsFunc(audited(hub, audit.Disconnected), func(e audit.Event) bool { return strings.Contains(e.Why, saysRevoked) })
+	})
+	serials, seen := map[string]string{"alice": alice, "operator": operator, "": auth.SerialNumber(stranger.Cert)}, map[string]bool{}
+	for _, e := range hub.Audit() {
+		assert.Equal(t, serials[e.Agent], e.Certificate, "%+v", e)
+		seen[e.Agent+" "+string(e.Kind)] = true
+	}
+	for _, line := range []string{" refused", "alice connected", "alice refused", "alice disconnected", "operator operated", "operator revoked"} {
+		assert.True(t, seen[line], line)
+	}
+	line := audited(hub, audit.Revoked)[0]
+	assert.Equal(t, []any{alice, "alice", revoked.Cut[0].Count}, []any{line.ID, line.To, line.Count})
+}
