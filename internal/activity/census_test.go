@@ -50,6 +50,8 @@ func (l *line) Survey(look func([]store.Stock)) error {
 
 func (*line) CountTasks() (store.TaskCounts, error) { return store.TaskCounts{}, nil }
 
+func (*line) Disk() store.Disk { return store.Disk{} }
+
 // count takes a census that has time for so many steps.
 func count(t require.TestingT, c *counting, steps int) Depth {
 	census, err := c.take(func() bool { steps--; return steps >= 0 })

@@ -13,13 +13,14 @@ import (
 const stuckAfter = 2 * time.Second
 
 type overviewJSON struct {
-	Agents        int     `json:"agents"`
-	Online        int     `json:"online"`
-	Accepted      uint64  `json:"accepted"`
-	Refused       uint64  `json:"refused"`
-	Dead          uint64  `json:"dead"`
-	Tasks         []tally `json:"tasks"`
-	ReloadFailing bool    `json:"reload_failing"`
+	Agents        int      `json:"agents"`
+	Online        int      `json:"online"`
+	Accepted      uint64   `json:"accepted"`
+	Refused       uint64   `json:"refused"`
+	Dead          uint64   `json:"dead"`
+	Tasks         []tally  `json:"tasks"`
+	ReloadFailing bool     `json:"reload_failing"`
+	Disk          diskJSON `json:"disk"`
 	depthJSON
 
 	Span      float64      `json:"span"` // of the rates, in seconds
@@ -30,6 +31,21 @@ type overviewJSON struct {
 	Refusals  []refusalRow `json:"refusals"`
 }
 
+type diskJSON struct {
+	Full    bool   `json:"full"`
+	Low     bool   `json:"low"`
+	Free    *int64 `json:"free,omitempty"` // nil if the store cannot measure it
+	Reserve int64  `json:"reserve"`
+}
+
+func diskOf(disk store.Disk) diskJSON {
+	shown := diskJSON{Full: disk.Full, Low: disk.Low(), Reserve: disk.Reserve}
+	if disk.Measured {
+		shown.Free = &disk.Free
+	}
+	return shown
+}
+
 func (l *look) overview() (overviewJSON, error) {
 	const rows = 4
 	totals, refusals := l.relay.Activity.Totals(), l.relay.Activity.Refusals(activity.Query{Limit: 4 * pageSize})
@@ -37,6 +53,7 @@ func (l *look) overview() (overviewJSON, error) {
 	o := overviewJSON{
 		Accepted: totals.Accepted, Refused: totals.Refused(), Dead: totals.Dead, Tasks: l.taskTallies(), ReloadFailing: totals.ReloadFailing,
 		Span: span.Seconds(), Rates: l.history.rates(span), Map: l.drawMap(refusals), Refusals: refusalRows(first(refusals, rows)),
+		Disk: diskOf(l.relay.Store.Disk()),
 	}
 	for _, a := range l.edition.From("") {
 		if o.Agents++; a.Listing().Online {

@@ -4,10 +4,12 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"fmt"
 	"iter"
+	"slices"
 	"strings"
 	"time"
 
@@ -71,7 +73,7 @@ var checks = []struct {
 	{"clock", (*exam).checkClock, allowMore},
 	{"token", (*exam).checkToken, "Check that the files under token in the profile can be read."},
 	{"scopes", (*exam).checkScopes, allowMore},
-	{"receiver", (*exam).checkReceiver, allowMore},
+	{"receiver", (*exam).checkDelivery, allowMore},
 	{"capabilities", (*exam).checkCapabilities, allowMore},
 }
 
@@ -99,7 +101,8 @@ func Examine(ctx context.Context, o Options) iter.Seq[Finding] {
 			}
 			stopped = stopped || fails(found)
 			for _, f := range found {
-				if f.Check = check.name; !yield(f) {
+				f.Check = cmp.Or(f.Check, check.name)
+				if !yield(f) {
 					return
 				}
 			}
@@ -119,7 +122,9 @@ func (e *exam) run(ctx context.Context, results chan<- []Finding) {
 	}
 }
 
-func fails(found []Finding) bool { return found[0].Result == Failed }
+func fails(found []Finding) bool {
+	return slices.ContainsFunc(found, func(f Finding) bool { return f.Result == Failed })
+}
 
 func ok(format string, args ...any) []Finding {
 	return []Finding{{Result: OK, Found: fmt.Sprintf(format, args...)}}

@@ -9,7 +9,13 @@ import (
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
-func (e *exam) checkReceiver(context.Context) (found []Finding) {
+// checkDelivery looks at the disk together with the receiver, because the receiver that
+// does not take its mail is often why the disk is full.
+func (e *exam) checkDelivery(context.Context) []Finding {
+	return append(e.checkDisk(), e.checkReceiver()...)
+}
+
+func (e *exam) checkReceiver() (found []Finding) {
 	if e.To == "" {
 		return skipped("name one with --to")
 	}
@@ -39,7 +45,7 @@ func (e *exam) checkReceiver(context.Context) (found []Finding) {
 	}
 	if barred != nil {
 		found = warning(fmt.Sprintf("Have the operator add %s to the grants of %s.", auth.ScopeReceive, some(barred)),
-			"may not receive: %s. Mail is accepted, and waits until it becomes a dead letter", some(barred))
+			"may not receive: %s. %s until it becomes a dead letter", some(barred), e.fateOfMail())
 		if len(barred) == len(agents) {
 			found[0].Result = Failed
 		}
@@ -49,11 +55,11 @@ func (e *exam) checkReceiver(context.Context) (found []Finding) {
 		if !e.receiver.GetGroup() && agents[0].GetTasksOnly() {
 			change = "Check that its A2A server runs. The gateway's log says why it is not reached."
 		}
-		found = append(found, warning(change, "offline: %s. Mail is accepted, and waits", some(offline))...)
+		found = append(found, warning(change, "offline: %s. %s", some(offline), e.fateOfMail())...)
 	}
 	if offlineAbroad != nil {
 		found = append(found, warning("Have the operators check the link to that peer, and the agent behind it.",
-			"offline, or its gateway is not linked: %s. Mail is accepted, and waits", some(offlineAbroad))...)
+			"offline, or its gateway is not linked: %s. %s", some(offlineAbroad), e.fateOfMail())...)
 	}
 	switch {
 	case found != nil:

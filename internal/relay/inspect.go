@@ -11,6 +11,7 @@ import (
 func (r *Relay) Inspect(caller *auth.Caller, receiver string) (*pb.InspectResponse, *uai.Error) {
 	found := &pb.InspectResponse{
 		Name: caller.Name, Id: uint64(caller.ID), Scopes: caller.Scopes.List(), Grants: caller.Grants.List(), UserSubject: caller.User.Subject,
+		Disk: r.inspectDisk(caller),
 	}
 	if receiver == "" {
 		return found, nil
@@ -26,6 +27,16 @@ func (r *Relay) Inspect(caller *auth.Caller, receiver string) (*pb.InspectRespon
 		}
 	}
 	return found, nil
+}
+
+// inspectDisk tells every caller whether mail finds room, and only an operator how much.
+func (r *Relay) inspectDisk(caller *auth.Caller) *pb.Disk {
+	disk := r.Store.Disk()
+	found := &pb.Disk{Full: disk.Full, Low: disk.Full || disk.Low()}
+	if disk.Measured && caller.Scopes.Allows(auth.ScopeAdmin) {
+		found.FreeBytes = new(uint64(disk.Free))
+	}
+	return found
 }
 
 // resolve takes a number for an ID, unless it is a name that the caller may use. Like

@@ -14,7 +14,24 @@ type Surveyor interface {
 
 	// CountTasks returns how many tasks are kept.
 	CountTasks() (TaskCounts, error)
+
+	// Disk says how much room is left. It answers also while the store is unavailable.
+	Disk() Disk
 }
+
+// A Disk is the room that a store has for new mail.
+type Disk struct {
+	// Full means that new mail is refused for lack of room: all of it, or that of a size
+	// which a sender has tried. Deliveries go on.
+	Full bool
+
+	Measured bool  // the figures below are known
+	Free     int64 // bytes
+	Reserve  int64 // the part of Free that new mail may not use
+}
+
+// Low reports whether the room for new mail is down to the size of the reserve.
+func (d Disk) Low() bool { return d.Measured && d.Free < 2*d.Reserve }
 
 // A Stock is one queue as it stood at one time.
 type Stock struct {

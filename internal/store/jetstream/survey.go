@@ -37,3 +37,6 @@ func (s *Store) CountTasks() (counts store.TaskCounts, err error) {
 	s.look(func(v *view) { counts = v.tasks.counts })
 	return counts, s.down()
 }
+
+// Disk implements store.Store. The disks are the NATS servers', so it has no figures.
+func (s *Store) Disk() store.Disk { return store.Disk{Full: s.full.Load()} }

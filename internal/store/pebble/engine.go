@@ -62,7 +62,7 @@ func newEngine(o Options) *engine {
 
 func openEngine(o Options) (*engine, error) {
 	e, err := tryOpen(o)
-	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+	if isDiskFull(err) {
 		if dropErr := dropOrphans(o); dropErr != nil {
 			return nil, errors.Join(err, dropErr)
 		}

@@ -2,8 +2,10 @@ package pebble
 
 import (
 	"crypto/rand"
+	"io/fs"
+	"slices"
 	"strings"
-	"syscall"
+	"sync/atomic"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -38,10 +40,10 @@ func (d smallDisk) GetDiskUsage(string) (vfs.DiskUsage, error) {
 }
 
 // enforced returns the disk as one that takes no write without room.
-func (d smallDisk) enforced() vfs.FS {
+func (d smallDisk) enforced(noSpace error) vfs.FS {
 	return errorfs.Wrap(d, errorfs.InjectorFunc(func(op errorfs.Op) error {
 		if op.Kind == errorfs.OpFileWrite && d.room() == 0 {
-			return syscall.ENOSPC
+			return &fs.PathError{Op: "write", Path: op.Path, Err: noSpace}
 		}
 		return nil
 	}))
@@ -68,6 +70,55 @@ func TestANearlyFullDiskRefusesUntilMailIsAcknowledged(t *testing.T) {
 	eventually(t, func() bool { return !refused() })
 }
 
+func TestAFullDiskShowsAndIsFreedByDeliveryWhileNobodySends(t *testing.T) {
+	t.Parallel()
+	files, random := vfs.NewMem(), make([]byte, 3<<20+256<<10)
+	rand.Read(random)
+	s := open(t, options("store", files))
+	for body := range slices.Chunk(random, 256<<10) {
+		_, err := put(t, s, string(body))
+		require.NoError(t, err)
+	}
+	require.NoError(t, s.view(func(e *engine) error { return e.db.Flush() }))
+	closing(t, s)
+
+	disk := smallDisk{files, 4 << 20}
+	s = open(t, options("store", disk))
+	defer closing(t, s)
+	require.Equal(t, store.Disk{Full: true, Measured: true, Free: int64(disk.room()), Reserve: 1 << 20}, s.Disk())
+	removeAll(t, s)
+	eventually(t, func() bool { return !s.Disk().Full })
+}
+
+// A resizedDisk has a reserve of 1 MiB, and as much free as the test says.
+type resizedDisk struct {
+	vfs.FS
+	free atomic.Uint64
+}
+
+func (d *resizedDisk) GetDiskUsage(string) (vfs.DiskUsage, error) {
+	return vfs.DiskUsage{TotalBytes: 4 << 20, AvailBytes: d.free.Load()}, nil
+}
+
+func TestADiskIsFullUntilTheMailThatItRefusedWouldFit(t *testing.T) {
+	disk := &resizedDisk{FS: vfs.NewMem()}
+	disk.free.Store(1<<20 + 100<<10)
+	s := open(t, options("store", disk))
+	defer closing(t, s)
+	require.False(t, s.Disk().Full)
+
+	result, err := put(t, s, strings.Repeat("x", 200<<10))
+	require.NoError(t, err)
+	require.Equal(t, store.DiskFull, result)
+	result, err = put(t, s, "small")
+	require.NoError(t, err)
+	require.Equal(t, store.Stored, result)
+	assert.True(t, s.Disk().Full)
+
+	disk.free.Store(1<<20 + 300<<10)
+	assert.False(t, s.Disk().Full)
+}
+
 func TestASharedBodyNeedsRoomOnce(t *testing.T) {
 	s := open(t, options("store", smallDisk{vfs.NewMem(), 4 << 20}))
 	defer closing(t, s)
@@ -77,8 +128,14 @@ func TestASharedBodyNeedsRoomOnce(t *testing.T) {
 }
 
 func TestADiskThatAFailedCompactionFilledOpensAgain(t *testing.T) {
+	for _, noSpace := range noSpaceErrors {
+		t.Run(noSpace.Error(), func(t *testing.T) { filledDiskOpensAgain(t, noSpace) })
+	}
+}
+
+func filledDiskOpensAgain(t *testing.T, noSpace error) {
 	files := vfs.NewMem()
-	o := options("store", smallDisk{files, 1 << 20}.enforced())
+	o := options("store", smallDisk{files, 1 << 20}.enforced(noSpace))
 	for _, body := range []string{"in a table", "in the log"} {
 		s := open(t, o)
 		_, err := put(t, s, body)

@@ -56,3 +56,14 @@ func (s *Store) CountTasks() (counts store.TaskCounts, err error) {
 	})
 	return counts, err
 }
+
+// Disk implements store.Store.
+func (s *Store) Disk() store.Disk {
+	var refused int64
+	s.mu.RLock()
+	if s.engine != nil {
+		refused = s.engine.space.refused.Load()
+	}
+	s.mu.RUnlock()
+	return measureDisk(s.options, refused)
+}

@@ -21,6 +21,16 @@ function tiles(o) {
     tile("dead-letters", "New dead letters", count(o.dead), o.dead_bytes ? `${bytes(o.dead_bytes)} are kept in all` : "none are kept", o.dead_bytes > 0 && "bad"));
 }
 
+/** Says nothing while the disk has room. */
+function diskNotice({ full, low, free, reserve }) {
+  if (!full && !low) return undefined;
+  const figures = free === undefined ? "" : ` It has ${bytes(free)} free, and new mail may not use the last ${bytes(reserve)}.`;
+  const notice = full
+    ? verdict({ state: "disk full", why: `The store's disk is nearly full, so senders are refused. Deliveries go on.${figures} Free or add space, or have receivers take their mail.` }, "bad")
+    : verdict({ state: "disk low", why: `The store's disk is running low.${figures}` }, "warn");
+  return h("div", { "data-key": "disk" }, notice);
+}
+
 export const overview = {
   call: "overview",
   title: "Overview",
@@ -28,6 +38,7 @@ export const overview = {
   render: (o) => [
     h("h1.unseen", { "data-key": "heading" }, "Overview"),
     o.reload_failing && verdict({ state: "failed", why: "The last reload of the settings failed, so those before are in force. The gateway's log says why." }),
+    diskNotice(o.disk),
     tiles(o),
     columns("figures",
       card("Traffic", "messages so far", map(o.map)),

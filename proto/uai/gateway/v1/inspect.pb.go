@@ -78,7 +78,9 @@ type InspectResponse struct {
 	// Whom its token acts for; empty if for itself.
 	UserSubject string `protobuf:"bytes,5,opt,name=user_subject,json=userSubject,proto3" json:"user_subject,omitempty"`
 	// Set if the request names one.
-	Receiver      *Receiver `protobuf:"bytes,6,opt,name=receiver,proto3" json:"receiver,omitempty"`
+	Receiver *Receiver `protobuf:"bytes,6,opt,name=receiver,proto3" json:"receiver,omitempty"`
+	// The room that the gateway has for new mail.
+	Disk          *Disk `protobuf:"bytes,7,opt,name=disk,proto3" json:"disk,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -155,6 +157,77 @@ func (x *InspectResponse) GetReceiver() *Receiver {
 	return nil
 }
 
+func (x *InspectResponse) GetDisk() *Disk {
+	if x != nil {
+		return x.Disk
+	}
+	return nil
+}
+
+// The disk of a gateway's store.
+type Disk struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// New mail is refused for lack of space. Deliveries go on.
+	Full bool `protobuf:"varint,1,opt,name=full,proto3" json:"full,omitempty"`
+	// Little space is left, or none.
+	Low bool `protobuf:"varint,2,opt,name=low,proto3" json:"low,omitempty"`
+	// Unset unless the caller has uai:admin and the store can measure it.
+	FreeBytes     *uint64 `protobuf:"varint,3,opt,name=free_bytes,json=freeBytes,proto3,oneof" json:"free_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Disk) Reset() {
+	*x = Disk{}
+	mi := &file_uai_gateway_v1_inspect_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Disk) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Disk) ProtoMessage() {}
+
+func (x *Disk) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_inspect_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Disk.ProtoReflect.Descriptor instead.
+func (*Disk) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_inspect_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Disk) GetFull() bool {
+	if x != nil {
+		return x.Full
+	}
+	return false
+}
+
+func (x *Disk) GetLow() bool {
+	if x != nil {
+		return x.Low
+	}
+	return false
+}
+
+func (x *Disk) GetFreeBytes() uint64 {
+	if x != nil && x.FreeBytes != nil {
+		return *x.FreeBytes
+	}
+	return 0
+}
+
 // What a receiver slot stands for.
 type Receiver struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -170,7 +243,7 @@ type Receiver struct {
 
 func (x *Receiver) Reset() {
 	*x = Receiver{}
-	mi := &file_uai_gateway_v1_inspect_proto_msgTypes[2]
+	mi := &file_uai_gateway_v1_inspect_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -182,7 +255,7 @@ func (x *Receiver) String() string {
 func (*Receiver) ProtoMessage() {}
 
 func (x *Receiver) ProtoReflect() protoreflect.Message {
-	mi := &file_uai_gateway_v1_inspect_proto_msgTypes[2]
+	mi := &file_uai_gateway_v1_inspect_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -195,7 +268,7 @@ func (x *Receiver) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receiver.ProtoReflect.Descriptor instead.
 func (*Receiver) Descriptor() ([]byte, []int) {
-	return file_uai_gateway_v1_inspect_proto_rawDescGZIP(), []int{2}
+	return file_uai_gateway_v1_inspect_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Receiver) GetName() string {
@@ -247,7 +320,7 @@ type Addressee struct {
 
 func (x *Addressee) Reset() {
 	*x = Addressee{}
-	mi := &file_uai_gateway_v1_inspect_proto_msgTypes[3]
+	mi := &file_uai_gateway_v1_inspect_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -259,7 +332,7 @@ func (x *Addressee) String() string {
 func (*Addressee) ProtoMessage() {}
 
 func (x *Addressee) ProtoReflect() protoreflect.Message {
-	mi := &file_uai_gateway_v1_inspect_proto_msgTypes[3]
+	mi := &file_uai_gateway_v1_inspect_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -272,7 +345,7 @@ func (x *Addressee) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Addressee.ProtoReflect.Descriptor instead.
 func (*Addressee) Descriptor() ([]byte, []int) {
-	return file_uai_gateway_v1_inspect_proto_rawDescGZIP(), []int{3}
+	return file_uai_gateway_v1_inspect_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Addressee) GetName() string {
@@ -330,14 +403,21 @@ const file_uai_gateway_v1_inspect_proto_rawDesc = "" +
 	"\n" +
 	"\x1cuai/gateway/v1/inspect.proto\x12\x0euai.gateway.v1\x1a\x1euai/gateway/v1/discovery.proto\",\n" +
 	"\x0eInspectRequest\x12\x1a\n" +
-	"\breceiver\x18\x01 \x01(\tR\breceiver\"\xbe\x01\n" +
+	"\breceiver\x18\x01 \x01(\tR\breceiver\"\xe8\x01\n" +
 	"\x0fInspectResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12\x16\n" +
 	"\x06scopes\x18\x03 \x03(\tR\x06scopes\x12\x16\n" +
 	"\x06grants\x18\x04 \x03(\tR\x06grants\x12!\n" +
 	"\fuser_subject\x18\x05 \x01(\tR\vuserSubject\x124\n" +
-	"\breceiver\x18\x06 \x01(\v2\x18.uai.gateway.v1.ReceiverR\breceiver\"w\n" +
+	"\breceiver\x18\x06 \x01(\v2\x18.uai.gateway.v1.ReceiverR\breceiver\x12(\n" +
+	"\x04disk\x18\a \x01(\v2\x14.uai.gateway.v1.DiskR\x04disk\"_\n" +
+	"\x04Disk\x12\x12\n" +
+	"\x04full\x18\x01 \x01(\bR\x04full\x12\x10\n" +
+	"\x03low\x18\x02 \x01(\bR\x03low\x12\"\n" +
+	"\n" +
+	"free_bytes\x18\x03 \x01(\x04H\x00R\tfreeBytes\x88\x01\x01B\r\n" +
+	"\v_free_bytes\"w\n" +
 	"\bReceiver\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12\x14\n" +
@@ -366,23 +446,25 @@ func file_uai_gateway_v1_inspect_proto_rawDescGZIP() []byte {
 	return file_uai_gateway_v1_inspect_proto_rawDescData
 }
 
-var file_uai_gateway_v1_inspect_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_uai_gateway_v1_inspect_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_uai_gateway_v1_inspect_proto_goTypes = []any{
 	(*InspectRequest)(nil),  // 0: uai.gateway.v1.InspectRequest
 	(*InspectResponse)(nil), // 1: uai.gateway.v1.InspectResponse
-	(*Receiver)(nil),        // 2: uai.gateway.v1.Receiver
-	(*Addressee)(nil),       // 3: uai.gateway.v1.Addressee
-	(*Skill)(nil),           // 4: uai.gateway.v1.Skill
+	(*Disk)(nil),            // 2: uai.gateway.v1.Disk
+	(*Receiver)(nil),        // 3: uai.gateway.v1.Receiver
+	(*Addressee)(nil),       // 4: uai.gateway.v1.Addressee
+	(*Skill)(nil),           // 5: uai.gateway.v1.Skill
 }
 var file_uai_gateway_v1_inspect_proto_depIdxs = []int32{
-	2, // 0: uai.gateway.v1.InspectResponse.receiver:type_name -> uai.gateway.v1.Receiver
-	3, // 1: uai.gateway.v1.Receiver.agents:type_name -> uai.gateway.v1.Addressee
-	4, // 2: uai.gateway.v1.Addressee.skills:type_name -> uai.gateway.v1.Skill
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	3, // 0: uai.gateway.v1.InspectResponse.receiver:type_name -> uai.gateway.v1.Receiver
+	2, // 1: uai.gateway.v1.InspectResponse.disk:type_name -> uai.gateway.v1.Disk
+	4, // 2: uai.gateway.v1.Receiver.agents:type_name -> uai.gateway.v1.Addressee
+	5, // 3: uai.gateway.v1.Addressee.skills:type_name -> uai.gateway.v1.Skill
+	4, // [4:4] is the sub-list for method output_type
+	4, // [4:4] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_uai_gateway_v1_inspect_proto_init() }
@@ -391,14 +473,15 @@ func file_uai_gateway_v1_inspect_proto_init() {
 		return
 	}
 	file_uai_gateway_v1_discovery_proto_init()
-	file_uai_gateway_v1_inspect_proto_msgTypes[3].OneofWrappers = []any{}
+	file_uai_gateway_v1_inspect_proto_msgTypes[2].OneofWrappers = []any{}
+	file_uai_gateway_v1_inspect_proto_msgTypes[4].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_uai_gateway_v1_inspect_proto_rawDesc), len(file_uai_gateway_v1_inspect_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
