@@ -4,10 +4,8 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"io"
 	"log/slog"
 	"net/http"
-	"os"
 	"sync/atomic"
 	"time"
 
@@ -43,8 +41,8 @@ type Server struct {
 	reloads chan chan<- error
 
 	log       *slog.Logger
+	logs      *logs
 	store     store.Store
-	auditFile *audit.File        // nil for standard output
 	release   context.CancelFunc // ends what follows issuers and the Workload API
 	workload  *certs.Workload    // or nil
 	activity  *activity.Record
@@ -63,6 +61,9 @@ type Server struct {
 }
 
 // New reads the secrets and opens the store, which [Server.Run] closes.
+//
+// The gateway never waits for log. Its handler is called from a queue, on one goroutine at
+// a time, and records that it does not keep up with are dropped and counted.
 func New(settings *Settings, log *slog.Logger) (*Server, error) {
 	return NewContext(context.Background(), settings, log)
 }
@@ -73,12 +74,13 @@ func NewContext(starting context.Context, settings *Settings, log *slog.Logger) 
 	if err != nil {
 		return nil, err
 	}
+	log, logs := queueLog(log)
 	mail, err := settings.openStore(starting, log)
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, logs.close())
 	}
 	ctx, release := context.WithCancel(context.Background())
-	s := &Server{started: settings, reloads: make(chan chan<- error), log: log, store: mail, release: release}
+	s := &Server{started: settings, reloads: make(chan chan<- error), log: log, logs: logs, store: mail, release: release}
 	if err := s.assemble(ctx, &version{settings, secrets}); err != nil {
 		return nil, errors.Join(err, s.close())
 	}
@@ -92,14 +94,10 @@ func (s *Server) assemble(ctx context.Context, v *version) (err error) {
 		}
 		v = v.under(s.workload)
 	}
-	var record io.Writer = os.Stdout
-	if v.Audit.File != "-" {
-		if s.auditFile, err = audit.OpenFile(v.Audit.File, int64(v.Audit.Size)); err != nil {
-			return v.at.Key("audit").Key("file").Errorf("%w", err)
-		}
-		record = s.auditFile
+	if s.logs.audit, err = audit.OpenOutput(v.Audit.File, int64(v.Audit.Size), s.log); err != nil {
+		return v.at.Key("audit").Key("file").Errorf("%w", err)
 	}
-	s.door = door.New(auth.NewAuthenticator(ctx, s.log), audit.New(record, s.log), s.log)
+	s.door = door.New(auth.NewAuthenticator(ctx, s.log), audit.New(s.logs.audit, s.log), s.log)
 	s.activity = activity.New(s.store)
 	s.door.Audit.Watch(s.activity.Audited)
 	s.startTelemetry(ctx)
@@ -223,7 +221,7 @@ func (s *Server) keepUp(ctx context.Context, ready func() error) {
 	}
 }
 
-func (s *Server) close() (err error) {
+func (s *Server) close() error {
 	s.stopTelemetry()
 	s.release()
 	if s.revoked != nil {
@@ -232,10 +230,7 @@ func (s *Server) close() (err error) {
 	if s.door != nil {
 		s.door.Audit.Close()
 	}
-	if s.auditFile != nil {
-		err = s.auditFile.Close()
-	}
-	return errors.Join(err, s.store.Close())
+	return errors.Join(s.store.Close(), s.logs.close())
 }
 
 func unlessClosed(err error) error {

@@ -40,7 +40,8 @@ func (s *Server) withMetrics(rest http.Handler) http.Handler {
 func (s *Server) reading() *telemetry.Reading {
 	v := s.current.Load()
 	r := &telemetry.Reading{
-		Name: v.Name, Totals: s.activity.Totals(), Connections: s.door.Connections(), Linked: map[string]bool{}, StoreAvailable: s.store.Err() == nil,
+		Name: v.Name, Totals: s.activity.Totals(), Connections: s.door.Connections(), Linked: map[string]bool{},
+		StoreFailed: s.store.Err() != nil, Disk: s.store.Disk(), Logs: s.logs.stats(),
 		Certificates: map[string]door.Expiry{"gateway": door.Expiry{}.With(v.chain...), "ca": door.Expiry{}.With(v.cas...), "agent": s.door.ExpiryOfAgents()},
 	}
 	for _, a := range v.Agents {
@@ -51,6 +52,9 @@ func (s *Server) reading() *telemetry.Reading {
 	}
 	if census, err := s.activity.Census(); err == nil {
 		r.Tasks, r.Mailboxes = &census.Tasks, s.mailboxes(census)
+		for _, depth := range census.Queues {
+			r.DeadBytes += depth.DeadBytes
+		}
 	}
 	return r
 }

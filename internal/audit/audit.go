@@ -34,7 +34,8 @@ const (
 	Purged       Kind = "purged"    // an operator has destroyed a suspended agent's data
 	Revoked      Kind = "revoked"   // an operator has shut out a certificate
 	Operated     Kind = "operated"
-	Omitted      Kind = "omitted"
+	Omitted      Kind = "omitted" // events were left out of a flood
+	Dropped      Kind = "dropped" // lines are missing here, because the output did not take them
 )
 
 // PeerName returns what stands for a peer gateway in place of an agent's name.
@@ -106,18 +107,18 @@ type allowance struct {
 
 // A Log is safe for concurrent use.
 type Log struct {
-	out      io.Writer
-	problems *slog.Logger
-	watcher  func(Event)
+	out     io.Writer
+	watcher func(Event)
 
-	mu      sync.Mutex
-	sources map[source]*allowance
-	failing bool
+	mu       sync.Mutex
+	sources  map[source]*allowance
+	failures failures
 }
 
-// New returns a log that gives out each line in one write.
+// New returns a log that gives out each line in one write. Whoever records an event waits
+// for that write, so out must not block: see [Output].
 func New(out io.Writer, problems *slog.Logger) *Log {
-	return &Log{out: out, problems: problems, watcher: func(Event) {}, sources: map[source]*allowance{}}
+	return &Log{out: out, failures: failures{log: problems}, watcher: func(Event) {}, sources: map[source]*allowance{}}
 }
 
 // Watch names the one function to be told of every event, written or not. Call it before
@@ -173,8 +174,5 @@ func (l *Log) write(e Event) {
 	if err == nil {
 		_, err = l.out.Write(append(line, '\n'))
 	}
-	if err != nil && !l.failing {
-		l.problems.Error("the audit log cannot be written", "error", err)
-	}
-	l.failing = err != nil
+	l.failures.note(err)
 }

@@ -23,14 +23,15 @@ func OpenFile(name string, size int64) (*File, error) {
 }
 
 func (f *File) open() error {
+	// Opening a named pipe would wait for its reader.
+	if info, err := os.Stat(f.name); err == nil && !info.Mode().IsRegular() {
+		return errors.New(f.name + ` is no plain file: write "-" for standard output`)
+	}
 	file, err := os.OpenFile(f.name, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
 	info, err := file.Stat()
-	if err == nil && !info.Mode().IsRegular() {
-		err = errors.New(f.name + ` is no plain file: write "-" for standard output`)
-	}
 	if err != nil {
 		return errors.Join(err, file.Close())
 	}

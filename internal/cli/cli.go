@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/uaigateway/uai-gateway/internal/logqueue"
 	"github.com/uaigateway/uai-gateway/internal/setup"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -38,6 +39,7 @@ func (e exit) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
 func Main() int {
 	root := newRoot()
 	cmd, err := root.ExecuteContextC(context.Background())
+	defer closeStandardError(cmd)
 	return report(cmd, err)
 }
 
@@ -54,10 +56,10 @@ func newRoot() *cobra.Command {
 		return fmt.Errorf("%w; see %q", err, cmd.CommandPath()+" --help")
 	})
 	root.AddCommand(
-		demoCommand(), initCommand(), agentCommand(), checkCommand(), serveCommand(), sendCommand(), listenCommand(),
-		sidecarCommand(), renewCommand(), rotateCommand(), revokeCommand(),
+		demoCommand(), initCommand(), agentCommand(), checkCommand(), daemon(serveCommand()), sendCommand(), listenCommand(),
+		daemon(sidecarCommand()), renewCommand(), rotateCommand(), revokeCommand(),
 		validateCommand(), explainCommand(), composeCommand(), verifyCommand(),
-		agentsCommand(), callCommand(), echoCommand(), idCommand(), tokenCommand(), deadLettersCommand(), versionCommand(),
+		agentsCommand(), callCommand(), daemon(echoCommand()), idCommand(), tokenCommand(), deadLettersCommand(), versionCommand(),
 		backupCommand(), restoreCommand(), consoleCommand(), doctorCommand(),
 	)
 	teachCompletion(root)
@@ -117,5 +119,8 @@ func unlessOnlyStopped(ctx context.Context, err error) error {
 }
 
 func newLog(w io.Writer, level slog.Level) *slog.Logger {
+	if stderr, queued := w.(*logqueue.Writer); queued {
+		return stderr.Logger(level)
+	}
 	return slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: level}))
 }

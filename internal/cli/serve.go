@@ -12,10 +12,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/uaigateway/uai-gateway/gateway"
+	"github.com/uaigateway/uai-gateway/internal/logqueue"
 )
 
-// closingGrace is how long the store may take to close after limits.shutdown.
-const closingGrace = 2 * time.Second
+// closingGrace is how long the store may take to close after limits.shutdown. With the
+// wait for standard error that follows, the process ends within two seconds of that limit.
+const closingGrace = 2*time.Second - logqueue.CloseTimeout
 
 func serveCommand() *cobra.Command {
 	cmd := &cobra.Command{

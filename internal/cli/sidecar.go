@@ -15,7 +15,9 @@ import (
 	"github.com/uaigateway/uai-gateway/certs"
 	"github.com/uaigateway/uai-gateway/client"
 	"github.com/uaigateway/uai-gateway/internal/bridge"
+	"github.com/uaigateway/uai-gateway/internal/logqueue"
 	"github.com/uaigateway/uai-gateway/internal/sidecar"
+	"github.com/uaigateway/uai-gateway/internal/telemetry"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -39,7 +41,7 @@ func sidecarCommand() *cobra.Command {
 	flags.StringVar(&at.Socket, "socket", "", "serve gRPC on a Unix socket at this `path`, for its user and group")
 	flags.StringVar(&at.SocketGroup, "socket-group", "", "the socket's `group`, by name or number")
 	flags.StringVar(&at.HTTP, "http", "", "serve A2A and discovery over plain HTTP at this loopback `address`")
-	flags.StringVar(&at.Admin, "admin", "", "serve /healthz and /readyz at this `address`")
+	flags.StringVar(&at.Admin, "admin", "", "serve /healthz, /readyz and /metrics at this `address`")
 	flags.StringVar(&o.Upstream.Card, "upstream", "", "have the A2A server whose card is at this `URL` serve the agent's tasks")
 	flags.IntVar(&o.Upstream.Concurrency, "upstream-concurrency", bridge.DefaultConcurrency, "how many `tasks` that server works on at once")
 	flags.BoolVar(&o.Upstream.Resend, "upstream-resend", false, "that server knows a repeated messageId, so a message in doubt is sent again")
@@ -69,6 +71,7 @@ func sidecarCommand() *cobra.Command {
 		tracing := startTracing(cmd)
 		defer tracing.Stop()
 		o.Log, o.Tracer = newLog(cmd.ErrOrStderr(), level), tracing.Tracer()
+		o.Metrics = telemetry.LogMetrics(logqueue.Of(o.Log))
 		return sidecar.Run(ctx, o, listeners)
 	}
 	return cmd

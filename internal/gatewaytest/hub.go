@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -81,8 +82,8 @@ type Hub struct {
 	Dir       string
 	Addresses gateway.Addresses
 	block     uai.ID
-	replica   string // the name of its settings file, if it shares the folder of another
-	server    *gateway.Server
+	replica   string                         // the name of its settings file, if it shares the folder of another
+	server    atomic.Pointer[gateway.Server] // the latest that ran in this process
 	stop      func() error
 	log       logBuffer
 }
@@ -98,8 +99,17 @@ func (l *logBuffer) Write(b []byte) (int, error) {
 	return l.text.Write(b)
 }
 
+// flushLogs waits for the lines that the gateway has queued, so that a test can read of an
+// action as soon as it has returned. A gateway in another process writes them a moment later.
+func (h *Hub) flushLogs() {
+	if server := h.server.Load(); server != nil {
+		_ = server.FlushLogs(context.Background()) // it fails only with its context
+	}
+}
+
 // Log returns all that the hub's gateways have logged in this process, at any level.
 func (h *Hub) Log() string {
+	h.flushLogs()
 	h.log.mu.Lock()
 	defer h.log.mu.Unlock()
 	return h.log.text.String()
@@ -194,7 +204,7 @@ func (h *Hub) Start() {
 		slog.NewTextHandler(h.t.Output(), &slog.HandlerOptions{Level: slog.LevelError}),
 		slog.NewTextHandler(&h.log, &slog.HandlerOptions{Level: slog.LevelDebug}))))
 	require.NoError(h.t, err)
-	h.server = server
+	h.server.Store(server)
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan error, 1)
 	go func() { ended <- server.Run(ctx, listeners) }()
@@ -210,12 +220,13 @@ func (h *Hub) Reload(edits ...Edit) error {
 	if len(edits) > 0 {
 		h.Edit(edits...)
 	}
-	return h.server.Reload(h.t.Context())
+	return h.server.Load().Reload(h.t.Context())
 }
 
 // Audit returns the audit log so far.
 func (h *Hub) Audit() (events []audit.Event) {
 	h.t.Helper()
+	h.flushLogs()
 	data, err := os.ReadFile(filepath.Join(h.Dir, "data", "audit.log"))
 	require.NoError(h.t, err)
 	for line := range bytes.Lines(data[:bytes.LastIndexByte(data, '\n')+1]) {

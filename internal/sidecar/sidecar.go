@@ -52,8 +52,9 @@ type Options struct {
 	Shutdown time.Duration // the most that stopping takes
 	Linger   time.Duration // how long there must be no sign of the agent before it counts as gone
 
-	Log    *slog.Logger
-	Tracer trace.Tracer // or nil
+	Log     *slog.Logger // calls wait for it, so it must not block
+	Tracer  trace.Tracer // or nil
+	Metrics http.Handler // answers /metrics on the admin listener; or nil
 }
 
 type sidecar struct {
@@ -86,7 +87,7 @@ func Run(ctx context.Context, o Options, listeners Listeners) error {
 	s.setHealth(false)
 	s.running.Go(func() { s.hub.watch(working) })
 
-	socket, web, probes := s.socketServer(), s.httpServer(s.handler()), s.httpServer(admin.Handler(s.ready))
+	socket, web, probes := s.socketServer(), s.httpServer(s.handler()), s.httpServer(s.adminHandler())
 	serve := func(listener net.Listener, serve func(net.Listener) error) {
 		if listener != nil {
 			s.running.Go(func() { fail(listenerError{serve(listener)}) })
@@ -143,6 +144,15 @@ func (s *sidecar) httpServer(handler http.Handler) *http.Server {
 		Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: maxHeaderSize,
 		ConnContext: withConnection, ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug),
 	}
+}
+
+func (s *sidecar) adminHandler() http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("/", admin.Handler(s.ready))
+	if s.Metrics != nil {
+		mux.Handle("GET /metrics", s.Metrics)
+	}
+	return mux
 }
 
 func closed(c <-chan struct{}) bool {

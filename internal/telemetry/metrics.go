@@ -7,6 +7,7 @@ import (
 
 	"github.com/uaigateway/uai-gateway/internal/activity"
 	"github.com/uaigateway/uai-gateway/internal/door"
+	"github.com/uaigateway/uai-gateway/internal/logqueue"
 	"github.com/uaigateway/uai-gateway/internal/spans"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/provenance"
@@ -19,12 +20,15 @@ type Reading struct {
 	Name string
 	activity.Totals
 	Connections  map[string]int
-	Linked       map[string]bool        // by peer
-	Certificates map[string]door.Expiry // by whose they are
+	Linked       map[string]bool           // by peer
+	Certificates map[string]door.Expiry    // by whose they are
+	Logs         map[string]logqueue.Stats // by output
 
-	StoreAvailable bool
-	Mailboxes      map[string]Mailbox // nil if the store does not say
-	Tasks          *store.TaskCounts  // likewise
+	StoreFailed bool
+	Disk        store.Disk
+	Mailboxes   map[string]Mailbox // nil if the store does not say
+	Tasks       *store.TaskCounts  // likewise
+	DeadBytes   int64              // of all dead letters; known only with Mailboxes
 }
 
 // A Mailbox is one agent's, or those of all the agents behind a peer.
@@ -38,6 +42,9 @@ func (s *sheet) fill(r *Reading) {
 	s.traffic(&r.Totals)
 	s.holdings(r)
 	s.health(r)
+	s.store(r)
+	s.logs(r.Logs)
+	s.start()
 	s.runtime()
 	s.process()
 }
@@ -83,6 +90,9 @@ func (s *sheet) holdings(r *Reading) {
 	mailboxes("age", "s", "How long the oldest message has waited.", math.Max, func(m Mailbox) float64 {
 		return oneIf(!m.Oldest.IsZero()) * max(s.now.Sub(m.Oldest).Seconds(), 0)
 	})
+	if r.Mailboxes != nil {
+		s.gauge("uai.dead_letters.size", "By", "The size of all dead letters that count against shares.", at(r.DeadBytes))
+	}
 	var tasks []point
 	for state := provenance.Submitted; r.Tasks != nil && int(state) < len(r.Tasks); state++ {
 		tasks = append(tasks, at(r.Tasks[state], attribute.String("state", state.String())))
@@ -90,11 +100,30 @@ func (s *sheet) holdings(r *Reading) {
 	s.gauge("uai.tasks", "{task}", "Tasks that are kept.", tasks...)
 }
 
+func (s *sheet) store(r *Reading) {
+	s.gauge("uai.store.available", "", "Is 1 while the store takes new mail.", at(oneIf(!r.StoreFailed && !r.Disk.Full)))
+	s.gauge("uai.store.disk.full", "", "Is 1 while new mail is refused for lack of space.", at(oneIf(r.Disk.Full)))
+	if r.Disk.Measured {
+		s.gauge("uai.store.disk.free", "By", "The free space on the store's disk.", at(r.Disk.Free))
+		s.gauge("uai.store.disk.reserve", "By", "The free space below which new mail is refused.", at(r.Disk.Reserve))
+	}
+}
+
+func (s *sheet) logs(outputs map[string]logqueue.Stats) {
+	var dropped, blocked []point
+	for name, stats := range outputs {
+		output := attribute.String("output", name)
+		dropped = append(dropped, at(stats.Dropped, output))
+		blocked = append(blocked, at(stats.Blocked.Seconds(), output))
+	}
+	s.counter("uai.log.dropped", "{line}", "Lines that their output did not take.", dropped...)
+	s.gauge("uai.log.blocked", "s", "How long the current write to the output has taken.", blocked...)
+}
+
 func (s *sheet) health(r *Reading) {
 	s.gauge("uai.connections", "{connection}", "Connections that agents and peers have opened.",
 		highest("agent", r.Connections, func(n int) float64 { return float64(n) }, sum)...)
 	s.gauge("uai.peer.down", "", "Is 1 while there is no link to the peer.", highest("peer", r.Linked, func(up bool) float64 { return oneIf(!up) }, sum)...)
-	s.gauge("uai.store.available", "", "Is 1 while the store can be used.", at(oneIf(r.StoreAvailable)))
 	s.counter("uai.reloads.failed", "{reload}", "Reloads of the settings that failed.", at(r.ReloadsFailed))
 	s.gauge("uai.reload.failing", "", "Is 1 from a reload that fails until one that succeeds.", at(oneIf(r.ReloadFailing)))
 	var expiry, due []point

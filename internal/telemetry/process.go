@@ -10,6 +10,11 @@ import (
 // ticksASecond is Linux's USER_HZ.
 const ticksASecond = 100
 
+// start lets an alert tell that a counter which was never seen at zero has only just risen.
+func (s *sheet) start() {
+	s.gauge("process.start_time", "s", "When the process began to serve, since 1970.", at(float64(s.started.UnixMilli())/1000))
+}
+
 func (s *sheet) runtime() {
 	read := func(name string) float64 {
 		sample := []metrics.Sample{{Name: name}}

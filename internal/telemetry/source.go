@@ -8,6 +8,8 @@ import (
 
 	"go.opentelemetry.io/otel/sdk/instrumentation"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
+
+	"github.com/uaigateway/uai-gateway/internal/logqueue"
 )
 
 // The metrics are made when they are asked for, so none costs anything before. That needs
@@ -16,21 +18,37 @@ import (
 const defaultInterval = time.Minute
 
 type source struct {
-	read    func() *Reading
+	fill    func(*sheet)
 	started time.Time
 }
 
 func (from source) metrics() []metricdata.Metrics {
-	reading := from.read()
 	s := &sheet{started: from.started, now: time.Now()}
-	s.fill(reading)
+	from.fill(s)
 	return s.metrics
+}
+
+func gatewaySource(read func() *Reading) source {
+	return source{started: time.Now(), fill: func(s *sheet) {
+		reading := read()
+		s.now = time.Now() // reading may have taken a while
+		s.fill(reading)
+	}}
+}
+
+// LogMetrics returns the handler that gives Prometheus the metrics of a process that
+// has only a log to report on.
+func LogMetrics(log *logqueue.Queue) http.Handler {
+	return source{started: time.Now(), fill: func(s *sheet) {
+		s.logs(map[string]logqueue.Stats{"log": log.Stats()})
+		s.start()
+	}}.handler()
 }
 
 // Metrics begins to export what read returns, and returns the handler that gives the same
 // to Prometheus. Call it once, and not while Stop runs.
 func (t *Telemetry) Metrics(read func() *Reading) http.Handler {
-	from := source{read, time.Now()}
+	from := gatewaySource(read)
 	if exporter, err := t.metricExporter(); err != nil {
 		t.log.Warn("metrics are not exported", "error", err)
 	} else if exporter != nil {

@@ -91,10 +91,10 @@ func TestScrapersTogetherTakeATenthOfTheTimeAtMost(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const cost, flood = 10 * time.Millisecond, time.Second
 		var readings atomic.Int64
-		handler := source{read: func() *Reading {
+		handler := gatewaySource(func() *Reading {
 			time.Sleep(cost)
 			return &Reading{Name: fmt.Sprint(readings.Add(1)), Totals: activity.New(nil).Totals()}
-		}}.handler()
+		}).handler()
 		scrape := func() string {
 			page := httptest.NewRecorder()
 			handler.ServeHTTP(page, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/metrics", nil))
@@ -174,7 +174,7 @@ func TestThePageHasQuotedLabelsAndBucketsThatAddUp(t *testing.T) {
 	reading := &Reading{Name: "a\"b\\c\nd", Totals: activity.New(nil).Totals()}
 	reading.Delivery = activity.Histogram{Buckets: [len(activity.Bounds) + 1]uint64{0: 1, 2: 2, len(activity.Bounds): 4}, Count: 7, Seconds: 1e5}
 	page := httptest.NewRecorder()
-	source{read: func() *Reading { return reading }}.handler().ServeHTTP(page, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/metrics", nil))
+	gatewaySource(func() *Reading { return reading }).handler().ServeHTTP(page, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/metrics", nil))
 	for _, line := range []string{
 		`uai_gateway_info{name="a\"b\\c\nd",`, "# TYPE uai_messages_accepted_total counter\nuai_messages_accepted_total 0\n",
 		`_bucket{le="0.0005"} 1`, `_bucket{le="3600"} 3`, `_bucket{le="+Inf"} 7`, "uai_delivery_latency_seconds_sum 100000\n",
