@@ -14,9 +14,12 @@ GRPCURL := $(call fetched,grpcurl,grpcurl@1.9.3)
 HELM := $(call fetched,helm,kubernetes-helm@4.2.0)
 GORELEASER := $(call fetched,goreleaser,goreleaser@2.11.2)
 
+# conda-forge has no promtool, so it is the one on the path, or else Debian's.
+PROMTOOL := $(call fetched,promtool,debian)
+
 GENERATE := PATH="$(dir $(GEN_GO)):$(dir $(GEN_GRPC)):$$PATH" $(BUF) generate
 
-.PHONY: build test test-node picture test-python race lint generate check-generated check-readme check-deploy check-release release fuzz faults faults-long soak mutants bench
+.PHONY: build test test-node picture test-python race lint generate check-generated check-readme check-deploy check-alerts check-release release fuzz faults faults-long soak mutants bench
 
 build:
 	CGO_ENABLED=0 go build -o bin/gateway ./cmd/gateway
@@ -41,7 +44,7 @@ test-python: build
 	PATH="$(CURDIR)/bin:$$PATH" python3 -B examples/python/test_agent.py
 
 # The packages in which goroutines share state. RACE=./... takes twice as long.
-RACE := ./auth/... ./client ./gateway $(addprefix ./internal/,a2a audit bridge relay sidecar store/jetstream)
+RACE := ./auth/... ./client ./gateway $(addprefix ./internal/,a2a audit bridge logqueue relay sidecar store/jetstream)
 race:
 	CGO_ENABLED=1 go test -race -vet=off -short $(RACE)
 
@@ -64,6 +67,10 @@ check-readme: $(GRPCURL)
 
 check-deploy: $(HELM)
 	PATH="$(dir $(HELM)):$$PATH" go test -tags helm -count 1 ./deploy
+
+check-alerts: $(PROMTOOL)
+	$(PROMTOOL) check rules deploy/monitoring/alerts.yaml
+	$(PROMTOOL) test rules deploy/monitoring/alerts_test.yaml
 
 check-release: $(GORELEASER)
 	PATH="$(dir $(GORELEASER)):$$PATH" packaging/check
@@ -100,3 +107,10 @@ $(GEN_GO) $(GEN_GRPC) $(LINT):
 $(BUF) $(GRPCURL) $(HELM) $(GORELEASER):
 	@command -v micromamba >/dev/null || { echo "Install $(@F), or micromamba to fetch it." >&2; exit 1; }
 	micromamba create --quiet --yes --prefix "$(@D:/bin=)" --override-channels --channel conda-forge $(subst @,=,$(notdir $(@D:/bin=)))
+
+# Debian 12 has it in the package of the server. That is only unpacked, since installing it starts one.
+$(PROMTOOL):
+	@command -v apt-get >/dev/null || { echo "Install promtool, which comes with Prometheus." >&2; exit 1; }
+	work=$$(mktemp -d) && trap 'rm -rf "$$work"' EXIT && cd "$$work" && \
+		{ apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus; } && \
+		dpkg-deb --extract ./*.deb . && install -D usr/bin/promtool "$@"

@@ -113,6 +113,8 @@ func metricsFollowMail(t *testing.T, store gt.Edit) {
 	})
 	assert.Positive(t, all["uai_reloads_failed_total"])
 	assert.Positive(t, all[`uai_mailbox_dead_letters_bytes{agent="bob"}`])
+	assert.InDelta(t, all[`uai_mailbox_dead_letters_bytes{agent="bob"}`], all["uai_dead_letters_size_bytes"], 0)
+	assert.WithinDuration(t, began, time.Unix(int64(all["process_start_time_seconds"]), 0), time.Hour)
 
 	require.NoError(t, hub.Reload(gt.Replacing("typo: 1", "")))
 	awaitMetrics(t, hub, map[string]float64{"uai_reload_failing": 0})
@@ -179,7 +181,7 @@ func TestAlertsDashboardAndManualNameWhatIsServed(t *testing.T) {
 	require.NotEmpty(t, alerts)
 	require.NotEmpty(t, queries)
 	for _, text := range slices.Concat(alerts, queries) {
-		found := served(text) + ` job=" instance=" pod="` // which Prometheus adds
+		found := served(text) + ` job=" instance=" pod=" namespace=" app_kubernetes_io_instance="` // which Prometheus adds
 		for _, use := range labelUse.FindAllStringSubmatch(text, -1) {
 			for label := range strings.SplitSeq(strings.Join(use[1:], ""), ", ") {
 				assert.Contains(t, found, label+`="`, text)
@@ -191,10 +193,14 @@ func TestAlertsDashboardAndManualNameWhatIsServed(t *testing.T) {
 			}
 		}
 	}
+	ruleTests := read("deploy/monitoring/alerts_test.yaml")
 	for _, alert := range alerts {
-		assert.Contains(t, manual, "| `"+strings.Fields(alert)[0]+"` |")
+		name := strings.Fields(alert)[0]
+		assert.Contains(t, manual, "| `"+name+"` |")
+		assert.Contains(t, ruleTests, "alertname: "+name+"\n", "no test has %s firing", name)
+		assert.Contains(t, ruleTests, "alertname: "+name+"}", "no test has %s silent", name)
 	}
-	served(manual)
+	served(manual + ruleTests)
 	for _, s := range series {
 		assert.Contains(t, manual, "`"+regexp.MustCompile(`_(bucket|count|sum)$`).ReplaceAllString(metricName.FindString(s), "")+"`")
 	}

@@ -1,19 +1,63 @@
 # Prometheus rules for gateways. docs/monitoring.md says what to do about each alert.
 # Replicas report the same mailboxes and links, so those are taken without their instance.
+#
+# A replaced pod is another instance, so the rules about replicas go by the hub. That is the job and,
+# where Kubernetes' discovery adds them, the namespace and the release of the chart.
+#
+# increase() misses what a counter held at its first scrape. So the rules about single events also
+# take any count of a process that has only just started.
 groups:
   - name: uai-gateway
     rules:
       - alert: GatewayDown
-        expr: up == 0 and on (job, instance) last_over_time(uai_gateway_info[1d])
+        expr: up == 0 and on (job, namespace, app_kubernetes_io_instance) last_over_time(uai_gateway_info[1d])
         for: 2m
         labels: {severity: critical}
         annotations: {summary: "The gateway at {{ $labels.instance }} does not answer."}
 
+      - alert: GatewayAbsent
+        expr: >-
+          group by (job, namespace, app_kubernetes_io_instance) (last_over_time(uai_gateway_info[1d]))
+          unless on (job, namespace, app_kubernetes_io_instance) uai_gateway_info
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "No gateway of {{ $labels.job }} is running."}
+
+      # The median passes over the extra pod of a rolling update.
+      - alert: GatewayReplicaMissing
+        expr: >-
+          count by (job, namespace, app_kubernetes_io_instance) (uai_gateway_info)
+          < floor(quantile_over_time(0.5, (count by (job, namespace, app_kubernetes_io_instance) (uai_gateway_info))[6h:5m]))
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.job }} has fewer replicas than usual: {{ $value }}."}
+
+      # One that answers between its crashes is never down for long enough.
+      - alert: GatewayRestarts
+        expr: changes(process_start_time_seconds[30m]) > 3 and on (job, instance) last_over_time(uai_gateway_info[30m])
+        labels: {severity: warning}
+        annotations: {summary: "The gateway at {{ $labels.instance }} keeps starting again."}
+
       - alert: GatewayStoreUnavailable
-        expr: uai_store_available == 0
+        expr: uai_store_available == 0 unless uai_store_disk_full == 1
         for: 1m
         labels: {severity: critical}
         annotations: {summary: "The store of {{ $labels.instance }} is unavailable, so all mail is refused."}
+
+      # A disk at its limit takes mail for a moment whenever some has been delivered.
+      - alert: GatewayDiskFull
+        expr: max_over_time(uai_store_disk_full[2m]) == 1
+        for: 3m
+        labels: {severity: critical}
+        annotations: {summary: "The disk of {{ $labels.instance }} is nearly full, so senders are refused."}
+
+      - alert: GatewayDiskFillsUp
+        expr: >-
+          uai_store_disk_free_bytes < 2 * uai_store_disk_reserve_bytes
+          or uai_store_disk_free_bytes and predict_linear(uai_store_disk_free_bytes[1h], 4 * 3600) < uai_store_disk_reserve_bytes
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "The disk of {{ $labels.instance }} has {{ $value | humanize1024 }}B free, and senders may soon be refused."}
 
       - alert: GatewayMailboxNearlyFull
         expr: max without (instance, pod) (uai_mailbox_fill_ratio) > 0.8
@@ -27,8 +71,18 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "Mail for {{ $labels.agent }} has waited for {{ $value | humanizeDuration }}."}
 
+      # What the store holds tells of mail that died in a process which no scrape reached afterwards.
       - alert: GatewayDeadLetters
-        expr: sum without (instance, pod) (increase(uai_dead_letters_total[15m])) > 0
+        expr: >-
+          group by (job, namespace, app_kubernetes_io_instance) (
+            increase(uai_dead_letters_total[15m]) > 0
+            or uai_dead_letters_total > 0 and time() - process_start_time_seconds < 900
+          )
+          or max by (job, namespace, app_kubernetes_io_instance) (uai_dead_letters_size_bytes)
+          > max by (job, namespace, app_kubernetes_io_instance) (
+            uai_dead_letters_size_bytes offset 15m
+            or on (job, namespace, app_kubernetes_io_instance) last_over_time(uai_dead_letters_size_bytes[1d] offset 15m)
+          )
         labels: {severity: warning}
         annotations: {summary: "Mail has become dead letters."}
 
@@ -66,20 +120,36 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "There is no link to the peer {{ $labels.peer }}."}
 
+      # The agents' series ends when the last of them leaves, as each does when its certificate expires.
       - alert: GatewayCertificateDue
-        expr: uai_certificate_renewal_due == 1
+        expr: last_over_time(uai_certificate_renewal_due[1d]) == 1 and on (job, instance) uai_gateway_info
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "A certificate ({{ $labels.of }}) at {{ $labels.instance }} is due for renewal."}
 
       - alert: GatewayCertificateExpires
-        expr: uai_certificate_expiry_timestamp_seconds - time() < 3 * 86400 and uai_certificate_renewal_due == 1
+        expr: >-
+          last_over_time(uai_certificate_expiry_timestamp_seconds[1d]) < time() + 3 * 86400
+          and last_over_time(uai_certificate_renewal_due[1d]) == 1
+          and on (job, instance) uai_gateway_info
         for: 5m
         labels: {severity: critical}
-        annotations: {summary: "A certificate ({{ $labels.of }}) at {{ $labels.instance }} expires in {{ $value | humanizeDuration }}."}
+        annotations: {summary: "A certificate ({{ $labels.of }}) at {{ $labels.instance }} is valid only until {{ $value | humanizeTimestamp }}."}
 
       - alert: GatewayReloadFailed
         expr: uai_reload_failing == 1
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "The settings of {{ $labels.instance }} do not load, so it runs on older ones and would not start again."}
+
+      - alert: GatewayLogBlocked
+        expr: uai_log_blocked_seconds > 60
+        labels: {severity: warning}
+        annotations: {summary: "Nothing reads the {{ $labels.output }} output of {{ $labels.instance }}."}
+
+      - alert: GatewayLogLinesDropped
+        expr: >-
+          increase(uai_log_dropped_total[15m]) > 0
+          or uai_log_dropped_total > 0 and ignoring (output) time() - process_start_time_seconds < 900
+        labels: {severity: warning}
+        annotations: {summary: "Lines for the {{ $labels.output }} output of {{ $labels.instance }} were dropped."}
