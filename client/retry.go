@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -148,7 +149,8 @@ func (c *Client) authorized(ctx context.Context, l *link, call func(bearer metad
 		}
 		refused, refusal = token, canonical(err)
 	}
-	if c.awaitsRenewal(l) || l.tokens.overdue(refused) {
+	renewalMends := c.source != nil && auth.IsRevoked(refusal)
+	if renewalMends || c.awaitsRenewal(l) || l.tokens.overdue(refused) {
 		return unsettled{refusal}
 	}
 	return refusal

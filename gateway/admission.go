@@ -9,7 +9,6 @@ import (
 	"maps"
 	"net/url"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/uaigateway/uai-gateway/auth"
@@ -125,9 +124,15 @@ func (s *Settings) loadClients() ([]*auth.Client, []*x509.Certificate, error) {
 		if a.Upstream != nil { // nobody may connect as it
 			continue
 		}
+		var cas []*x509.Certificate
+		if a.opened != nil && a.CA != "" { // its file may have changed or gone since
+			cas = a.opened.cas
+		} else {
+			cas = load(cmp.Or(a.CA, s.TLS.CA), a.at.Key("ca"))
+		}
 		clients = append(clients, &auth.Client{
 			Name: a.Name, ID: cmp.Or(uai.ID(a.ID), uai.UnknownParty), Issuer: cmp.Or(a.Issuer, s.PublicURL), ClientID: cmp.Or(a.ClientID, a.Name),
-			Identity: a.Identity, CAs: load(cmp.Or(a.CA, s.TLS.CA), a.at.Key("ca")), Grants: a.grants(), Quota: a.Limits.over(s.Limits.Quota),
+			Identity: a.Identity, CAs: cas, Grants: a.grants(), Quota: a.Limits.over(s.Limits.Quota),
 		})
 	}
 	for i, p := range s.Peers {
@@ -137,13 +142,6 @@ func (s *Settings) loadClients() ([]*auth.Client, []*x509.Certificate, error) {
 		})
 	}
 	return clients, usual, errors.Join(faults...)
-}
-
-// checkNoWildcard refuses an identity that was meant as a pattern, and would admit nobody.
-func (c *checker) checkNoWildcard(at yamlfile.Place, identity string) {
-	if strings.Contains(identity, "*") {
-		c.fail(at, "give one whole name from the certificate: identities are compared letter for letter, so * matches nothing")
-	}
 }
 
 // canBeTrusted allows for an agent's self-signed certificate as its own CA.

@@ -13,7 +13,6 @@ import (
 // agentSecrets are what comes of the files that one agent's entry names. Those of an agent in
 // agents_dir are opened apart from all others, so that a bad one affects only that agent.
 type agentSecrets struct {
-	caFile   string
 	cas      []*x509.Certificate // nil for those of tls.ca
 	keys     []ed25519.PublicKey
 	upstream *bridge.Options
@@ -30,7 +29,7 @@ func (a *Agent) secretFiles() []string {
 
 func (d *agentsDir) openSecrets(a *Agent) (*agentSecrets, error) {
 	start := time.Now()
-	opened := &agentSecrets{caFile: a.CA}
+	opened := new(agentSecrets)
 	var casErr, keysErr, upstreamErr error
 	opened.cas, casErr = d.loadCAs(a)
 	opened.keys, keysErr = a.loadKeys()
@@ -72,7 +71,7 @@ func (l *loader) confirm(files []string, start time.Time) error {
 
 // secretsOf returns what is in force for one of the version's own agents.
 func (v *version) secretsOf(a *Agent) *agentSecrets {
-	kept := &agentSecrets{caFile: a.CA}
+	kept := new(agentSecrets)
 	kept.keys, _ = v.keyed.Keys(uai.ID(a.ID))
 	if a.CA != "" {
 		kept.cas = v.byName[a.Name].CAs
@@ -88,13 +87,9 @@ func (v *version) secretsOf(a *Agent) *agentSecrets {
 func (l *loader) loadOtherSecrets(s *Settings) (*version, error) {
 	main := *s
 	main.Agents = nil
-	ownCA := map[string]*Agent{}
-	for i := range s.Agents {
-		switch a := &s.Agents[i]; {
-		case a.opened == nil:
-			main.Agents = append(main.Agents, *a)
-		case a.CA != "":
-			ownCA[a.Name], a.CA = a, "" // or loadClients would read it
+	for _, a := range s.Agents {
+		if a.opened == nil {
+			main.Agents = append(main.Agents, a)
 		}
 	}
 	start := time.Now()
@@ -104,14 +99,6 @@ func (l *loader) loadOtherSecrets(s *Settings) (*version, error) {
 	}
 	if err != nil {
 		return nil, err
-	}
-	for _, c := range loaded.listed {
-		if a := ownCA[c.Name]; a != nil {
-			c.CAs, a.CA = a.opened.cas, a.opened.caFile
-		}
-	}
-	if len(ownCA) > 0 {
-		loaded.admission = admit(loaded.listed, loaded.own, loaded.cas)
 	}
 	return &version{s, loaded}, nil
 }

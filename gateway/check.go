@@ -223,6 +223,10 @@ func (c *checker) checkAgent(a *Agent) {
 }
 
 func (c *checker) checkIdentity(at yamlfile.Place, identity, owner, from string) {
+	if strings.Contains(identity, "*") {
+		c.fail(at, "give one whole name from the certificate: identities are compared letter for letter, so * matches nothing")
+		return
+	}
 	if u, err := url.Parse(identity); !certs.IsDNSName(identity) && (err != nil || !u.IsAbs() || u.String() != identity) {
 		c.fail(at, "give a URI or a DNS name from %s", from)
 	} else {

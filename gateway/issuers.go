@@ -96,9 +96,6 @@ func (c *checker) checkAuth() {
 	for i, outside := range c.Auth.Issuers {
 		c.checkIssuer(at.Key("issuers").Index(i), outside)
 	}
-	for i, peer := range c.Peers {
-		c.checkNoWildcard(c.at.Key("peers").Index(i).Key("identity"), peer.Identity)
-	}
 }
 
 func (c *checker) checkIssuer(at yamlfile.Place, i Issuer) {
@@ -154,7 +151,6 @@ func (c *checker) checkClient(a *Agent) {
 		}
 		return
 	}
-	c.checkNoWildcard(a.at.Key("identity"), a.Identity)
 	switch i := slices.IndexFunc(c.Auth.Issuers, func(i Issuer) bool { return i.Issuer == url }); {
 	case i >= 0 && id == cmp.Or(c.Auth.Issuers[i].Audience, c.Auth.Audience):
 		c.fail(a.at.Key("client_id"), "give the agent a client of its own: this one is the audience, so its ID tokens would look like access tokens")

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"errors"
+	"io/fs"
 	"log/slog"
 	"os"
 	"time"
@@ -53,6 +55,21 @@ func loadSettings(file string, secrets bool) (*gateway.Settings, error) {
 	}
 	settings, err := gateway.LoadWith(file, map[string][]byte{file: data})
 	if err == nil && secrets {
+		err = settings.CheckSecrets()
+	}
+	if err != nil {
+		return nil, invalid{err}
+	}
+	return settings, nil
+}
+
+// loadSettingsToServe is [loadSettings], but leaves out the agents of bad files in agents_dir.
+func loadSettingsToServe(file string) (*gateway.Settings, error) {
+	settings, err := gateway.LoadToServe(file)
+	if unread, ok := errors.AsType[*fs.PathError](err); ok && unread.Path == file {
+		return nil, err
+	}
+	if err == nil {
 		err = settings.CheckSecrets()
 	}
 	if err != nil {

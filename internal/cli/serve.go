@@ -38,7 +38,7 @@ func serveCommand() *cobra.Command {
 		hangUps := make(chan os.Signal, 1)
 		signal.Notify(hangUps, syscall.SIGHUP)
 		defer signal.Stop(hangUps)
-		settings, err := loadSettings(*config, true)
+		settings, err := loadSettingsToServe(*config)
 		if err != nil {
 			return err
 		}

@@ -35,7 +35,7 @@ type Exporter interface {
 // Before it asks for a record it refuses a store that is in use, or that has mail, dead
 // letters, tasks, marks or keys of resends. It changes nothing until it has a first record
 // or their end. Then it deletes what the store had, such as its origin and the seats of a
-// gateway that was only started. From then until it succeeds, the store does not open, for
+// gateway that was only started, but not its values: no restore may undo a revocation. From then until it succeeds, the store does not open, for
 // ErrIncomplete, and counts as empty for the next import.
 type Importer func(ctx context.Context, records iter.Seq2[Record, error]) error
 

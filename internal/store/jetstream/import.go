@@ -41,6 +41,10 @@ func (o Options) importAll(ctx context.Context, records iter.Seq2[store.Record, 
 	if err != nil {
 		return errors.Join(err, s.Close())
 	}
+	values, err := s.Values("")
+	if err != nil {
+		return errors.Join(err, s.Close())
+	}
 	// The stream keeps what an operator has set, such as its placement.
 	metadata := config.Metadata
 	config, metadata[metaImporting] = s.config, "true"
@@ -58,6 +62,12 @@ func (o Options) importAll(ctx context.Context, records iter.Seq2[store.Record, 
 		return store.ErrInUse
 	}
 	i := importing{Store: s, ctx: ctx, bodies: map[uint64]letter{}}
+	for name, value := range values {
+		i.steps = append(i.steps, func(t *txn) { t.setValue(&keyedValue{name, value}) })
+	}
+	if err := i.flush(); err != nil {
+		return err
+	}
 	for ; more; r, err, more = next() {
 		if err == nil {
 			err = i.add(r)

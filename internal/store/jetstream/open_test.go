@@ -20,8 +20,8 @@ import (
 
 	"github.com/uaigateway/uai-gateway/certs"
 	"github.com/uaigateway/uai-gateway/internal/natstest"
-	"github.com/uaigateway/uai-gateway/internal/store/storetest"
 	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/internal/store/storetest"
 )
 
 func TestAnUnsafeStreamStopsTheStart(t *testing.T) {

@@ -108,7 +108,7 @@ func (im *importer) checkEmpty() error {
 	return cmp.Or(err, db.Close())
 }
 
-// begin marks the store as incomplete and empties it, the first time that it is called.
+// begin marks the store as incomplete and empties it of all but its values, the first time that it is called.
 func (im *importer) begin(ctx context.Context) error {
 	if im.filler != nil {
 		return nil
@@ -138,7 +138,8 @@ func (im *importer) begin(ctx context.Context) error {
 	}
 	im.filler = &filler{engine: e, options: o, period: nanos(time.Now()), bodies: map[uint64]*sharedBody{}, heirs: map[uai.ID]bool{}}
 	first, last := []byte{0}, []byte{math.MaxUint8}
-	if err = e.db.DeleteRange(first, last, pebble.Sync); err == nil && e.fuse.err() == nil {
+	err = cmp.Or(e.db.DeleteRange(first, key(tableValue), pebble.Sync), e.db.DeleteRange(key(tableValue+1), last, pebble.Sync))
+	if err == nil && e.fuse.err() == nil {
 		err = e.db.Compact(ctx, first, last, true) // gives back the room that an earlier attempt took
 	}
 	return cmp.Or(e.fuse.err(), err)

@@ -304,7 +304,8 @@ func needsAnEmptyStore(s *subject, to Place) {
 	refused()
 	used.drop("a")
 
-	// What a gateway stores by being started is no obstacle, and none of it stays.
+	// What a gateway stores by being started is no obstacle, and only its values stay.
+	require.NoError(s.t, used.SetValue(s.t.Context(), "kept", []byte("value")))
 	require.NoError(s.t, used.SetSeats(s.t.Context(), map[uai.ID]store.Seat{alice: {Name: "other", Tenure: 3}, 9: {Name: "nine"}}))
 	require.NoError(s.t, used.Register(s.t.Context(), 9, []byte("card")))
 	want := Describe(s.t, used)
@@ -316,6 +317,7 @@ func needsAnEmptyStore(s *subject, to Place) {
 	used.close()
 	restored := s.restore(s.backUp(), to)
 	defer restored.close()
+	require.NoError(s.t, s.SetValue(s.t.Context(), "kept", []byte("value")))
 	assert.Equal(s.t, Describe(s.t, s), Describe(s.t, restored))
 }
 
