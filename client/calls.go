@@ -16,6 +16,7 @@ import (
 	"github.com/uaigateway/uai-gateway/capability"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
@@ -100,6 +101,9 @@ type DeadLetter struct {
 	Died      time.Time `json:"died"`
 	Refusals  int       `json:"refusals"`
 	Reason    string    `json:"reason"` // may hold the receiver's own words
+
+	// Envelope is all that was sent, with its parts and its hop records, which are not verified.
+	Envelope provenance.Envelope `json:"-"`
 }
 
 // DeadLetters yields every dead letter, oldest first, and ends at an error. It
@@ -114,9 +118,12 @@ func (c *Client) DeadLetters(ctx context.Context) iter.Seq2[DeadLetter, error] {
 			}
 			more = len(page.GetDeadLetters()) > 0
 			for _, d := range page.GetDeadLetters() {
-				if after = d.GetId(); !yield(DeadLetter{
+				after = d.GetId()
+				envelope, _ := wire.ToSigned(d.GetEnvelope()) // a damaged one is listed too, so that it can be dropped
+				envelope.Message = d.GetMessage()
+				if !yield(DeadLetter{
 					d.GetId(), uai.ID(d.GetSender()), uai.ID(d.GetReceiver()), d.GetMessageId(), d.GetMessage(),
-					d.GetAccepted().AsTime(), d.GetDied().AsTime(), int(d.GetRefusals()), d.GetReason(),
+					d.GetAccepted().AsTime(), d.GetDied().AsTime(), int(d.GetRefusals()), d.GetReason(), envelope,
 				}, nil) {
 					return
 				}

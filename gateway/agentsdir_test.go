@@ -225,6 +225,10 @@ func TestOfTwoFilesThatClashOnlyTheOneInForceIsServed(t *testing.T) {
 			h.write(name+".yaml", text)
 		}
 		err := h.reload()
+		if step.why == "two swap their IDs" { // which looks like a slip, so it takes a command
+			h.Purge("1")
+			gt.Eventually(t, func() bool { return h.agents() == step.want })
+		}
 		assert.Equal(t, []any{step.want, step.faults, step.faults > 0}, []any{h.agents(), h.server.FilesNotInForce(), err != nil}, step.why)
 	}
 

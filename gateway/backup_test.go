@@ -25,6 +25,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/uaigateway/uai-gateway/client"
 	"github.com/uaigateway/uai-gateway/examples/booking"
 	"github.com/uaigateway/uai-gateway/gateway"
 	"github.com/uaigateway/uai-gateway/internal/audit"
@@ -232,7 +233,7 @@ func TestABackupOfEveryFormatServesUnderOtherKeysOnceItsWarningsAreHeeded(t *tes
 	for _, sample := range samples {
 		file, err := os.ReadFile(sample)
 		require.NoError(t, err)
-		hub := gt.Prepare(t, gt.With("limits: {retention: 36500d, task_silence: 36500d}"))
+		hub := gt.Prepare(t, gt.With("limits: {retention: 1m, task_silence: 1m}"))
 		restored, err := restoreInto(t, hub, file, gateway.RestoreOptions{})
 		require.NoError(t, err)
 		require.Len(t, restored.Warnings, 1)
@@ -258,7 +259,7 @@ func TestABackupOfEveryFormatServesUnderOtherKeysOnceItsWarningsAreHeeded(t *tes
 	}
 }
 
-func TestARestoreSaysWhatTheFirstStartWouldEnd(t *testing.T) {
+func TestARestoreSaysWhatTheFirstStartWouldSuspend(t *testing.T) {
 	t.Parallel()
 	hub := gt.Start(t)
 	gt.SendNumbers(t, hub.Client("alice"), gt.Carol, 1)
@@ -266,17 +267,15 @@ func TestARestoreSaysWhatTheFirstStartWouldEnd(t *testing.T) {
 	require.NoError(t, err)
 	file := backUp(t, hub)
 	hub.Stop()
-	hub.Edit(gt.Replacing("id: 9003", "id: 9004"), gt.With("limits: {retention: 1ms, task_silence: 1ms}"))
+	hub.Edit(gt.Replacing("id: 9003", "id: 9004"), gt.Replacing("name: bob", "name: ben"))
 	_, err = restoreInto(t, hub, file, gateway.RestoreOptions{})
 	require.ErrorIs(t, err, gateway.ErrAgentsMissing)
-	require.ErrorContains(t, err, "add carol=9003")
+	assert.True(t, strings.HasSuffix(err.Error(), "add carol=9003"), err)
 	assert.NoDirExists(t, hub.Settings().Store.Dir)
 
 	restored, restoreErr := restoreInto(t, hub, file, gateway.RestoreOptions{AllowRemoval: true})
 	require.NoError(t, restoreErr)
-	assert.Equal(t, []string{
-		err.Error(),
-		"the first start will make dead letters of waiting mail (2), unless you raise limits.retention",
-		"the first start will fail open tasks (1), unless you raise limits.task_silence",
-	}, restored.Warnings)
+	assert.Equal(t, []string{err.Error()}, restored.Warnings)
+	hub.Start()
+	assert.Equal(t, []client.SuspendedAgent{{Name: "carol", ID: gt.Carol, Advice: hub.Suspended()[0].Advice, MailTo: 1}}, hub.Suspended())
 }

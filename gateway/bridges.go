@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"reflect"
 	"sync"
@@ -25,7 +26,7 @@ type bridges struct {
 	log      *slog.Logger
 	tracer   trace.Tracer // or nil
 	running  sync.WaitGroup
-	byName   map[string]*runningBridge
+	byID     map[uai.ID]*runningBridge
 }
 
 type runningBridge struct {
@@ -41,32 +42,36 @@ func (r *runningBridge) serves(a *Agent, v *version) bool {
 	for _, file := range a.Upstream.secretFiles() {
 		was[file], is[file] = old.seen[file], v.seen[file]
 	}
-	return r.agent.ID == a.ID && reflect.DeepEqual(r.agent.Upstream, a.Upstream) && was.Equal(is) &&
+	return r.agent.Name == a.Name && reflect.DeepEqual(r.agent.Upstream, a.Upstream) && was.Equal(is) &&
 		old.hopKey.Equal(v.hopKey) && old.Limits.TaskSize == v.Limits.TaskSize
 }
 
 // update starts and stops bridges, which run until ctx ends. One whose settings have
 // changed is started anew, and takes up its tasks as after a restart.
 func (b *bridges) update(ctx context.Context, v *version) {
-	before := b.byName
-	b.byName = map[string]*runningBridge{}
+	before := b.byID
+	b.byID = map[uai.ID]*runningBridge{}
 	for a, o := range v.upstreams {
-		old := before[a.Name]
+		id := uai.ID(a.ID)
+		old := before[id]
 		if old != nil && old.serves(a, v) {
-			b.byName[a.Name] = old
-			delete(before, a.Name)
+			b.byID[id] = old
+			delete(before, id)
 			continue
 		}
 		ctx, stop := context.WithCancel(ctx)
 		r := &runningBridge{a, v, stop, make(chan struct{})}
-		b.byName[a.Name] = r
+		b.byID[id] = r
 		o.Signer, o.Log, o.Tracer = bridge.HopSigner(v.PublicURL, v.hopKey), b.log.With("agent", a.Name), b.tracer
 		b.running.Go(func() {
 			defer close(r.ended)
 			if old != nil { // or both would work on one task
 				<-old.ended
 			}
-			b.replicas.Lead(ctx, "bridge "+a.Name, func(ctx context.Context) {
+			if !b.grpc.Relay.AwaitServed(ctx, id) { // its ID may be another agent's until that is purged
+				return
+			}
+			b.replicas.Lead(ctx, fmt.Sprint("bridge ", a.ID), func(ctx context.Context) {
 				if err := b.run(ctx, a, o); err != nil && ctx.Err() == nil {
 					o.Log.Error("the bridge to an A2A server has stopped", "error", err)
 				}

@@ -276,7 +276,7 @@ func rollingSettings(t *testing.T, onNATS gt.Edit) {
 		for range 2 { // the first tells the others what it lists
 			require.NoError(t, hub.Reload())
 		}
-		require.NotContains(t, hub.Log(), "an agent is removed")
+		require.NotContains(t, hub.Log(), "an agent is suspended")
 	}
 	stays(b)
 	a.Stop()
@@ -289,8 +289,15 @@ func rollingSettings(t *testing.T, onNATS gt.Edit) {
 	gt.TakeNumbers(t, a.Client("bob"), 1)
 	require.NoError(t, a.Reload(removing))
 	stays(a)
-	assert.Empty(t, deadIDs(t, a))
+	_, err := a.Client("operator").PurgeAgent(t.Context(), "dave")
+	require.ErrorContains(t, err, "of every replica first")
 	require.NoError(t, b.Reload(removing))
+	gt.Eventually(t, func() bool { return strings.Contains(a.Log()+b.Log(), "an agent is suspended") })
+	assert.Empty(t, deadIDs(t, a))
+	gt.Eventually(t, func() bool {
+		_, err := a.Client("operator").PurgeAgent(t.Context(), "dave")
+		return err == nil
+	})
 	notice(t, a.Client("alice"), "for dave")
 	assert.Len(t, deadIDs(t, b), 1)
 }
@@ -319,12 +326,12 @@ func peersOfACluster(t *testing.T, onNATS gt.Edit) {
 	want = postNumbers(t, bob, gt.Alice, 200)
 	assert.Equal(t, want, gt.TakeNumbers(t, b.Client("alice"), 200))
 
-	// A renamed agent is another one, at every replica.
+	// A renamed agent is the same one, at every replica.
 	east.Stop()
 	sendAs(t, a.Client("alice"), "for carol", gt.Numbered(gt.Alice, east.ID("carol"), 0))
-	east.Edit(gt.Replacing("name: carol", "name: clara"), gt.Replacing("[bob, carol]", "[bob, clara]"))
+	east.Edit(gt.Replacing("name: carol", "name: clara\n    client_id: carol"), gt.Replacing("[bob, carol]", "[bob, clara]"))
 	east.Start()
-	notice(t, b.Client("alice"), "for carol")
+	assert.Equal(t, "for carol", gt.Take(t, east.Client("carol"), 1)[0].Envelope.ID)
 	for _, hub := range []*gt.Hub{a, b} {
 		listed(t, hub, "east.clara", func(l capability.Listing) bool { return l.ID == east.ID("carol") })
 	}

@@ -152,6 +152,8 @@ func TestTheConsoleSaysWhatMayHaveBecomeOfADeadLetter(t *testing.T) {
 	b, operator := loggedIn(t, hub), hub.Client("operator")
 	sendUnder(t, hub.Client("alice"), "his", gt.Numbered(gt.Alice, gt.Bob, 1))
 	require.NoError(t, hub.Reload(withoutBob))
+	b.awaitFate("his", "waiting", "Its receiver, bob, is suspended")
+	hub.Purge("bob")
 	ids := deadLetterIDs(t, operator, 1)
 	_, err := operator.DropDeadLetters(t.Context(), ids)
 	require.NoError(t, err)
@@ -178,6 +180,7 @@ func TestTheConsoleGivesAnHeirNothingOfTheAgentBefore(t *testing.T) {
 	sendUnder(t, alice, "his", gt.Numbered(gt.Alice, gt.Bob, 1))
 	sendUnder(t, alice, "hers", gt.Numbered(gt.Alice, gt.Carol, 1))
 	require.NoError(t, hub.Reload(withoutBob, gt.With(fmt.Sprintf("  - {name: heir, id: %d, identity: \"spiffe://hub/heir\", grants: [uai:receive]}", gt.Bob))))
+	hub.Purge("bob")
 	gt.Eventually(t, func() bool {
 		_, err := alice.SendEnvelope(t.Context(), provenance.Envelope{ID: "new", Message: gt.Encode(t, gt.Numbered(gt.Alice, gt.Bob, 2))})
 		return err == nil

@@ -136,6 +136,7 @@ func TestRefusalsBackOffAndEndInADeadLetter(t *testing.T) {
 	assert.Equal(t, client.DeadLetter{
 		ID: letters[0].ID, Sender: gt.Alice, Receiver: gt.Bob, MessageID: sent.ID, Message: gt.Encode(t, m),
 		Accepted: letters[0].Accepted, Died: letters[0].Died, Refusals: 5, Reason: "it was refused 5 times: the password is hunter2",
+		Envelope: provenance.Envelope{ID: sent.ID, Message: gt.Encode(t, m), Hops: letters[0].Envelope.Hops},
 	}, letters[0])
 
 	replayed, err := operator.ReplayDeadLetters(t.Context(), []uint64{letters[0].ID})

@@ -21,6 +21,9 @@ import (
 func (v *version) rules() relay.Rules {
 	rules := relay.Rules{Signer: provenance.NewSigner(v.hopKey), HopKeys: v.hopKeys, Registry: v.keyed, Peers: v.peers(), Limits: v.Limits.relay()}
 	rules.Agents, rules.Groups = v.directory()
+	for i := range rules.Peers {
+		rules.Peers[i].Identity = auth.IdentityKey(v.Peers[i].Identity)
+	}
 	return rules
 }
 
@@ -54,7 +57,8 @@ func (s *Settings) directory() ([]*directory.Agent, []directory.Group) {
 			continue
 		}
 		agent := &directory.Agent{
-			Name: a.Name, ID: uai.ID(a.ID), Grants: a.grants(), OnlyGrants: cmp.Or(a.Issuer, s.PublicURL) == s.PublicURL, Requires: a.Requires, Settings: a.card(), DefaultSkill: a.DefaultSkill,
+			Name: a.Name, ID: uai.ID(a.ID), Identity: a.identity(), Grants: a.grants(),
+			OnlyGrants: cmp.Or(a.Issuer, s.PublicURL) == s.PublicURL, Requires: a.Requires, Settings: a.card(), DefaultSkill: a.DefaultSkill,
 			Receives: a.grants().Allows(auth.ScopeReceive), TasksOnly: a.Upstream != nil,
 			CardURL: s.cardURL(a.Name),
 		}
@@ -72,6 +76,14 @@ func (s *Settings) directory() ([]*directory.Agent, []directory.Group) {
 
 func (s *Settings) cardURL(agent string) string {
 	return a2a.AgentURL(s.PublicURL, agent) + a2a.CardPath
+}
+
+// identity returns what the store knows the agent by, beside its ID and its name.
+func (a *Agent) identity() string {
+	if a.Upstream != nil {
+		return a.Upstream.Card
+	}
+	return auth.IdentityKey(a.Identity)
 }
 
 func (a *Agent) grants() auth.Scopes {

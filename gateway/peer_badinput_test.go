@@ -108,8 +108,10 @@ func (r *rogue) mail(m *uai.Message, e provenance.Envelope, changes ...func(*pro
 	return f
 }
 
-// forward returns the refusal of one piece of mail, or nil.
-func (r *rogue) forward(to uai.ID, mail *pb.Forward) *uai.Error { return r.forwardAs("bob", to, mail) }
+// forward returns the refusal of one piece of mail, or nil. Only bob has been exported.
+func (r *rogue) forward(to uai.ID, mail *pb.Forward) *uai.Error {
+	return r.forwardAs(map[uai.ID]string{gt.Bob: "bob"}[to], to, mail)
+}
 
 func (r *rogue) forwardAs(name string, to uai.ID, mail *pb.Forward) *uai.Error {
 	require.NoError(r.t, r.Send(&pb.LinkFrame{Batch: &pb.Batch{Receiver: uint64(to), Name: name, Mail: []*pb.Forward{mail}}}))
@@ -166,6 +168,9 @@ func TestAPeerIsRefusedAndAuditedOutsideItsEntry(t *testing.T) {
 	r.refused(uai.NotAuthorized, gt.Bob, plain(gt.Alice, gt.Bob, func(h *provenance.Record) { h.Sender = stranger }), "another's sender slot")
 	for _, to := range []uai.ID{gt.Carol, gt.Ghost, 9500, uai.Broadcast, uai.Gateway, stranger + 1} {
 		r.refused(uai.NotAuthorized, to, plain(stranger, to, func(h *provenance.Record) { h.Scopes = []string{"uai:send:*"} }), fmt.Sprint("receiver ", to))
+	}
+	for _, guess := range []uai.ID{gt.Carol, gt.Ghost} { // whether it is right does not show
+		assert.Equal(t, uai.Busy, r.forwardAs("carol", guess, plain(stranger, guess)).Class)
 	}
 	r.refused(uai.NotAuthorized, gt.Bob, plain(stranger, gt.Carol, func(h *provenance.Record) { h.Receiver = gt.Bob }), "another's receiver slot")
 	r.refused(uai.UnknownID, gt.Bob, r.mail(uai.NewMessage(stranger, gt.Bob, uai.ActAssert, uai.Fact(600, gt.Books, gt.Flight, gt.Trip)), provenance.Envelope{}),

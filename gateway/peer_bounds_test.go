@@ -45,10 +45,12 @@ func TestAPeersRenamingCannotFloodTheLogs(t *testing.T) {
 		r.hub.AwaitAgent(capability.Query{Name: "east." + stem + "0"})
 	}
 	gt.Eventually(t, func() bool { return len(audited(r.hub, audit.Removed)) > 0 })
-	require.NoError(t, r.hub.Reload(gt.Replacing("name: carol", "name: dave")))
+	require.NoError(t, r.hub.Reload(gt.Replacing("name: carol", "name: dave"), gt.Replacing("/agent/carol", "/agent/dave")))
+	gt.Eventually(t, func() bool {
+		return slices.ContainsFunc(audited(r.hub, audit.Removed), func(e audit.Event) bool { return e.Agent == "carol" })
+	})
 	removed := audited(r.hub, audit.Removed)
 	assert.Less(t, len(removed), count/2)
-	assert.Equal(t, "carol", removed[len(removed)-1].Agent)
 	assert.Less(t, strings.Count(r.hub.Log(), "\n"), count/2)
 }
 

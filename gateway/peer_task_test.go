@@ -77,7 +77,10 @@ func TestTheAgentBehindPeersHearsOfEveryEndOfItsTask(t *testing.T) {
 	began, ended := holding(east)
 	for _, end := range []func(*client.Task) error{
 		func(task *client.Task) error { return task.Cancel(t.Context()) },
-		func(*client.Task) error { return west.Reload(gt.Replacing("name: carol", "name: dave")) },
+		func(*client.Task) error {
+			defer west.Purge("carol")
+			return west.Reload(without("carol"))
+		},
 	} {
 		task := openWith(t, west.Client("carol"), east.ID("bob"), "work")
 		require.Equal(t, task.ID, gt.Await(t, began))
@@ -195,7 +198,7 @@ func TestATaskDoesNotCompleteWithoutAnAnswerThatWasGivenUpOn(t *testing.T) {
 	}
 }
 
-func TestTheLastAnswerOfARemovedAgentLeavesNoTaskHanging(t *testing.T) {
+func TestTheLastAnswerOfAPurgedAgentLeavesNoTaskHanging(t *testing.T) {
 	t.Parallel()
 	hub, east := sites(t)
 	link("east.carol", hub, east)
@@ -206,8 +209,8 @@ func TestTheLastAnswerOfARemovedAgentLeavesNoTaskHanging(t *testing.T) {
 	own, err := carol.Task(t.Context(), task.ID)
 	require.NoError(t, err)
 	require.NoError(t, own.Send(t.Context(), carol.NewMessage(gt.Alice, uai.ActReport), provenance.Envelope{}))
-	require.NoError(t, east.Reload(gt.Replacing("name: carol", "name: dave"), gt.Replacing("exports: [bob, carol]", "exports: [bob]")))
-	gt.Eventually(t, func() bool { return strings.Contains(east.Log(), "dead letters") })
+	require.NoError(t, east.Reload(without("carol"), gt.Replacing("exports: [bob, carol]", "exports: [bob]")))
+	east.Purge("carol")
 	hub.Start()
 	assert.Equal(t, provenance.Failed, settled(t, task))
 }

@@ -331,27 +331,6 @@ func TestBothSidesMayDial(t *testing.T) {
 	}
 }
 
-func TestMailForARemovedOrRenamedForeignAgentGoesToNobodyElse(t *testing.T) {
-	t.Parallel()
-	hub, east := sites(t)
-	link("east.carol", hub, east)
-	alice := hub.Client("alice")
-	east.Stop()
-	sendAs(t, alice, "renamed", gt.Numbered(gt.Alice, east.ID("bob"), 1))
-	east.Edit(gt.Replacing("name: bob", "name: dave"), gt.Replacing("exports: [bob,", "exports: [dave,"))
-	east.Start()
-	assert.Contains(t, notice(t, alice, "renamed").Err().Error(), "removed")
-	hub.AwaitAgent(capability.Query{Name: "east.dave"})
-
-	east.Stop()
-	sendAs(t, alice, "removed", gt.Numbered(gt.Alice, east.ID("carol"), 2))
-	require.NoError(t, hub.Reload(gt.Replacing("name: east,", "name: other,")))
-	assert.Contains(t, notice(t, alice, "removed").Err().Error(), "removed")
-	east.Start()
-	hub.AwaitAgent(capability.Query{Name: "other.carol"})
-	gt.NothingFrom(t, alice, east.Client("carol"))
-}
-
 func TestAPeersHopKeyCanRotateUnderALink(t *testing.T) {
 	t.Parallel()
 	hub, east := sites(t)

@@ -23,9 +23,13 @@ import (
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
-func withoutBob(settings string) string {
-	return regexp.MustCompile(`  - name: "?bob"?\n(    .*\n)+`).ReplaceAllString(settings, "")
+// without takes out an agent's entry.
+func without(name string) gt.Edit {
+	entry := regexp.MustCompile(`  - name: "?` + name + `"?\n(    .*\n)+`)
+	return func(settings string) string { return entry.ReplaceAllString(settings, "") }
 }
+
+var withoutBob = without("bob")
 
 func deadLetterIDs(t *testing.T, operator *client.Client, count int) (ids []uint64) {
 	t.Helper()
@@ -40,7 +44,7 @@ func deadLetterIDs(t *testing.T, operator *client.Client, count int) (ids []uint
 	return ids
 }
 
-func TestRemovingAnAgentEndsItsMailAndTasksAndTellsTheOthers(t *testing.T) {
+func TestPurgingAnAgentEndsItsMailAndTasksAndTellsTheOthers(t *testing.T) {
 	t.Parallel()
 	hub := gt.Start(t)
 	alice, bob, operator := hub.Client("alice"), hub.Client("bob"), hub.Client("operator")
@@ -56,8 +60,12 @@ func TestRemovingAnAgentEndsItsMailAndTasksAndTellsTheOthers(t *testing.T) {
 	carols.Fetch(1)
 	var before string
 	require.NoError(t, hub.Reload(func(s string) string { before = s; return withoutBob(s) }))
-
 	assert.Equal(t, codes.Unauthenticated, status.Code(bobs.End()))
+
+	had, err := operator.PurgeAgent(t.Context(), "bob")
+	require.NoError(t, err)
+	assert.Equal(t, client.SuspendedAgent{Name: "bob", ID: gt.Bob, Advice: had.Advice, MailTo: 2, MailFrom: 2, OpenTasks: 2}, had)
+	assert.Empty(t, hub.Suspended())
 	assert.Equal(t, []string{his.ID}, carols.Read().GetEndedTasks())
 	assert.Equal(t, provenance.Failed, settled(t, hers))
 	notice := gt.Refused(t, gt.Take(t, alice, 1)[0].Err(), uai.Undeliverable, uai.AtReceiver)
@@ -78,7 +86,7 @@ func TestRemovingAnAgentEndsItsMailAndTasksAndTellsTheOthers(t *testing.T) {
 	gt.NothingFrom(t, alice, heir)
 }
 
-func TestTheWebhookOfAnOwnerThatStaysHearsOfARemoval(t *testing.T) {
+func TestTheWebhookOfAnOwnerThatStaysHearsOfAPurge(t *testing.T) {
 	t.Parallel()
 	hub := gt.Start(t, gt.LoopbackWebhooks)
 	url, told := gt.Webhook(t, func(*http.Request) int { return http.StatusOK })
@@ -88,6 +96,7 @@ func TestTheWebhookOfAnOwnerThatStaysHearsOfARemoval(t *testing.T) {
 	})
 	require.NoError(t, err)
 	require.NoError(t, hub.Reload(withoutBob))
+	hub.Purge("bob")
 	requireTold(t, told, "TASK_STATE_SUBMITTED", "TASK_STATE_FAILED")
 }
 

@@ -10,8 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
+	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/certs"
 	"github.com/uaigateway/uai-gateway/internal/backup"
 	"github.com/uaigateway/uai-gateway/internal/store"
@@ -47,9 +47,9 @@ func Restore(ctx context.Context, settings *Settings, source io.Reader, log *slo
 	if o.Progress == nil {
 		o.Progress = func(BackupSummary, int64) {}
 	}
-	f := &forecast{Settings: settings, now: time.Now(), names: map[uai.ID]string{}}
-	for _, a := range settings.Agents {
-		f.names[uai.ID(a.ID)] = a.Name
+	f := &forecast{Settings: settings, entries: map[uai.ID]*Agent{}}
+	for i, a := range settings.Agents {
+		f.entries[uai.ID(a.ID)] = &settings.Agents[i]
 	}
 	var warnings []string
 	summary, err := backup.Restore{
@@ -70,58 +70,44 @@ func Restore(ctx context.Context, settings *Settings, source io.Reader, log *slo
 // A forecast is what a gateway's first start would do to a backup's contents.
 type forecast struct {
 	*Settings
-	now   time.Time
-	names map[uai.ID]string
+	entries map[uai.ID]*Agent
 
-	removed                  []string
-	expired, failed, deleted int
-	signed                   bool // there is something with a hop record
+	missing []string
+	signed  bool // there is something with a hop record
 }
 
 func (f *forecast) inspect(record store.Record) {
-	past := func(t time.Time, limit Duration) bool { return f.now.Sub(t) > time.Duration(limit) }
 	switch r := record.(type) {
 	case store.SeatRecord:
-		if r.Name != "" && !r.Leaving && f.names[r.Agent] != r.Name && !f.speaksFor(r.Agent, r.Name) {
-			f.removed = append(f.removed, fmt.Sprintf("%s=%d", r.Name, r.Agent))
+		if r.Name != "" && !r.Leaving && !r.Suspended && !f.lists(r) {
+			f.missing = append(f.missing, fmt.Sprintf("%s=%d", r.Name, r.Agent))
 		}
-	case store.MailRecord:
-		if f.signed = true; past(r.Accepted, f.Limits.Retention) {
-			f.expired++
-		}
-	case store.DeadRecord:
+	case store.MailRecord, store.DeadRecord, store.TaskRecord:
 		f.signed = true
-	case store.TaskRecord:
-		if f.signed = true; r.State.Final() && past(r.Updated, f.Limits.TaskRetention) {
-			f.deleted++
-		} else if !r.State.Final() && past(r.Updated, f.Limits.TaskSilence) {
-			f.failed++
-		}
 	}
 }
 
+// lists reports whether the settings give a seat's ID to an agent or a peer with its name or its identity.
+func (f *forecast) lists(seat store.SeatRecord) bool {
+	if entry := f.entries[seat.Agent]; entry != nil {
+		return entry.Name == seat.Name || entry.identity() == seat.Identity
+	}
+	return slices.ContainsFunc(f.Peers, func(p Peer) bool {
+		known := p.Name == seat.Peer() || auth.IdentityKey(p.Identity) == seat.Identity
+		return known && slices.ContainsFunc(p.blocks(), func(b uai.Block) bool { return b.Has(seat.Agent) })
+	})
+}
+
 func (f *forecast) removal() error {
-	if len(f.removed) == 0 {
+	if len(f.missing) == 0 {
 		return nil
 	}
-	return fmt.Errorf("%w, so the first start would end their mail and tasks: add %s", ErrAgentsMissing, strings.Join(f.removed, ", "))
+	return fmt.Errorf("%w, so the first start would suspend them: add %s", ErrAgentsMissing, strings.Join(f.missing, ", "))
 }
 
 func (f *forecast) warnings(header backup.Header) (warnings []string) {
 	if err := f.removal(); err != nil {
 		warnings = append(warnings, err.Error())
-	}
-	for _, aged := range []struct {
-		count       int
-		limit, fate string
-	}{
-		{f.expired, "retention", "make dead letters of waiting mail"},
-		{f.failed, "task_silence", "fail open tasks"},
-		{f.deleted, "task_retention", "delete finished tasks"},
-	} {
-		if aged.count > 0 {
-			warnings = append(warnings, fmt.Sprintf("the first start will %s (%d), unless you raise limits.%s", aged.fate, aged.count, aged.limit))
-		}
 	}
 	_, published, err := f.HopKeys()
 	if err != nil {

@@ -312,8 +312,7 @@ func TestATaskFailsWithItsDeadLetterOrItsSilenceAndIsThenDeleted(t *testing.T) {
 		assert.Contains(t, task.Last().Err().Error(), why)
 		assert.Equal(t, uai.Gateway, task.Last().Origin.Sender)
 
-		hub.Edit(gt.Replacing(limits, "task_retention: 100ms"))
-		hub.Restart()
+		require.NoError(t, hub.Reload(gt.Replacing(limits, "task_retention: 100ms")))
 		gt.Eventually(t, func() bool {
 			_, err := alice.Task(t.Context(), task.ID)
 			return errors.Is(err, uai.UnknownReceiver)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/uaigateway/uai-gateway/internal/activity"
 	"github.com/uaigateway/uai-gateway/internal/audit"
+	"github.com/uaigateway/uai-gateway/internal/directory"
 	"github.com/uaigateway/uai-gateway/internal/door"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/telemetry"
@@ -41,7 +42,7 @@ func (s *Server) reading() *telemetry.Reading {
 	v := s.current.Load()
 	r := &telemetry.Reading{
 		Name: v.Name, Totals: s.activity.Totals(), Connections: s.door.Connections(), Linked: map[string]bool{},
-		StoreFailed: s.store.Err() != nil, Disk: s.store.Disk(), Logs: s.logs.stats(),
+		StoreFailed: s.store.Err() != nil, Disk: s.store.Disk(), Logs: s.logs.stats(), Suspended: len(s.relay.Suspensions()),
 		Certificates: map[string]door.Expiry{"gateway": door.Expiry{}.With(v.chain...), "ca": door.Expiry{}.With(v.cas...), "agent": s.door.ExpiryOfAgents()},
 	}
 	for _, a := range v.Agents {
@@ -59,7 +60,7 @@ func (s *Server) reading() *telemetry.Reading {
 	return r
 }
 
-// mailboxes leaves out those of agents that are being removed.
+// mailboxes leaves out those of agents that are being purged.
 func (s *Server) mailboxes(census *activity.Census) map[string]telemetry.Mailbox {
 	rules := s.relay.Rules()
 	all, names := map[string]telemetry.Mailbox{}, map[uai.ID]string{}
@@ -68,6 +69,13 @@ func (s *Server) mailboxes(census *activity.Census) map[string]telemetry.Mailbox
 	}
 	for _, p := range rules.Peers {
 		all[audit.PeerName(p.Name)] = telemetry.Mailbox{}
+	}
+	for _, a := range s.relay.Suspensions() {
+		if peer, foreign := directory.PeerIn(a.Name); foreign {
+			names[a.ID] = audit.PeerName(peer)
+		} else {
+			names[a.ID] = a.Name
+		}
 	}
 	peerOf := func(id uai.ID) string {
 		for i := range rules.Peers {

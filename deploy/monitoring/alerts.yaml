@@ -140,7 +140,13 @@ groups:
         expr: uai_reload_failing == 1
         for: 5m
         labels: {severity: warning}
-        annotations: {summary: "The settings of {{ $labels.instance }} do not load, so it runs on older ones and would not start again."}
+        annotations: {summary: "A file of the settings of {{ $labels.instance }} is not in force, and a restart may fail on it."}
+
+      - alert: GatewayAgentsSuspended
+        expr: uai_agents_suspended > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The settings of {{ $labels.instance }} lack agents whose mail or tasks wait: {{ $value }}."}
 
       - alert: GatewayLogBlocked
         expr: uai_log_blocked_seconds > 60

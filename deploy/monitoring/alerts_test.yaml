@@ -323,8 +323,21 @@ tests:
         alertname: GatewayReloadFailed
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
-            exp_annotations: {summary: "The settings of a do not load, so it runs on older ones and would not start again."}
+            exp_annotations: {summary: "A file of the settings of a is not in force, and a restart may fail on it."}
       - {eval_time: 11m, alertname: GatewayReloadFailed}
+
+  - name: agents are missing from the settings for a moment, and then for longer
+    interval: 1m
+    input_series:
+      - {series: 'uai_agents_suspended{instance="a"}', values: 0 1 1 0 2x8 0x5}
+    alert_rule_test:
+      - {eval_time: 6m, alertname: GatewayAgentsSuspended}
+      - eval_time: 10m
+        alertname: GatewayAgentsSuspended
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "The settings of a lack agents whose mail or tasks wait: 2."}
+      - {eval_time: 14m, alertname: GatewayAgentsSuspended}
 
   - name: standard error is not read for a while
     interval: 1m

@@ -104,7 +104,8 @@ func (s *Server) begin(ctx context.Context, caller *auth.Caller, tenant string, 
 		if scope := auth.SendScope(tenant[:min(len(tenant), directory.MaxNameSize+1)]); !caller.Scopes.Allows(scope) {
 			return nil, refused(caller.Lacks("to call that agent", strings.ToValidUTF8(scope, "?"))).audit(ctx)
 		}
-		if c.agent = s.Relay.Directory.Named(tenant); c.agent == nil {
+		c.agent = s.agentNamed(tenant)
+		if c.agent == nil {
 			return nil, noAgent()
 		}
 	}
@@ -127,6 +128,15 @@ func (s *Server) begin(ctx context.Context, caller *auth.Caller, tenant string, 
 		}
 	}
 	return c, nil
+}
+
+// agentNamed also finds an agent that is suspended, whose tasks can still be read. The relay
+// refuses new messages for it as busy.
+func (s *Server) agentNamed(name string) *directory.Agent {
+	if agent := s.Relay.Directory.Named(name); agent != nil {
+		return agent
+	}
+	return s.Relay.Unserved(name)
 }
 
 // majorMinor drops the patch number, which does not count.

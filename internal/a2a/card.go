@@ -18,6 +18,7 @@ import (
 	"github.com/uaigateway/uai-gateway/capability"
 	"github.com/uaigateway/uai-gateway/internal/a2aconv"
 	"github.com/uaigateway/uai-gateway/internal/directory"
+	"github.com/uaigateway/uai-gateway/internal/door"
 	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -56,6 +57,10 @@ func (s *Server) cardOf(ctx context.Context, agent *directory.Agent) (*signedCar
 	id := uai.Gateway
 	if agent != nil {
 		id = agent.ID
+	}
+	if fault := s.Relay.RefuseUnserved(id); fault != nil {
+		fault.To = door.VisitOf(ctx).Peer.ID
+		return nil, refused(fault)
 	}
 	e.mu.Lock()
 	signed := e.cards[id]

@@ -74,7 +74,8 @@ func (s *Server) serveCard(w http.ResponseWriter, r *http.Request) {
 	peer := door.VisitOf(r.Context()).Peer
 	var agent *directory.Agent
 	if name := r.PathValue("name"); name != "" {
-		if agent = s.Relay.Directory.Named(name); agent == nil || !relay.Sees(peer.Client, peer.Grants, agent) {
+		agent = s.agentNamed(name)
+		if agent == nil || !relay.Sees(peer.Client, peer.Grants, agent) {
 			noAgent().writeREST(w)
 			return
 		}

@@ -197,6 +197,9 @@ func (v *view) history(events []*event, length *int) (messages []*a2a.Message) {
 // update, or for version 0.3 the whole task. That takes the whole log, so it is left
 // out for progress that later news has overtaken.
 func (s *Server) Notifications(t *task.Task, hook *task.Webhook, number uint64) (n webhook.Notice, err error) {
+	if s.Relay.IsSuspended(t.Owner.Agent) {
+		return n, webhook.ErrNotYet
+	}
 	v := s.view(t, hook.Legacy)
 	for e, f := range v.events(number-1, number) {
 		if f != nil {

@@ -48,6 +48,8 @@ func (b *bridge) work(ctx context.Context, turn *client.Turn) error {
 		return err
 	case ctx.Err() != nil || errors.Is(err, client.ErrNotNow):
 		return err
+	case errors.Is(err, uai.NotAuthorized): // the agent is shut out, perhaps by a slip, so the server keeps its task
+		return errors.Join(client.ErrNotNow, err)
 	}
 	return j.fail(ctx, err)
 }

@@ -44,5 +44,5 @@ func agentCommand() *cobra.Command {
 		}
 		return outputOf(cmd).line("%s (%d) %s.", addition.Name, addition.ID, known)
 	}
-	return group("agent", "Change a gateway's agents", add)
+	return group("agent", "Change a gateway's agents", add, purgeCommand())
 }

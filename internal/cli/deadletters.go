@@ -21,6 +21,12 @@ func deadLettersCommand() *cobra.Command {
 	)
 }
 
+// A deadLetterJSON has all that was sent, in the form of "listen --json".
+type deadLetterJSON struct {
+	client.DeadLetter
+	savedContent
+}
+
 func listDeadLetters() *cobra.Command {
 	cmd := &cobra.Command{Use: "list --profile DIR", Short: "List dead letters, oldest first", Args: cobra.NoArgs}
 	profile := addProfileFlag(cmd)
@@ -33,7 +39,7 @@ func listDeadLetters() *cobra.Command {
 		defer operator.Close()
 		for d, err := range operator.DeadLetters(cmd.Context()) {
 			if err == nil {
-				err = outputOf(cmd).result(d, "%d  %s  %s from %d to %d: %s",
+				err = outputOf(cmd).result(deadLetterJSON{d, saveContent(&d.Envelope)}, "%d  %s  %s from %d to %d: %s",
 					d.ID, d.Died.Format(time.RFC3339), d.MessageID, d.Sender, d.Receiver, d.Reason)
 			}
 			if err != nil {

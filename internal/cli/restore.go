@@ -26,7 +26,7 @@ func restoreCommand() *cobra.Command {
 	}
 	config := addConfigFlag(cmd)
 	o := gateway.RestoreOptions{Progress: restoreProgress(cmd)}
-	cmd.Flags().BoolVar(&o.AllowRemoval, "allow-removal", false, "go on although the settings lack agents of the backup, which the first start then removes")
+	cmd.Flags().BoolVar(&o.AllowRemoval, "allow-removal", false, "go on although the settings lack agents of the backup, which are then suspended")
 	addJSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		settings, err := loadSettings(*config, false)

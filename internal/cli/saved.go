@@ -24,21 +24,26 @@ import (
 // A savedDelivery is a line of "listen --json". Metadata is JSON within a string,
 // since the digest covers its white space.
 type savedDelivery struct {
-	ID          string      `json:"id"`
-	Sender      uai.ID      `json:"sender"`
-	Receiver    uai.ID      `json:"receiver"`
-	Act         uai.ID      `json:"act"`
-	Accepted    savedTime   `json:"accepted"`
-	Refusals    int         `json:"refusals"`
-	Message     savedBytes  `json:"message"`
+	ID       string     `json:"id"`
+	Sender   uai.ID     `json:"sender"`
+	Receiver uai.ID     `json:"receiver"`
+	Act      uai.ID     `json:"act"`
+	Accepted savedTime  `json:"accepted"`
+	Refusals int        `json:"refusals"`
+	Message  savedBytes `json:"message"`
+	savedContent
+
+	Event *eventJSON `json:"event,omitempty"` // in a line of "call --json"; not signed
+}
+
+// savedContent is what an envelope has beside its ID and its message.
+type savedContent struct {
 	Task        *savedTask  `json:"task,omitempty"`
 	Extensions  []string    `json:"extensions,omitempty"`
 	Parts       []savedPart `json:"parts,omitempty"`
 	Metadata    string      `json:"metadata,omitempty"`
 	Traceparent string      `json:"traceparent,omitempty"`
 	Hops        []savedHop  `json:"hops"`
-
-	Event *eventJSON `json:"event,omitempty"` // in a line of "call --json"; not signed
 }
 
 type savedPart struct {
@@ -126,10 +131,15 @@ func (t *savedTime) UnmarshalText(text []byte) error {
 
 // save returns a verified envelope, whose message is m, as it is printed.
 func save(e *provenance.Envelope, m *uai.Message, refusals int) savedDelivery {
-	d := savedDelivery{
-		ID: e.ID, Sender: m.Sender, Receiver: m.Receiver, Act: m.Act, Refusals: refusals,
-		Message: e.Message, Metadata: string(e.Metadata), Traceparent: e.Traceparent, Extensions: e.Extensions,
+	d := savedDelivery{ID: e.ID, Sender: m.Sender, Receiver: m.Receiver, Act: m.Act, Refusals: refusals, Message: e.Message, savedContent: saveContent(e)}
+	if len(d.Hops) > 0 {
+		d.Accepted = d.Hops[len(d.Hops)-1].Time
 	}
+	return d
+}
+
+func saveContent(e *provenance.Envelope) savedContent {
+	d := savedContent{Metadata: string(e.Metadata), Traceparent: e.Traceparent, Extensions: e.Extensions}
 	if t := e.Task; t != nil {
 		d.Task = &savedTask{t.ID, t.Context, t.Skill, t.OutputModes, t.References, t.Extensions, string(t.Metadata), t.AuthRequired}
 	}
@@ -142,9 +152,8 @@ func save(e *provenance.Envelope, m *uai.Message, refusals int) savedDelivery {
 	}
 	for i := range e.Hops {
 		h := wire.FromHop(&e.Hops[i])
-		d.Accepted = savedTime(e.Hops[i].Time)
 		d.Hops = append(d.Hops, savedHop{
-			h.GetGateway(), d.Accepted, h.GetDigest(), h.GetSender(), h.GetSenderName(), h.GetUserIssuer(), h.GetUserSubject(),
+			h.GetGateway(), savedTime(e.Hops[i].Time), h.GetDigest(), h.GetSender(), h.GetSenderName(), h.GetUserIssuer(), h.GetUserSubject(),
 			h.GetScopes(), h.GetReceiver(), h.GetSigned(), h.GetComposed(),
 			h.GetPrevious(), h.GetSalt(), h.GetIndex(), h.GetPath(), h.GetKey(), h.GetSignature(),
 		})

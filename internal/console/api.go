@@ -142,6 +142,8 @@ func (l *look) nameOf(id uai.ID) string {
 		return "(gateway)"
 	} else if agent := l.edition.Agent(id); agent != nil {
 		return agent.Name
+	} else if name := l.relay.UnservedName(id); name != "" {
+		return name
 	}
 	return fmt.Sprintf("#%d", id)
 }

@@ -81,6 +81,8 @@ func (l *look) fateOfMail(mail *store.Mail) fate {
 		return unanswered(to, "has it")
 	case relay.Offline:
 		return fateOf("waiting", "%s", l.whyOffline(mail.Receiver))
+	case relay.Suspended:
+		return fateOf("waiting", "%s", l.whySuspended(mail.Queue))
 	case relay.Unlinked:
 		return fateOf("waiting", "The link to the peer %s is down.", peer)
 	case relay.PeerBusy:
@@ -98,11 +100,18 @@ func (l *look) fateOfMail(mail *store.Mail) fate {
 	return fateOf("waiting", "%s is online, and gets it in its turn.", to)
 }
 
+func (l *look) whySuspended(q store.Queue) string {
+	if l.relay.IsSuspended(q.Sender) {
+		return "Its sender, " + l.nameOf(q.Sender) + ", is suspended. It waits until that is back or purged."
+	}
+	return "Its receiver, " + l.nameOf(q.Receiver) + ", is suspended. It waits until that is back or purged."
+}
+
 func (l *look) whyOffline(id uai.ID) string {
 	name, agent := l.nameOf(id), l.edition.Agent(id)
 	switch peer, foreign := directory.PeerIn(name); {
 	case agent == nil:
-		return name + " is no longer an agent of this gateway."
+		return name + " is not served by this gateway."
 	case foreign && !l.relay.Linked(peer):
 		return "The link to the peer " + peer + " is down."
 	case foreign:

@@ -23,12 +23,21 @@ type overviewJSON struct {
 	Disk          diskJSON `json:"disk"`
 	depthJSON
 
+	Suspended     []suspendedRow `json:"suspended,omitempty"`
+	MoreSuspended int            `json:"more_suspended,omitempty"`
+
 	Span      float64      `json:"span"` // of the rates, in seconds
 	Rates     []point      `json:"rates"`
 	Map       mapJSON      `json:"map"`
 	Stuck     []queueRow   `json:"stuck"`
 	MoreStuck int          `json:"more_stuck"`
 	Refusals  []refusalRow `json:"refusals"`
+}
+
+type suspendedRow struct {
+	Name   string `json:"name"`
+	Data   string `json:"data"`
+	Advice text   `json:"advice"`
 }
 
 type diskJSON struct {
@@ -55,6 +64,11 @@ func (l *look) overview() (overviewJSON, error) {
 		Span: span.Seconds(), Rates: l.history.rates(span), Map: l.drawMap(refusals), Refusals: refusalRows(first(refusals, rows)),
 		Disk: diskOf(l.relay.Store.Disk()),
 	}
+	suspensions := l.relay.Suspensions()
+	for _, s := range first(suspensions, rows) {
+		o.Suspended = append(o.Suspended, suspendedRow{s.Name, s.Data.String(), text(s.Advice)})
+	}
+	o.MoreSuspended = len(suspensions) - len(o.Suspended)
 	for _, a := range l.edition.From("") {
 		if o.Agents++; a.Listing().Online {
 			o.Online++

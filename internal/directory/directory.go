@@ -19,18 +19,22 @@ type Directory struct {
 	mu       sync.Mutex // held for each change
 	watchers map[*Watcher]struct{}
 	index    index
+
+	// These are kept by ID, so they outlast a new name, and a time out of the edition.
+	registered map[uai.ID]*capability.Card
+	online     map[uai.ID]bool
 }
 
 // New returns the directory of these agents and groups, whose IDs must differ.
 func New(agents []*Agent, groups []Group) *Directory {
-	d := &Directory{watchers: map[*Watcher]struct{}{}}
+	d := &Directory{watchers: map[*Watcher]struct{}{}, registered: map[uai.ID]*capability.Card{}, online: map[uai.ID]bool{}}
 	d.edition.Store(newEdition(nil, nil))
 	d.Replace(agents, groups)
 	return d
 }
 
-// Replace puts other agents and groups in force. An agent with the ID and name of
-// one before keeps its presence and what it registered.
+// Replace puts other agents and groups in force. Each agent gets the presence of its
+// ID, and what was registered for that.
 func (d *Directory) Replace(agents []*Agent, groups []Group) *Edition {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -41,10 +45,8 @@ func (d *Directory) Replace(agents []*Agent, groups []Group) *Edition {
 		if old == a {
 			continue
 		}
-		if old != nil && old.Name == a.Name {
-			a.online.Store(old.online.Load())
-			a.register(old.registered)
-		}
+		a.online.Store(d.online[a.ID])
+		a.register(d.registered[a.ID])
 		if old == nil || !reflect.DeepEqual(old.Listing(), a.Listing()) {
 			d.announce(a)
 		}
@@ -79,30 +81,37 @@ func (d *Directory) Names() map[uai.ID]string {
 	return names
 }
 
-// Register puts what an agent says of itself, or nil, under its settings. Like the
-// other changes, it passes over an ID that is no agent's.
+// Register puts what an agent says of itself, or nil, under its settings.
 func (d *Directory) Register(id uai.ID, card *capability.Card) {
-	d.change(id, func(a *Agent) bool {
-		before := a.registered
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	before := d.registered[id]
+	d.registered[id] = card
+	if a := d.Agent(id); a != nil && !reflect.DeepEqual(before, card) {
 		d.index.file(a, false)
 		a.register(card)
 		d.index.file(a, true)
-		return !reflect.DeepEqual(before, card)
-	})
+		d.announce(a)
+	}
 }
 
 // SetOnline says whether an agent has a connection that takes deliveries.
 func (d *Directory) SetOnline(id uai.ID, online bool) {
-	d.change(id, func(a *Agent) bool { return a.online.Swap(online) != online })
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	before := d.online[id]
+	d.online[id] = online
+	if a := d.Agent(id); a != nil && before != online {
+		a.online.Store(online)
+		d.announce(a)
+	}
 }
 
 // Changed tells the watchers of an agent. It does not wait for them.
-func (d *Directory) Changed(id uai.ID) { d.change(id, func(*Agent) bool { return true }) }
-
-func (d *Directory) change(id uai.ID, changes func(*Agent) bool) {
+func (d *Directory) Changed(id uai.ID) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if a := d.Agent(id); a != nil && changes(a) {
+	if a := d.Agent(id); a != nil {
 		d.announce(a)
 	}
 }

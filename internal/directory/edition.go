@@ -15,6 +15,7 @@ import (
 type Agent struct {
 	Name         string
 	ID           uai.ID
+	Identity     string // in its certificate, or its upstream's card URL; empty behind a peer
 	Grants       auth.Scopes
 	OnlyGrants   bool     // its tokens are the gateway's own, so they have no other scopes
 	Receives     bool     // it is granted uai:receive
@@ -24,9 +25,8 @@ type Agent struct {
 	DefaultSkill string
 	CardURL      string
 
-	registered *capability.Card                // guarded by Directory.mu
-	card       atomic.Pointer[capability.Card] // nil until it registers
-	online     atomic.Bool
+	card   atomic.Pointer[capability.Card] // nil until it registers
+	online atomic.Bool
 }
 
 // Card returns the agent's settings over what it has registered. The caller must
@@ -34,7 +34,7 @@ type Agent struct {
 func (a *Agent) Card() *capability.Card { return cmp.Or(a.card.Load(), &a.Settings) }
 
 func (a *Agent) register(card *capability.Card) {
-	if a.registered = card; card != nil {
+	if card != nil {
 		card = new(a.Settings.Over(card))
 	}
 	a.card.Store(card)

@@ -11,6 +11,7 @@ import (
 // A Peer is another gateway, and how far its word counts.
 type Peer struct {
 	Name       string
+	Identity   string
 	Agents     []uai.Block     // the IDs that it speaks for
 	Exports    map[string]bool // the names of the agents that it may see and address
 	Ontologies []string

@@ -3,6 +3,7 @@ package doctor
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/internal/directory"
@@ -11,8 +12,8 @@ import (
 
 // checkDelivery looks at the disk together with the receiver, because the receiver that
 // does not take its mail is often why the disk is full.
-func (e *exam) checkDelivery(context.Context) []Finding {
-	return append(e.checkDisk(), e.checkReceiver()...)
+func (e *exam) checkDelivery(ctx context.Context) []Finding {
+	return slices.Concat(e.checkDisk(), e.checkSuspended(ctx), e.checkReceiver())
 }
 
 func (e *exam) checkReceiver() (found []Finding) {
@@ -27,9 +28,11 @@ func (e *exam) checkReceiver() (found []Finding) {
 		return found
 	}
 	agents, name := e.receiver.GetAgents(), party(e.receiver.GetName(), uai.ID(e.receiver.GetId()))
-	var barred, offline, offlineAbroad, unseen []string
+	var suspended, barred, offline, offlineAbroad, unseen []string
 	for _, a := range agents {
 		switch _, foreign := directory.PeerIn(a.GetName()); {
+		case a.GetSuspended():
+			suspended = append(suspended, a.GetName())
 		case a.GetBarred():
 			barred = append(barred, a.GetName())
 		case a.Online == nil:
@@ -43,9 +46,16 @@ func (e *exam) checkReceiver() (found []Finding) {
 	if len(agents) == 0 {
 		return failed("Have the operator give it members.", "the group %s has nobody to send to", name)
 	}
+	if suspended != nil {
+		found = warning("Have the operator run doctor, which says how to bring it back.",
+			"suspended: %s. New mail is refused, and what was accepted earlier waits", some(suspended))
+		if len(suspended) == len(agents) {
+			found[0].Result = Failed
+		}
+	}
 	if barred != nil {
-		found = warning(fmt.Sprintf("Have the operator add %s to the grants of %s.", auth.ScopeReceive, some(barred)),
-			"may not receive: %s. %s until it becomes a dead letter", some(barred), e.fateOfMail())
+		found = append(found, warning(fmt.Sprintf("Have the operator add %s to the grants of %s.", auth.ScopeReceive, some(barred)),
+			"may not receive: %s. %s until it becomes a dead letter", some(barred), e.fateOfMail())...)
 		if len(barred) == len(agents) {
 			found[0].Result = Failed
 		}

@@ -154,3 +154,20 @@ func Eventually(t testing.TB, condition func() bool) {
 		require.True(t, time.Now().Before(deadline), "the condition never held")
 	}
 }
+
+// Purge has the operator purge a suspended agent.
+func (h *Hub) Purge(agent string) {
+	h.t.Helper()
+	_, err := h.Client(setup.Operator).PurgeAgent(h.t.Context(), agent)
+	require.NoError(h.t, err)
+}
+
+// Suspended returns the suspended agents that have data.
+func (h *Hub) Suspended() []client.SuspendedAgent {
+	h.t.Helper()
+	operator := h.Client(setup.Operator)
+	defer operator.Close()
+	agents, _, err := operator.SuspendedAgents(h.t.Context())
+	require.NoError(h.t, err)
+	return agents
+}

@@ -28,9 +28,11 @@ func (a *adminService) ListDeadLetters(_ context.Context, r *pb.ListDeadLettersR
 	}
 	var response pb.ListDeadLettersResponse
 	for _, d := range letters {
+		message := d.Envelope.GetMessage()
+		d.Envelope.Message = nil
 		response.DeadLetters = append(response.DeadLetters, &pb.DeadLetter{
 			Id: d.ID, Sender: uint64(d.Sender), Receiver: uint64(d.Receiver),
-			MessageId: d.Envelope.ID, Message: d.Envelope.Message,
+			MessageId: d.Envelope.GetId(), Message: message, Envelope: d.Envelope,
 			Accepted: timestamppb.New(d.Accepted), Died: timestamppb.New(d.Died),
 			Refusals: uint32(d.Refusals), Reason: d.Reason,
 		})

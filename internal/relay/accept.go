@@ -148,7 +148,7 @@ func (v *version) admit(ctx context.Context, b *batch, c *candidate, a *admissio
 	case c.Task != nil:
 		fault = v.admitStep(ctx, b, c, a)
 	case m.Receiver == uai.Gateway && a.late == nil:
-		a.Answer, fault = v.answer(m, v.own, v.rules.Registry)
+		a.Answer, fault = v.answer(m, v.own, v.registry)
 	default:
 		fault = v.admitMail(b, c, a)
 	}

@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -27,7 +28,7 @@ type arrival struct {
 	*view
 	batch    *batch
 	receiver uai.ID
-	name     string                // that the peer knows the receiver by
+	holder   holder                // whom the peer knows the receiver as; it has no name if that was never exported
 	unseated error                 // why new senders have got no seat
 	opened   map[string]*task.Task // by this batch
 }
@@ -43,7 +44,8 @@ func (l *Link) Take(ctx context.Context, batch *pb.Batch) []*pb.Ruling {
 	v := l.relay.hold()
 	defer v.release()
 	mail := batch.GetMail()
-	in := arrival{view: l.under(v), batch: v.newBatch(len(mail)), receiver: uai.ID(batch.GetReceiver()), name: batch.GetName(), opened: map[string]*task.Task{}}
+	in := arrival{view: l.under(v), batch: v.newBatch(len(mail)), receiver: uai.ID(batch.GetReceiver()), opened: map[string]*task.Task{}}
+	in.holder = toHolder(batch.GetName(), batch.GetHolder())
 	senders, rulings := make([]uai.ID, len(mail)), make([]*pb.Ruling, len(mail))
 	for i := range mail {
 		if hops := mail[i].GetEnvelope().GetHops(); len(hops) > 0 {
@@ -61,7 +63,7 @@ func (l *Link) Take(ctx context.Context, batch *pb.Batch) []*pb.Ruling {
 		a := &admissions[i]
 		*a = admission{caller: &auth.Caller{Peer: auditee}, receiver: in.receiver}
 		c := &candidate{entry: store.Entry{Sender: senders[i], From: &store.Forwarded{
-			Source:   store.Source{Peer: l.peer, Queue: store.Queue{Receiver: in.receiver, Sender: senders[i]}},
+			Source:   in.sourceOf(senders[i]),
 			Position: store.Position{Origin: in.origin, Seq: f.GetSequence(), Accepted: f.GetAccepted().AsTime()},
 		}}}
 		// It may have been taken before, under other rules or ahead of its deadline.
@@ -95,6 +97,16 @@ func (l *Link) Take(ctx context.Context, batch *pb.Batch) []*pb.Ruling {
 		v.record(ctx, a)
 	}
 	return rulings
+}
+
+// sourceOf returns the queue whose mark a sender's mail is held against, which outlasts a new
+// name for the peer.
+func (in *arrival) sourceOf(sender uai.ID) store.Source {
+	source := store.Source{Peer: in.peer.Name, Queue: store.Queue{Receiver: in.receiver, Sender: sender}}
+	if seat := in.roster.all()[sender]; seat.FirstPeer != "" && in.speaksFor(in.peer, seat) {
+		source.Peer = seat.FirstPeer
+	}
+	return source
 }
 
 // rule returns the fate of a peer's mail. After mail that is to come again, a refusal
@@ -134,13 +146,17 @@ func (in *arrival) admit(ctx context.Context, f *pb.Forward, c *candidate, a *ad
 	in.batch.turnTo(caller)
 	a.caller.User = caller.User
 	if c.message, fault = in.peer.read(c.Message, in.rules.Limits.Message); fault != nil {
+		if fault.Class == uai.UnknownID && in.holder.name != "" { // the settings that lack the receiver may lack its ontology too
+			_, unexported := in.exported(new(uai.Message))
+			return cmp.Or(unexported, fault)
+		}
 		return fault
 	}
 	m := c.message
 	if a.trace = m.Provenance.Trace; m.Sender != origin.Sender || m.Receiver != in.receiver || origin.Receiver != in.receiver {
 		return uai.Errorf(uai.NotAuthorized, "Forward a message only from its own sender to its own receiver: no group or broadcast crosses a link.").About(m)
 	}
-	if c.entry.Deadline, fault = in.facts(in.batch.time, c.signed, true).Enforce(m); fault != nil {
+	if fault := in.enforce(in.batch, c, m, true); fault != nil {
 		return fault
 	}
 	if c.Task != nil {
@@ -203,6 +219,8 @@ func (in *arrival) callerOf(origin *provenance.Record) (*auth.Caller, *uai.Error
 	n, seat := in.peer, in.roster.all()[origin.Sender]
 	name := n.NameOf(origin.SenderName)
 	switch peer, _ := directory.PeerIn(seat.Name); {
+	case in.isAbsent(origin.Sender) && (n.Has(origin.Sender) || in.speaksFor(n, seat)):
+		return nil, uai.Errorf(uai.Busy, "Try again once the operator has mended the entry of %s, or purged agent %d: that ID is suspended here.", n.Name, origin.Sender)
 	case !n.Has(origin.Sender):
 		return nil, uai.Errorf(uai.NotAuthorized, "Have the operator add %d to the agents in the entry of %s: a peer speaks for no other ID.", origin.Sender, n.Name).
 			At(uai.AtSender, origin.Sender)
@@ -210,7 +228,7 @@ func (in *arrival) callerOf(origin *provenance.Record) (*auth.Caller, *uai.Error
 		return nil, uai.Errorf(uai.BadValue, "Give the sender a name of at most %d letters, digits, -, _ and dots.", directory.MaxNameSize)
 	case seat.Name == "" && !seat.Leaving && in.unseated == nil:
 		return nil, tooManyAgents(n.Name)
-	case seat.Leaving || peer != n.Name:
+	case seat.Leaving || seat.Suspended || peer != n.Name:
 		return nil, uai.Errorf(uai.Busy, "Try again in a moment: the gateway is still applying new settings for agent %d.", origin.Sender)
 	}
 	grants := slices.DeleteFunc(slices.Clone(origin.Scopes), func(scope string) bool { return !n.Scopes.Allows(scope) })
@@ -233,14 +251,22 @@ func (in *arrival) mayGoOn(c *candidate) *uai.Error {
 	return fault
 }
 
-// exported returns the receiver, and tells a peer nothing of what it may not see.
+// exported returns the receiver, and tells a peer nothing of what it may not see. Mail for an
+// agent that the peer was once told of waits there, until that agent is exported again or purged.
 func (in *arrival) exported(m *uai.Message) (*directory.Agent, *uai.Error) {
-	if agent := in.edition.Agent(in.receiver); agent != nil && in.peer.Exports[agent.Name] {
-		if agent.Name != in.name {
-			return nil, uai.Errorf(uai.UnknownReceiver, "Choose another receiver: this one was removed, and %s has its ID now.", agent.Name).At(uai.AtReceiver, agent.ID).About(m)
-		}
+	agent, seat := in.edition.Agent(in.receiver), in.roster.all()[in.receiver]
+	var fault *uai.Error
+	switch {
+	case in.holder.name == "":
+		fault = uai.Errorf(uai.NotAuthorized, "Choose another receiver, or have the operator export it: the entry of %s exports no agent with the ID %d.",
+			in.peer.Name, in.receiver)
+	case in.holder.purgedBy(seat.Purged):
+		fault = uai.Errorf(uai.UnknownReceiver, "Choose another receiver: this one was purged, and no later agent with its ID gets its mail.")
+	case agent != nil && in.peer.Exports[agent.Name] && holds(agent, seat) && in.holder.is(holderOf(agent, seat)):
 		return agent, nil
+	default:
+		fault = uai.Errorf(uai.Busy, "Try again once the operator exports it: the entry of %s does not export %.80q with the ID %d now.",
+			in.peer.Name, in.holder.name, in.receiver)
 	}
-	return nil, uai.Errorf(uai.NotAuthorized, "Choose another receiver, or have the operator export it: the entry of %s exports no agent with the ID %d.",
-		in.peer.Name, in.receiver).At(uai.AtReceiver, in.receiver).About(m)
+	return nil, fault.At(uai.AtReceiver, in.receiver).About(m)
 }

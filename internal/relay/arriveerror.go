@@ -87,8 +87,12 @@ func (in *arrival) admitNotice(c *candidate) *uai.Error {
 	switch {
 	case !in.ownHops.Signed(own), own.Sender != in.receiver, c.message.Receiver != in.receiver, own.Receiver != about.Receiver, !in.peer.Has(own.Receiver):
 		return notForwarded()
-	case len(in.roster.abroad(in.receiver)) == 0 && (seat.Leaving || seat.Name != own.SenderName): // its sender is gone
+	case seat.Leaving || seat.Name == "" || own.Time.UnixNano() < seat.Since: // its sender is gone
 		return errMoot
+	case seat.Since == 0 && seat.Tenure > 0 && seat.Peer() == "" && seat.Name != own.SenderName: // or so it seems, in a seat of an earlier format
+		return errMoot
+	case in.isAbsent(in.receiver) || seat.Suspended:
+		return in.refuseAbsent(in.receiver)
 	}
 	link := own.Link()
 	c.entry.Key, c.entry.Digest, c.entry.Copies = hex.EncodeToString(link[:16]), link, []store.Copy{{Receiver: in.receiver}}

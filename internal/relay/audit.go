@@ -15,7 +15,7 @@ import (
 func (v *version) record(ctx context.Context, a *admission) {
 	v.endAcceptance(a)
 	event := func(to uai.ID) audit.Event {
-		return audit.Event{Kind: audit.Delegated, Agent: a.caller.Name, User: a.caller.User, To: v.nameOf(to), ID: a.ID}
+		return audit.Event{Kind: audit.Delegated, Agent: a.caller.Name, Certificate: a.caller.Serial, User: a.caller.User, To: v.nameOf(to), ID: a.ID}
 	}
 	for _, o := range a.Outcomes {
 		if o.Refusal != nil {
@@ -39,6 +39,8 @@ func (v *version) record(ctx context.Context, a *admission) {
 func (v *version) nameOf(id uai.ID) string {
 	if address := v.edition.Lookup(id); address != nil {
 		return address.Name
+	} else if name := v.unservedName(id); name != "" {
+		return name
 	} else if id == 0 {
 		return ""
 	}

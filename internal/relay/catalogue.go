@@ -25,7 +25,7 @@ const (
 	learnPatience = 5 * time.Second
 )
 
-var errUnsettled = errors.New("an agent is still being removed")
+var errUnsettled = errors.New("an agent is still being purged")
 
 // A catalogue is what a peer has said on one link that it exports.
 type catalogue struct {
@@ -125,9 +125,9 @@ func (r *Relay) learn(ctx context.Context, peer string, offers map[uai.ID]offer,
 	if n == nil {
 		return nil
 	}
-	next := maps.Clone(v.foreign)
+	next := maps.Clone(v.offers)
 	maps.DeleteFunc(next, func(_ uai.ID, f *foreign) bool { return f.peer == peer })
-	names, seats, room := map[string]int{}, r.roster.all(), r.roster.roomOf(peer)
+	names, seats, room := map[string]int{}, r.roster.all(), r.roster.roomOf(n)
 	for _, o := range offers {
 		names[o.name]++
 	}
@@ -140,18 +140,19 @@ func (r *Relay) learn(ctx context.Context, peer string, offers map[uai.ID]offer,
 		case unseated && room <= 0:
 			refuse(o.foreign, tooManyAgents(peer))
 		default:
-			if next[id] = o.foreign; v.foreign[id].is(o.export) {
-				next[id] = v.foreign[id]
+			next[id] = o.foreign
+			if v.offers[id].is(o.export) {
+				next[id] = v.offers[id]
 			} else if unseated {
 				room--
 			}
 		}
 	}
 	var err error
-	if !maps.Equal(next, v.foreign) {
+	if !maps.Equal(next, v.offers) {
 		err = v.replaceForeign(ctx, next)
 	}
-	known := r.current.Load().foreign
+	known := r.current.Load().offers
 	for id, f := range known {
 		if f.peer == peer {
 			r.mailbox(id).setPresence(offers[id].online)
@@ -160,7 +161,7 @@ func (r *Relay) learn(ctx context.Context, peer string, offers map[uai.ID]offer,
 	if err == nil {
 		r.inTouch.Store(peer, true)
 		r.Store.Show(store.Sign{Peer: peer}, true)
-		err = r.keep(ctx, known, true)
+		err = r.current.Load().keep(ctx, known, true)
 	}
 	return err
 }
@@ -170,7 +171,7 @@ func (v *version) replaceForeign(ctx context.Context, next map[uai.ID]*foreign) 
 	if err := v.seatExports(ctx, next); err != nil {
 		return err
 	}
-	withdrawn := maps.Clone(v.foreign)
+	withdrawn := maps.Clone(v.offers)
 	maps.DeleteFunc(withdrawn, func(id uai.ID, _ *foreign) bool { return next[id] != nil })
 	if err := v.keep(ctx, withdrawn, false); err != nil {
 		return err
@@ -184,46 +185,60 @@ func (v *version) replaceForeign(ctx context.Context, next map[uai.ID]*foreign) 
 func (v *version) enactForeign(ctx context.Context, next map[uai.ID]*foreign) {
 	v.enact(ctx, v.rules, next)
 	for id, f := range next {
-		if v.foreign[id] != f {
+		if v.offers[id] != f {
 			v.Directory.Changed(id)
 		}
 	}
 }
 
-// seatExports comes before the directory changes, so that whoever finds an agent can send to it.
-func (r *Relay) seatExports(ctx context.Context, exports map[uai.ID]*foreign) error {
-	r.roster.mu.Lock()
-	defer r.roster.mu.Unlock()
-	if r.roster.removal != nil { // a peer that keeps renaming must not keep that from ending
+// seatExports seats those whose IDs have not been exported before. It comes before the directory
+// changes, so that whoever finds an agent can send to it.
+func (v *version) seatExports(ctx context.Context, exports map[uai.ID]*foreign) error {
+	if v.roster.removal != nil { // a peer that keeps renaming must not keep that from ending
 		return errUnsettled
 	}
-	var agents []*directory.Agent
-	for _, f := range exports {
-		agents = append(agents, f.agent)
+	v.roster.mu.Lock()
+	defer v.roster.mu.Unlock()
+	seats := map[uai.ID]store.Seat{}
+	for id, f := range exports {
+		n, seat := v.peers[f.peer], v.roster.all()[id]
+		if seat.Name == "" && !seat.Leaving {
+			seat = taken(seat, n.NameOf(""), n.Identity)
+		}
+		if seat.Name == n.NameOf("") && !seat.Leaving && !v.isAbsent(id) && v.serves(f.peer) {
+			seat.Name, seat.Remote = f.name, f.holder.Remote
+			seats[id] = seat
+		}
 	}
-	return r.seatNewcomers(ctx, agents)
+	return v.setSeats(ctx, seats)
 }
 
-// keep stores foreign agents in place of their cards, or takes them out. It needs r.reloading.
-func (r *Relay) keep(ctx context.Context, agents map[uai.ID]*foreign, wanted bool) error {
+// keep stores what peers export in place of cards, or takes it out. It does so for a stranger on
+// an ID too, by which every replica knows to keep the earlier agent suspended. It needs r.reloading.
+func (v *version) keep(ctx context.Context, agents map[uai.ID]*foreign, wanted bool) error {
 	var writes errgroup.Group // at once, to share an fsync
 	var unseated error
 	writes.SetLimit(removalTasks)
 	for id, f := range agents {
-		switch seat := r.roster.all()[id]; {
-		case wanted && f.stored:
-		case !seat.Leaving && seat.Name == f.name:
+		switch seat := v.roster.all()[id]; {
+		case wanted && f.storedIn == seat.Tenure+1:
+		case seat.Leaving || seat.Name == "":
+			if wanted {
+				unseated = errUnsettled
+			}
+		case v.speaksFor(v.peers[f.peer], seat):
 			writes.Go(func() error {
 				card := f.export
 				if !wanted {
 					card = nil
 				}
-				err := r.Store.Register(ctx, id, card)
-				f.stored = wanted && err == nil
+				f.storedIn = 0
+				err := v.Store.Register(ctx, id, card)
+				if wanted && err == nil {
+					f.storedIn = seat.Tenure + 1
+				}
 				return err
 			})
-		case wanted:
-			unseated = errUnsettled
 		}
 	}
 	return errors.Join(writes.Wait(), unseated)
@@ -235,7 +250,7 @@ func (r *Relay) loseTouch(peer string) {
 	r.serving.Delete(peer)
 	r.inTouch.Delete(peer)
 	r.Store.Show(store.Sign{Peer: peer}, false)
-	for id, f := range r.current.Load().foreign {
+	for id, f := range r.current.Load().offers {
 		if f.peer == peer {
 			r.mailbox(id).setPresence(false)
 		}

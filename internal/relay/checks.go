@@ -16,7 +16,7 @@ func (v *version) validate(b *batch, c *candidate) (m *uai.Message, late, fault 
 	m, fault = v.read(b.caller, c.Message, v.rules.Limits.Message)
 	if fault == nil {
 		c.signed = m.Signature.Method == uai.SignatureEd25519 // which read has verified
-		c.entry.Deadline, fault = v.facts(b.time, c.signed, v.peerOf(m.Receiver) != nil).Enforce(m)
+		fault = v.enforce(b, c, m, v.peerOf(m.Receiver) != nil || b.seats[m.Receiver].Peer() != "")
 	}
 	if fault == nil {
 		fault = v.mayCross(m, c.Message)
@@ -29,6 +29,17 @@ func (v *version) validate(b *batch, c *candidate) (m *uai.Message, late, fault 
 	return m, nil, fault
 }
 
+// enforce refuses a message that has a false constraint, and gives its entry its deadline. One
+// in a composed message, as an earlier gateway writes those, is not the sender's and does not count.
+func (v *version) enforce(b *batch, c *candidate, m *uai.Message, relayed bool) (fault *uai.Error) {
+	if c.composed {
+		_, fault = v.facts(m.Provenance.Time, c.signed, relayed).Enforce(m)
+		return fault
+	}
+	c.entry.Deadline, fault = v.facts(b.time, c.signed, relayed).Enforce(m)
+	return fault
+}
+
 func (v *version) read(caller *auth.Caller, message []byte, limits uai.Limits) (*uai.Message, *uai.Error) {
 	if caller.ID == uai.UnknownParty {
 		return nil, caller.Refuse("Use an agent's profile: %s is an operator, who sends no messages.", caller.Name)
@@ -36,7 +47,7 @@ func (v *version) read(caller *auth.Caller, message []byte, limits uai.Limits) (
 	if _, fault := v.ownerOf(caller); fault != nil {
 		return nil, fault
 	}
-	m, fault := v.rules.Registry.Validate(message, limits)
+	m, fault := v.registry.Validate(message, limits)
 	if fault != nil {
 		return nil, fault
 	}
@@ -49,7 +60,7 @@ func (v *version) read(caller *auth.Caller, message []byte, limits uai.Limits) (
 
 // facts returns what the gateway knows of a message, which may be from a peer or for one.
 func (v *version) facts(now time.Time, signed, relayed bool) uai.Facts {
-	return uai.Facts{Now: now, Signed: uai.VerdictOf(signed), Relayed: uai.VerdictOf(relayed), Registry: v.rules.Registry}
+	return uai.Facts{Now: now, Signed: uai.VerdictOf(signed), Relayed: uai.VerdictOf(relayed), Registry: v.registry}
 }
 
 // address finds the message's receiver, which the caller must be allowed to
@@ -57,6 +68,9 @@ func (v *version) facts(now time.Time, signed, relayed bool) uai.Facts {
 func (v *version) address(caller *auth.Caller, m *uai.Message) (*directory.Address, *uai.Error) {
 	address := v.edition.Lookup(m.Receiver)
 	if address == nil {
+		if fault := v.refuseUnserved(m.Receiver); fault != nil {
+			return nil, fault.At(uai.AtReceiver, m.Receiver).About(m)
+		}
 		if n := v.peerOf(m.Receiver); n != nil {
 			return nil, v.unknownBehind(&n.Peer, m.Receiver).At(uai.AtReceiver, m.Receiver).About(m)
 		}
@@ -73,6 +87,9 @@ func (v *version) address(caller *auth.Caller, m *uai.Message) (*directory.Addre
 // require, and then what it takes. The purpose is as in [capability.Skills.Uses].
 func (v *version) check(caller *auth.Caller, agent *directory.Agent, c *candidate, purpose *string) *uai.Error {
 	m := c.message
+	if v.isAbsent(agent.ID) { // a member of a group that is a stranger on its ID
+		return v.refuseAbsent(agent.ID).At(uai.AtReceiver, m.Receiver).About(m)
+	}
 	if _, fault := v.roster.tenure(agent); fault != nil {
 		return fault.At(uai.AtReceiver, m.Receiver).About(m)
 	}

@@ -1,12 +1,15 @@
 package relay
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/uaigateway/uai-gateway/internal/activity"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/wire"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -17,12 +20,14 @@ type death struct {
 	detail string // for the operator alone: it may be the receiver's own words
 
 	deadline time.Time // if that is the cause
+	expired  bool      // its retention is the cause
 	final    bool      // neither a resend nor a replay can help
 
 	refusal *uai.Error // of a peer, or on the way to one, if that is the cause
 }
 
-// death returns nil while mail has time and refusals left.
+// death returns nil while mail has time and refusals left. Before mail is buried,
+// [change.deathOf] has the last word.
 func (c *change) death(h *held) *death {
 	if d := c.relay.bereaved(h.queue.Queue); d != nil {
 		return d
@@ -34,22 +39,63 @@ func (c *change) death(h *held) *death {
 		return &death{cause: "its deadline passed at " + h.deadline.UTC().Format(time.RFC3339Nano), detail: h.reason, deadline: h.deadline}
 	case h.refusals >= limits.Refusals:
 		return &death{cause: fmt.Sprintf("it was refused %d times", h.refusals), detail: h.reason}
-	case c.now.Sub(h.accepted) > limits.Retention:
-		return &death{cause: fmt.Sprintf("it expired after %s", limits.Retention)}
+	case c.now.Sub(h.accepted) > limits.Retention && h.accepted.Before(c.retainedSince()):
+		return &death{cause: fmt.Sprintf("it expired after %s", limits.Retention), expired: true}
 	}
 	return nil
 }
 
-func (c *change) buryIfDead(h *held) (buried bool, err error) {
+// retainedSince returns the time of acceptance of the oldest mail that has not expired.
+func (c *change) retainedSince() time.Time {
+	return c.relay.uptime.Load().cutoff(c.now, c.limits.Retention)
+}
+
+// deathOf is [change.death] for mail whose body is at hand. It spares a turn that is being worked
+// on, and drops a deadline that no sender has set, with which earlier formats hold composed mail.
+func (c *change) deathOf(h *held, body []byte) *death {
 	d := c.death(h)
-	if d == nil {
+	if d == nil || d.deadline.IsZero() && !d.expired {
+		return d
+	}
+	e, _ := wire.UnmarshalEnvelope(body) // a damaged one dies
+	if hops := e.GetHops(); !d.deadline.IsZero() && len(hops) > 0 && hops[len(hops)-1].GetComposed() {
+		h.deadline = time.Time{}
+		d = c.death(h)
+	}
+	if d != nil && d.expired && e.GetTask() != nil && c.isWorkedOn(h, e.GetTask().GetId()) {
+		return nil
+	}
+	return d
+}
+
+// isWorkedOn reports whether mail is a turn of an open task that its agent has been given and has
+// not refused, or has answered in part. Only the task's silence ends such a one.
+func (c *change) isWorkedOn(h *held, id string) bool {
+	if h.seen || c.relay.roster.all()[c.owner].Peer() != "" {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), storePatience)
+	defer cancel()
+	t, err := c.relay.Store.Task(ctx, id)
+	if err != nil {
+		return !errors.Is(err, store.ErrNoTask) // the next sweep asks again
+	}
+	return !t.State.Final() && (h.given || t.State != provenance.Submitted && t.Updated.After(h.accepted))
+}
+
+func (c *change) buryIfDead(h *held) (buried bool, err error) {
+	if c.death(h) == nil {
 		return false, nil
 	}
 	body, err := c.body(h)
-	if body != nil {
+	if body == nil {
+		return err == nil, err
+	}
+	d := c.deathOf(h, body)
+	if d != nil {
 		c.bury(h, body, d)
 	}
-	return err == nil, err
+	return d != nil, nil
 }
 
 func (c *change) bury(h *held, body []byte, d *death) {
@@ -73,7 +119,7 @@ func (c *change) bury(h *held, body []byte, d *death) {
 // A DeadLetter is a store.DeadLetter with its envelope read.
 type DeadLetter struct {
 	store.DeadLetter
-	Envelope provenance.Envelope
+	Envelope *pb.Envelope
 }
 
 // DeadLetters returns a frame's worth of those with IDs above after.
@@ -85,7 +131,7 @@ func (r *Relay) DeadLetters(after uint64) ([]DeadLetter, *uai.Error) {
 	letters := make([]DeadLetter, len(stored))
 	for i, d := range stored {
 		envelope, _ := wire.UnmarshalEnvelope(d.Body) // a damaged one is listed too, so that it can be dropped
-		letters[i] = DeadLetter{d, wire.ToEnvelope(envelope)}
+		letters[i] = DeadLetter{d, envelope}
 	}
 	return letters, nil
 }

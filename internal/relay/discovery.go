@@ -32,7 +32,7 @@ func (r *Relay) loadCards() (map[uai.ID]*capability.Card, map[uai.ID]*foreign, e
 		if peer, isForeign := directory.PeerIn(r.roster.all()[agent].Name); isForeign {
 			// One that is withdrawn does not read, and a peer says the rest again anyway.
 			if f, fault := r.readForeign(peer, stored); fault == nil {
-				f.stored, foreigners[agent] = true, f
+				f.storedIn, foreigners[agent] = r.Tenure(agent)+1, f
 			}
 		} else if cards[agent], err = readCard(stored); err != nil {
 			return nil, nil, fmt.Errorf("reading the stored card of agent %d: %w", agent, err)

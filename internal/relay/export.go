@@ -24,15 +24,18 @@ func (l *Link) Advertise(ctx context.Context, send func(*pb.Catalogue) error) er
 	})
 	defer watcher.Close()
 	shown := map[string]*pb.Export{}
+	var seatsSeen <-chan struct{}
 	for last := (*view)(nil); ; {
+		reseated := l.relay.roster.changed()
 		names, now := watcher.Take(), l.under(l.relay.current.Load())
 		if now.peer == nil {
 			return uai.Errorf(uai.NotAuthorized, "Have the operator admit %s again: the settings no longer have this peer.", l.peer)
 		}
 		anew := last == nil || last.version != now.version || last.terms != now.terms
-		if last = now; anew {
+		if anew || reseated != seatsSeen {
 			names = slices.AppendSeq(slices.Collect(maps.Keys(shown)), maps.Keys(now.peer.Exports))
 		}
+		last, seatsSeen = now, reseated
 		gone, fresh := now.changes(shown, names)
 		news, size := &pb.Catalogue{Gone: gone}, 0
 		for _, e := range fresh {
@@ -52,6 +55,7 @@ func (l *Link) Advertise(ctx context.Context, send func(*pb.Catalogue) error) er
 		select {
 		case <-watcher.Wake:
 		case <-now.outdated:
+		case <-reseated:
 		case <-l.agreed:
 		case <-ctx.Done():
 			return context.Cause(ctx)
@@ -80,6 +84,10 @@ func (v *view) export(name string) *pb.Export {
 	if agent == nil || !v.peer.Exports[name] {
 		return nil
 	}
+	seat := v.roster.all()[agent.ID]
+	if !holds(agent, seat) {
+		return nil
+	}
 	listing, shared := wire.FromListings(agent.Listing())[0], v.peer.shared
 	listing.CardUrl = ""
 	for _, skill := range listing.GetCard().GetSkills() {
@@ -90,7 +98,7 @@ func (v *view) export(name string) *pb.Export {
 	m.Provenance.Time, m.Provenance.Trace = time.Unix(0, 0).UTC(), uai.TraceID{} // so that the same declaration has the same bytes
 	capabilities, _ := m.Encode()                                                // it holds only what valid messages held
 	return &pb.Export{
-		Listing: listing, DefaultSkill: agent.DefaultSkill, TasksOnly: agent.TasksOnly,
+		Listing: listing, DefaultSkill: agent.DefaultSkill, TasksOnly: agent.TasksOnly, Holder: fromRemote(holderOf(agent, seat).Remote), Purged: seat.Purged,
 		Capabilities: capabilities, MaxEnvelopeSize: uint32(min(cmp.Or(declared.maxEnvelope, limits.Envelope), limits.Envelope)),
 	}
 }

@@ -20,6 +20,8 @@ import (
 // maxExportSize leaves room for a declaration beside a card and its settings.
 const maxExportSize = 16 * maxCardSize
 
+const maxFingerprint = 64
+
 // A foreign agent is one that a peer exports.
 type foreign struct {
 	id         uai.ID
@@ -27,8 +29,11 @@ type foreign struct {
 	export     []byte // as it is stored
 	agent      *directory.Agent
 	takes      *intake
+	holder     holder
+	purged     uint64 // as in store.Registration, at its own gateway
 
-	stored bool // guarded by Relay.reloading
+	// storedIn is one more than the tenure here in which it was stored, or 0. Relay.reloading guards it.
+	storedIn uint64
 }
 
 func (f *foreign) is(export []byte) bool { return f != nil && bytes.Equal(f.export, export) }
@@ -49,6 +54,8 @@ func (r *Relay) readForeign(peer string, encoded []byte) (*foreign, *uai.Error) 
 	}
 	if !directory.IsRoute(name) {
 		err = errors.New("its name is none that an agent can have")
+	} else if len(e.GetHolder().GetFingerprint()) > maxFingerprint {
+		err = errors.New("its fingerprint is too long")
 	} else if err == nil {
 		err = listing.Check()
 	}
@@ -58,10 +65,21 @@ func (r *Relay) readForeign(peer string, encoded []byte) (*foreign, *uai.Error) 
 	if err != nil {
 		return nil, uai.Errorf(uai.BadValue, "Mend the agent that is exported: %.200s.", err)
 	}
-	return &foreign{id: listing.ID, name: name, peer: peer, export: encoded, takes: takes, agent: &directory.Agent{
+	agent := &directory.Agent{
 		Name: name, ID: listing.ID, TasksOnly: e.GetTasksOnly(), Requires: listing.Requires, Settings: listing.Card, DefaultSkill: e.GetDefaultSkill(),
 		CardURL: r.CardURL(name),
-	}}, nil
+	}
+	return &foreign{
+		id: listing.ID, name: name, peer: peer, export: encoded, takes: takes, agent: agent, holder: toHolder(listing.Name, e.GetHolder()), purged: e.GetPurged(),
+	}, nil
+}
+
+func toHolder(name string, h *pb.Holder) holder {
+	return holder{name, store.Remote{Fingerprint: h.GetFingerprint(), Tenure: h.GetTenure()}}
+}
+
+func fromRemote(r store.Remote) *pb.Holder {
+	return &pb.Holder{Fingerprint: r.Fingerprint, Tenure: r.Tenure}
 }
 
 // declared returns what an agent takes, or nil if it has never said.
@@ -70,15 +88,6 @@ func (v *version) declared(id uai.ID) *intake {
 		return f.takes
 	}
 	return v.mailbox(id).declared.Load()
-}
-
-// keeps reports whether the agent in a seat is still there in this version.
-func (v *version) keeps(id uai.ID, seat store.Seat) bool {
-	agent, n := v.edition.Agent(id), v.peerOf(id)
-	if peer, foreign := directory.PeerIn(seat.Name); foreign && n != nil && n.Name == peer {
-		return agent == nil || agent.Name == seat.Name || seat.Name == n.NameOf("") || !v.serves(peer)
-	}
-	return agent != nil && agent.Name == seat.Name
 }
 
 // abroad returns those of the agents that are behind a peer, and are staying.
@@ -91,10 +100,10 @@ func (r *roster) abroad(ids ...uai.ID) []uai.ID {
 }
 
 // roomOf returns how many more seats a peer's agents may take.
-func (r *roster) roomOf(peer string) int {
+func (r *roster) roomOf(n *neighbour) int {
 	room := MaxPeerAgents
-	for _, seat := range r.all() {
-		if in, foreign := directory.PeerIn(seat.Name); foreign && in == peer {
+	for id, seat := range r.all() {
+		if seat.Peer() == n.Name && n.Has(id) {
 			room--
 		}
 	}
@@ -117,11 +126,11 @@ func (v *version) seatSenders(ctx context.Context, n *neighbour, ids []uai.ID) e
 	}
 	v.roster.mu.Lock()
 	defer v.roster.mu.Unlock()
-	taken, room := map[uai.ID]store.Seat{}, v.roster.roomOf(n.Name)
+	seats, room := map[uai.ID]store.Seat{}, v.roster.roomOf(n)
 	for _, id := range ids {
-		if unseated(id) && len(taken) < room {
-			taken[id] = store.Seat{Name: n.NameOf(""), Tenure: v.Tenure(id)}
+		if unseated(id) && len(seats) < room {
+			seats[id] = taken(v.roster.all()[id], n.NameOf(""), n.Identity)
 		}
 	}
-	return v.setSeats(ctx, taken)
+	return v.setSeats(ctx, seats)
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"math"
 	"slices"
-	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -72,8 +71,8 @@ func (f *forwarding) run(ctx context.Context, id uai.ID, seat store.Seat) {
 }
 
 func (f *forwarding) forward(ctx context.Context, r *Receiver, deliveries []*pb.Delivery) error {
-	v, batch := f.under(f.relay.current.Load()), &pb.Batch{Receiver: uint64(r.mailbox.owner)}
-	batch.Name = strings.TrimPrefix(v.roster.all()[r.mailbox.owner].Name, f.peer+".")
+	v, seat := f.under(f.relay.current.Load()), f.relay.roster.all()[r.mailbox.owner]
+	batch := &pb.Batch{Receiver: uint64(r.mailbox.owner), Name: nameThere(seat), Holder: fromRemote(seat.Remote)}
 	all := r.rulingsFor(deliveries)
 	if all == nil {
 		return ErrClosed
@@ -121,7 +120,7 @@ func (f *forwarding) forward(ctx context.Context, r *Receiver, deliveries []*pb.
 func (v *view) checkOutgoing(ctx context.Context, h *held, mail *pb.Forward) (pb.Fate, *uai.Error) {
 	e := mail.GetEnvelope()
 	switch {
-	case v.peer == nil || !v.peer.Has(h.queue.Receiver): // it is about to be removed
+	case v.peer == nil || !v.peer.Has(h.queue.Receiver) || v.isAbsent(h.queue.Receiver): // it is about to be suspended
 		return pb.Fate_FATE_BUSY, nil
 	case h.size > v.maxEnvelope+wire.FrameSize: // a frame that the peer does not read would end the link
 		return pb.Fate_FATE_REFUSED, uai.Errorf(uai.LimitExceeded, "Keep the envelope within %d bytes: that is the most that %s takes.", v.maxEnvelope, v.peer.Name)

@@ -16,14 +16,15 @@ func (r *Relay) Inspect(caller *auth.Caller, receiver string) (*pb.InspectRespon
 	if receiver == "" {
 		return found, nil
 	}
-	id, address, fault := r.resolve(caller, receiver)
+	v := r.current.Load()
+	id, address, fault := v.resolve(caller, receiver)
 	if fault != nil {
 		return nil, fault
 	}
 	found.Receiver = &pb.Receiver{Name: address.Name, Id: uint64(id), Group: !address.Single}
 	for _, agent := range address.Agents {
 		if address.Single || agent.ID != caller.ID {
-			found.Receiver.Agents = append(found.Receiver.Agents, addressee(caller, agent))
+			found.Receiver.Agents = append(found.Receiver.Agents, v.addressee(caller, agent))
 		}
 	}
 	return found, nil
@@ -41,18 +42,20 @@ func (r *Relay) inspectDisk(caller *auth.Caller) *pb.Disk {
 
 // resolve takes a number for an ID, unless it is a name that the caller may use. Like
 // discovery, it does not tell whether any other name exists.
-func (r *Relay) resolve(caller *auth.Caller, receiver string) (uai.ID, *directory.Address, *uai.Error) {
+func (v *version) resolve(caller *auth.Caller, receiver string) (uai.ID, *directory.Address, *uai.Error) {
 	if !directory.IsRoute(receiver) {
 		return 0, nil, refuse(caller, uai.UnknownReceiver, "Give the name or the ID of an agent or a group: %.80q is neither.", receiver)
 	}
-	v := r.current.Load()
 	allowed := func(scope string) bool { return caller.Scopes.Allows(scope) || caller.Scopes.Allows(auth.ScopeAdmin) }
 	scope := auth.SendScope(receiver)
 	if id, named := v.edition.IDOf(receiver); named && allowed(scope) {
 		return id, v.edition.Lookup(id), nil
 	}
+	if agent := v.Unserved(receiver); agent != nil && allowed(scope) {
+		return agent.ID, v.lookupAny(agent.ID), nil
+	}
 	id, notNumber := uai.DecimalID(receiver)
-	switch address := v.edition.Lookup(id); {
+	switch address := v.lookupAny(id); {
 	case notNumber != nil && !allowed(scope):
 		return 0, nil, caller.Lacks("to send to "+receiver, scope)
 	case notNumber != nil || address == nil:
@@ -64,11 +67,20 @@ func (r *Relay) resolve(caller *auth.Caller, receiver string) (uai.ID, *director
 	}
 }
 
+// lookupAny also finds an agent that is not served.
+func (v *version) lookupAny(id uai.ID) *directory.Address {
+	if name := v.unservedName(id); name != "" {
+		return &directory.Address{Name: name, Scope: auth.SendScope(name), Agents: []*directory.Agent{{Name: name, ID: id}}, Single: true}
+	}
+	return v.edition.Lookup(id)
+}
+
 // addressee shows what a refusal would, and beyond that only what the caller could read in
 // the agent's card or listing. The scope for a group opens neither for its members.
-func addressee(caller *auth.Caller, agent *directory.Agent) *pb.Addressee {
+func (v *version) addressee(caller *auth.Caller, agent *directory.Agent) *pb.Addressee {
 	a := &pb.Addressee{Name: agent.Name, Id: uint64(agent.ID), TasksOnly: agent.TasksOnly, Requires: agent.Requires}
-	if !Sees(caller.Client, caller.Scopes, agent) {
+	a.Suspended = v.unservedName(agent.ID) != ""
+	if a.Suspended || !Sees(caller.Client, caller.Scopes, agent) {
 		return a
 	}
 	listing := agent.Listing()

@@ -40,10 +40,6 @@ type neighbour struct {
 	shared *uai.Registry
 }
 
-func newNeighbour(p directory.Peer, registry *uai.Registry) *neighbour {
-	return &neighbour{p, registry.Sharing(p.Ontologies...)}
-}
-
 // read validates a message against what is shared with the peer.
 func (n *neighbour) read(message []byte, limits uai.Limits) (*uai.Message, *uai.Error) {
 	m, fault := n.shared.Validate(message, limits)
@@ -148,7 +144,7 @@ func (l *Link) under(v *version) *view {
 	if n := v.peers[l.peer]; n != nil {
 		p := n.Peer
 		p.Ontologies = slices.DeleteFunc(slices.Clone(p.Ontologies), func(name string) bool { return !slices.Contains(t.ontologies, name) })
-		now.peer = newNeighbour(p, v.rules.Registry)
+		now.peer = &neighbour{p, v.registry.Sharing(p.Ontologies...)}
 	}
 	l.view.Store(now)
 	return now

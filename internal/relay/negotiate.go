@@ -29,7 +29,7 @@ func (in *intake) fit(m *uai.Message, e *provenance.Envelope) *uai.Error {
 	case onlyCancels(m, e):
 		return nil
 	case e.Task != nil && len(m.Constraints) == 1 && m.Constraints[0].Operator == uai.OpBefore && m.Constraints[0].Operands[0] == uai.ConceptNow:
-		// The gateway gives each message that it composes a deadline, and enforces that itself.
+		// Composed mail of an earlier format has such a deadline, which its receiver need not understand.
 		m = new(*m)
 		m.Constraints = nil
 	}
@@ -83,7 +83,7 @@ func (r *Relay) Handshake(ctx context.Context, caller *auth.Caller, hello Hello)
 		return nil, nil, uai.Errorf(uai.BadValue, "Address the handshake to the gateway, %d.", uai.Gateway).
 			At(uai.AtReceiver, offer.Receiver).About(offer)
 	}
-	terms, fault := v.answer(offer, v.own, v.rules.Registry)
+	terms, fault := v.answer(offer, v.own, v.registry)
 	if fault != nil || !hello.Receive {
 		return terms, nil, fault
 	}
@@ -129,7 +129,7 @@ func (r *Relay) Negotiate(caller *auth.Caller, capabilities []byte) ([]byte, *ua
 		return nil, fault
 	}
 	if offer.Receiver == uai.Gateway {
-		return v.answer(offer, v.own, v.rules.Registry)
+		return v.answer(offer, v.own, v.registry)
 	}
 	address, fault := v.address(caller, offer)
 	if fault != nil {
@@ -139,7 +139,7 @@ func (r *Relay) Negotiate(caller *auth.Caller, capabilities []byte) ([]byte, *ua
 		return nil, uai.Errorf(uai.UnknownReceiver, "Negotiate with one agent: each member of %s has its own terms.", address.Name).
 			At(uai.AtReceiver, offer.Receiver).About(offer)
 	}
-	other, registry := v.own, v.rules.Registry
+	other, registry := v.own, v.registry
 	if n := v.peerOf(offer.Receiver); n != nil {
 		other, registry = capability.Of(n.shared, v.rules.Limits.Message), n.shared
 	}

@@ -26,6 +26,7 @@ const (
 	PeerBusy                 // its receiver's peer has no room for it
 	Unfit                    // no connection takes it
 	Behind                   // earlier mail of its queue has to go first
+	Suspended                // its sender or its receiver is
 	NoCredit                 // every connection holds all that it asked for
 )
 
@@ -69,6 +70,8 @@ func (r *Relay) Prospect(mail *store.Mail) Prospect {
 	switch {
 	case standing == nil && !waits && mail.Seq <= q.cursor:
 		p.Holdup = Unanswered
+	case r.roster.holdsBack(mail.Queue) || v.withdrawn(mail.Receiver, r.roster.all()[mail.Receiver]):
+		p.Holdup = Suspended
 	case unlinked:
 		p.Holdup = Unlinked
 	case peer == nil && (agent == nil || !agent.Listing().Online):

@@ -82,6 +82,8 @@ type Relay struct {
 	peerLines sync.Map // a *rate.Limiter by the name of a peer
 	current   atomic.Pointer[version]
 	roster    roster
+	tally     atomic.Pointer[tally]
+	uptime    atomic.Pointer[uptime]
 	followers followers
 	dismissed chan struct{}
 
@@ -94,19 +96,23 @@ type Relay struct {
 const storePatience = 30 * time.Second
 
 // New returns a relay that takes up the mail and the declarations in the store. It
-// first removes the agents that the store has and the rules lack.
+// first suspends the agents that the store has and the rules lack.
 func New(ctx context.Context, o Options, rules Rules) (*Relay, error) {
 	r := &Relay{Options: o, Directory: directory.New(nil, nil), mailboxes: map[uai.ID]*mailbox{}}
 	r.rumours.agents, r.rumours.wake = map[uai.ID]bool{}, make(chan struct{}, 1)
 	if err := r.loadRoster(rules.Agents); err != nil {
 		return nil, err
 	}
+	if err := r.loadUptime(); err != nil {
+		return nil, err
+	}
+	r.tally.Store(new(tally))
 	r.followers.byTask, r.dismissed = map[string]map[chan struct{}]struct{}{}, make(chan struct{})
 	cards, foreigners, err := r.loadCards()
 	if err != nil {
 		return nil, err
 	}
-	v := r.adopt(rules, foreigners)
+	r.adopt(rules, foreigners)
 	for agent, card := range cards {
 		r.Directory.Register(agent, card)
 	}
@@ -124,8 +130,11 @@ func New(ctx context.Context, o Options, rules Rules) (*Relay, error) {
 	arrived := func(q store.Queue) { r.mailbox(q.Receiver).announce(q.Sender) }
 	o.Store.Watch(arrived)
 	o.Store.WatchTasks(r.taskChanged)
-	v.unseat()
-	if err := r.sweepRoster(ctx); err != nil {
+	settle := r.settleRoster
+	if r.current.Load().hasStranger() {
+		settle = r.sweepRoster
+	}
+	if err := settle(ctx); err != nil {
 		return nil, fmt.Errorf("recording the agents in the store: %w", err)
 	}
 	r.takeUpRumours(ctx)
@@ -137,7 +146,7 @@ func New(ctx context.Context, o Options, rules Rules) (*Relay, error) {
 }
 
 // Run turns expired mail into dead letters, ends and deletes old tasks, finishes the
-// removal of agents and follows other replicas, until ctx ends.
+// purging of agents and follows other replicas, until ctx ends.
 func (r *Relay) Run(ctx context.Context) {
 	var sweeps sync.WaitGroup
 	often := func(limit time.Duration) time.Duration { return min(max(limit/10, 50*time.Millisecond), time.Minute) }
@@ -146,7 +155,8 @@ func (r *Relay) Run(ctx context.Context) {
 		sweeps.Go(func() { r.Store.Lead(ctx, role, func(ctx context.Context) { r.repeat(ctx, sweep, interval) }) })
 	}
 	lead("tasks", r.sweepTasks, func(l *Limits) time.Duration { return often(min(l.TaskSilence, l.TaskRetention)) })
-	lead("deadlines", r.sweepOverdue, func(*Limits) time.Duration { return deadlineInterval })
+	lead("deadlines", (&deadlineSweep{Relay: r}).run, func(*Limits) time.Duration { return deadlineInterval })
+	sweeps.Go(func() { r.repeat(ctx, r.recordUptime, uptimeInterval) })
 	sweeps.Go(func() { r.followAgents(ctx) })
 	sweeps.Go(func() { r.repeat(ctx, r.sweepRoster, func(*Limits) time.Duration { return time.Second }) })
 	sweeps.Wait()
@@ -159,7 +169,7 @@ func (r *Relay) repeat(ctx context.Context, sweep func(context.Context) error, i
 		next := time.After(interval(&v.rules.Limits))
 		err := sweep(ctx)
 		if err != nil && !failing && ctx.Err() == nil {
-			r.Log.Error("what has expired or was removed has to wait", "error", err)
+			r.Log.Error("what has expired or was purged has to wait", "error", err)
 		}
 		failing = err != nil
 		for now, due := v, false; !due && now.rules.Limits == v.rules.Limits; now = r.current.Load() {

@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,23 +23,34 @@ const removalTasks = 256
 // be done twice, so after a crash it starts again.
 type removal struct {
 	of         map[uai.ID]store.Seat
-	recorded   bool // the store has them as leaving, so that no later settings undo half of it
 	lastTask   string
 	tasksEnded bool
 }
 
-// remove does the next batch of a removal. It needs the roster's lock.
+// followRemovals has the removal be that of the agents who are leaving now, since any replica
+// may begin or finish one. It reports whether there are new ones, and needs r.reloading.
+func (r *Relay) followRemovals() (begun bool) {
+	leaving, before := map[uai.ID]store.Seat{}, cmp.Or(r.roster.removal, new(removal))
+	for id, seat := range r.roster.all() {
+		if !seat.Leaving {
+			continue
+		}
+		leaving[id] = seat
+		if before.of[id] != seat {
+			begun = true
+			r.mailbox(id).evict(seat.Name)
+		}
+	}
+	if len(leaving) == 0 {
+		r.roster.removal = nil
+	} else if !maps.Equal(leaving, before.of) {
+		r.roster.removal = &removal{of: leaving}
+	}
+	return begun
+}
+
+// remove does the next batch of a removal. It needs r.reloading.
 func (r *Relay) remove(ctx context.Context, at *removal) error {
-	leaving := maps.Clone(r.roster.all())
-	maps.DeleteFunc(leaving, func(_ uai.ID, seat store.Seat) bool { return !seat.Leaving })
-	if !maps.Equal(at.of, leaving) { // another replica has begun or finished one
-		*at = removal{of: maps.Clone(leaving)}
-	}
-	if !at.recorded {
-		err := r.setSeats(ctx, leaving)
-		at.recorded = err == nil
-		return err
-	}
 	if !at.tasksEnded {
 		return r.endTasks(ctx, at)
 	}
@@ -49,13 +61,13 @@ func (r *Relay) remove(ctx context.Context, at *removal) error {
 	if queues = slices.DeleteFunc(queues, func(q store.Queue) bool { return r.bereaved(q) == nil }); len(queues) > 0 {
 		return r.endMail(ctx, queues)
 	}
-	for id, seat := range leaving {
-		leaving[id] = store.Seat{Tenure: seat.Tenure + 1}
+	vacant := map[uai.ID]store.Seat{}
+	for id, seat := range at.of {
+		vacant[id] = store.Seat{Tenure: seat.Tenure + 1, Registration: store.Registration{Purged: seat.Purged}}
 	}
-	if err = r.setSeats(ctx, leaving); err == nil {
-		r.roster.removal = nil
-	}
-	return err
+	r.roster.mu.Lock()
+	defer r.roster.mu.Unlock()
+	return r.setSeats(ctx, vacant)
 }
 
 // endTasks deletes the webhooks of leaving owners, and only then fails the tasks.

@@ -27,6 +27,8 @@ type estate struct {
 	hers, his      *task.Task
 }
 
+var bobsEstate = relay.Data{MailTo: 2, MailFrom: 2, OpenTasks: 2}
+
 func (w *world) estate() estate {
 	w.start(both)
 	ctx, a, b := w.t.Context(), as(alice, "alice", ""), as(bob, "bob", "")
@@ -75,21 +77,28 @@ func (w *world) requireNothingInherited(e estate, heir string) {
 
 func TestAReusedIDInheritsNothing(t *testing.T) {
 	t.Parallel()
-	alone := names{alice: "alice"}
 	for name, c := range map[string]struct {
-		change func(*world)
-		heir   string
+		before, after names // the purge
+		restart       bool
+		heir          string
 	}{
-		"renamed":                  {func(w *world) { w.reload(renamed) }, "ben"},
-		"renamed while stopped":    {func(w *world) { w.start(renamed) }, "ben"},
-		"removed and admitted":     {func(w *world) { w.reload(alone); w.reload(both) }, "bob"},
-		"the same, across restart": {func(w *world) { w.start(alone); w.start(both) }, "bob"},
+		"a stranger that waits":       {replaced, nil, false, "ben"},
+		"the same, across a restart":  {replaced, nil, true, "ben"},
+		"the same entry again":        {withoutBob, both, false, "bob"},
+		"that entry, across restarts": {withoutBob, both, true, "bob"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
-			e := w.estate()
-			c.change(w)
-			assert.Equal(t, [][5]string{{"removed", "bob", "", "", "9002"}}, w.audit())
+			e, change := w.estate(), w.reload
+			if c.restart {
+				change = w.start
+			}
+			change(c.before)
+			assert.Equal(t, bobsEstate, w.purge("bob"))
+			if c.after != nil {
+				change(c.after)
+			}
+			assert.Equal(t, [][5]string{{"suspended", "bob", "", "", "9002"}, {"purged", "operator", "", "bob", "9002"}}, w.audit())
 			w.requireNothingInherited(e, c.heir)
 		})
 	}
@@ -118,32 +127,36 @@ func (f *failingStore) UpdateTask(ctx context.Context, id string, change func(*t
 
 func (f *failingStore) Sync(ctx context.Context) error { return f.after(f.Store.Sync(ctx)) }
 
-func TestARemovalThatWasCutShortIsFinishedWhateverTheSettings(t *testing.T) {
+func TestAPurgeThatWasCutShortIsFinishedWhateverTheSettings(t *testing.T) {
 	t.Parallel()
 	for writes := range int32(4) {
 		t.Run(fmt.Sprint(writes), func(t *testing.T) {
 			w := newWorld(t)
 			e, failing := w.estate(), &failingStore{Store: w.mail}
+			w.start(withoutBob)
+			require.NoError(t, w.startOn(failing, withoutBob))
 			failing.writes.Store(writes)
-			require.ErrorIs(t, w.startOn(failing, names{alice: "alice"}), store.ErrUnavailable)
+			_, fault := w.Purge(t.Context(), as(uai.UnknownParty, "operator", ""), "bob", false)
+			assert.Equal(t, writes == 0, fault != nil)
 			w.start(both)
 			w.requireNothingInherited(e, "bob")
 		})
 	}
 }
 
-func TestAFailingStoreKeepsNoAgentInAndMakesItsHeirWait(t *testing.T) {
+func TestAFailingStoreKeepsNoAgentInAndLetsNoStrangerIn(t *testing.T) {
 	w := newWorld(t)
 	e, failing := w.estate(), &failingStore{Store: w.mail}
 	require.NoError(t, w.startOn(failing, both))
-	w.reload(renamed)
+	w.reload(replaced)
 	requireClass(t, uai.NotAuthorized, w.send(e.fromBob)[0].Refusal)
 	requireClass(t, uai.Busy, w.send(e.toBob)[0].Refusal)
 	_, _, fault := w.Handshake(t.Context(), as(bob, "ben", ""), relay.Hello{Receive: true})
-	requireClass(t, uai.Busy, fault)
+	requireClass(t, uai.NotAuthorized, fault)
 
 	failing.writes.Store(99)
-	w.reload(renamed)
+	w.reload(replaced)
+	w.purge("9002")
 	w.requireNothingInherited(e, "ben")
 }
 
@@ -158,7 +171,7 @@ func TestAStoreWithoutARosterKeepsOnlyTheMailOfListedAgents(t *testing.T) {
 	assert.Empty(t, append(w.waiting(alice, gone), w.waiting(gone, bob)...))
 }
 
-func TestAllThatIsAcceptedDuringARemovalDies(t *testing.T) {
+func TestAllThatIsAcceptedBeforeASuspensionIsCountedAndPurged(t *testing.T) {
 	w := newWorld(t)
 	w.start(both)
 	const tasks = 300 // more than a batch, as is the mail
@@ -182,9 +195,10 @@ func TestAllThatIsAcceptedDuringARemovalDies(t *testing.T) {
 		}
 	}
 	warm.Wait()
-	w.reload(names{alice: "alice"})
+	w.reload(withoutBob)
+	had := w.purge("bob")
 	senders.Wait()
-	w.start(names{alice: "alice"}) // in case the reload has left some of it to Run
+	assert.Equal(t, tasks+int(accepted.Load()), had.MailTo+had.MailFrom)
 	assert.Len(t, w.dead(), tasks+int(accepted.Load()))
 	assert.Empty(t, append(w.waiting(alice, bob), w.waiting(bob, alice)...))
 	all, err := w.mail.AllTasks("", 2*tasks)
@@ -195,7 +209,7 @@ func TestAllThatIsAcceptedDuringARemovalDies(t *testing.T) {
 	}
 }
 
-func TestAGroupWithARemovedAgentsIDGetsNothingOfItsTasks(t *testing.T) {
+func TestAGroupWithASuspendedAgentsIDGetsNothingOfItsTasks(t *testing.T) {
 	t.Parallel()
 	const carol = 9003
 	for name, members := range map[string]int{"with a member": 1, "empty": 0} {
@@ -203,8 +217,6 @@ func TestAGroupWithARemovedAgentsIDGetsNothingOfItsTasks(t *testing.T) {
 			w := newWorld(t)
 			w.start(names{alice: "alice", bob: "bob", carol: "carol"})
 			hers := w.open(as(alice, "alice", ""), bob, "m")
-			// The failing store leaves the task open.
-			require.NoError(t, w.startOn(&failingStore{Store: w.mail}, names{alice: "alice", bob: "bob", carol: "carol"}))
 			rules := w.rules(names{alice: "alice", bob: "team", carol: "carol"})
 			rules.Agents = slices.DeleteFunc(rules.Agents, func(a *directory.Agent) bool { return a.ID == bob })
 			slices.SortFunc(rules.Agents, func(a, b *directory.Agent) int { return cmp.Compare(b.ID, a.ID) })
@@ -212,7 +224,8 @@ func TestAGroupWithARemovedAgentsIDGetsNothingOfItsTasks(t *testing.T) {
 			require.NoError(t, w.Reload(t.Context(), rules))
 
 			_, fault := w.say(as(alice, "alice", ""), bob, "n", provenance.TaskRef{ID: hers.ID})
-			requireClass(t, uai.UnknownReceiver, fault)
+			requireClass(t, uai.Busy, fault)
+			requireClass(t, uai.Busy, w.send(w.letter(as(alice, "alice", ""), bob, "k"))[0].Refusal)
 			assert.Empty(t, w.waiting(alice, carol))
 		})
 	}

@@ -67,7 +67,8 @@ func (v *version) exhume(
 		}
 		d := &letters[0]
 		events[id] = audit.Event{
-			Kind: audit.Operated, Agent: operator.Name, User: operator.User, Call: "dead-letters " + verb, To: decimal(uint64(d.Receiver)), ID: decimal(id),
+			Kind: audit.Operated, Agent: operator.Name, Certificate: operator.Serial, User: operator.User,
+			Call: "dead-letters " + verb, To: decimal(uint64(d.Receiver)), ID: decimal(id),
 		}
 		if refusal := check(ctx, d); refusal != nil {
 			v.Audit.Record(events[id].Because(refusal))
@@ -96,8 +97,13 @@ func (v *version) checkReplay(ctx context.Context, d *store.DeadLetter) *uai.Err
 		}
 		sender = &directory.Agent{Name: from.NameOf(decimal(uint64(d.Sender))), ID: d.Sender, Grants: auth.NewScopes(grants...), OnlyGrants: true}
 	}
+	for _, id := range []uai.ID{d.Receiver, d.Sender} {
+		if !d.Orphan && (v.isAbsent(id) || id == d.Receiver && v.isUnserved(id, v.roster.all()[id])) {
+			return uai.Errorf(uai.Busy, "Replay it once %s is back: %s.", v.roster.all()[id].Name, v.absence(id))
+		}
+	}
 	if d.Orphan || sender == nil || receiver == nil || v.bereaved(d.Queue) != nil {
-		return uai.Errorf(uai.UnknownReceiver, "Drop it: its sender or its receiver was removed, and no later agent with that ID inherits it.")
+		return uai.Errorf(uai.UnknownReceiver, "Drop it: its sender or its receiver was purged, and no later agent with that ID inherits it.")
 	}
 	stored, err := wire.UnmarshalEnvelope(d.Body)
 	envelope, hopErr := wire.ToSigned(stored)

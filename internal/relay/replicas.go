@@ -93,7 +93,7 @@ func (r *Relay) copyForeign(ctx context.Context, agents []uai.ID) {
 	r.reloading.Lock()
 	defer r.reloading.Unlock()
 	v := r.current.Load()
-	next := maps.Clone(v.foreign)
+	next := maps.Clone(v.offers)
 	for _, id := range agents {
 		n := v.peerOf(id)
 		if n == nil || r.serves(n.Name) {
@@ -101,13 +101,13 @@ func (r *Relay) copyForeign(ctx context.Context, agents []uai.ID) {
 		}
 		delete(next, id)
 		export, _ := r.Store.About(id)
-		if old := v.foreign[id]; old.is(export) {
+		if old := v.offers[id]; old.is(export) {
 			next[id] = old
-		} else if f, fault := r.readForeign(n.Name, export); fault == nil && f.name == r.roster.all()[id].Name {
-			f.stored, next[id] = true, f
+		} else if f, fault := r.readForeign(n.Name, export); fault == nil && v.speaksFor(n, r.roster.all()[id]) {
+			f.storedIn, next[id] = r.Tenure(id)+1, f
 		}
 	}
-	if !maps.Equal(next, v.foreign) {
+	if !maps.Equal(next, v.offers) {
 		v.enactForeign(ctx, next)
 	}
 }
@@ -119,17 +119,18 @@ func (r *Relay) serves(peer string) bool {
 	return serving
 }
 
-// list tells the other replicas whom this version has. It needs the roster's lock.
-func (v *version) list() {
+// list tells the other replicas whom this version has, given its verdict on each ID.
+func (v *version) list(verdicts map[uai.ID]verdict) {
 	names := map[uai.ID]string{}
 	var settings []string
-	for id, seat := range v.roster.all() {
-		if !seat.Leaving && v.keeps(id, seat) {
+	for id, judged := range verdicts {
+		if seat := judged.next; seat.Name != "" && !seat.Leaving && !seat.Suspended {
 			names[id] = seat.Holder()
 		}
 	}
 	for _, agent := range v.rules.Agents {
-		names[agent.ID], settings = store.Seat{Name: agent.Name}.Holder(), append(settings, fmt.Sprint(agent.Name, "=", uint64(agent.ID)))
+		names[agent.ID] = store.Seat{Name: agent.Name, Registration: store.Registration{Identity: agent.Identity}}.Holder()
+		settings = append(settings, fmt.Sprint(agent.Name, "=", uint64(agent.ID)))
 	}
 	for _, p := range v.rules.Peers {
 		settings = append(settings, fmt.Sprintf("%s=%d", p.Name, p.Agents))
@@ -138,10 +139,9 @@ func (v *version) list() {
 	v.Store.List(fmt.Sprint(settings), names)
 }
 
-// spares reports whether an agent that this version lacks is left to other replicas. One that
-// its own peer has replaced never is.
+// spares reports whether a seat that this version would change is left to other replicas. One
+// that changes on the word of its own peer never is.
 func (v *version) spares(id uai.ID, seat store.Seat) bool {
-	peer, _ := directory.PeerIn(seat.Name)
 	n := v.peerOf(id)
-	return (n == nil || n.Name != peer) && v.Store.Spared(id)
+	return (n == nil || n.Name != seat.Peer() || n.Identity != seat.Identity) && v.Store.Spared(id)
 }

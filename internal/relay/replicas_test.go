@@ -46,7 +46,7 @@ func TestAConnectionThatMissedItsRemovalGetsNothingOfTheNextAgent(t *testing.T) 
 	require.NoError(t, away.mail.Sync(ctx))
 
 	w := newReplica(t, c)
-	w.start(renamed)
+	w.start(replaced)
 	require.Nil(t, w.send(w.letter(as(alice, "alice", ""), bob, "for ben"))[0].Refusal)
 	require.Eventually(t, func() bool { return len(away.waiting(alice, bob)) == 1 }, time.Minute, 5*time.Millisecond)
 
@@ -105,7 +105,7 @@ func TestWhatIsOnItsWayDuringARemovalMissesTheNextAgent(t *testing.T) {
 			c := natstest.Start(t, 1, "")
 			away := newReplica(t, c)
 			require.NoError(t, away.startOn(overtaken{unheard{away.mail}, func() {
-				newReplica(t, c).start(renamed)
+				newReplica(t, c).start(replaced)
 				require.Eventually(t, func() bool {
 					seats, err := away.mail.Seats()
 					return err == nil && seats[bob].Name == "ben"
@@ -125,7 +125,7 @@ func TestMailThatLandsAfterARemovalIsBuriedAndItsSenderTold(t *testing.T) {
 	w.start(both)
 	require.Nil(t, w.send(w.letter(as(alice, "alice", ""), bob, "for bob"))[0].Refusal)
 	require.Nil(t, w.send(w.letter(as(bob, "bob", ""), alice, "from bob"))[0].Refusal)
-	require.NoError(t, w.mail.SetSeats(ctx, map[uai.ID]store.Seat{bob: {Name: "ben", Tenure: 1}}))
+	require.NoError(t, w.mail.SetSeats(ctx, map[uai.ID]store.Seat{bob: {Name: "ben", Tenure: 1, Registration: store.Registration{Identity: "ben"}}}))
 	var exported []bool
 	require.NoError(t, w.mail.Export(ctx, func(r store.Record) error {
 		if d, dead := r.(store.DeadRecord); dead {
@@ -136,7 +136,7 @@ func TestMailThatLandsAfterARemovalIsBuriedAndItsSenderTold(t *testing.T) {
 	}))
 	assert.Equal(t, []bool{true, true}, exported)
 
-	w.start(renamed)
+	w.start(replaced)
 	first := func(caller *auth.Caller) string {
 		_, r, fault := w.Handshake(ctx, caller, relay.Hello{Receive: true})
 		require.Nil(t, fault)

@@ -19,19 +19,16 @@ import (
 
 // compose writes the message for a caller that gave only parts.
 func (v *version) compose(ctx context.Context, b *batch, c *candidate) *uai.Error {
-	m := uai.NewMessage(b.caller.ID, c.To, c.Act)
-	if c.Task.ID == "" {
-		m.Claims = capability.Describe(c.Task.Skill, c.Parts)
-	} else {
+	m, skill := uai.NewMessage(b.caller.ID, c.To, c.Act), c.Task.Skill
+	if c.Task.ID != "" {
 		t, fault := v.task(ctx, b.caller, c.Task.ID)
 		if fault != nil {
 			return fault
 		}
-		m.Claims = capability.Describe("", c.Parts)
+		skill = ""
 		m.Provenance.Trace, _ = uai.ParseTraceID(t.Trace)
 	}
-	m.Constraints = []uai.Constraint{uai.Deadline(m.Provenance.Time.Add(v.rules.Limits.Retention))}
-	c.Message, _ = m.Encode() // Check has found the skill to be UTF-8
+	c.Message, _ = capability.StandFor(m, skill, c.Parts).Encode() // Check has found the skill to be UTF-8
 	return nil
 }
 

@@ -20,9 +20,19 @@ const deadlineInterval = 500 * time.Millisecond
 // sender's, unless that is more than a frame.
 const overdueTurn = 256
 
-// sweepOverdue buries mail that is past its deadline, wherever in its queue it
-// stands. A delivery that is out stays with its connection.
-func (r *Relay) sweepOverdue(ctx context.Context) error {
+// A deadlineSweep buries mail that is past its deadline, wherever in its queue it stands. A
+// delivery that is out stays with its connection.
+type deadlineSweep struct {
+	*Relay
+
+	// undated is the mail whose stored deadline the last run has found to be no sender's, so that
+	// it is not read again at each.
+	undated map[store.Ref]bool
+}
+
+func (r *deadlineSweep) run(ctx context.Context) error {
+	known := r.undated
+	r.undated = map[store.Ref]bool{}
 	for done := map[uai.ID]store.Due{}; ; {
 		overdue, err := r.Store.Overdue(time.Now(), done, overdueTurn)
 		if len(overdue) == 0 || err != nil {
@@ -32,7 +42,11 @@ func (r *Relay) sweepOverdue(ctx context.Context) error {
 			for room := wire.FrameSize; len(mail) > 0 && room > 0; {
 				r.mailbox(mail[0].Receiver).change(func(c *change) {
 					for ; len(mail) > 0 && mail[0].Receiver == c.owner && c.buriedSize < room; mail = mail[1:] {
-						done[sender], err = mail[0], cmp.Or(err, c.buryOverdue(mail[0]))
+						undated := known[mail[0].Ref]
+						if !undated && err == nil {
+							undated, err = c.buryOverdue(mail[0])
+						}
+						done[sender], r.undated[mail[0].Ref] = mail[0], undated
 					}
 					room -= c.buriedSize
 				})
@@ -44,24 +58,26 @@ func (r *Relay) sweepOverdue(ctx context.Context) error {
 	}
 }
 
-func (c *change) buryOverdue(due store.Due) error {
+// buryOverdue reports whether the mail has turned out to have no deadline of its sender's.
+func (c *change) buryOverdue(due store.Due) (undated bool, err error) {
 	q := c.queue(due.Sender)
 	c.align(q, "")
 	i, waiting := q.find(due.Seq)
-	if !waiting && due.Seq > q.cursor {
-		// Should a take read it before the store has settled it, that buries it too,
-		// and the store passes over the second burial.
-		_, err := c.buryIfDead(&held{queue: q, seq: due.Seq, accepted: c.now, deadline: due.Deadline})
-		return err
-	} else if !waiting {
-		return nil
+	if !waiting && due.Seq <= q.cursor {
+		return false, nil
 	}
-	buried, err := c.buryIfDead(q.waiting[i])
-	if buried {
+	// Should a take read it before the store has settled it, that buries it too,
+	// and the store passes over the second burial.
+	h := &held{queue: q, seq: due.Seq, accepted: c.now, deadline: due.Deadline}
+	if waiting {
+		h = q.waiting[i]
+	}
+	buried, err := c.buryIfDead(h)
+	if buried && waiting {
 		q.waiting = slices.Delete(q.waiting, i, i+1)
 		c.wakeAll()
 	}
-	return err
+	return h.deadline.IsZero(), err
 }
 
 // sweep buries mail that no connection has come for in its retention time, and forgets
@@ -115,12 +131,17 @@ func (c *change) expire(q *queue) (err error) {
 		return err
 	}
 	mail, err := c.relay.Store.Read(store.Range{
-		Queue: q.Queue, After: q.cursor, Free: true, AcceptedBefore: c.now.Add(-c.limits.Retention),
+		Queue: q.Queue, After: q.cursor, Free: true, AcceptedBefore: c.retainedSince(),
 		Page: store.Page{Count: wire.FrameItems, Size: wire.FrameSize},
 	})
 	for i := range mail {
 		h := q.advance(&mail[i])
-		c.bury(h, mail[i].Body, c.death(h))
+		if d := c.deathOf(h, mail[i].Body); d != nil {
+			c.bury(h, mail[i].Body, d)
+		} else {
+			q.waiting = append(q.waiting, h)
+			c.giveTurn(q)
+		}
 	}
 	return err
 }

@@ -17,6 +17,9 @@ import (
 // everything from pulling its whole backlog into memory.
 const maxWaiting = 1024
 
+// suspensionRetry is how soon a connection finds that a suspended sender is back.
+const suspensionRetry = 500 * time.Millisecond
+
 // A take gathers one frame of deliveries for one connection.
 type take struct {
 	*change
@@ -51,7 +54,9 @@ func (t *take) run() {
 	for turns := len(t.turns); turns > 0 && !t.full(); turns-- {
 		q := t.turns[0]
 		t.turns, q.hasTurn = t.turns[1:], false
-		if err := t.choose(q); err != nil {
+		if t.relay.roster.holdsBack(q.Queue) {
+			t.retry(t.now.Add(suspensionRetry))
+		} else if err := t.choose(q); err != nil {
 			t.retry(t.now.Add(storeRetry))
 		}
 		if q.unread || len(q.waiting) > 0 {
@@ -136,7 +141,7 @@ func (t *take) due(h *held) bool {
 // offer delivers or buries mail, or reports false if it has to wait.
 func (t *take) offer(h *held, body []byte) bool {
 	h.key, h.size, t.room.Count, t.room.Size = activity.KeyOf(body), len(body), t.room.Count-1, t.room.Size-len(body)
-	if d := t.death(h); d != nil {
+	if d := t.deathOf(h, body); d != nil {
 		t.bury(h, body, d)
 		return true
 	}

@@ -72,6 +72,9 @@ func (v *version) task(ctx context.Context, caller *auth.Caller, id string) (*ta
 			return t, nil
 		}
 		scope = auth.SendScope(seat.Name)
+		if agent := v.edition.Agent(t.Agent); agent != nil { // whose new name other replicas may not have yet
+			scope = auth.SendScope(agent.Name)
+		}
 	}
 	if !caller.Scopes.Allows(scope) {
 		return nil, caller.Lacks("for this task", scope)

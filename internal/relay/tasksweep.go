@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/task"
@@ -24,7 +23,7 @@ func (r *Relay) sweepTasks(ctx context.Context) error {
 			if final {
 				idle = limits.TaskRetention
 			}
-			ids, err := r.Store.IdleTasks(final, time.Now().Add(-idle), wire.FrameItems)
+			ids, err := r.Store.IdleTasks(final, r.cutoff(idle), wire.FrameItems)
 			if err == nil && len(ids) > 0 {
 				err = remove(ctx, ids)
 			}
@@ -44,7 +43,7 @@ func (r *Relay) failSilent(ctx context.Context, ids []string) error {
 		if err != nil {
 			return err
 		}
-		if time.Since(t.Updated) >= silence {
+		if t.Updated.Before(r.cutoff(silence)) {
 			failures = append(failures, failure{t, fmt.Sprintf("Open a new task: this one was %s and had no message for %s.", t.State, silence), t.Events})
 		}
 	}

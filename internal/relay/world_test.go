@@ -2,9 +2,11 @@ package relay_test
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/ed25519"
 	"encoding/json"
 	"log/slog"
+	"strings"
 	"testing"
 	"time"
 
@@ -26,12 +28,14 @@ import (
 
 const alice, bob uai.ID = 9001, 9002
 
-// names are the agents of one version of the settings.
+// names are the agents of one version of the settings. Each has its name as its identity, or what
+// follows an @.
 type names = map[uai.ID]string
 
 var (
 	both       = names{alice: "alice", bob: "bob"}
-	renamed    = names{alice: "alice", bob: "ben"}
+	withoutBob = names{alice: "alice"}
+	replaced   = names{alice: "alice", bob: "ben"}
 	everything = store.Page{Count: 1 << 20, Size: 1 << 30}
 	grants     = auth.NewScopes(auth.ScopeSendAny, auth.ScopeReceive)
 )
@@ -61,7 +65,8 @@ func (w *world) rules(agents names) relay.Rules {
 		Message: uai.DefaultLimits(), Envelope: 1 << 20, Retention: time.Hour, Refusals: 1, Store: storetest.Roomy,
 	}}
 	for id, name := range agents {
-		rules.Agents = append(rules.Agents, &directory.Agent{Name: name, ID: id, Grants: grants, Receives: true})
+		name, identity, _ := strings.Cut(name, "@")
+		rules.Agents = append(rules.Agents, &directory.Agent{Name: name, ID: id, Identity: cmp.Or(identity, name), Grants: grants, Receives: true})
 	}
 	return rules
 }
@@ -77,6 +82,12 @@ func (w *world) startOn(mail store.Store, agents names) (err error) {
 func (w *world) start(agents names) { require.NoError(w.t, w.startOn(w.mail, agents)) }
 
 func (w *world) reload(agents names) { require.NoError(w.t, w.Reload(w.t.Context(), w.rules(agents))) }
+
+func (w *world) purge(agent string) relay.Data {
+	had, fault := w.Purge(w.t.Context(), as(uai.UnknownParty, "operator", ""), agent, false)
+	require.Nil(w.t, fault)
+	return had.Data
+}
 
 func as(id uai.ID, name, user string) *auth.Caller {
 	caller := auth.Local(&auth.Client{Name: name, ID: id, Grants: grants})

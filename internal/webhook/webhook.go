@@ -46,7 +46,10 @@ type Retries struct {
 	Refusals int
 }
 
-// A Render returns what to post for one event of a task.
+// ErrNotYet has an event wait, without counting as a failure.
+var ErrNotYet = errors.New("the event has to wait")
+
+// A Render returns what to post for one event of a task. It may fail with [ErrNotYet].
 type Render func(t *task.Task, hook *task.Webhook, event uint64) (Notice, error)
 
 // A Notice is what a webhook is told of one event.
@@ -196,7 +199,12 @@ func (d *Dispatcher) retry(j *job, err error) {
 	for i := 0; i < j.failures && wait < retries.Max; i++ {
 		wait *= 2
 	}
-	if j.failures++; j.failures == 1 {
+	if errors.Is(err, ErrNotYet) {
+		wait = retries.Min
+	} else {
+		j.failures++
+	}
+	if j.failures == 1 && !errors.Is(err, ErrNotYet) {
 		d.Log.Warn("a webhook has failed, and is tried again", "task", j.task, "webhook", j.hook, "error", err)
 	}
 	time.AfterFunc(min(wait, retries.Max), func() {

@@ -3,7 +3,7 @@
 {{- $given := deepCopy .Values.settings }}
 {{- include "gateway.exact" (list "settings" $given) }}
 {{- if not (or $given.agents $given.agents_dir) }}
-  {{- fail "settings.agents: list the agents. Give your values to every upgrade, since a hub removes an agent that is not listed" }}
+  {{- fail "settings.agents: list the agents. Give your values to every upgrade, since a hub suspends an agent that is not listed" }}
 {{- end }}
 {{- if hasKey $given "listen" }}{{ fail "settings.listen: remove this, and set service.grpcPort and service.httpsPort" }}{{ end }}
 {{- if hasKey $given "store" }}{{ fail "settings.store: remove this, and set persistence or cluster" }}{{ end }}

@@ -31,14 +31,21 @@ function diskNotice({ full, low, free, reserve }) {
   return h("div", { "data-key": "disk" }, notice);
 }
 
+function suspendedNotice({ suspended, more_suspended: more }) {
+  if (!suspended) return undefined;
+  const notices = suspended.map(({ name, data, advice }) => verdict({ state: "suspended", why: `${name} has ${data}. ${advice}` }, "warn"));
+  return h("div", { "data-key": "suspended" }, ...notices, more > 0 && verdict({ state: "suspended", why: `${count(more)} more agents are suspended.` }, "warn"));
+}
+
 export const overview = {
   call: "overview",
   title: "Overview",
   tab: "",
   render: (o) => [
     h("h1.unseen", { "data-key": "heading" }, "Overview"),
-    o.reload_failing && verdict({ state: "failed", why: "The last reload of the settings failed, so those before are in force. The gateway's log says why." }),
+    o.reload_failing && verdict({ state: "failed", why: "A file of the settings is not in force. The gateway's log names it, and says why." }),
     diskNotice(o.disk),
+    suspendedNotice(o),
     tiles(o),
     columns("figures",
       card("Traffic", "messages so far", map(o.map)),

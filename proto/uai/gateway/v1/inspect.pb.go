@@ -313,7 +313,9 @@ type Addressee struct {
 	// The scopes that sending to it takes, on top of uai:send:NAME.
 	Requires []string `protobuf:"bytes,6,rep,name=requires,proto3" json:"requires,omitempty"`
 	// Those of its skills that take scopes, with only their id and requires, if the caller may send to it alone.
-	Skills        []*Skill `protobuf:"bytes,7,rep,name=skills,proto3" json:"skills,omitempty"`
+	Skills []*Skill `protobuf:"bytes,7,rep,name=skills,proto3" json:"skills,omitempty"`
+	// The settings lack it, or its peer does not export it now, so new mail for it is refused as busy.
+	Suspended     bool `protobuf:"varint,8,opt,name=suspended,proto3" json:"suspended,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -397,6 +399,13 @@ func (x *Addressee) GetSkills() []*Skill {
 	return nil
 }
 
+func (x *Addressee) GetSuspended() bool {
+	if x != nil {
+		return x.Suspended
+	}
+	return false
+}
+
 var File_uai_gateway_v1_inspect_proto protoreflect.FileDescriptor
 
 const file_uai_gateway_v1_inspect_proto_rawDesc = "" +
@@ -422,7 +431,7 @@ const file_uai_gateway_v1_inspect_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05group\x18\x03 \x01(\bR\x05group\x121\n" +
-	"\x06agents\x18\x04 \x03(\v2\x19.uai.gateway.v1.AddresseeR\x06agents\"\xd9\x01\n" +
+	"\x06agents\x18\x04 \x03(\v2\x19.uai.gateway.v1.AddresseeR\x06agents\"\xf7\x01\n" +
 	"\tAddressee\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12\x1b\n" +
@@ -431,7 +440,8 @@ const file_uai_gateway_v1_inspect_proto_rawDesc = "" +
 	"\n" +
 	"tasks_only\x18\x05 \x01(\bR\ttasksOnly\x12\x1a\n" +
 	"\brequires\x18\x06 \x03(\tR\brequires\x12-\n" +
-	"\x06skills\x18\a \x03(\v2\x15.uai.gateway.v1.SkillR\x06skillsB\t\n" +
+	"\x06skills\x18\a \x03(\v2\x15.uai.gateway.v1.SkillR\x06skills\x12\x1c\n" +
+	"\tsuspended\x18\b \x01(\bR\tsuspendedB\t\n" +
 	"\a_onlineBDZBgithub.com/uaigateway/uai-gateway/proto/uai/gateway/v1;gatewayv1b\x06proto3"
 
 var (

@@ -1,0 +1,107 @@
+package gateway_test
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/a2aproject/a2a-go/v2/a2a"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/gateway"
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/internal/task"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// Under these limits, any outage is longer than all that is stored may be kept.
+var shortLimits = gt.With("limits: {retention: 1ms, task_silence: 1ms, task_retention: 1ms}")
+
+func completeAll(context.Context, *client.Turn) error { return nil }
+
+func TestAnOutageEndsOnlyWhatItsSenderHasGivenADeadline(t *testing.T) {
+	t.Parallel()
+	for name, comeBack := range map[string]func(*testing.T, *gt.Hub){
+		"a restart": func(_ *testing.T, hub *gt.Hub) { hub.Stop() },
+		"a restore": func(t *testing.T, hub *gt.Hub) {
+			file := backUp(t, hub)
+			hub.Stop()
+			require.NoError(t, os.RemoveAll(hub.Settings().Store.Dir))
+			_, err := restoreInto(t, hub, file, gateway.RestoreOptions{})
+			require.NoError(t, err)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			hub := gt.Start(t)
+			waiting := leaveBacklog(t, hub, "alice", hub, "bob")
+			dated, _ := sendExpiring(t, hub.Client("carol"), gt.Bob, 4)
+			comeBack(t, hub)
+			hub.Edit(shortLimits)
+			hub.Start()
+			requireExpiry(t, hub.Client("carol"), dated)
+			waiting.requireWhole(t)
+		})
+	}
+}
+
+func TestAComposedMessageHasNoDeadline(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	_, err := hub.A2A("alice", "bob", a2a.TransportProtocolJSONRPC).SendMessage(t.Context(), &a2a.SendMessageRequest{
+		Message: a2a.NewMessage(a2a.MessageRoleUser, a2a.NewTextPart("UA42")), Config: &a2a.SendMessageConfig{ReturnImmediately: true},
+	})
+	require.NoError(t, err)
+	d := gt.Take(t, hub.Client("bob"), 1)[0]
+	deadline, refusal := d.Facts().Enforce(d.Message)
+	assert.Nil(t, refusal)
+	assert.Zero(t, deadline)
+}
+
+// The sample is from a gateway that gave the messages which it composed a deadline, long since past.
+func TestAStoredDeadlineOfTheGatewaysOwnFailsNoTask(t *testing.T) {
+	t.Parallel()
+	file, err := os.ReadFile("testdata/composed.backup")
+	require.NoError(t, err)
+	hub := gt.Prepare(t)
+	restored, err := restoreInto(t, hub, file, gateway.RestoreOptions{})
+	require.NoError(t, err)
+	_, key, _ := strings.Cut(restored.Warnings[0], "provenance.retired:\n")
+	require.NoError(t, os.WriteFile(filepath.Join(hub.Dir, "old.pem"), []byte(key), 0o600))
+	hub.Edit(gt.Replacing("retired: []", "retired: [old.pem]"))
+	hub.Start()
+	alice := hub.Client("alice")
+	dated, _ := sendExpiring(t, alice, gt.Bob, 1)
+	requireExpiry(t, alice, dated) // so the sweep has passed the older mail
+
+	hub.Serve("bob", gt.Tasks(completeAll))
+	stored, err := alice.Task(t.Context(), task.Owner{Agent: gt.Alice}.TaskID(gt.Bob, 0, "m1"))
+	require.NoError(t, err)
+	assert.Equal(t, provenance.Completed, settled(t, stored))
+}
+
+func TestATurnThatIsWorkedOnOutlastsRetentionAndItsConnection(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	alice, bob := hub.Client("alice"), hub.Connect("bob", &pb.Hello{Receive: true})
+	worked, refused := open(t, alice, "worked on"), open(t, alice, "refused")
+	turns, _ := bob.Fetch(2)
+	bob.Write(&pb.ConnectRequest{Nacks: []*pb.Nack{{Tag: turns[1].GetTag()}}})
+	bob.Break()
+	gt.Eventually(t, func() bool { return scrape(t, hub)["uai_messages_declined_total"] == 2 })
+	untouched := open(t, alice, "untouched")
+
+	require.NoError(t, hub.Reload(gt.With("limits: {retention: 1ms}")))
+	for _, expired := range []*client.Task{refused, untouched} {
+		require.Equal(t, provenance.Failed, settled(t, expired))
+		require.ErrorIs(t, expired.Last().Err(), uai.Undeliverable)
+	}
+	hub.Serve("bob", gt.Tasks(completeAll))
+	assert.Equal(t, provenance.Completed, settled(t, worked))
+}

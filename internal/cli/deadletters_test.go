@@ -1,0 +1,42 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/provenance"
+)
+
+func TestADeadLetterIsListedWithAllThatWasSent(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.With("limits: {retention: 1ms}"))
+	file := provenance.Part{MediaType: "image/png", Filename: "seat.png", Data: []byte{0x89, 0, 0xff}}
+	task, err := hub.Client("alice").OpenTask(t.Context(), gt.Bob, "", provenance.TextPart("Two seats"), file)
+	require.NoError(t, err)
+	require.NoError(t, task.Wait(t.Context()))
+
+	var out bytes.Buffer
+	root := newRoot()
+	root.SetOut(&out)
+	root.SetArgs([]string{"dead-letters", "list", "--json", "--profile", hub.ProfileDir("operator")})
+	require.NoError(t, root.ExecuteContext(t.Context()))
+	var listed struct {
+		Message []byte
+		Task    struct{ ID string }
+		Hops    []struct{ Gateway string }
+		Parts   []struct {
+			Filename string
+			Data     []byte
+		}
+	}
+	require.NoError(t, json.Unmarshal(out.Bytes(), &listed))
+	require.Len(t, listed.Parts, 2)
+	require.Len(t, listed.Hops, 1)
+	assert.Equal(t, []any{task.Log[0].Envelope.Message, task.ID, "hub"}, []any{listed.Message, listed.Task.ID, listed.Hops[0].Gateway})
+	assert.Equal(t, []any{"Two seats", file.Filename, file.Data}, []any{string(listed.Parts[0].Data), listed.Parts[1].Filename, listed.Parts[1].Data})
+}

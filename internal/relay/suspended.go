@@ -1,0 +1,246 @@
+package relay
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/internal/audit"
+	"github.com/uaigateway/uai-gateway/internal/directory"
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// This file tells senders and operators of suspended agents, and purges one on command.
+
+// A Suspension is an agent that is not served, and what the store has of it.
+type Suspension struct {
+	Name   string // that it last had
+	ID     uai.ID
+	Advice string // a sentence for the operator
+	Data
+}
+
+// withdrawn reports whether a seat's peer has exported its agent, and does not now.
+func (v *version) withdrawn(id uai.ID, seat store.Seat) bool {
+	return nameThere(seat) != "" && !seat.Leaving && v.foreign[id] == nil
+}
+
+// unserved returns the seats of the agents for which no new mail is taken.
+func (v *version) unserved() map[uai.ID]store.Seat {
+	seats := map[uai.ID]store.Seat{}
+	for id, seat := range v.roster.all() {
+		if v.isUnserved(id, seat) {
+			seats[id] = seat
+		}
+	}
+	return seats
+}
+
+func (v *version) isUnserved(id uai.ID, seat store.Seat) bool {
+	return v.isAbsent(id) && seat.Name != "" && !seat.Leaving || v.withdrawn(id, seat)
+}
+
+// absence says why an agent is not served.
+func (v *version) absence(id uai.ID) string {
+	stranger, absent := v.absent[id]
+	switch seat := v.roster.all()[id]; {
+	case stranger != "":
+		return stranger + " claims its ID, and is not served either"
+	case !absent:
+		return "its gateway does not export it now"
+	case seat.Peer() != "":
+		return "no entry under peers has its ID"
+	}
+	return "the settings lack it"
+}
+
+// refuseUnserved returns the refusal of new mail for an agent that may be back, or else nil.
+func (v *version) refuseUnserved(id uai.ID) *uai.Error {
+	seat := v.roster.all()[id]
+	switch {
+	case !v.isUnserved(id, seat):
+		return nil
+	case !v.isAbsent(id):
+		return uai.Errorf(uai.Busy, "Try again once the operator of %s exports %s again: what was accepted for it waits.", seat.Peer(), seat.Name)
+	}
+	return v.refuseAbsent(id)
+}
+
+func (v *version) refuseAbsent(id uai.ID) *uai.Error {
+	name := cmp.Or(v.roster.all()[id].Name, decimal(uint64(id)))
+	return uai.Errorf(uai.Busy, "Try again once the operator has brought %s back: it is suspended, and what was accepted for it waits.", name)
+}
+
+// RefuseUnserved returns the refusal of new mail for an agent that may be back, or else nil.
+func (r *Relay) RefuseUnserved(id uai.ID) *uai.Error { return r.current.Load().refuseUnserved(id) }
+
+// Unserved returns the name and the ID of such an agent that has last had a name, or nil. Of
+// several it returns the one with the lowest ID.
+func (r *Relay) Unserved(name string) *directory.Agent {
+	ids := r.current.Load().formerNames[name]
+	if len(ids) == 0 {
+		return nil
+	}
+	return &directory.Agent{Name: name, ID: slices.Min(ids)}
+}
+
+// UnservedName returns the last name of an agent that is not served, or else nothing.
+func (r *Relay) UnservedName(id uai.ID) string { return r.current.Load().unservedName(id) }
+
+func (v *version) unservedName(id uai.ID) string {
+	if seat := v.roster.all()[id]; v.isUnserved(id, seat) {
+		return seat.Name
+	}
+	return ""
+}
+
+// IsSuspended reports whether all that is stored for an agent or from it has to wait.
+func (r *Relay) IsSuspended(id uai.ID) bool { return r.roster.all()[id].Suspended }
+
+func (v *version) suspension(id uai.ID, seat store.Seat, data Data) Suspension {
+	mend := fmt.Sprintf("Give an entry the ID %d and the identity %s again", id, seat.Identity)
+	switch {
+	case v.offers[id] != nil && v.speaksFor(v.peerOf(id), seat), !v.isAbsent(id):
+		mend = fmt.Sprintf("Have the operator of %s export it again", seat.Peer())
+	case seat.Peer() != "":
+		mend = fmt.Sprintf("Give the peer %s the ID %d again", cmp.Or(seat.Identity, seat.Peer()), id)
+	case seat.Identity == "":
+		mend = fmt.Sprintf("Give an entry the ID %d and the name %s again", id, seat.Name)
+	}
+	return Suspension{seat.Name, id, fmt.Sprintf(`%s, or run "gateway agent purge %d": %s.`, mend, id, v.absence(id)), data}
+}
+
+// needsOperator reports whether an agent that is not served holds anything up.
+func (v *version) needsOperator(id uai.ID, seat store.Seat, data Data) bool {
+	stranger, absent := v.absent[id]
+	if !absent { // it can still send, and have tasks of its own
+		return data.MailTo > 0
+	}
+	return data != Data{} || stranger != "" && v.misplaced(seat)
+}
+
+// Suspensions returns the agents that are not served and hold something up, by ID, as they were
+// last counted.
+func (r *Relay) Suspensions() []Suspension { return r.current.Load().suspensions(r.tally.Load()) }
+
+// CountSuspensions is [Relay.Suspensions] with a new count, unless that is slow and not due.
+func (r *Relay) CountSuspensions(ctx context.Context) ([]Suspension, *uai.Error) {
+	v, last := r.current.Load(), r.tally.Load()
+	seats := v.unserved()
+	if last.took >= slowCount && maps.Equal(seats, last.seats) && !last.isOutdated(seats) {
+		return v.suspensions(last), nil
+	}
+	counted, err := r.count(ctx, seats, last)
+	if err != nil {
+		return nil, storeUnavailable()
+	}
+	return v.suspensions(counted), nil
+}
+
+func (v *version) suspensions(counted *tally) (found []Suspension) {
+	for _, id := range slices.Sorted(maps.Keys(counted.seats)) {
+		seat := v.roster.all()[id]
+		if data, known := counted.of(id, seat); known && v.isUnserved(id, seat) && v.needsOperator(id, seat, data) {
+			found = append(found, v.suspension(id, seat, data))
+		}
+	}
+	return found
+}
+
+// Purge ends the mail and tasks of an agent that is not served, and frees its ID. It returns
+// what the agent had, once that is done. After a crash it is finished at the next start.
+func (r *Relay) Purge(ctx context.Context, operator *auth.Caller, agent string, dryRun bool) (Suspension, *uai.Error) {
+	v := r.current.Load()
+	id, fault := v.findToPurge(agent)
+	if fault != nil {
+		fault.To = operator.ID
+		return Suspension{}, fault
+	}
+	seat := v.roster.all()[id]
+	counted, err := r.count(ctx, map[uai.ID]store.Seat{id: seat}, new(tally))
+	if err != nil {
+		return Suspension{}, storeUnavailable()
+	}
+	found := v.suspension(id, seat, counted.data[id])
+	if dryRun {
+		return found, nil
+	}
+	if fault := r.beginPurge(ctx, id, seat); fault != nil {
+		fault.To = operator.ID
+		return found, fault
+	}
+	r.Log.Info("an agent is purged: its mail becomes dead letters, and its tasks fail", "agent", seat.Name, "id", uint64(id), "by", operator.Name)
+	r.Audit.Record(audit.Event{
+		Kind: audit.Purged, Agent: operator.Name, Certificate: operator.Serial, User: operator.User,
+		To: seat.Name, ID: decimal(uint64(id)), Why: "it had " + found.Data.String(),
+	})
+	_ = r.settleRoster(ctx) // the purge is on disk, so Run finishes it otherwise
+	return found, nil
+}
+
+func (r *Relay) beginPurge(ctx context.Context, id uai.ID, seen store.Seat) *uai.Error {
+	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	defer cancel()
+	r.reloading.Lock()
+	defer r.reloading.Unlock()
+	r.roster.mu.Lock()
+	defer r.roster.mu.Unlock()
+	if seat := r.roster.all()[id]; seat != seen || r.current.Load().edition.Agent(id) != nil {
+		return uai.Errorf(uai.Conflict, "Look at %s again: it has changed meanwhile.", seen.Name)
+	}
+	if r.setSeats(ctx, map[uai.ID]store.Seat{id: purged(seen)}) != nil {
+		return storeUnavailable()
+	}
+	return nil
+}
+
+func purged(seat store.Seat) store.Seat {
+	seat.Leaving, seat.Purged = true, seat.Tenure+1
+	return seat
+}
+
+// findToPurge takes a number for an ID, unless it is the name of an agent that is not served.
+func (v *version) findToPurge(agent string) (uai.ID, *uai.Error) {
+	var ids []uai.ID
+	for id, seat := range v.unserved() {
+		if seat.Name == agent {
+			ids = append(ids, id)
+		}
+	}
+	if id, notNumber := uai.DecimalID(agent); len(ids) == 0 && notNumber == nil {
+		ids = append(ids, id)
+	} else if served := v.edition.Named(agent); len(ids) == 0 && served != nil {
+		ids = append(ids, served.ID)
+	}
+	if len(ids) > 1 {
+		return 0, uai.Errorf(uai.Conflict, "Give an ID: the suspended agents %d have all had the name %s.", slices.Sorted(slices.Values(ids)), agent)
+	}
+	if len(ids) == 0 {
+		return 0, v.noneToPurge(agent)
+	}
+	id, seat := ids[0], v.roster.all()[ids[0]]
+	switch {
+	case seat.Name == "" || seat.Leaving:
+		return 0, v.noneToPurge(agent)
+	case v.foreign[id] != nil:
+		return 0, uai.Errorf(uai.Conflict, "Take %d out of the agents of the peer %s first: %s is being served.", id, seat.Peer(), seat.Name)
+	case v.edition.Agent(id) != nil:
+		return 0, uai.Errorf(uai.Conflict, "Take %s out of the settings first: only a suspended agent can be purged.", seat.Name)
+	case v.isAbsent(id) && !seat.Suspended:
+		return 0, uai.Errorf(uai.Conflict, "Take %s out of the settings of every replica first: only a suspended agent can be purged.", seat.Name)
+	}
+	return id, nil
+}
+
+func (v *version) noneToPurge(agent string) *uai.Error {
+	for id := range v.absent {
+		if entry := v.entries[id]; entry != nil && entry.Name == agent {
+			return uai.Errorf(uai.UnknownReceiver, "Name the agent that had the ID before: %s waits for %d, which is %s's.", agent, id, v.roster.all()[id].Name)
+		}
+	}
+	return uai.Errorf(uai.UnknownReceiver, `Give the last name or the ID of a suspended agent, as "gateway doctor" lists them: there is none known as %.80q.`, agent)
+}
