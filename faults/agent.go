@@ -14,6 +14,7 @@ import (
 	"github.com/uaigateway/uai-gateway/client"
 	"github.com/uaigateway/uai-gateway/faults/history"
 	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
 )
 
 // An agent is one life of a sender or a receiver.
@@ -65,6 +66,14 @@ func (a *agent) record(events ...history.Event) {
 		events[i].By = a.client.ID()
 	}
 	if err := a.history.Write(events...); err != nil {
+		log.Fatal(err)
+	}
+}
+
+// endIfShutOut ends the process as a kill would, so that its next life sends again what has no
+// receipt. The harness allows that only during a slip.
+func endIfShutOut(err error) {
+	if errors.Is(err, uai.NotAuthorized) {
 		log.Fatal(err)
 	}
 }

@@ -37,6 +37,7 @@ type site struct {
 	nodes       []*node
 	grpc, https *proxy
 	members     []*member
+	suspensions atomic.Int64 // that its gateways have warned of
 }
 
 // A node is one gateway.
@@ -146,6 +147,9 @@ func (r *run) addSite(ctx context.Context, block uai.ID, gateways ...string) (s 
 		n.read = func(line string) {
 			if strings.Contains(line, `"the settings are reloaded" because="it was asked for"`) {
 				n.reloads.Add(1)
+			}
+			if strings.Contains(line, `"a suspended agent needs the operator"`) {
+				s.suspensions.Add(1)
 			}
 		}
 		s.nodes, r.nodes, grpc, https = append(s.nodes, n), append(r.nodes, n), append(grpc, n.grpc), append(https, n.https)

@@ -30,6 +30,7 @@ func (a *agent) ownTasks(ctx context.Context) error {
 	for n := int64(a.Life) * perLife; sleep(ctx, taskPause) == nil; n++ {
 		work.Go(func() error {
 			if err := a.ownTask(ctx, n); err != nil && ctx.Err() == nil {
+				endIfShutOut(err)
 				a.record(history.Event{Kind: history.Refused, Copy: history.Copy{From: a.client.ID(), ID: fmt.Sprint(a.Name, "-task-", n)}, Why: err.Error()})
 			}
 			return nil

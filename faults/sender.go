@@ -58,6 +58,7 @@ func (a *agent) land(ctx context.Context, f flight) (receipt provenance.Receipt,
 	if ctx.Err() != nil {
 		return receipt, ctx.Err()
 	}
+	endIfShutOut(failure)
 	for i := range f.sent {
 		e, err := &f.sent[i], failure
 		e.Kind, e.Digest, e.Duplicate = history.Receipt, 0, receipt.Duplicate

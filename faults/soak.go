@@ -70,7 +70,7 @@ func (b *blow) comeAndGo(ctx context.Context) error {
 }
 
 // visit adds an agent that was never there, which registers a card, connects, and is
-// removed with mail still waiting for it.
+// purged with mail still waiting for it.
 func (r *run) visit(ctx context.Context, round int) error {
 	s, sender := r.sites[0], r.senders[0]
 	name, id := fmt.Sprint("visitor-", round), uai.ID(100_000+round)
@@ -103,5 +103,6 @@ func (r *run) visit(ctx context.Context, round int) error {
 	return cmp.Or(
 		r.history.Write(history.Event{Kind: history.Fault, Why: "remove " + name}),
 		replaceFile(s.settings(), r.settings(s)), s.reload(ctx), os.RemoveAll(s.profile(name)),
+		r.command(ctx, "agent", "purge", name, "--profile", filepath.Join(s.dir, "operator")),
 	)
 }
