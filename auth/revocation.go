@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/uaigateway/uai-gateway/certs"
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
@@ -65,12 +66,8 @@ func (a *Authenticator) Revoke(more ...Revocation) {
 	}
 }
 
-// revokedAdvice begins the refusal of a revoked certificate. Clients know that refusal by it,
-// since a token endpoint's error carries nothing but a sentence, so it must not change.
-const revokedAdvice = "Have the operator renew this certificate with a new key: it is revoked."
-
 func revokedRefusal(peer Peer) *uai.Error {
-	fault := uai.Errorf(uai.NotAuthorized, "%s Its serial is %s, and the command is gateway renew.", revokedAdvice, peer.Serial)
+	fault := uai.Errorf(uai.NotAuthorized, "%s Its serial is %s, and the command is gateway renew.", certs.RevokedAdvice, peer.Serial)
 	if peer.Client != nil {
 		fault.To = peer.ID
 	}
@@ -80,7 +77,7 @@ func revokedRefusal(peer Peer) *uai.Error {
 // IsRevoked reports whether an error is the refusal of a revoked certificate.
 func IsRevoked(err error) bool {
 	fault, ok := errors.AsType[*uai.Error](err)
-	return ok && fault != nil && fault.Class == uai.NotAuthorized && strings.HasPrefix(fault.Revision, revokedAdvice)
+	return ok && fault != nil && fault.Class == uai.NotAuthorized && strings.HasPrefix(fault.Revision, certs.RevokedAdvice)
 }
 
 // AwaitRefusal waits until a peer's certificate is revoked, expires or is no longer in the

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"time"
 
 	"golang.org/x/oauth2"
@@ -13,7 +14,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/certs"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -149,11 +150,16 @@ func (c *Client) authorized(ctx context.Context, l *link, call func(bearer metad
 		}
 		refused, refusal = token, canonical(err)
 	}
-	renewalMends := c.source != nil && auth.IsRevoked(refusal)
+	renewalMends := c.source != nil && isRevoked(refusal)
 	if renewalMends || c.awaitsRenewal(l) || l.tokens.overdue(refused) {
 		return unsettled{refusal}
 	}
 	return refusal
+}
+
+func isRevoked(err error) bool {
+	refusal, ok := errors.AsType[*uai.Error](err)
+	return ok && strings.HasPrefix(refusal.Revision, certs.RevokedAdvice)
 }
 
 // canonical returns the refusal in a call's status, if it has one.

@@ -14,11 +14,11 @@ import (
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
-// sendExpiring sends with ever later deadlines until a slow machine makes one.
-func sendExpiring(t *testing.T, from *client.Client, to uai.ID, n int) (id string, deadline time.Time) {
+// sendExpiring sends to bob with ever later deadlines until a slow machine makes one.
+func sendExpiring(t *testing.T, from *client.Client, n int) (id string, deadline time.Time) {
 	t.Helper()
 	for within := 700 * time.Millisecond; ; within *= 2 {
-		m := gt.Numbered(from.ID(), to, n)
+		m := gt.Numbered(from.ID(), gt.Bob, n)
 		deadline = time.Now().Add(within)
 		m.Constraints = []uai.Constraint{uai.Deadline(deadline.AddDate(1000, 0, 0)), uai.Deadline(deadline)}
 		receipt, err := from.Send(t.Context(), m)
@@ -60,7 +60,7 @@ func TestAResendPastItsDeadlineIsStillADuplicate(t *testing.T) {
 	t.Parallel()
 	hub := gt.Start(t)
 	alice := hub.Client("alice")
-	id, deadline := sendExpiring(t, alice, gt.Bob, 1)
+	id, deadline := sendExpiring(t, alice, 1)
 	requireExpiry(t, alice, id)
 	require.True(t, time.Now().After(deadline))
 	for dead, err := range hub.Client("operator").DeadLetters(t.Context()) {
@@ -82,7 +82,7 @@ func TestTheSenderHearsOfAnExpiryWhileTheReceiverIsAway(t *testing.T) {
 	lasting.Constraints = []uai.Constraint{uai.Deadline(time.Now().AddDate(5000, 0, 0))}
 	_, err := alice.Send(t.Context(), lasting)
 	require.NoError(t, err)
-	id, _ := sendExpiring(t, alice, gt.Bob, 2)
+	id, _ := sendExpiring(t, alice, 2)
 	gt.SendNumbers(t, alice, gt.Bob, 3)
 	hub.Restart()
 	requireExpiry(t, alice, id)
@@ -107,7 +107,7 @@ func TestADeliveryThatIsOutOutlivesItsDeadlineOnlyThere(t *testing.T) {
 	var deadline time.Time
 	for n := range 3 {
 		var id string
-		id, deadline = sendExpiring(t, alice, gt.Bob, n)
+		id, deadline = sendExpiring(t, alice, n)
 		ids, tags = append(ids, id), append(tags, bob.Read().GetDeliveries()[0].GetTag())
 	}
 	bob.Write(&pb.ConnectRequest{Nacks: []*pb.Nack{{Tag: tags[2]}}})

@@ -40,8 +40,8 @@ func TestAnOutageEndsOnlyWhatItsSenderHasGivenADeadline(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			hub := gt.Start(t)
-			waiting := leaveBacklog(t, hub, "alice", hub, "bob")
-			dated, _ := sendExpiring(t, hub.Client("carol"), gt.Bob, 4)
+			waiting := leaveBacklog(t, hub, hub, "bob")
+			dated, _ := sendExpiring(t, hub.Client("carol"), 4)
 			comeBack(t, hub)
 			hub.Edit(shortLimits)
 			hub.Start()
@@ -77,7 +77,7 @@ func TestAStoredDeadlineOfTheGatewaysOwnFailsNoTask(t *testing.T) {
 	hub.Edit(gt.Replacing("retired: []", "retired: [old.pem]"))
 	hub.Start()
 	alice := hub.Client("alice")
-	dated, _ := sendExpiring(t, alice, gt.Bob, 1)
+	dated, _ := sendExpiring(t, alice, 1)
 	requireExpiry(t, alice, dated) // so the sweep has passed the older mail
 
 	hub.Serve("bob", gt.Tasks(completeAll))

@@ -24,7 +24,7 @@ func apart(t *testing.T) (hub, east *gt.Hub, waiting backlog) {
 	link("east.carol", hub, east)
 	gt.NothingFrom(t, hub.Client("alice"), east.Client("bob"))
 	east.Stop()
-	return hub, east, leaveBacklog(t, hub, "alice", east, "carol")
+	return hub, east, leaveBacklog(t, hub, east, "carol")
 }
 
 func edits(all ...gt.Edit) gt.Edit {

@@ -152,11 +152,3 @@ func (v *version) targets() map[string]peer.Target {
 	}
 	return targets
 }
-
-// speaksFor reports whether an agent's name is that of a peer which has its ID.
-func (s *Settings) speaksFor(id uai.ID, name string) bool {
-	behind, foreign := directory.PeerIn(name)
-	return foreign && slices.ContainsFunc(s.Peers, func(p Peer) bool {
-		return p.Name == behind && (&directory.Peer{Agents: p.blocks()}).Has(id)
-	})
-}

@@ -20,19 +20,19 @@ import (
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
-// A backlog is three messages and a task that wait, from one agent to another.
+// A backlog is three messages and a task that wait, from a hub's alice to another agent.
 type backlog struct {
 	from, to func() *client.Client
 	task     string
 }
 
-func leaveBacklog(t *testing.T, from *gt.Hub, sender string, to *gt.Hub, receiver string) backlog {
+func leaveBacklog(t *testing.T, from, to *gt.Hub, receiver string) backlog {
 	t.Helper()
-	c := from.Client(sender)
+	c := from.Client("alice")
 	defer c.Close()
 	gt.SendNumbers(t, c, to.ID(receiver), 1, 2, 3)
 	return backlog{
-		func() *client.Client { return from.Client(sender) }, func() *client.Client { return to.Client(receiver) }, openWith(t, c, to.ID(receiver), "work").ID,
+		func() *client.Client { return from.Client("alice") }, func() *client.Client { return to.Client(receiver) }, openWith(t, c, to.ID(receiver), "work").ID,
 	}
 }
 
@@ -78,7 +78,10 @@ func slipAndUndo(t *testing.T, hub *gt.Hub, restart bool, slip gt.Edit, meanwhil
 }
 
 func cutBefore(line string) gt.Edit {
-	return func(settings string) string { return settings[:strings.Index(settings, line)] }
+	return func(settings string) string {
+		before, _, _ := strings.Cut(settings, line)
+		return before
+	}
 }
 
 func TestNoSlipInTheSettingsEndsMailOrATask(t *testing.T) {
@@ -97,7 +100,7 @@ func TestNoSlipInTheSettingsEndsMailOrATask(t *testing.T) {
 			t.Run(name+" in "+how, func(t *testing.T) {
 				t.Parallel()
 				hub := gt.Start(t)
-				waiting := leaveBacklog(t, hub, "alice", hub, "bob")
+				waiting := leaveBacklog(t, hub, hub, "bob")
 				slipAndUndo(t, hub, restart, slip, func() {})
 				waiting.requireWhole(t)
 				assert.Empty(t, deadIDs(t, hub))
@@ -113,7 +116,7 @@ func TestASuspendedAgentIsShownAndKeepsItsCard(t *testing.T) {
 	alice := hub.Client("alice")
 	_, err := hub.Client("bob").Register(t.Context(), capability.Card{Description: "his own"})
 	require.NoError(t, err)
-	waiting := leaveBacklog(t, hub, "alice", hub, "bob")
+	waiting := leaveBacklog(t, hub, hub, "bob")
 	stock := hub.A2A("alice", "bob", a2a.TransportProtocolJSONRPC)
 	slipAndUndo(t, hub, false, withoutBob, func() {
 		_, err := alice.Send(t.Context(), gt.Numbered(gt.Alice, gt.Bob, 4))
@@ -195,7 +198,7 @@ func TestAStrangerIsServedOnlyAfterAPurgeAndTheRestOfTheFileApplies(t *testing.T
 	t.Parallel()
 	hub := gt.Start(t, gt.Granting("alice", "uai:send:*"))
 	alice, stranger := hub.Client("alice"), hub.Profile("carol")
-	waiting := leaveBacklog(t, hub, "alice", hub, "bob")
+	waiting := leaveBacklog(t, hub, hub, "bob")
 	require.NoError(t, hub.Reload(withoutBob, gt.Replacing("id: 9003", "id: 9002"), gt.WithAgent(gt.Alice, "description: changed")))
 	stranger.ID = gt.Bob
 	err := hub.ClientWith(stranger, client.Options{}).Serve(t.Context(), nil)

@@ -31,7 +31,7 @@ func (a *adminService) PurgeAgent(ctx context.Context, r *pb.PurgeAgentRequest) 
 
 func fromSuspension(s relay.Suspension) *pb.SuspendedAgent {
 	return &pb.SuspendedAgent{
-		Name: s.Name, Id: uint64(s.ID), Advice: s.Advice, MailTo: uint64(s.MailTo), MailFrom: uint64(s.MailFrom),
-		DeadLetters: uint64(s.DeadLetters), OpenTasks: uint64(s.OpenTasks), FinishedTasks: uint64(s.FinishedTasks),
+		Name: s.Name, Id: uint64(s.ID), Advice: s.Advice, MailTo: uint64(s.Data.MailTo), MailFrom: uint64(s.Data.MailFrom),
+		DeadLetters: uint64(s.Data.DeadLetters), OpenTasks: uint64(s.Data.OpenTasks), FinishedTasks: uint64(s.Data.FinishedTasks),
 	}
 }

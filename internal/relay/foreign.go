@@ -52,11 +52,12 @@ func (r *Relay) readForeign(peer string, encoded []byte) (*foreign, *uai.Error) 
 	for _, skill := range listing.Skills {
 		scopes = append(scopes, skill.Requires...)
 	}
-	if !directory.IsRoute(name) {
+	switch {
+	case !directory.IsRoute(name):
 		err = errors.New("its name is none that an agent can have")
-	} else if len(e.GetHolder().GetFingerprint()) > maxFingerprint {
+	case len(e.GetHolder().GetFingerprint()) > maxFingerprint:
 		err = errors.New("its fingerprint is too long")
-	} else if err == nil {
+	case err == nil:
 		err = listing.Check()
 	}
 	for i := 0; i < len(scopes) && err == nil; i++ {

@@ -21,7 +21,7 @@ type Suspension struct {
 	Name   string // that it last had
 	ID     uai.ID
 	Advice string // a sentence for the operator
-	Data
+	Data   Data
 }
 
 // withdrawn reports whether a seat's peer has exported its agent, and does not now.
