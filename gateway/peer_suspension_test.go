@@ -1,6 +1,7 @@
 package gateway_test
 
 import (
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -12,17 +13,17 @@ import (
 	"github.com/uaigateway/uai-gateway/client"
 	"github.com/uaigateway/uai-gateway/internal/audit"
 	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
 // apart returns two hubs that have been linked, and a backlog for east's carol, which waits at the
-// first since east is stopped. East knows the sender.
+// first since east is stopped.
 func apart(t *testing.T) (hub, east *gt.Hub, waiting backlog) {
 	t.Helper()
 	hub, east = sites(t)
 	link("east.carol", hub, east)
-	gt.NothingFrom(t, hub.Client("alice"), east.Client("bob"))
 	east.Stop()
 	return hub, east, leaveBacklog(t, hub, east, "carol")
 }
@@ -49,6 +50,10 @@ func successorAt(east *gt.Hub) *client.Client {
 	return east.ClientWith(profile, client.Options{})
 }
 
+func hasToldPeerToWait(hub *gt.Hub) bool {
+	return slices.ContainsFunc(audited(hub, audit.Refused), func(e audit.Event) bool { return e.Class == uai.Busy && strings.HasPrefix(e.Agent, "peer:") })
+}
+
 func TestNoSlipInAPeersEntryEndsMailOrATask(t *testing.T) {
 	t.Parallel()
 	for name, slip := range map[string]gt.Edit{
@@ -64,6 +69,7 @@ func TestNoSlipInAPeersEntryEndsMailOrATask(t *testing.T) {
 				_, err := hub.Client("alice").Send(t.Context(), gt.Numbered(gt.Alice, east.ID("carol"), 4))
 				gt.Refused(t, err, uai.Busy, uai.AtReceiver)
 			})
+			assert.Empty(t, hub.Suspended(), "its agents are known again before the peer is reached")
 			east.Start()
 			waiting.requireWhole(t)
 			assert.Empty(t, deadIDs(t, hub))
@@ -75,9 +81,9 @@ func TestARenamedPeerGetsItsMail(t *testing.T) {
 	t.Parallel()
 	hub, east, waiting := apart(t)
 	require.NoError(t, hub.Reload(gt.Replacing("name: east,", "name: orient,")))
+	hub.AwaitAgent(capability.Query{Name: "orient.carol"})
 	east.Start()
 	waiting.requireWhole(t)
-	hub.AwaitAgent(capability.Query{Name: "orient.carol"})
 }
 
 func TestNoSlipAtThePeerEndsMailOrATask(t *testing.T) {
@@ -90,9 +96,7 @@ func TestNoSlipAtThePeerEndsMailOrATask(t *testing.T) {
 		"not exported": {unexported, suspendedAtHub},
 		"missing":      {edits(unexported, without("carol")), suspendedAtHub},
 		"a stranger":   {edits(carolsSuccessor, gt.Replacing("name: carol", "name: dave"), gt.Replacing("bob, carol]", "bob, dave]")), suspendedAtHub},
-		"a wrong block": {gt.Replacing("from: 9000", "from: 9010"), func(_, east *gt.Hub) bool {
-			return slices.ContainsFunc(audited(east, audit.Refused), func(e audit.Event) bool { return e.Class == uai.Busy })
-		}},
+		"a wrong block": {gt.Replacing("from: 9000", "from: 9010"), func(_, east *gt.Hub) bool { return hasToldPeerToWait(east) }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -161,4 +165,74 @@ func TestMailThatWaitsAtAPeerNeverPassesToAStranger(t *testing.T) {
 			assert.Equal(t, []int{9}, gt.TakeNumbers(t, successorAt(east), 1))
 		})
 	}
+}
+
+func TestPurgingAStrangerSparesTheMailThatWaitsForTheAgentBefore(t *testing.T) {
+	t.Parallel()
+	hub, east, waiting := apart(t)
+	hub.Stop()
+	east.Start()
+	slipAndUndo(t, east, false, edits(carolsSuccessor, unexported, gt.Replacing("name: carol", "name: dave")), func() {
+		gt.Eventually(t, func() bool { // once dave has the ID, under which east had nothing
+			_, err := east.Client("bob").Send(t.Context(), gt.Numbered(east.ID("bob"), east.ID("carol"), 9))
+			return err == nil
+		})
+	})
+	east.Purge("dave")
+	hub.Start()
+	waiting.requireWhole(t)
+	assert.Empty(t, deadIDs(t, hub))
+}
+
+func TestPeersWhoseEntriesAreMixedUpGetNothingOfEachOther(t *testing.T) {
+	t.Parallel()
+	west, hub, east := gt.PrepareSite(t, "west", gt.West), gt.PrepareSite(t, "hub", gt.Home), gt.PrepareSite(t, "east", gt.East)
+	hub.Edit(gt.WithPeers(east.Entry(), west.Entry()))
+	east.Edit(gt.WithPeers(hub.Dialled("exports: [carol]")))
+	west.Edit(gt.WithPeers(hub.Dialled("exports: [carol]")))
+	link("east.carol", hub, east, west)
+	east.Stop()
+	waiting := leaveBacklog(t, hub, east, "carol")
+	swap := strings.NewReplacer("spiffe://east/", "spiffe://west/", "spiffe://west/", "spiffe://east/", east.Dir, west.Dir, west.Dir, east.Dir).Replace
+	slipAndUndo(t, hub, false, swap, func() {
+		suspended := hub.Suspended()
+		require.Len(t, suspended, 1)
+		assert.Contains(t, suspended[0].Advice, "the peer east claims its ID")
+	})
+	east.Start()
+	waiting.requireWhole(t)
+	assert.Empty(t, audited(west, audit.Refused))
+}
+
+func TestAPeersNoticesWaitWhileItsEntryLacksTheirAgent(t *testing.T) {
+	t.Parallel()
+	hub, east := sites(t)
+	link("east.carol", hub, east)
+	alice := hub.Client("alice")
+	sendAs(t, alice, "expires", gt.Numbered(gt.Alice, east.ID("carol"), 1))
+	task := openWith(t, alice, east.ID("carol"), "work")
+	awaitMetrics(t, east, map[string]float64{`uai_mailbox_depth{agent="carol"}`: 2})
+	east.Stop()
+	slipAndUndo(t, hub, false, gt.Replacing("from: 9600", "from: 9610"), func() {
+		east.Edit(gt.With("limits: {refusals: 1}"))
+		east.Start()
+		carol := east.Connect("carol", &pb.Hello{Receive: true})
+		deliveries, _ := carol.Fetch(2)
+		carol.Write(&pb.ConnectRequest{Nacks: []*pb.Nack{{Tag: deliveries[0].GetTag()}, {Tag: deliveries[1].GetTag()}}})
+		gt.Eventually(t, func() bool { return hasToldPeerToWait(hub) })
+	})
+	notice(t, alice, "expires")
+	assert.Equal(t, provenance.Failed, settled(t, task))
+}
+
+func TestAnExportCannotSayThatItIsPurgedItself(t *testing.T) {
+	t.Parallel()
+	r := newRogue(t)
+	require.NoError(t, r.Send(&pb.LinkFrame{Catalogue: &pb.Catalogue{Current: true, Exports: []*pb.Export{{
+		Listing: &pb.Listing{Id: uint64(stranger), Name: "x"}, Holder: &pb.Holder{Fingerprint: "f"}, Purged: math.MaxUint64,
+		Capabilities: gt.Encode(t, capability.Declaration{}.Message(stranger, uai.Gateway, uai.ActCapability)),
+	}}}}))
+	r.hub.AwaitAgent(capability.Query{Name: "east.x"})
+	require.NoError(t, r.hub.Reload())
+	assert.Empty(t, audited(r.hub, audit.Purged))
 }

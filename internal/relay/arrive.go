@@ -216,11 +216,12 @@ func badHop(err error) *uai.Error {
 
 // callerOf returns the sender in a peer's record, as far as the peer's word counts.
 func (in *arrival) callerOf(origin *provenance.Record) (*auth.Caller, *uai.Error) {
+	if fault := in.suspendedBehind(origin.Sender); fault != nil {
+		return nil, fault
+	}
 	n, seat := in.peer, in.roster.all()[origin.Sender]
 	name := n.NameOf(origin.SenderName)
 	switch peer, _ := directory.PeerIn(seat.Name); {
-	case in.isAbsent(origin.Sender) && (n.Has(origin.Sender) || in.speaksFor(n, seat)):
-		return nil, uai.Errorf(uai.Busy, "Try again once the operator has mended the entry of %s, or purged agent %d: that ID is suspended here.", n.Name, origin.Sender)
 	case !n.Has(origin.Sender):
 		return nil, uai.Errorf(uai.NotAuthorized, "Have the operator add %d to the agents in the entry of %s: a peer speaks for no other ID.", origin.Sender, n.Name).
 			At(uai.AtSender, origin.Sender)
@@ -260,7 +261,7 @@ func (in *arrival) exported(m *uai.Message) (*directory.Agent, *uai.Error) {
 	case in.holder.name == "":
 		fault = uai.Errorf(uai.NotAuthorized, "Choose another receiver, or have the operator export it: the entry of %s exports no agent with the ID %d.",
 			in.peer.Name, in.receiver)
-	case in.holder.purgedBy(seat.Purged):
+	case in.holder.wasPurged(seat.Purged, seat.Tenure):
 		fault = uai.Errorf(uai.UnknownReceiver, "Choose another receiver: this one was purged, and no later agent with its ID gets its mail.")
 	case agent != nil && in.peer.Exports[agent.Name] && holds(agent, seat) && in.holder.is(holderOf(agent, seat)):
 		return agent, nil

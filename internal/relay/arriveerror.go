@@ -49,6 +49,14 @@ func (in *arrival) admitError(ctx context.Context, c *candidate, a *admission) *
 	return fault
 }
 
+// speaksOf refuses the peer's word about an agent that is not behind it now.
+func (in *arrival) speaksOf(id uai.ID) *uai.Error {
+	if fault := in.suspendedBehind(id); fault != nil || in.peer.Has(id) {
+		return fault
+	}
+	return notForwarded()
+}
+
 // admitFailure lets a peer end a task in which it speaks for the other party.
 func (in *arrival) admitFailure(ctx context.Context, c *candidate, a *admission) *uai.Error {
 	t, fault := in.taskAt(ctx, c.Task.ID)
@@ -58,8 +66,12 @@ func (in *arrival) admitFailure(ctx context.Context, c *candidate, a *admission)
 		return errMoot
 	}
 	parties := []uai.ID{t.Owner.Agent, t.Agent}
-	if at := slices.Index(parties, in.receiver); at < 0 || !in.peer.Has(parties[1-at]) || !slices.Contains(parties, c.message.Receiver) {
+	at := slices.Index(parties, in.receiver)
+	if at < 0 || !slices.Contains(parties, c.message.Receiver) {
 		return notForwarded()
+	}
+	if fault := in.speaksOf(parties[1-at]); fault != nil {
+		return fault
 	}
 	if t.State.Final() {
 		return errMoot
@@ -85,8 +97,10 @@ func (in *arrival) admitNotice(c *candidate) *uai.Error {
 	}
 	own, seat := &dead.Hops[i], in.roster.all()[in.receiver]
 	switch {
-	case !in.ownHops.Signed(own), own.Sender != in.receiver, c.message.Receiver != in.receiver, own.Receiver != about.Receiver, !in.peer.Has(own.Receiver):
+	case !in.ownHops.Signed(own), own.Sender != in.receiver, c.message.Receiver != in.receiver, own.Receiver != about.Receiver:
 		return notForwarded()
+	case in.speaksOf(own.Receiver) != nil:
+		return in.speaksOf(own.Receiver)
 	case seat.Leaving || seat.Name == "" || own.Time.UnixNano() < seat.Since: // its sender is gone
 		return errMoot
 	case seat.Since == 0 && seat.Tenure > 0 && seat.Peer() == "" && seat.Name != own.SenderName: // or so it seems, in a seat of an earlier format

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -81,20 +82,27 @@ func (v *version) isHolder(seat store.Seat, known, name, identity string) bool {
 	if seat.Identity == "" { // an earlier format has recorded only the name
 		return known == name
 	}
-	return seat.Identity == identity || known == name && !seat.Suspended && !v.misplaced(seat)
+	return (seat.Identity == identity || known == name && !seat.Suspended) && !v.misplaced(seat)
 }
 
 // misplaced reports whether a seat's agent is listed under an ID that is another's, as when two
 // entries have been mixed up. Neither ID then passes to the other without a purge.
 func (v *version) misplaced(seat store.Seat) bool {
-	id, listed := v.identities[seat.Identity]
-	other := v.roster.all()[id]
-	return listed && other.Name != "" && other.Identity != "" && other.Identity != seat.Identity
+	entries := v.identities[seat.Identity] // upstreams may share one
+	if len(entries) == 0 {
+		return false
+	}
+	named := slices.IndexFunc(entries, func(a *directory.Agent) bool { return a.Name == seat.Name })
+	other := v.roster.all()[entries[max(named, 0)].ID]
+	return other.Name != "" && other.Identity != "" && (other.Identity != seat.Identity || named >= 0 && other.Name != seat.Name)
 }
 
-// speaksFor reports whether a seat's agent is behind a peer, whatever that is named now.
+// speaksFor reports whether a seat's agent is behind a peer, whatever that is named now. Where
+// another entry has the identity that the seat knows, the two have been mixed up.
 func (v *version) speaksFor(peer *neighbour, seat store.Seat) bool {
-	return seat.Peer() != "" && v.isHolder(seat, seat.Peer(), peer.Name, peer.Identity)
+	mixedUp := func(other directory.Peer) bool { return other.Name != peer.Name && other.Identity == seat.Identity }
+	return seat.Peer() != "" && v.isHolder(seat, seat.Peer(), peer.Name, peer.Identity) &&
+		(seat.Identity == "" || seat.Identity == peer.Identity || !slices.ContainsFunc(v.rules.Peers, mixedUp))
 }
 
 // nameThere returns the name that a peer has exported a seat's agent under, or nothing.
@@ -110,9 +118,9 @@ func (v *version) judgeOffer(id uai.ID, seat, asItIs store.Seat) verdict {
 	switch {
 	case offer == nil:
 		return verdict{next: asItIs}
-	case known.name != "" && (known.purgedBy(offer.purged) || !known.is(offer.holder)):
+	case known.name != "" && (known.wasPurged(offer.purged, offer.holder.Tenure) || !known.is(offer.holder)):
 		result := suspended(seat, "the export "+offer.name)
-		result.gone = known.purgedBy(offer.purged)
+		result.gone = known.wasPurged(offer.purged, offer.holder.Tenure)
 		return result
 	case !v.serves(offer.peer):
 		return verdict{next: asItIs}
@@ -136,8 +144,13 @@ func (h holder) is(other holder) bool {
 	return h.Fingerprint == other.Fingerprint || h.name == other.name && h.Tenure == other.Tenure
 }
 
-// purgedBy takes the [store.Registration.Purged] of the ID at the agent's own gateway.
-func (h holder) purgedBy(purged uint64) bool { return h.Fingerprint != "" && h.Tenure < purged }
+// wasPurged takes the [store.Registration.Purged] and the tenure that the ID has now, at the
+// agent's own gateway.
+func (h holder) wasPurged(purged, now uint64) bool {
+	return h.Fingerprint != "" && h.Tenure < now && now-h.Tenure < 64 && purged&tenureBit(h.Tenure) != 0
+}
+
+func tenureBit(tenure uint64) uint64 { return 1 << (tenure % 64) }
 
 // holderOf returns an agent in its seat as peers are told of it. They do not see its identity.
 func holderOf(agent *directory.Agent, seat store.Seat) holder {

@@ -131,3 +131,14 @@ func TestOnlyASuspendedAgentIsPurgedAndADryRunChangesNothing(t *testing.T) {
 	requireClass(t, uai.Conflict, fault)
 	assert.Contains(t, fault.Revision, "[9002 9003]")
 }
+
+func TestUpstreamsOfOneCardAreToldApartByTheirNames(t *testing.T) {
+	w := newWorld(t)
+	w.start(names{alice: "alice@card", bob: "bob@card"})
+	w.reload(names{alice: "bob@card", bob: "alice@card"})
+	assert.Empty(t, w.Edition().From(""))
+	w.reload(names{alice: "ann@card", bob: "bob@card"})
+	w.reload(names{alice: "ann@moved", bob: "bob@card"})
+	assert.True(t, w.serves(alice, "ann") && w.serves(bob, "bob"))
+	assert.Zero(t, w.Tenure(alice)+w.Tenure(bob))
+}

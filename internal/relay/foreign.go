@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 
 	"github.com/uaigateway/uai-gateway/auth"
@@ -134,4 +135,31 @@ func (v *version) seatSenders(ctx context.Context, n *neighbour, ids []uai.ID) e
 		}
 	}
 	return v.setSeats(ctx, seats)
+}
+
+// sortOffers sets aside those that no peer of this version has made. They count again once their
+// peer is back under any name, so that its agents are known even while it cannot be reached.
+func (v *version) sortOffers(offers map[uai.ID]*foreign) {
+	v.offers, v.dormant = map[uai.ID]*foreign{}, map[uai.ID]*foreign{}
+	if before := v.current.Load(); before != nil {
+		maps.Copy(v.dormant, before.dormant)
+	}
+	for id, f := range offers {
+		if n := v.peers[f.peer]; n != nil && n.Has(id) {
+			v.offers[id] = f
+		} else {
+			v.dormant[id] = f
+		}
+	}
+	for id, f := range v.dormant {
+		n, seat := v.peerOf(id), v.roster.all()[id]
+		if v.offers[id] != nil || f.storedIn != seat.Tenure+1 {
+			delete(v.dormant, id)
+		} else if n != nil && v.speaksFor(n, seat) {
+			delete(v.dormant, id)
+			if again, fault := v.readForeign(n.Name, f.export); fault == nil { // or its name has become too long
+				again.storedIn, v.offers[id] = f.storedIn, again
+			}
+		}
+	}
 }

@@ -61,6 +61,11 @@ func (r *Relay) advanceRoster(ctx context.Context) (more bool, err error) {
 	r.roster.all() // which takes up what the store has told of
 	now := basis{v, r.roster.seats.Load(), r.tally.Load()}
 	if now != r.roster.checked {
+		if v != r.roster.checked.version {
+			if err := v.recordBlocks(ctx); err != nil {
+				return false, err
+			}
+		}
 		changed, spared, err := v.updateSeats(ctx)
 		if err != nil {
 			return false, err

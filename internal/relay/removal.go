@@ -63,7 +63,7 @@ func (r *Relay) remove(ctx context.Context, at *removal) error {
 	}
 	vacant := map[uai.ID]store.Seat{}
 	for id, seat := range at.of {
-		vacant[id] = store.Seat{Tenure: seat.Tenure + 1, Registration: store.Registration{Purged: seat.Purged}}
+		vacant[id] = store.Seat{Tenure: seat.Tenure + 1, Registration: store.Registration{Purged: seat.Purged &^ tenureBit(seat.Tenure+1)}}
 	}
 	r.roster.mu.Lock()
 	defer r.roster.mu.Unlock()

@@ -199,7 +199,7 @@ func (r *Relay) beginPurge(ctx context.Context, id uai.ID, seen store.Seat) *uai
 }
 
 func purged(seat store.Seat) store.Seat {
-	seat.Leaving, seat.Purged = true, seat.Tenure+1
+	seat.Leaving, seat.Purged = true, seat.Purged|tenureBit(seat.Tenure)
 	return seat
 }
 

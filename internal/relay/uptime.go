@@ -7,14 +7,14 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
+
+	"github.com/uaigateway/uai-gateway/internal/store"
 )
 
 // This file measures the age of mail and tasks in the time that the gateway has been up. So no
 // outage, and no backup that lay on a shelf, makes anything expire.
 
 const (
-	uptimeKey = "uptime"
-
 	// maxSpans bounds the record. Beyond it, the shortest outage counts as time up.
 	maxSpans = 256
 
@@ -42,7 +42,7 @@ type uptime struct {
 // extend returns the uptime of a gateway that is up now, and will say so again within an interval.
 func (u *uptime) extend(now time.Time, interval time.Duration) *uptime {
 	spans := slices.Clone(u.spans)
-	if now.After(u.until) {
+	if now.After(u.until) || now.Add(uptimeSlack).Before(spans[len(spans)-1].To) { // or the clock has been set back
 		spans = append(spans, span{From: now})
 	}
 	spans[len(spans)-1].To = now
@@ -92,12 +92,12 @@ func (r *Relay) cutoff(limit time.Duration) time.Time {
 // loadUptime begins a span. A store that was in use without such a record has had an outage of
 // unknown length, so the ages of all that it holds start now.
 func (r *Relay) loadUptime() error {
-	values, err := r.Store.Values(uptimeKey)
+	values, err := r.Store.Values(store.UptimeKey)
 	if err != nil {
 		return err
 	}
 	now, stored := time.Now().Round(0), new(uptime)
-	if encoded := values[uptimeKey]; encoded != nil {
+	if encoded := values[store.UptimeKey]; encoded != nil {
 		if err := json.Unmarshal(encoded, &stored.spans); err != nil {
 			return fmt.Errorf("reading the stored uptime: %w", err)
 		}
@@ -120,7 +120,7 @@ func (r *Relay) recordUptime(ctx context.Context) error {
 	next := r.uptime.Load().extend(time.Now().Round(0), uptimeInterval(&r.Rules().Limits))
 	encoded, err := json.Marshal(next.spans)
 	if err == nil {
-		err = r.Store.SetValue(ctx, uptimeKey, encoded)
+		err = r.Store.SetValue(ctx, store.UptimeKey, encoded)
 	}
 	if err == nil {
 		r.uptime.Store(next)

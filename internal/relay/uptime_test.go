@@ -37,7 +37,7 @@ func TestOnlyTheTimeThatTheGatewayWasUpCounts(t *testing.T) {
 		"once agents have had time":  {up(first, 1000, 1005), 1005, 60, 45},
 		"the outage lies far back":   {up(first, 1000, 1100), 1100, 60, 1040},
 		"a short limit is the grace": {up(first, 1000, 1002), 1002, 2, 1000},
-		"the clock was ahead":        {&uptime{[]span{{at(0), at(100)}, {at(9000), at(9100)}, {at(200), at(210)}}, at(211)}, 210, 60, 50},
+		"the clock was ahead":        {up(up(first, 9000, 9100), 200, 210), 210, 60, 50},
 		"the longest outage is kept": {restarts, 1010 + 20*(2*maxSpans-1), 10 * (3*maxSpans + 2), 90},
 	} {
 		got := c.cutoff(at(c.now), time.Duration(c.limit)*time.Minute)

@@ -24,11 +24,12 @@ type version struct {
 	peers   map[string]*neighbour
 	offers  map[uai.ID]*foreign // all that peers export under their IDs
 	foreign map[uai.ID]*foreign // those of them that are served
+	dormant map[uai.ID]*foreign // what was exported by peers whose entries are missing
 
 	// What the rules list, whether or not it is served.
 	entries    map[uai.ID]*directory.Agent
 	groups     map[uai.ID]string
-	identities map[string]uai.ID // of the entries
+	identities map[string][]*directory.Agent // of the entries
 
 	// absent has the IDs of the agents that the store knows and the rules lack, each with the
 	// stranger who claims it, if any. The edition has nothing under those.
@@ -98,16 +99,15 @@ func (r *Relay) replaceVersion(rules Rules, offers map[uai.ID]*foreign) {
 	before.inUse.Lock()
 }
 
-// adopt puts a version in force. It leaves out the offers that no peer in the rules speaks for,
-// and serves nobody under the ID of an absent agent.
+// adopt puts a version in force. It serves nobody under the ID of an absent agent.
 func (r *Relay) adopt(rules Rules, offers map[uai.ID]*foreign) {
 	v := &version{
 		Relay: r, rules: rules, own: capability.Of(rules.Registry, rules.Limits.Message), ownHops: provenance.NewVerifier(rules.HopKeys),
-		peers: map[string]*neighbour{}, offers: map[uai.ID]*foreign{}, outdated: make(chan struct{}),
-		entries: make(map[uai.ID]*directory.Agent, len(rules.Agents)), groups: map[uai.ID]string{}, identities: make(map[string]uai.ID, len(rules.Agents)),
+		peers: map[string]*neighbour{}, outdated: make(chan struct{}),
+		entries: make(map[uai.ID]*directory.Agent, len(rules.Agents)), groups: map[uai.ID]string{}, identities: make(map[string][]*directory.Agent, len(rules.Agents)),
 	}
 	for _, agent := range rules.Agents {
-		v.entries[agent.ID], v.identities[agent.Identity] = agent, agent.ID
+		v.entries[agent.ID], v.identities[agent.Identity] = agent, append(v.identities[agent.Identity], agent)
 	}
 	for _, g := range rules.Groups {
 		v.groups[g.ID] = g.Name
@@ -115,11 +115,7 @@ func (r *Relay) adopt(rules Rules, offers map[uai.ID]*foreign) {
 	for _, p := range rules.Peers {
 		v.peers[p.Name] = &neighbour{Peer: p}
 	}
-	for id, f := range offers {
-		if n := v.peers[f.peer]; n != nil && n.Has(id) {
-			v.offers[id] = f
-		}
-	}
+	v.sortOffers(offers)
 	v.absent = v.findAbsent()
 	v.foreign = maps.Clone(v.offers)
 	maps.DeleteFunc(v.foreign, func(id uai.ID, _ *foreign) bool { return v.isAbsent(id) })

@@ -49,8 +49,8 @@ type Registration struct {
 	// Since is when the agent took the ID over from an earlier one, in nanoseconds since 1970.
 	Since int64 `json:"since,omitzero"`
 
-	// Purged is the first tenure after the ID's last purge, or 0 if it has had none. A tenure
-	// also ends without a purge, when a new agent takes an ID that has no data.
+	// Purged has bit n modulo 64 set if tenure n, one of the last 63, has ended by a purge. A tenure
+	// also ends without one, when a new agent takes an ID that has no data.
 	Purged uint64 `json:"purged,omitzero"`
 
 	// These are for an agent behind a peer. FirstPeer is the name that its marks are kept

@@ -45,6 +45,7 @@ func (o Options) importAll(ctx context.Context, records iter.Seq2[store.Record, 
 	if err != nil {
 		return errors.Join(err, s.Close())
 	}
+	delete(values, store.UptimeKey)
 	// The stream keeps what an operator has set, such as its placement.
 	metadata := config.Metadata
 	config, metadata[metaImporting] = s.config, "true"

@@ -138,7 +138,11 @@ func (im *importer) begin(ctx context.Context) error {
 	}
 	im.filler = &filler{engine: e, options: o, period: nanos(time.Now()), bodies: map[uint64]*sharedBody{}, heirs: map[uai.ID]bool{}}
 	first, last := []byte{0}, []byte{math.MaxUint8}
-	err = cmp.Or(e.db.DeleteRange(first, key(tableValue), pebble.Sync), e.db.DeleteRange(key(tableValue+1), last, pebble.Sync))
+	err = cmp.Or(
+		e.db.DeleteRange(first, key(tableValue), pebble.Sync),
+		e.db.DeleteRange(key(tableValue+1), last, pebble.Sync),
+		e.db.Delete(valueKey(store.UptimeKey), pebble.Sync),
+	)
 	if err == nil && e.fuse.err() == nil {
 		err = e.db.Compact(ctx, first, last, true) // gives back the room that an earlier attempt took
 	}

@@ -306,6 +306,7 @@ func needsAnEmptyStore(s *subject, to Place) {
 
 	// What a gateway stores by being started is no obstacle, and only its values stay.
 	require.NoError(s.t, used.SetValue(s.t.Context(), "kept", []byte("value")))
+	require.NoError(s.t, used.SetValue(s.t.Context(), store.UptimeKey, []byte("not kept")))
 	require.NoError(s.t, used.SetSeats(s.t.Context(), map[uai.ID]store.Seat{alice: {Name: "other", Tenure: 3}, 9: {Name: "nine"}}))
 	require.NoError(s.t, used.Register(s.t.Context(), 9, []byte("card")))
 	want := Describe(s.t, used)

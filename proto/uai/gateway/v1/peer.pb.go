@@ -295,7 +295,8 @@ type Export struct {
 	Capabilities    []byte  `protobuf:"bytes,4,opt,name=capabilities,proto3" json:"capabilities,omitempty"`
 	MaxEnvelopeSize uint32  `protobuf:"varint,5,opt,name=max_envelope_size,json=maxEnvelopeSize,proto3" json:"max_envelope_size,omitempty"`
 	Holder          *Holder `protobuf:"bytes,6,opt,name=holder,proto3" json:"holder,omitempty"`
-	// The first tenure after the last purge of its ID, or 0. Whoever had an earlier one is gone for good.
+	// Bit n modulo 64 is set if the agent of tenure n, one of the last 63 before this one, was purged.
+	// Mail for such an agent need not wait.
 	Purged        uint64 `protobuf:"varint,7,opt,name=purged,proto3" json:"purged,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
