@@ -6,7 +6,9 @@ import (
 	"crypto/x509"
 	"encoding/base64"
 	"net/http"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/golang-jwt/jwt/v5"
@@ -176,4 +178,28 @@ func TestATaskForAServerNeedsWhatAnySkillRequires(t *testing.T) {
 	await(t, carol, asking, provenance.Failed)
 	assert.Len(t, server.Sent(), 2)
 	assert.Equal(t, provenance.Completed, run("alice").State)
+}
+
+func TestAServerKeepsItsTaskWhileTheSettingsLackItsAgent(t *testing.T) {
+	t.Parallel()
+	var finish atomic.Bool
+	server := (&gt.Upstream{Execute: func(e *gt.Execution) {
+		e.Open()
+		for !finish.Load() && t.Context().Err() == nil { // so that a report is on its way when the agent is shut out
+			e.Status(a2a.TaskStateWorking, a2a.NewTextPart("more"))
+			time.Sleep(time.Millisecond)
+		}
+		e.Status(a2a.TaskStateCompleted)
+	}}).Start(t)
+	hub := gt.Start(t)
+	bob, alice := start(t, hub, "bob", before(server)), hub.Client("alice")
+	task := open(t, alice, "work", provenance.Working)
+
+	require.NoError(t, hub.Reload(gt.Replacing("name: bob", "name: Bob")))
+	gt.Eventually(t, func() bool { return bob.log.count("the bridge to the A2A server has stopped") > 0 })
+	finish.Store(true)
+	require.NoError(t, hub.Reload(gt.Replacing("name: Bob", "name: bob")))
+	await(t, alice, task, provenance.Completed)
+	assert.Len(t, server.Sent(), 1)
+	assert.Empty(t, server.Calls("CancelTask"))
 }
