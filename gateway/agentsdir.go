@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"crypto/x509"
 	"errors"
-	"fmt"
 	"io/fs"
 	"maps"
 	"os"
@@ -134,7 +133,7 @@ func newAgentsDir(l *loader, main *Settings) *agentsDir {
 
 // readFile returns nil for a file that has been deleted. was is its agent in force, or nil.
 func (d *agentsDir) readFile(name string, was *Agent) *agentFile {
-	text, err := d.readText(name)
+	text, err := d.read(name, "agents.")
 	if errors.Is(err, fs.ErrNotExist) && !isLink(name) {
 		return nil
 	}
@@ -153,14 +152,6 @@ func (d *agentsDir) readFile(name string, was *Agent) *agentFile {
 		f.kept = d.keep(was)
 	}
 	return f
-}
-
-func (d *agentsDir) readText(name string) (*source, error) {
-	if info, err := os.Stat(name); err == nil && !info.Mode().IsRegular() { // reading a pipe could block for ever
-		d.seen.Look(name)
-		return nil, fmt.Errorf("%s is not a regular file", name)
-	}
-	return d.read(name, "agents.")
 }
 
 func isLink(name string) bool {

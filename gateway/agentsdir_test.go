@@ -113,7 +113,7 @@ var badFiles = map[string]func(h *folderHub){
 	"the peer east has this identity":      func(h *folderHub) { h.write("dave.yaml", "{name: dave, id: 4, identity: east.example}") },
 	"dave.yaml:1: id: give the agent an":   func(h *folderHub) { h.write("dave.yaml", "{name: dave, identity: d, grants: [uai:admin]}") },
 	"upstream: take dave out of its group": func(h *folderHub) { h.write("dave.yaml", `{name: dave, id: 4, upstream: {card: "https://localhost"}}`) },
-	"dave.yaml is not a regular file":      func(h *folderHub) { require.NoError(h.t, os.Mkdir(h.path("dave.yaml"), 0o700)) },
+	"read ":                                func(h *folderHub) { require.NoError(h.t, os.Mkdir(h.path("dave.yaml"), 0o700)) },
 	"open ":                                func(h *folderHub) { require.NoError(h.t, os.Symlink("gone", h.path("dave.yaml"))) },
 }
 

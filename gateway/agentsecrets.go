@@ -4,6 +4,7 @@ import (
 	"crypto/ed25519"
 	"crypto/x509"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/uaigateway/uai-gateway/internal/bridge"
@@ -27,7 +28,19 @@ func (a *Agent) secretFiles() []string {
 	return files
 }
 
+// tokenFile returns that of the agent's upstream, or an empty name.
+func (a *Agent) tokenFile() string {
+	if a.Upstream == nil {
+		return ""
+	}
+	return a.Upstream.TokenFile
+}
+
 func (d *agentsDir) openSecrets(a *Agent) (*agentSecrets, error) {
+	if err := refuseSpecialFiles(append(a.secretFiles(), a.tokenFile())...); err != nil {
+		d.seen.Look(a.tokenFile()) // which otherwise changes without a reload
+		return nil, fmt.Errorf("%s: %w", a.File(), err)
+	}
 	start := time.Now()
 	opened := new(agentSecrets)
 	var casErr, keysErr, upstreamErr error
@@ -82,9 +95,8 @@ func (v *version) secretsOf(a *Agent) *agentSecrets {
 	return kept
 }
 
-// loadOtherSecrets completes the settings with the secrets that the main file names. It reads no
-// file again that was opened for an agent in agents_dir, since that may have changed or gone.
-func (l *loader) loadOtherSecrets(s *Settings) (*version, error) {
+// withoutOpenedAgents returns a copy that has only the agents whose secrets are still to be read.
+func (s *Settings) withoutOpenedAgents() *Settings {
 	main := *s
 	main.Agents = nil
 	for _, a := range s.Agents {
@@ -92,9 +104,15 @@ func (l *loader) loadOtherSecrets(s *Settings) (*version, error) {
 			main.Agents = append(main.Agents, a)
 		}
 	}
+	return &main
+}
+
+// loadOtherSecrets completes the settings with the secrets that the main file names. It reads no
+// file again that was opened for an agent in agents_dir, since that may have changed or gone.
+func (l *loader) loadOtherSecrets(s *Settings) (*version, error) {
 	start := time.Now()
 	loaded, err := s.loadSecrets()
-	if changing := l.confirm(main.secretFiles(), start); changing != nil {
+	if changing := l.confirm(s.withoutOpenedAgents().secretFiles(), start); changing != nil {
 		return nil, changing
 	}
 	if err != nil {

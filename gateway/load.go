@@ -102,6 +102,13 @@ func (l *loader) read(name, under string) (*source, error) {
 		l.seen.Look(name)
 		return newSource(draft), nil
 	}
+	// Only a start or a check may take the main file from a pipe, as a shell's <(…) gives one.
+	if l.old != nil || under != "" {
+		if err := refuseSpecialFiles(name); err != nil {
+			l.seen.Look(name)
+			return nil, err
+		}
+	}
 	text, err := l.changes.Read(name, l.seen)
 	if err != nil {
 		return nil, err

@@ -34,6 +34,9 @@ func (s *Settings) CheckSecrets() error {
 }
 
 func (s *Settings) loadSecrets() (secrets, error) {
+	if err := refuseSpecialFiles(s.filesToOpen()...); err != nil {
+		return secrets{}, err
+	}
 	admission, tlsErr := s.loadAdmission()
 	tokens, issuers, issuerErr := s.loadIssuers()
 	hopKey, hopKeys, hopErr := s.HopKeys()
@@ -45,7 +48,17 @@ func (s *Settings) loadSecrets() (secrets, error) {
 	}, errors.Join(tlsErr, issuerErr, hopErr, keysErr, rootsErr, upstreamsErr, s.checkStoreFiles())
 }
 
-// secretFiles returns those that loadSecrets reads.
+// filesToOpen returns all that loadSecrets reads. Some names may be empty.
+func (s *Settings) filesToOpen() []string {
+	main, nats := s.withoutOpenedAgents(), s.Store.NATS
+	files := append(main.secretFiles(), s.Webhooks.CA, nats.CA, nats.Cert, nats.Key, nats.Credentials)
+	for i := range main.Agents {
+		files = append(files, main.Agents[i].tokenFile())
+	}
+	return files
+}
+
+// secretFiles returns the keys and certificates whose change makes the gateway reload.
 func (s *Settings) secretFiles() []string {
 	files := append([]string{s.TLS.Cert, s.TLS.Key, s.TLS.CA, s.Provenance.Key}, s.Provenance.Retired...)
 	for _, file := range s.Auth.files() {
