@@ -260,6 +260,30 @@ func TestAFaultOfTheMainFileKeepsNoAgentIn(t *testing.T) {
 	}
 }
 
+func TestAnOntologyThatCannotApplyHoldsUpNoChangeOfTheMainFile(t *testing.T) {
+	t.Parallel()
+	for fault, relations := range map[string]string{
+		"relation 510 is also defined": "[{id: 777, label: x}, {id: 510, label: y}]",
+		"no ontology has relation 777": "[{id: 778, label: x}]",
+	} {
+		t.Run(fault, func(t *testing.T) {
+			const thief = "  - {name: thief, id: 4, identity: thief.example}"
+			h := prepareFolder(t, gt.With(thief), gt.Replacing("ontologies: [", "ontologies: [second.yaml, "),
+				gt.WithAgent(gt.Alice, "skills: [{id: s, relations: [777]}]"))
+			h.write("../second.yaml", "name: second\nversion: 1\nrelations: [{id: 777, label: x}]")
+			h.start()
+			h.write("../second.yaml", "name: second\nversion: 1\nrelations: "+relations)
+			h.Edit(gt.Replacing(thief, ""))
+
+			err := h.reload()
+			require.ErrorContains(t, err, fault)
+			require.ErrorContains(t, err, "second.yaml cannot apply")
+			assert.Equal(t, "bob=9002", h.agents())
+			assert.Equal(t, 1, h.server.FilesNotInForce())
+		})
+	}
+}
+
 func TestSteadyChangeDoesNotStarveReloads(t *testing.T) {
 	h := prepareFolder(t)
 	h.write("thief.yaml", agentText("thief", 5))

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"bytes"
 	"errors"
 	"net"
 	"net/url"
@@ -79,10 +80,11 @@ type loader struct {
 	old     *version       // what is in force, or nil
 	changes *watch.Changes // nil unless the gateway reloads by itself
 
-	// reverted has the main file and the ontologies taken as they are in force.
-	reverted bool
+	// These have the main file, or the ontologies, taken as they are in force.
+	mainReverted, ontologiesReverted bool
 
 	seen                    watch.State // every file that it has come to, even if it has failed
+	changedOntologies       []string    // those that it has taken with another text than is in force
 	mainFaults, agentFaults fileFaults
 }
 
@@ -120,9 +122,9 @@ func (l *loader) read(name, under string) (*source, error) {
 }
 
 // parseOrKeep parses the main file or an ontology, or else its text in force.
-func (l *loader) parseOrKeep(name string, parse func(text []byte) error) (*source, error) {
+func (l *loader) parseOrKeep(name string, reverted bool, parse func(text []byte) error) (*source, error) {
 	was := l.inForce(name)
-	if !l.reverted {
+	if !reverted || was == nil {
 		next, err := l.read(name, "")
 		if err == nil {
 			err = parse(next.text)
@@ -139,7 +141,7 @@ func (l *loader) parseOrKeep(name string, parse func(text []byte) error) (*sourc
 // load fails only for a fault of the main file or an ontology.
 func (l *loader) load(file string) (*Settings, error) {
 	var s *Settings
-	main, err := l.parseOrKeep(file, func(text []byte) (err error) {
+	main, err := l.parseOrKeep(file, l.mainReverted, func(text []byte) (err error) {
 		s = defaults()
 		s.at, err = decode(file, text, s)
 		return err
@@ -159,7 +161,7 @@ func (l *loader) load(file string) (*Settings, error) {
 	}
 	// A file that cannot be read does not tell whose it is, so any name may be its agent's. And the
 	// main file in force must not keep an agent in whose file has been deleted.
-	if err := s.check(l.reverted || !allServed); err != nil {
+	if err := s.check(l.mainReverted || !allServed); err != nil {
 		return nil, err
 	}
 	s.dropAbsent()
@@ -236,7 +238,7 @@ func resolveAll(file string, paths []string) {
 func (l *loader) readOntologies(s *Settings) (err error) {
 	ontologies := make([]*uai.Ontology, len(s.Ontologies))
 	for i, name := range s.Ontologies {
-		s.sources[name], err = l.parseOrKeep(name, func(text []byte) (err error) {
+		s.sources[name], err = l.parseOrKeep(name, l.ontologiesReverted, func(text []byte) (err error) {
 			ontologies[i], err = uai.ParseOntology(name, text)
 			return err
 		})
@@ -245,6 +247,9 @@ func (l *loader) readOntologies(s *Settings) (err error) {
 		}
 		if err != nil {
 			return err
+		}
+		if was := l.inForce(name); was != nil && !bytes.Equal(was.text, s.sources[name].text) {
+			l.changedOntologies = append(l.changedOntologies, name)
 		}
 	}
 	s.registry, err = uai.NewRegistry(ontologies...)

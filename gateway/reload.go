@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"reflect"
 	"slices"
@@ -108,8 +109,9 @@ func (s *Server) reload(ctx context.Context, changes *watch.Changes) (watch.Stat
 	return l.seen, faults.err()
 }
 
-// loadNext returns the version that follows the one in force. If the main file or the ontologies
-// cannot apply, they stay as they are, so that a change in agents_dir still does.
+// loadNext returns the version that follows the one in force. If that cannot have all the files as
+// they stand, the ontologies stay as they are in force, and if that is not enough the main file too.
+// So a bad ontology holds up no change of the main file, and neither holds up one in agents_dir.
 func (l *loader) loadNext(started *Settings) (*version, error) {
 	file := started.at.File()
 	attempt := func() (*version, error) {
@@ -126,8 +128,19 @@ func (l *loader) loadNext(started *Settings) (*version, error) {
 	if err == nil {
 		return next, nil
 	}
-	l.mainFaults = append(l.mainFaults, fileFault{file: file, err: err})
-	l.reverted = true
+	faults := slices.Clone(l.mainFaults)
+	for _, name := range l.changedOntologies {
+		faults = append(faults, fileFault{file: name, err: fmt.Errorf("the change of %s cannot apply: %w", name, err)})
+	}
+	l.ontologiesReverted = true
+	if len(l.changedOntologies) > 0 {
+		if next, err := attempt(); err == nil {
+			l.mainFaults = faults // without those that this attempt has found again
+			return next, nil
+		}
+	}
+	faults = append(faults, fileFault{file: file, err: err})
+	l.mainFaults, l.mainReverted = faults, true
 	return attempt()
 }
 
