@@ -166,9 +166,26 @@ func TestAGatewayStartsWithoutTheAgentOfABadFile(t *testing.T) {
 	}
 }
 
-func TestAnUnknownMemberStopsAStartIfNoBadFileExplainsIt(t *testing.T) {
-	h := prepareFolder(t, namingDave)
-	_, err := gateway.LoadToServe(h.SettingsFile())
+func TestAnAbsentMemberOrExportIsReportedAndBlocksNothing(t *testing.T) {
+	const thief = "  - {name: thief, id: 5, identity: thief.example}\n"
+	h := prepareFolder(t, gt.With(thief), namingDave)
+	_, err := gateway.Load(h.SettingsFile())
+	require.ErrorContains(t, err, `there is no agent "dave"`)
+
+	h.start()
+	h.awaitAudit(audit.NotReloaded, `groups[0].members[1]: there is no agent "dave"`)
+	h.Edit(gt.Replacing(thief, ""))
+	require.ErrorContains(t, h.reload(), `peers[0].exports[0]: there is no agent "dave"`)
+	assert.Equal(t, "bob=9002", h.agents())
+	assert.Equal(t, 1, h.server.FilesNotInForce())
+
+	h.write("dave.yaml", agentText("dave", 4))
+	require.NoError(t, h.reload())
+}
+
+func TestAnAbsentMemberStopsAStartWithoutAnAgentsDir(t *testing.T) {
+	t.Parallel()
+	_, err := gateway.LoadToServe(gt.Prepare(t, namingDave).SettingsFile())
 	require.ErrorContains(t, err, `there is no agent "dave"`)
 }
 

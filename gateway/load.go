@@ -33,7 +33,8 @@ func LoadWith(file string, drafts map[string][]byte) (*Settings, error) {
 
 // LoadToServe is [Load] for a gateway that should start although files in agents_dir are bad.
 // It leaves their agents out, and a [Server] reports them. To find all of those, it opens the
-// keys and certificates that these files name.
+// keys and certificates that these files name. With an agents_dir, it likewise leaves out the
+// members of groups and the exports that name no agent.
 func LoadToServe(file string) (*Settings, error) {
 	l := &loader{serving: true, seen: watch.State{}}
 	s, err := l.load(file)
@@ -48,6 +49,8 @@ type fileFault struct {
 	file  string
 	agent string // whose entry from the file stays in force, if any does
 	err   error
+
+	restApplies bool // the file is in force but for what err names
 }
 
 type fileFaults []fileFault
@@ -161,10 +164,15 @@ func (l *loader) load(file string) (*Settings, error) {
 	}
 	// A file that cannot be read does not tell whose it is, so any name may be its agent's. And the
 	// main file in force must not keep an agent in whose file has been deleted.
-	if err := s.check(l.mainReverted || !allServed); err != nil {
+	absenceExplained := l.mainReverted || !allServed
+	// Nor may deleting or renaming an agent in agents_dir keep the main file from being served.
+	if err := s.check(absenceExplained || l.serving && s.AgentsDir != ""); err != nil {
 		return nil, err
 	}
-	s.dropAbsent()
+	absent := s.dropAbsent()
+	if absent != nil && !absenceExplained {
+		l.agentFaults = append(l.agentFaults, fileFault{file: file, err: absent, restApplies: true})
+	}
 	s.faults = l.faults()
 	s.registry = s.registry.WithAgents(directory.New(s.directory()).Names())
 	for _, p := range s.Peers {
@@ -256,20 +264,28 @@ func (l *loader) readOntologies(s *Settings) (err error) {
 	return err
 }
 
-// dropAbsent takes the agents that are not served out of groups and exports.
-func (s *Settings) dropAbsent() {
+// dropAbsent takes the agents that are not served out of groups and exports. The error names each.
+func (s *Settings) dropAbsent() error {
 	served := make(map[string]bool, len(s.Agents))
 	for i := range s.Agents {
 		served[s.Agents[i].Name] = true
 	}
-	absent := func(name string) bool {
-		_, foreign := directory.PeerIn(name)
-		return !served[name] && !foreign
+	var faults []error
+	onlyServed := func(at yamlfile.Place, names []string) (kept []string) {
+		for i, name := range names {
+			if _, foreign := directory.PeerIn(name); served[name] || foreign {
+				kept = append(kept, name)
+			} else {
+				faults = append(faults, at.Index(i).Errorf("there is no agent %q, so it is left out: remove the name, or bring the agent back", name))
+			}
+		}
+		return kept
 	}
-	for i := range s.Groups {
-		s.Groups[i].Members = slices.DeleteFunc(s.Groups[i].Members, absent)
+	for i, g := range s.Groups {
+		s.Groups[i].Members = onlyServed(s.at.Key("groups").Index(i).Key("members"), g.Members)
 	}
 	for i := range s.Peers {
-		s.Peers[i].Exports = slices.DeleteFunc(s.Peers[i].Exports, absent)
+		s.Peers[i].Exports = onlyServed(s.at.Key("peers").Index(i).Key("exports"), s.Peers[i].Exports)
 	}
+	return errors.Join(faults...)
 }

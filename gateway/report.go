@@ -29,7 +29,11 @@ func (s *Server) reportFaults(faults fileFaults) {
 		if f.agent != "" {
 			log = log.With("keeps_its_entry", f.agent)
 		}
-		log.Error("a file of the settings is not in force", "file", f.file, "error", f.err)
+		message := "a file of the settings is not in force"
+		if f.restApplies {
+			message = "a file of the settings is in force, but names agents that are missing"
+		}
+		log.Error(message, "file", f.file, "error", f.err)
 		s.door.Audit.Record(audit.Event{Kind: audit.NotReloaded, Agent: f.agent, Why: f.err.Error()})
 	}
 	if more := len(faults) - maxFaultLines; more > 0 {
