@@ -70,6 +70,7 @@ func (l *loader) readAgentsDir(s *Settings) (allServed bool, err error) {
 			files = append(files, f)
 		}
 	}
+	d.guardSeats(files)
 	d.settleClashes(files)
 
 	allServed = true
@@ -225,60 +226,4 @@ func (d *agentsDir) check(a Agent, text *source) (*entry, error) {
 		}
 	}
 	return &entry{agent: a, source: text, values: values}, errors.Join(c.faults...)
-}
-
-// settleClashes gives a fault to each file that claims what another has. A name, ID or identity
-// stays with the file that has it in force, unless that gives it up. One that is free goes to
-// neither of two that claim it.
-func (d *agentsDir) settleClashes(files []*agentFile) {
-	holders, claimants := map[uniqueValue]*agentFile{}, map[uniqueValue][]*agentFile{}
-	var fallen []*agentFile // whose entries in force take back what they have
-	for _, f := range files {
-		if f.kept != nil {
-			for _, value := range f.kept.values {
-				holders[value] = f
-			}
-		}
-		if f.fault != nil {
-			fallen = append(fallen, f)
-			continue
-		}
-		for _, value := range f.next.values {
-			claimants[value] = append(claimants[value], f)
-		}
-	}
-	lose := func(f *agentFile, value uniqueValue, winner *entry) {
-		if f.fault == nil {
-			f.fault = d.claimOf(&f.next.agent, value).clash(winner.agent.Name, winner.agent.File())
-			fallen = append(fallen, f)
-		}
-	}
-	for _, f := range files {
-		if f.fault != nil {
-			continue
-		}
-		for _, value := range f.next.values {
-			rivals := claimants[value]
-			if len(rivals) > 1 && holders[value] != f {
-				rival := rivals[slices.IndexFunc(rivals, func(other *agentFile) bool { return other != f })]
-				lose(f, value, rival.next)
-			}
-		}
-	}
-	for i := 0; i < len(fallen); i++ { // which grows
-		if kept := fallen[i].kept; kept != nil {
-			for _, value := range kept.values {
-				for _, f := range claimants[value] {
-					lose(f, value, kept)
-				}
-			}
-		}
-	}
-}
-
-// claimOf finds out again where an agent has a value, which would take much memory to keep for all.
-func (d *agentsDir) claimOf(a *Agent, value uniqueValue) claim {
-	c := newChecker(d.main)
-	c.checkAgent(a)
-	return c.claims[slices.IndexFunc(c.claims, func(c claim) bool { return c.uniqueValue == value })]
 }

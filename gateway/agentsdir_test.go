@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -28,6 +29,7 @@ type folderHub struct {
 	t        *testing.T
 	server   *gateway.Server
 	operator *client.Client
+	stop     func()
 }
 
 const bobsFile = "name: bob\nid: 9002\nidentity: spiffe://hub/agent/bob\ngrants: [uai:receive, uai:send:alice]\n"
@@ -66,11 +68,18 @@ func (h *folderHub) start() {
 	ctx, stop := context.WithCancel(context.Background())
 	ended := make(chan error, 1)
 	go func() { ended <- h.server.Run(ctx, listeners) }()
-	h.t.Cleanup(func() {
+	h.stop = sync.OnceFunc(func() {
 		stop()
 		assert.NoError(h.t, <-ended)
 	})
+	h.t.Cleanup(h.stop)
 	h.operator = h.Client("operator")
+}
+
+func (h *folderHub) restart() {
+	h.operator.Close()
+	h.stop()
+	h.start()
 }
 
 func (h *folderHub) reload() error { return h.server.Reload(h.t.Context()) }

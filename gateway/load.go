@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/uaigateway/uai-gateway/internal/directory"
+	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/watch"
 	"github.com/uaigateway/uai-gateway/internal/yamlfile"
 	"github.com/uaigateway/uai-gateway/uai"
@@ -82,6 +83,8 @@ type loader struct {
 	serving bool           // whether to open the keys and certificates of the agents in agents_dir
 	old     *version       // what is in force, or nil
 	changes *watch.Changes // nil unless the gateway reloads by itself
+
+	seats func() map[uai.ID]store.Seat // who has each ID; nil until a store is open
 
 	// These have the main file, or the ontologies, taken as they are in force.
 	mainReverted, ontologiesReverted bool

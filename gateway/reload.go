@@ -80,7 +80,7 @@ func (s *Server) followSettings(ctx context.Context) {
 // it. It returns how the files stood that it has looked at, and their faults.
 func (s *Server) reload(ctx context.Context, changes *watch.Changes) (watch.State, error) {
 	old := s.current.Load()
-	l := &loader{serving: true, old: old, changes: changes, seen: watch.State{}}
+	l := &loader{serving: true, old: old, changes: changes, seats: s.seatsOnDemand(), seen: watch.State{}}
 	next, err := l.loadNext(s.started)
 	faults, changing := l.faults().withoutChanging()
 	if err == nil {

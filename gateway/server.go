@@ -27,6 +27,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/task"
 	"github.com/uaigateway/uai-gateway/internal/telemetry"
 	"github.com/uaigateway/uai-gateway/internal/webhook"
+	"github.com/uaigateway/uai-gateway/uai"
 )
 
 const (
@@ -39,6 +40,8 @@ type Server struct {
 	started *Settings
 	current atomic.Pointer[version]
 	reloads chan chan<- error
+
+	lastSeats map[uai.ID]store.Seat // used only by the start, and then by the goroutine that reloads
 
 	log       *slog.Logger
 	logs      *logs
@@ -81,7 +84,11 @@ func NewContext(starting context.Context, settings *Settings, log *slog.Logger) 
 	}
 	ctx, release := context.WithCancel(context.Background())
 	s := &Server{started: settings, reloads: make(chan chan<- error), log: log, logs: logs, store: mail, release: release}
-	if err := s.assemble(ctx, &version{settings, secrets}); err != nil {
+	first, err := s.settleWithSeats(&version{settings, secrets})
+	if err == nil {
+		err = s.assemble(ctx, first)
+	}
+	if err != nil {
 		return nil, errors.Join(err, s.close())
 	}
 	return s, nil
