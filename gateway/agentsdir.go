@@ -17,9 +17,10 @@ import (
 // An agentFile is one file in agents_dir.
 type agentFile struct {
 	name  string
-	next  *entry // what it says now; nil if it is at fault by itself
+	next  *entry // what it says now; nil if that cannot be read
 	kept  *entry // what is in force of it; nil if nothing is, or if the main file no longer allows that
 	fault error
+	lost  *lostClash // the earlier clash that keeps it refused, or nil
 }
 
 // served returns nil if the file's agent is not.
@@ -30,7 +31,7 @@ func (f *agentFile) served() *entry {
 	return f.next
 }
 
-// An entry is an agent that the main file allows, whatever the other files say.
+// An entry is an agent as one file has it, whatever the other files say.
 type entry struct {
 	agent  Agent
 	source *source
@@ -71,7 +72,9 @@ func (l *loader) readAgentsDir(s *Settings) (allServed bool, err error) {
 		}
 	}
 	d.guardSeats(files)
+	d.holdLosers(files)
 	d.settleClashes(files)
+	s.lostClashes = d.lostClashes(files)
 
 	allServed = true
 	s.Agents = slices.Grow(s.Agents, len(files))
@@ -178,20 +181,18 @@ func (d *agentsDir) parse(name string, text *source) (*entry, error) {
 	return d.open(a, text)
 }
 
-// open checks an agent, and opens its keys and certificates if it is to be served.
+// open checks an agent, and opens its keys and certificates if it is to be served. It returns the
+// entry even with a fault, since that tells what the file claims.
 func (d *agentsDir) open(a Agent, text *source) (*entry, error) {
 	e, err := d.check(a, text)
 	if err != nil {
-		return nil, err
+		return e, err
 	}
 	d.seen.Look(a.secretFiles()...)
 	if d.serving {
 		e.agent.opened, err = d.openSecrets(&e.agent)
 	}
-	if err != nil {
-		return nil, err
-	}
-	return e, nil
+	return e, err
 }
 
 // keep returns an agent as it is in force, with renewed keys and certificates if those can be read.

@@ -1,6 +1,8 @@
 package gateway_test
 
 import (
+	"os"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -54,4 +56,79 @@ func TestAnAgentInForceGetsANewIdentityBesideAnUnreadableFile(t *testing.T) {
 	h.write("bob.yaml", agentText("bob", 9002))
 	require.NotContains(t, h.reload().Error(), "bob.yaml")
 	assert.Equal(t, "bob=9002", h.agents())
+}
+
+func TestARefusedCopyDoesNotUndoARemoval(t *testing.T) {
+	h := prepareFolder(t)
+	h.start()
+	h.write("copy.yaml", bobsFile)
+	require.ErrorContains(t, h.reload(), "copy.yaml")
+
+	require.NoError(t, os.Remove(h.path("bob.yaml")))
+	h.awaitAudit(audit.NotReloaded, "this file stays refused")
+	assert.Empty(t, h.agents())
+	h.write("dave.yaml", agentText("dave", 4))
+	gt.Eventually(t, func() bool { return h.agents() == "dave=4" })
+
+	h.write("bob.yaml", bobsFile)
+	gt.Eventually(t, func() bool { return h.agents() == "bob=9002 dave=4" })
+}
+
+func TestARefusedCopyDoesNotUndoARemovalFromTheMainFile(t *testing.T) {
+	const dave = "  - {name: dave, id: 4, identity: dave.example}"
+	h := prepareFolder(t, gt.With(dave))
+	h.write("dave.yaml", agentText("dave", 4))
+	h.start()
+	h.Edit(gt.Replacing(dave, ""))
+	h.awaitAudit(audit.NotReloaded, "this file stays refused")
+	assert.Equal(t, "bob=9002", h.agents())
+}
+
+func TestWhatEndsTheRefusalOfAFileThatLostAClash(t *testing.T) {
+	t.Parallel()
+	removeWinner := func(h *folderHub) {
+		require.NoError(h.t, os.Remove(h.path("bob.yaml")))
+		h.awaitAudit(audit.NotReloaded, "this file stays refused")
+	}
+	for what, end := range map[string]func(*folderHub){
+		"a signal": func(h *folderHub) {
+			removeWinner(h)
+			require.NoError(h.t, h.reload())
+		},
+		"a change": func(h *folderHub) {
+			removeWinner(h)
+			h.write("dave.yaml", agentText("dave", 9002)+"version: two")
+		},
+		"the winner moves": func(h *folderHub) { h.write("bob.yaml", strings.Replace(bobsFile, "9002", "5", 1)) },
+	} {
+		t.Run(what, func(t *testing.T) {
+			h := prepareFolder(t)
+			h.start()
+			h.write("dave.yaml", agentText("dave", 9002))
+			require.Error(t, h.reload())
+			end(h)
+			gt.Eventually(t, func() bool { return strings.Contains(h.agents(), "dave=9002") })
+		})
+	}
+}
+
+func TestARenamedFileIsServedBesideARefusedCopy(t *testing.T) {
+	h := prepareFolder(t)
+	h.start()
+	h.write("copy.yaml", bobsFile)
+	require.Error(t, h.reload())
+	require.NoError(t, os.Rename(h.path("bob.yaml"), h.path("renamed.yaml")))
+	h.awaitAudit(audit.NotReloaded, "this file stays refused")
+	assert.Equal(t, "bob=9002", h.agents())
+}
+
+func TestAnAgentComesBackWhenTheMainFileGivesUpItsID(t *testing.T) {
+	const slip = "  - {name: dave, id: 9002, identity: dave.example}"
+	h := prepareFolder(t)
+	h.start()
+	require.NoError(t, h.send())
+	h.Edit(gt.With(slip))
+	require.ErrorContains(t, h.reload(), "dave has this ID already")
+	h.Edit(gt.Replacing(slip, ""))
+	gt.Eventually(t, func() bool { return h.agents() == "bob=9002" })
 }

@@ -34,6 +34,8 @@ type Settings struct {
 	seen     watch.State        // every file, just before it was read
 	sources  map[string]*source // the main file, the ontologies and the agents' files, by name
 	faults   fileFaults         // of the files that are not in force as they stand on disk
+
+	lostClashes map[string]*lostClash // by the file in agents_dir that has lost
 }
 
 // Addresses are where a gateway listens, each as host:port.
