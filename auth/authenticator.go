@@ -150,6 +150,9 @@ func (a *Authenticator) replace(clients Clients, issuers map[string]*Issuer, rev
 func (a *Authenticator) Identify(state *tls.ConnectionState) (Peer, *uai.Error) {
 	t := a.trust.Load()
 	peer, fault := t.clients.Identify(state)
+	if peer.tls != nil { // which may have more chains
+		state = peer.tls
+	}
 	if state != nil && t.revoked.cover(state.VerifiedChains) {
 		return Peer{Client: peer.Client, Serial: peer.Serial}, revokedRefusal(peer)
 	}

@@ -84,6 +84,7 @@ func (c Clients) Identify(state *tls.ConnectionState) (Peer, *uai.Error) {
 	if state == nil || len(state.VerifiedChains) == 0 {
 		return Peer{}, uai.Errorf(uai.NotAuthorized, "Connect with a client certificate.")
 	}
+	state = c.withChainsToOwnCAs(state)
 	leaf := state.VerifiedChains[0][0]
 	names := identities(leaf)
 	unknown := Peer{Serial: SerialOf(state.VerifiedChains[0]).String()}
@@ -110,6 +111,24 @@ func (c Clients) Identify(state *tls.ConnectionState) (Peer, *uai.Error) {
 		return unknown, peer.certificateExpired()
 	}
 	return peer, nil
+}
+
+// withChainsToOwnCAs adds the chains that TLS did not look for. It stops at a certificate that is
+// itself among the roots, so one client's certificate among the CAs of another would lock it out.
+func (c Clients) withChainsToOwnCAs(state *tls.ConnectionState) *tls.ConnectionState {
+	if len(state.VerifiedChains[0]) > 1 {
+		return state
+	}
+	leaf, completed := state.VerifiedChains[0][0], *state
+	for _, name := range identities(leaf) {
+		client := c.byIdentity[name]
+		if client == nil || slices.ContainsFunc(client.CAs, leaf.Equal) {
+			continue
+		}
+		chains := certs.ClientChains(leaf, state.PeerCertificates, client.CAs)
+		completed.VerifiedChains = slices.Concat(chains, completed.VerifiedChains)
+	}
+	return &completed
 }
 
 func (p Peer) certificateExpired() *uai.Error {

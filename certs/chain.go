@@ -17,6 +17,12 @@ func VerifyChain(chain, cas []*x509.Certificate) error {
 // VerifyChainBySystem is [VerifyChain] with the CAs of the system's trust store.
 func VerifyChainBySystem(chain []*x509.Certificate) error { return verifyChain(chain, nil) }
 
+// ClientChains returns the chains from a TLS client's certificate to the CAs, or nil if there is none.
+func ClientChains(leaf *x509.Certificate, intermediates, cas []*x509.Certificate) [][]*x509.Certificate {
+	chains, _ := leaf.Verify(x509.VerifyOptions{Roots: pool(cas), Intermediates: pool(intermediates), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
+	return chains
+}
+
 func verifyChain(chain []*x509.Certificate, roots *x509.CertPool) error {
 	_, err := chain[0].Verify(x509.VerifyOptions{Roots: roots, Intermediates: pool(chain[1:]), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}})
 	return err

@@ -108,7 +108,9 @@ func (s *Settings) loadClients() ([]*auth.Client, []*x509.Certificate, error) {
 	load := func(file string, at yamlfile.Place) []*x509.Certificate {
 		if _, tried := byFile[file]; !tried {
 			cas, err := certs.LoadCerts(file)
-			if err == nil && !slices.ContainsFunc(cas, canBeTrusted) {
+			// A file may hold a whole chain, whose first certificate is no CA.
+			cas = slices.DeleteFunc(cas, func(cert *x509.Certificate) bool { return !canBeTrusted(cert) })
+			if err == nil && len(cas) == 0 {
 				err = fmt.Errorf("%s holds no CA's certificate: name the one that signed the other side's", file)
 			}
 			if err != nil {
