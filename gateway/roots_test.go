@@ -66,7 +66,11 @@ func TestOneAgentsCAFileLocksNoOtherOut(t *testing.T) {
 			} else {
 				h.giveBob(c.bob, c.intermediates, root.Cert)
 			}
-			h.addDaveUnder(c.bob.Cert, middle.Cert)
+			if c.intermediates != nil {
+				h.addDaveUnder(c.intermediates...)
+			} else {
+				h.addDaveUnder(c.bob.Cert, newAuthority(t).Cert)
+			}
 			h.start()
 			require.Zero(t, h.server.FilesNotInForce())
 			gt.SendNumbers(t, h.Client("bob"), gt.Alice, 1)
