@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -54,7 +55,7 @@ func (t *take) choose(q *queue) error {
 		return t.from(q)
 	} else if standing.Closed || t.losingOne() {
 		return nil
-	} else if standing.Vouched < max(t.to.question, 1) {
+	} else if standing.Vouched < cmp.Or(t.to.question, store.Undisputed) { // an answer from before it has asked does not count
 		return t.ask()
 	}
 	gifts, settled := len(t.gifts), len(t.settled)

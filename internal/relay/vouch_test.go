@@ -68,8 +68,9 @@ func (w *world) receive(ctx context.Context, instance string) (*relay.Receiver, 
 
 func TestANewConnectionOvertakesOnlyOneThatLives(t *testing.T) {
 	t.Parallel()
-	for name, test := range map[string]struct{ ended, moves bool }{
-		"alive at another replica": {false, true}, "ended at another replica": {true, true}, "ended at the same": {true, false},
+	for name, test := range map[string]struct{ ended, moves, vouched bool }{
+		"alive at another replica": {false, true, false}, "ended at another replica": {true, true, false}, "ended at the same": {true, false, false},
+		"ended after an answer to an earlier question": {true, true, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -85,6 +86,17 @@ func TestANewConnectionOvertakesOnlyOneThatLives(t *testing.T) {
 			defer end()
 			old, got := a.receive(connection, "old")
 			require.Equal(t, "first", <-got)
+			if test.vouched {
+				asker := newReplica(t, c).mail
+				question, err := asker.Ask(bob)
+				require.NoError(t, err)
+				require.Eventually(t, func() bool {
+					return asker.Standing(store.Queue{Sender: alice, Receiver: bob}, "").Vouched == question
+				}, time.Minute, 5*time.Millisecond)
+				for len(seen.asked) > 0 {
+					<-seen.asked
+				}
+			}
 			if test.ended {
 				end()
 			}
