@@ -93,9 +93,9 @@ func TestNoSlipAtThePeerEndsMailOrATask(t *testing.T) {
 		slip    gt.Edit
 		noticed func(hub, east *gt.Hub) bool
 	}{
-		"not exported": {unexported, suspendedAtHub},
-		"missing":      {edits(unexported, without("carol")), suspendedAtHub},
-		"a stranger":   {edits(carolsSuccessor, gt.Replacing("name: carol", "name: dave"), gt.Replacing("bob, carol]", "bob, dave]")), suspendedAtHub},
+		"not exported":  {unexported, suspendedAtHub},
+		"missing":       {edits(unexported, without("carol")), suspendedAtHub},
+		"a stranger":    {edits(carolsSuccessor, gt.Replacing("name: carol", "name: dave"), gt.Replacing("bob, carol]", "bob, dave]")), suspendedAtHub},
 		"a wrong block": {gt.Replacing("from: 9000", "from: 9010"), func(_, east *gt.Hub) bool { return hasToldPeerToWait(east) }},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -111,6 +111,7 @@ func unsealed(file []byte) []byte {
 var secondSample = slices.Concat(records{
 	store.SeatRecord{Agent: 9601, Seat: store.Seat{Name: "east.airline", Tenure: 3, Registration: store.Registration{
 		Identity: "spiffe://east/gateway", Suspended: true, Revision: 4, Since: 5, Purged: 2, FirstPeer: "est", Remote: store.Remote{Fingerprint: "f", Tenure: 6},
+		Before: [2]store.Former{{Identity: "b", KeyTenure: 7}, {Identity: "a"}}, Returned: store.Former{Identity: "r", KeyTenure: 1},
 	}}},
 }, sample, records{store.ValueRecord{Key: "key", Value: []byte("value")}})
 

@@ -64,6 +64,11 @@ func (v *version) judge(id uai.ID, seat store.Seat) verdict {
 func taken(vacant store.Seat, name, identity string) store.Seat {
 	seat := vacant
 	seat.Name, seat.Identity = name, identity
+	for i, former := range slices.Backward(vacant.Before[:]) {
+		if former.Identity == identity {
+			seat.Returned, seat.Before[i] = former, store.Former{}
+		}
+	}
 	if seat.Tenure > 0 {
 		seat.Since = time.Now().UnixNano()
 	}

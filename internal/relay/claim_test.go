@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/uaigateway/uai-gateway/internal/natstest"
 	"github.com/uaigateway/uai-gateway/internal/relay"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/uai"
@@ -63,14 +64,38 @@ func TestWhichEntryIsTheSameAgent(t *testing.T) {
 	}
 }
 
-func TestAnIDWithoutDataPassesOnAndComesBackWithoutAPurge(t *testing.T) {
-	w := newWorld(t)
-	w.start(both)
-	w.reload(replaced)
-	assert.True(t, w.serves(bob, "ben"))
-	w.start(both)
-	assert.True(t, w.serves(bob, "bob"))
-	assert.Equal(t, uint64(2), w.Tenure(bob))
+func TestAnIDWithoutDataPassesOnAndComesBackWithItsResendsKnown(t *testing.T) {
+	t.Parallel()
+	for name, open := range map[string]func(*testing.T) *world{
+		"embedded": newWorld, "shared": func(t *testing.T) *world { return newReplica(t, natstest.Start(t, 1, "")) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := open(t)
+			w.start(both)
+			letter := w.letter(as(alice, "alice", ""), bob, "k")
+			isNew := func() bool { // and leaves the ID without data
+				receipt := w.send(letter)[0]
+				require.Nil(t, receipt.Refusal)
+				mail, err := w.mail.Read(store.Range{Queue: store.Queue{Sender: alice, Receiver: bob}, Page: everything})
+				require.NoError(t, err)
+				for _, m := range mail {
+					w.mail.Settle([]store.Settlement{{Ref: m.Ref}})
+				}
+				require.NoError(t, w.mail.Sync(t.Context()))
+				return !receipt.Duplicate
+			}
+			assert.True(t, isNew())
+			for slip := range uint64(2) {
+				w.start(replaced)
+				assert.True(t, w.serves(bob, "ben"))
+				assert.Equal(t, slip == 0, isNew())
+				w.start(both)
+				assert.True(t, w.serves(bob, "bob"))
+				assert.False(t, isNew())
+			}
+			assert.Equal(t, uint64(4), w.Tenure(bob))
+		})
+	}
 }
 
 func TestEntriesThatAreMixedUpGetNoIDEvenWithoutData(t *testing.T) {

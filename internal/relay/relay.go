@@ -130,13 +130,12 @@ func New(ctx context.Context, o Options, rules Rules) (*Relay, error) {
 	arrived := func(q store.Queue) { r.mailbox(q.Receiver).announce(q.Sender) }
 	o.Store.Watch(arrived)
 	o.Store.WatchTasks(r.taskChanged)
-	settle := r.settleRoster
-	if r.current.Load().hasStranger() {
-		settle = r.sweepRoster
-	}
-	if err := settle(ctx); err != nil {
+	if err := r.settleRoster(ctx); err != nil {
 		return nil, fmt.Errorf("recording the agents in the store: %w", err)
 	}
+	r.reloading.Lock()
+	r.advanceBriefly(ctx)
+	r.reloading.Unlock()
 	r.takeUpRumours(ctx)
 	queues, err := o.Store.Queues()
 	for _, q := range queues {

@@ -63,11 +63,21 @@ func (r *Relay) remove(ctx context.Context, at *removal) error {
 	}
 	vacant := map[uai.ID]store.Seat{}
 	for id, seat := range at.of {
-		vacant[id] = store.Seat{Tenure: seat.Tenure + 1, Registration: store.Registration{Purged: seat.Purged &^ tenureBit(seat.Tenure+1)}}
+		vacant[id] = vacated(seat)
 	}
 	r.roster.mu.Lock()
 	defer r.roster.mu.Unlock()
 	return r.setSeats(ctx, vacant)
+}
+
+// vacated returns a seat as its agent leaves it.
+func vacated(seat store.Seat) store.Seat {
+	next := store.Seat{Tenure: seat.Tenure + 1}
+	next.Purged, next.Before = seat.Purged&^tenureBit(next.Tenure), seat.Before
+	if seat.Purged&tenureBit(seat.Tenure) == 0 && seat.Peer() == "" {
+		next.Before = [2]store.Former{{Identity: seat.Identity, KeyTenure: seat.KeyTenure()}, cmp.Or(seat.Before[:]...)}
+	}
+	return next
 }
 
 // endTasks deletes the webhooks of leaving owners, and only then fails the tasks.

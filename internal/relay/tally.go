@@ -43,10 +43,11 @@ func (d Data) String() string {
 }
 
 // A count reads every task. So it is repeated only after a hundred times as long as it took, and
-// at least recountInterval. After a slow one even a change has to wait ten times as long, since a
-// peer can make changes as often as it likes.
+// at least recountInterval. After a slow one, a change among the agents behind peers has to wait
+// ten times as long, up to maxCountDelay, since a peer can make changes as often as it likes.
 const (
 	recountInterval = 5 * time.Second
+	maxCountDelay   = 30 * time.Second
 	slowCount       = 100 * time.Millisecond
 )
 
@@ -70,7 +71,12 @@ func (t *tally) isOutdated(seats map[uai.ID]store.Seat) bool {
 	if maps.Equal(seats, t.seats) {
 		return len(t.data) > 0 && age > max(100*t.took, recountInterval)
 	}
-	return t.took < slowCount || age > 10*t.took
+	for id, seat := range seats {
+		if _, known := t.of(id, seat); !known && seat.Peer() == "" {
+			return true
+		}
+	}
+	return t.took < slowCount || age > min(10*t.took, maxCountDelay)
 }
 
 // recount replaces the tally if it is outdated, and reports whether it was.

@@ -58,7 +58,7 @@ func (v *version) release() { v.inUse.RUnlock() }
 // Rules returns those that are in force, which never change.
 func (r *Relay) Rules() *Rules { return &r.current.Load().rules }
 
-// reloadPatience is how long a reload works on the seats, before it leaves the rest to [Relay.Run].
+// reloadPatience is how long a start or a reload works on the seats, before it leaves the rest to [Relay.Run].
 const reloadPatience = time.Second
 
 // Reload puts other rules in force, and returns once nothing more is stored under
@@ -79,6 +79,12 @@ func (r *Relay) Reload(ctx context.Context, rules Rules) error {
 // enact needs r.reloading.
 func (r *Relay) enact(ctx context.Context, rules Rules, offers map[uai.ID]*foreign) {
 	r.replaceVersion(rules, offers)
+	r.advanceBriefly(ctx)
+}
+
+// advanceBriefly works on the seats for about reloadPatience, which mostly decides whether a
+// stranger gets its ID. It needs r.reloading.
+func (r *Relay) advanceBriefly(ctx context.Context) {
 	counting, cancel := context.WithTimeout(ctx, reloadPatience)
 	defer cancel()
 	for more := true; more; { // after an error Run tries again, and logs why

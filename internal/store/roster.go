@@ -18,8 +18,8 @@ type Roster interface {
 	Seats() (map[uai.ID]Seat, error)
 
 	// SetSeats replaces some. Where that raises the tenure, the ID's card, declaration
-	// and keys of resends are forgotten in the same step, and its dead letters
-	// become orphans. It must have no mail left by then, in either direction. A shared
+	// and, but for [Seat.KeyTenure], keys of resends are forgotten in the same step, and its dead
+	// letters become orphans. It must have no mail left by then, in either direction. A shared
 	// store passes over a seat that does not follow the one that it has, and has mail that
 	// comes too late as an orphan.
 	SetSeats(ctx context.Context, seats map[uai.ID]Seat) error
@@ -53,10 +53,21 @@ type Registration struct {
 	// also ends without one, when a new agent takes an ID that has no data.
 	Purged uint64 `json:"purged,omitzero"`
 
+	// Before are the last two agents that lost the ID without a purge, latest first, as a slip and
+	// its undoing can cause. If the agent is one of them, Returned is set, and its keys of resends count again.
+	Before   [2]Former `json:"before,omitzero"`
+	Returned Former    `json:"returned,omitzero"`
+
 	// These are for an agent behind a peer. FirstPeer is the name that its marks are kept
 	// under, if the peer has been renamed since. Remote is who the peer has last said that it is.
 	FirstPeer string `json:"first_peer,omitzero"`
 	Remote    Remote `json:"remote,omitzero"`
+}
+
+// A Former is an earlier agent of an ID.
+type Former struct {
+	Identity  string `json:"identity"`
+	KeyTenure uint64 `json:"key_tenure,omitzero"`
 }
 
 // A Remote is an exported agent as its own gateway tells it from others with its ID.
@@ -80,6 +91,14 @@ func DecodeRegistration(encoded []byte) (r Registration, err error) {
 		err = json.Unmarshal(encoded, &r, json.RejectUnknownMembers(true))
 	}
 	return r, err
+}
+
+// KeyTenure returns the tenure that the agent's keys of resends are kept under.
+func (s Seat) KeyTenure() uint64 {
+	if s.Returned.Identity != "" {
+		return s.Returned.KeyTenure
+	}
+	return s.Tenure
 }
 
 // Holder returns the seat's name and identity as one text, which is how replicas list an agent.

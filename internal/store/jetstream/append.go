@@ -87,10 +87,12 @@ func shortDigest(e *store.Entry) []byte { return bytes.Clone(e.Digest[:len(store
 
 func (t *txn) append(e *store.Entry, c *store.Copy, l letter) store.Result {
 	q := store.Queue{Receiver: c.Receiver, Sender: e.Sender}
-	if l.admitted = t.view.tenures(q); e.Seats != nil {
-		l.admitted = tenures{e.Seats[q.Receiver].Tenure, e.Seats[q.Sender].Tenure}
+	receiver, sender := t.view.seats[q.Receiver].Seat, t.view.seats[q.Sender].Seat
+	if e.Seats != nil {
+		receiver, sender = e.Seats[q.Receiver], e.Seats[q.Sender]
 	}
-	r := &resend{q, l.admitted, e.Key, t.now, shortDigest(e)}
+	l.admitted = tenures{receiver.Tenure, sender.Tenure}
+	r := &resend{q, tenures{receiver.KeyTenure(), sender.KeyTenure()}, e.Key, t.now, shortDigest(e)}
 	var at string
 	var known []byte
 	if e.Key != "" {

@@ -101,7 +101,7 @@ func (e *export) resends() error {
 		for i := 0; i < len(page) && err == nil && page[i].version <= last; i++ {
 			var r *resend
 			r, err = decode[resend](page[i].data)
-			if r != nil && r.tenures == (tenures{e.seats[r.queue.Receiver].Tenure, e.seats[r.queue.Sender].Tenure}) && time.Since(r.accepted) < e.limits.Load().Deduplication {
+			if r != nil && r.tenures == keyTenures(e.seats, r.queue) && time.Since(r.accepted) < e.limits.Load().Deduplication {
 				var digest store.ShortDigest
 				copy(digest[:], r.digest)
 				err = e.visit(store.ResendRecord{Queue: r.queue, Key: r.key, Digest: digest, Accepted: r.accepted})

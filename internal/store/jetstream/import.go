@@ -210,7 +210,7 @@ func (i *importing) step(next store.Record) (_ func(*txn), err error) {
 		return func(t *txn) { t.log(id, &event{r.Event, r.Key, r.Digest[:], l}) }, err
 	case store.ResendRecord:
 		return func(t *txn) {
-			seen := &resend{r.Queue, t.view.tenures(r.Queue), r.Key, r.Accepted, r.Digest[:]}
+			seen := &resend{r.Queue, keyTenures(t.view.seats, r.Queue), r.Key, r.Accepted, r.Digest[:]}
 			if left := t.limits.Deduplication - t.now.Sub(r.Accepted); left > 0 {
 				t.put(seen.subject(), seen).ttl = left
 			}

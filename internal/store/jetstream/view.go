@@ -105,6 +105,10 @@ func (v *view) tenures(q store.Queue) tenures {
 	return tenures{v.seats[q.Receiver].Tenure, v.seats[q.Sender].Tenure}
 }
 
+func keyTenures(seats map[uai.ID]seat, q store.Queue) tenures {
+	return tenures{seats[q.Receiver].KeyTenure(), seats[q.Sender].KeyTenure()}
+}
+
 // late reports whether a letter has outlasted an agent at either end of its queue. No batch
 // depends on a seat, so one that passes this as it is written may fail it as it is read.
 func (v *view) late(q store.Queue, l *letter) bool { return l.admitted.endedBy(v.tenures(q)) }

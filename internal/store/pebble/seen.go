@@ -24,7 +24,7 @@ func (t *txn) seenKey(period uint64, q store.Queue, e *store.Entry) []byte {
 }
 
 func (r roster) appendTenures(key []byte, q store.Queue) []byte {
-	if sender, receiver := r[q.Sender].Tenure, r[q.Receiver].Tenure; sender+receiver > 0 {
+	if sender, receiver := r[q.Sender].KeyTenure(), r[q.Receiver].KeyTenure(); sender+receiver > 0 {
 		return appendNumbers(append(key, 0xfe), sender, receiver)
 	}
 	return key

@@ -63,6 +63,7 @@ var (
 // Registered has a value in each field.
 var Registered = store.Registration{
 	Identity: "spiffe://east/gateway", Suspended: true, Revision: 4, Since: 5, Purged: 1, FirstPeer: "est", Remote: store.Remote{Fingerprint: "f", Tenure: 6},
+	Before: [2]store.Former{{Identity: "b", KeyTenure: 7}, {Identity: "a"}}, Returned: store.Former{Identity: "r", KeyTenure: 1},
 }
 
 // Fill gives an empty store some of all that a store can hold.
