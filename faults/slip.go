@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/faults/history"
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
@@ -150,6 +151,9 @@ func (b *blow) slip(ctx context.Context, s slip) error {
 	if wrong == string(before) {
 		return errors.New("the slip has changed nothing")
 	}
+	if err := await(ctx, "a task between each sender and each receiver", b.allHaveTasks); err != nil {
+		return err
+	}
 	for _, m := range s.site.members {
 		m.stopped.Store(true)
 	}
@@ -176,6 +180,19 @@ func (b *blow) slip(ctx context.Context, s slip) error {
 		err = cmp.Or(err, m.start())
 	}
 	return err
+}
+
+// allHaveTasks reports whether every agent has data that a slip could end.
+func (r *run) allHaveTasks() bool {
+	r.catchUp()
+	for _, s := range r.senders {
+		for _, m := range r.receivers {
+			if !slices.ContainsFunc(r.events, func(e history.Event) bool { return e.Kind == history.Step && e.From == s.id && e.To == m.id }) {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 func (b *blow) putInForce(ctx context.Context, s *site, settings string) error {

@@ -53,7 +53,10 @@ func TestANearlyFullDiskShowsEverywhereWhileNobodySends(t *testing.T) {
 	if err := syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=64m"); err != nil {
 		t.Skip(err)
 	}
-	t.Cleanup(func() { assert.NoError(t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
+	t.Cleanup(func() {
+		hub.Stop() // or its store would lose its files while it compacts
+		assert.NoError(t, syscall.Unmount(dir, syscall.MNT_DETACH))
+	})
 	hub.Start()
 	alice, console := hub.Client("alice"), loggedIn(t, hub)
 	gt.SendNumbers(t, alice, gt.Bob, 1)
