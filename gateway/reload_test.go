@@ -1,11 +1,8 @@
 package gateway_test
 
 import (
-	"cmp"
-	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
-	"crypto/x509/pkix"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -120,22 +117,8 @@ func TestASwappedLinkBringsANewCertificateAndLeavesStreamsOpen(t *testing.T) {
 // As cert-manager writes them: the leaf and then its issuer, with only the root as the CA.
 func TestCertificatesWithIntermediatesComeInByAReload(t *testing.T) {
 	t.Parallel()
-	newCA := func(name string, parent *certs.Pair) certs.Pair {
-		key, err := certs.NewKey()
-		require.NoError(t, err)
-		template := &x509.Certificate{
-			Subject: pkix.Name{CommonName: name}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().AddDate(1, 0, 0),
-			IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
-		}
-		parent = cmp.Or(parent, &certs.Pair{Cert: template, Key: key})
-		der, err := x509.CreateCertificate(rand.Reader, template, parent.Cert, key.Public(), parent.Key)
-		require.NoError(t, err)
-		cert, err := x509.ParseCertificate(der)
-		require.NoError(t, err)
-		return certs.Pair{Cert: cert, Key: key}
-	}
-	root := newCA("root", nil)
-	middle := certs.Authority{Pair: newCA("middle", &root)}
+	root := gt.NewCA(t, "root", nil)
+	middle := certs.Authority{Pair: gt.NewCA(t, "middle", &root)}
 	write := func(dir, cert, key string, pair certs.Pair) {
 		encoded, err := certs.EncodeKey(pair.Key)
 		require.NoError(t, err)

@@ -1,14 +1,10 @@
 package setup_test
 
 import (
-	"cmp"
-	"crypto/rand"
 	"crypto/x509"
-	"crypto/x509/pkix"
 	"os"
 	"path/filepath"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -18,30 +14,13 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/setup"
 )
 
-// newCA returns a CA that can sign others, and is a root if it has no parent.
-func newCA(t *testing.T, name string, parent *certs.Pair) certs.Pair {
-	t.Helper()
-	key, err := certs.NewKey()
-	require.NoError(t, err)
-	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: name}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().AddDate(1, 0, 0),
-		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
-	}
-	parent = cmp.Or(parent, &certs.Pair{Cert: template, Key: key})
-	der, err := x509.CreateCertificate(rand.Reader, template, parent.Cert, key.Public(), parent.Key)
-	require.NoError(t, err)
-	cert, err := x509.ParseCertificate(der)
-	require.NoError(t, err)
-	return certs.Pair{Cert: cert, Key: key}
-}
-
 func TestAMissingIntermediateIsToldFromAnotherCA(t *testing.T) {
 	t.Parallel()
-	rootCA := newCA(t, "root", nil)
-	middleCA := newCA(t, "middle", &rootCA)
+	rootCA := gt.NewCA(t, "root", nil)
+	middleCA := gt.NewCA(t, "middle", &rootCA)
 	issued, err := certs.Authority{Pair: middleCA}.Issue(certs.Request{Identity: "spiffe://hub/gateway", Hosts: []string{"localhost"}})
 	require.NoError(t, err)
-	leaf, middle, root, other := issued.Cert, middleCA.Cert, rootCA.Cert, newCA(t, "other", nil).Cert
+	leaf, middle, root, other := issued.Cert, middleCA.Cert, rootCA.Cert, gt.NewCA(t, "other", nil).Cert
 	type list = []*x509.Certificate
 	for name, c := range map[string]struct {
 		chain, agentCAs, profileCAs list

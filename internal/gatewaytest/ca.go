@@ -1,0 +1,31 @@
+package gatewaytest
+
+import (
+	"cmp"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/uaigateway/uai-gateway/certs"
+)
+
+// NewCA returns a CA that can sign others, and is a root if it has no parent.
+func NewCA(t testing.TB, name string, parent *certs.Pair) certs.Pair {
+	t.Helper()
+	key, err := certs.NewKey()
+	require.NoError(t, err)
+	template := &x509.Certificate{
+		Subject: pkix.Name{CommonName: name}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().AddDate(1, 0, 0),
+		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
+	}
+	parent = cmp.Or(parent, &certs.Pair{Cert: template, Key: key})
+	der, err := x509.CreateCertificate(rand.Reader, template, parent.Cert, key.Public(), parent.Key)
+	require.NoError(t, err)
+	cert, err := x509.ParseCertificate(der)
+	require.NoError(t, err)
+	return certs.Pair{Cert: cert, Key: key}
+}
