@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/uaigateway/uai-gateway/internal/directory"
+	"github.com/uaigateway/uai-gateway/internal/plainfile"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/watch"
 	"github.com/uaigateway/uai-gateway/internal/yamlfile"
@@ -112,7 +113,7 @@ func (l *loader) read(name, under string) (*source, error) {
 	}
 	// Only a start or a check may take the main file from a pipe, as a shell's <(…) gives one.
 	if l.old != nil || under != "" {
-		if err := refuseSpecialFiles(name); err != nil {
+		if err := plainfile.Check(name); err != nil {
 			l.seen.Look(name)
 			return nil, err
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/uaigateway/uai-gateway/auth/issuer"
 	"github.com/uaigateway/uai-gateway/certs"
 	"github.com/uaigateway/uai-gateway/internal/bridge"
+	"github.com/uaigateway/uai-gateway/internal/plainfile"
 	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -34,7 +35,7 @@ func (s *Settings) CheckSecrets() error {
 }
 
 func (s *Settings) loadSecrets() (secrets, error) {
-	if err := refuseSpecialFiles(s.filesToOpen()...); err != nil {
+	if err := plainfile.Check(s.filesToOpen()...); err != nil {
 		return secrets{}, err
 	}
 	admission, tlsErr := s.loadAdmission()

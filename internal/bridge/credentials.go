@@ -20,6 +20,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/uaigateway/uai-gateway/certs"
+	"github.com/uaigateway/uai-gateway/internal/plainfile"
 	"github.com/uaigateway/uai-gateway/provenance"
 )
 
@@ -105,6 +106,9 @@ var bearerToken = regexp.MustCompile(`^[A-Za-z0-9._~+/|:-]+=*$`)
 
 // ReadToken returns the bearer token in a file. Its errors have nothing of the content.
 func ReadToken(file string) (string, error) {
+	if err := plainfile.Check(file); err != nil {
+		return "", err
+	}
 	data, err := os.ReadFile(file)
 	if err == nil {
 		data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)

@@ -1,4 +1,5 @@
-package gateway
+// Package plainfile keeps a program from waiting on what it takes for a file.
+package plainfile
 
 import (
 	"errors"
@@ -7,10 +8,9 @@ import (
 	"slices"
 )
 
-// refuseSpecialFiles returns an error for each pipe, socket or device. Reading one could block for
-// ever, and with it every later reload. A folder or a missing file is left to its reader, which
-// fails at once and names the setting.
-func refuseSpecialFiles(files ...string) error {
+// Check returns an error for each pipe, socket or device, since reading one could block for ever.
+// A folder or a missing file is left to its reader, which fails at once and names the setting.
+func Check(files ...string) error {
 	var faults []error
 	for _, file := range slices.Compact(slices.Sorted(slices.Values(files))) {
 		info, err := os.Stat(file)
