@@ -105,7 +105,7 @@ func (c Clients) Identify(state *tls.ConnectionState) (Peer, *uai.Error) {
 	}
 	if peer.Client == nil {
 		return unknown, uai.Errorf(uai.NotAuthorized,
-			"Have the operator register this certificate: under its CA, no agent has an identity among %.200q.", names[:min(len(names), 4)])
+			"%s under its CA, no agent has an identity among %.200q.", certs.UnlistedAdvice, names[:min(len(names), 4)])
 	}
 	if time.Now().After(peer.NotAfter) {
 		return unknown, peer.certificateExpired()

@@ -36,8 +36,8 @@ type lost struct{ error }
 
 func (l lost) Unwrap() error { return l.error }
 
-// unsettled marks an error that a rotation under way would explain. It is final
-// for a client that has never worked.
+// unsettled marks an error that a rotation under way or a slip in the gateway's
+// settings would explain. It is final for a client that has never worked.
 type unsettled struct{ error }
 
 func (u unsettled) Unwrap() error { return u.error }
@@ -150,16 +150,16 @@ func (c *Client) authorized(ctx context.Context, l *link, call func(bearer metad
 		}
 		refused, refusal = token, canonical(err)
 	}
-	renewalMends := c.source != nil && isRevoked(refusal)
-	if renewalMends || c.awaitsRenewal(l) || l.tokens.overdue(refused) {
+	renewalMends := c.source != nil && advises(refusal, certs.RevokedAdvice)
+	if renewalMends || advises(refusal, certs.UnlistedAdvice) || c.awaitsRenewal(l) || l.tokens.overdue(refused) {
 		return unsettled{refusal}
 	}
 	return refusal
 }
 
-func isRevoked(err error) bool {
+func advises(err error, advice string) bool {
 	refusal, ok := errors.AsType[*uai.Error](err)
-	return ok && strings.HasPrefix(refusal.Revision, certs.RevokedAdvice)
+	return ok && strings.HasPrefix(refusal.Revision, advice)
 }
 
 // canonical returns the refusal in a call's status, if it has one.

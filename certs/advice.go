@@ -1,0 +1,11 @@
+package certs
+
+// These begin a gateway's refusals of a certificate. Clients know each refusal by its sentence,
+// since a token endpoint's error carries nothing else, so they must not change.
+const (
+	// RevokedAdvice is for a revoked certificate.
+	RevokedAdvice = "Have the operator renew this certificate with a new key: it is revoked."
+
+	// UnlistedAdvice is for one that names no agent in the settings, as a suspended agent's does.
+	UnlistedAdvice = "Have the operator register this certificate:"
+)
