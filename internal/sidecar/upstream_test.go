@@ -180,7 +180,17 @@ func TestATaskForAServerNeedsWhatAnySkillRequires(t *testing.T) {
 	assert.Equal(t, provenance.Completed, run("alice").State)
 }
 
-func TestAServerKeepsItsTaskWhileTheSettingsLackItsAgent(t *testing.T) {
+func TestAServerKeepsItsTaskWhileASlipShutsItsAgentOut(t *testing.T) {
+	t.Parallel()
+	t.Run("the bridge waits", func(t *testing.T) { keepTask(t, "name: bob", "name: Bob", "client_id Bob") })
+	t.Run("the bridge starts again", func(t *testing.T) {
+		const grants = "/agent/bob\"\n    grants: ["
+		keepTask(t, grants, grants+"] # ", "the bridge to the A2A server has stopped")
+	})
+}
+
+// keepTask puts a wrong text into the settings until bob's sidecar has logged these words.
+func keepTask(t *testing.T, right, wrong, logged string) {
 	t.Parallel()
 	var finish atomic.Bool
 	server := (&gt.Upstream{Execute: func(e *gt.Execution) {
@@ -195,10 +205,10 @@ func TestAServerKeepsItsTaskWhileTheSettingsLackItsAgent(t *testing.T) {
 	bob, alice := start(t, hub, "bob", before(server)), hub.Client("alice")
 	task := open(t, alice, "work", provenance.Working)
 
-	require.NoError(t, hub.Reload(gt.Replacing("name: bob", "name: Bob")))
-	gt.Eventually(t, func() bool { return bob.log.count("the bridge to the A2A server has stopped") > 0 })
+	require.NoError(t, hub.Reload(gt.Replacing(right, wrong)))
+	gt.Eventually(t, func() bool { return bob.log.count(logged) > 0 })
 	finish.Store(true)
-	require.NoError(t, hub.Reload(gt.Replacing("name: Bob", "name: bob")))
+	require.NoError(t, hub.Reload(gt.Replacing(wrong, right)))
 	await(t, alice, task, provenance.Completed)
 	assert.Len(t, server.Sent(), 1)
 	assert.Empty(t, server.Calls("CancelTask"))
