@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/uaigateway/uai-gateway/internal/bridge"
-	"github.com/uaigateway/uai-gateway/internal/plainfile"
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
@@ -38,7 +37,7 @@ func (a *Agent) tokenFile() string {
 }
 
 func (d *agentsDir) openSecrets(a *Agent) (*agentSecrets, error) {
-	if err := plainfile.Check(append(a.secretFiles(), a.tokenFile())...); err != nil {
+	if err := refuseSpecialFiles(append(a.secretFiles(), a.tokenFile())...); err != nil {
 		d.seen.Look(a.tokenFile()) // which otherwise changes without a reload
 		return nil, fmt.Errorf("%s: %w", a.File(), err)
 	}

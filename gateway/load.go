@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/uaigateway/uai-gateway/internal/directory"
-	"github.com/uaigateway/uai-gateway/internal/plainfile"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/watch"
 	"github.com/uaigateway/uai-gateway/internal/yamlfile"
@@ -113,7 +112,7 @@ func (l *loader) read(name, under string) (*source, error) {
 	}
 	// Only a start or a check may take the main file from a pipe, as a shell's <(…) gives one.
 	if l.old != nil || under != "" {
-		if err := plainfile.Check(name); err != nil {
+		if err := refuseSpecialFiles(name); err != nil {
 			l.seen.Look(name)
 			return nil, err
 		}

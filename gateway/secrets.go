@@ -10,7 +10,6 @@ import (
 	"github.com/uaigateway/uai-gateway/auth/issuer"
 	"github.com/uaigateway/uai-gateway/certs"
 	"github.com/uaigateway/uai-gateway/internal/bridge"
-	"github.com/uaigateway/uai-gateway/internal/plainfile"
 	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -35,7 +34,7 @@ func (s *Settings) CheckSecrets() error {
 }
 
 func (s *Settings) loadSecrets() (secrets, error) {
-	if err := plainfile.Check(s.filesToOpen()...); err != nil {
+	if err := refuseSpecialFiles(s.filesToOpen()...); err != nil {
 		return secrets{}, err
 	}
 	admission, tlsErr := s.loadAdmission()

@@ -20,7 +20,6 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/uaigateway/uai-gateway/certs"
-	"github.com/uaigateway/uai-gateway/internal/plainfile"
 	"github.com/uaigateway/uai-gateway/provenance"
 )
 
@@ -106,8 +105,8 @@ var bearerToken = regexp.MustCompile(`^[A-Za-z0-9._~+/|:-]+=*$`)
 
 // ReadToken returns the bearer token in a file. Its errors have nothing of the content.
 func ReadToken(file string) (string, error) {
-	if err := plainfile.Check(file); err != nil {
-		return "", err
+	if info, err := os.Stat(file); err == nil && !info.Mode().IsRegular() && !info.IsDir() { // reading it could block for ever
+		return "", fmt.Errorf("%s is a pipe, a socket or a device: put a regular file in its place", file)
 	}
 	data, err := os.ReadFile(file)
 	if err == nil {

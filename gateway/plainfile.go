@@ -1,5 +1,4 @@
-// Package plainfile keeps a program from waiting on what it takes for a file.
-package plainfile
+package gateway
 
 import (
 	"errors"
@@ -8,9 +7,10 @@ import (
 	"slices"
 )
 
-// Check returns an error for each pipe, socket or device, since reading one could block for ever.
-// A folder or a missing file is left to its reader, which fails at once and names the setting.
-func Check(files ...string) error {
+// refuseSpecialFiles returns an error for each pipe, socket or device. Reading one could block for
+// ever, and with it every later reload. A folder or a missing file is left to its reader, which
+// fails at once and names the setting.
+func refuseSpecialFiles(files ...string) error {
 	var faults []error
 	for _, file := range slices.Compact(slices.Sorted(slices.Values(files))) {
 		info, err := os.Stat(file)
