@@ -2,7 +2,6 @@ package gateway_test
 
 import (
 	"fmt"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -107,20 +106,6 @@ func TestStreamsAndConnectionsAreCountedAndGivenBack(t *testing.T) {
 	gt.Eventually(t, func() bool {
 		next, hangUp := checker("carol")
 		return next() == nil && hangUp() == nil
-	})
-}
-
-func TestSilentStrangersAreBoundedAndKeepOutNoAgent(t *testing.T) {
-	t.Parallel()
-	hub := gt.Start(t)
-	for range 1024 + 1 {
-		conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", hub.Addresses.GRPC)
-		require.NoError(t, err)
-		t.Cleanup(func() { _ = conn.Close() })
-	}
-	gt.NothingFrom(t, hub.Client("alice"), hub.Client("bob"))
-	gt.Eventually(t, func() bool {
-		return slices.ContainsFunc(hub.Audit(), func(e audit.Event) bool { return strings.Contains(e.Why, "too many were under way") })
 	})
 }
 

@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	handshakePatience = 10 * time.Second
-	mostHandshakes    = 1024 // at once, on each listener
+	handshakeTimeout = 10 * time.Second
+	maxHandshakes    = 1024 // at once, on each listener
 )
 
 var errPushedOut = errors.New("too many were under way, and its address had the most")
@@ -24,7 +24,14 @@ var errPushedOut = errors.New("too many were under way, and its address had the 
 // has a client proved its certificate, so only then can it count against an agent.
 // Each handshake has the settings that config gives at that moment.
 func (d *Door) Listen(inner net.Listener, config func() *tls.Config) net.Listener {
-	l := &listener{Listener: inner, arrived: make(chan net.Conn), failed: make(chan error), strangers: lobby.Lobby{Seats: mostHandshakes}}
+	return d.listen(inner, config, handshakeTimeout)
+}
+
+func (d *Door) listen(inner net.Listener, config func() *tls.Config, timeout time.Duration) net.Listener {
+	l := &listener{
+		Listener: inner, timeout: timeout, strangers: lobby.Lobby{Seats: maxHandshakes},
+		arrived: make(chan net.Conn), failed: make(chan error),
+	}
 	l.open, l.close = context.WithCancel(context.Background())
 	go func() {
 		for l.open.Err() == nil {
@@ -45,6 +52,7 @@ func (d *Door) Listen(inner net.Listener, config func() *tls.Config) net.Listene
 
 type listener struct {
 	net.Listener
+	timeout   time.Duration // of one handshake
 	strangers lobby.Lobby
 	arrived   chan net.Conn
 	failed    chan error
@@ -53,7 +61,7 @@ type listener struct {
 }
 
 func (l *listener) handshake(link *Link, config *tls.Config) {
-	ctx, cancel := context.WithTimeout(l.open, handshakePatience)
+	ctx, cancel := context.WithTimeout(l.open, l.timeout)
 	defer cancel()
 	conn := tls.Server(link, config)
 	err := conn.HandshakeContext(ctx)
