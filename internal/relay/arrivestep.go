@@ -39,7 +39,7 @@ func (in *arrival) admitStep(ctx context.Context, tenures *pb.Tenures, c *candid
 	case fault != nil:
 		return fault
 	case t.Agent == m.Sender && t.Owner.Agent == m.Receiver:
-		step.Role, step.Quiet = task.ByAgent, c.quiet()
+		step.Step = c.agentStep()
 	case t.Agent != m.Receiver || t.Owner.Agent != m.Sender:
 		return noTask()
 	}

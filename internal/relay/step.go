@@ -54,7 +54,7 @@ func (v *version) admitStep(ctx context.Context, b *batch, c *candidate, a *admi
 
 	byAgent, scope := b.caller.ID == t.Agent, auth.ScopeReceive
 	if step.ID, a.weight = t.ID, int(t.Extras()>>10); byAgent {
-		step.Role, step.Quiet = task.ByAgent, c.quiet()
+		step.Step = c.agentStep()
 	}
 	if fault := c.checkParts(step.Role); fault != nil {
 		return fault
@@ -74,11 +74,6 @@ func (v *version) admitStep(ctx context.Context, b *batch, c *candidate, a *admi
 	a.single, a.step, a.outcomes = true, step, []provenance.Outcome{{Receiver: m.Receiver}}
 	b.add(c, scope, c.Digest())
 	return nil
-}
-
-// quiet reports whether an agent's envelope has chunks of artifacts, and says nothing else.
-func (c *candidate) quiet() bool {
-	return len(c.Parts) > 0 && !slices.ContainsFunc(c.Parts, func(p provenance.Part) bool { return p.Artifact == nil }) && !capability.SaysMore(c.message)
 }
 
 func (c *candidate) checkParts(role task.Role) *uai.Error {

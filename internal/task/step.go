@@ -23,6 +23,7 @@ type Step struct {
 	Act          uai.ID
 	AuthRequired bool
 	Quiet        bool // it has chunks of artifacts, and says nothing else
+	Results      []ResultChange
 }
 
 // Next returns the state after a step, and reports whether the state allows it.
@@ -83,6 +84,12 @@ func (t *Task) Take(s Step, now time.Time) (Event, bool) {
 	e := Event{Number: t.Events + 1, Role: s.Role, State: next, Time: now, News: next != t.State || s.Role == ByAgent && !s.Quiet}
 	if t.State, t.Events, t.Updated = next, e.Number, now; e.News {
 		t.Status = e.Number
+	}
+	if e.Number == 1 {
+		t.Index = new(Index)
+	}
+	if t.Index != nil {
+		t.Index = t.Index.with(e.Number, s.Results)
 	}
 	return e, true
 }

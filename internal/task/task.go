@@ -51,6 +51,9 @@ type Task struct {
 	Status  uint64               `json:"status"` // the event that last gave the state, or news of it
 	Size    int64                `json:"size"`   // of the log
 
+	// Index is nil in a task from store format 3, where any event may have results.
+	Index *Index `json:"index,omitzero"`
+
 	Note         []byte    `json:"note,omitempty"`
 	PreviousNote []byte    `json:"previous_note,omitempty"`
 	Webhooks     []Webhook `json:"webhooks,omitempty"`
