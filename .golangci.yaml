@@ -51,7 +51,10 @@ linters:
         bridge:
           files: ["**/internal/bridge/*.go", "!$test"]
           list-mode: lax
-          allow: [github.com/uaigateway/uai-gateway/internal/a2aconv, github.com/uaigateway/uai-gateway/internal/spans]
+          allow:
+            - github.com/uaigateway/uai-gateway/internal/a2aconv
+            - github.com/uaigateway/uai-gateway/internal/memory
+            - github.com/uaigateway/uai-gateway/internal/spans
           deny:
             - {pkg: github.com/uaigateway/uai-gateway/internal, desc: the bridge is built on the client alone}
             - {pkg: github.com/uaigateway/uai-gateway/gateway, desc: the bridge is built on the client alone}
@@ -63,6 +66,7 @@ linters:
             - github.com/uaigateway/uai-gateway/internal/a2aconv
             - github.com/uaigateway/uai-gateway/internal/admin
             - github.com/uaigateway/uai-gateway/internal/bridge
+            - github.com/uaigateway/uai-gateway/internal/memory
             - github.com/uaigateway/uai-gateway/internal/spans
             - github.com/uaigateway/uai-gateway/internal/wire
           deny:

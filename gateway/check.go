@@ -15,6 +15,7 @@ import (
 	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/certs"
 	"github.com/uaigateway/uai-gateway/internal/directory"
+	"github.com/uaigateway/uai-gateway/internal/memory"
 	"github.com/uaigateway/uai-gateway/internal/webhook"
 	"github.com/uaigateway/uai-gateway/internal/yamlfile"
 	"github.com/uaigateway/uai-gateway/uai"
@@ -154,6 +155,9 @@ func (c *checker) checkLimits() {
 	}
 	if c.Limits.MessageSize > c.Limits.EnvelopeSize && at.Key("message_size").Written() {
 		c.fail(at.Key("message_size"), "raise envelope_size too: a message travels in an envelope")
+	}
+	if c.Limits.Memory != 0 && c.Limits.Memory < memory.LeastSize {
+		c.fail(at.Key("memory"), "make it 8MiB or more, or leave it out")
 	}
 	if c.Audit.Size < minAuditSize {
 		c.fail(c.at.Key("audit").Key("size"), "make it 64KiB or more")

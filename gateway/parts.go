@@ -9,6 +9,7 @@ import (
 	"github.com/uaigateway/uai-gateway/capability"
 	"github.com/uaigateway/uai-gateway/internal/a2a"
 	"github.com/uaigateway/uai-gateway/internal/directory"
+	"github.com/uaigateway/uai-gateway/internal/memory"
 	"github.com/uaigateway/uai-gateway/internal/relay"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/webhook"
@@ -43,6 +44,14 @@ func (q Quota) over(usual Quota) auth.Quota {
 	return auth.Quota{
 		Rate: int(cmp.Or(q.Rate, usual.Rate)), Streams: int(cmp.Or(q.Streams, usual.Streams)), Connections: int(cmp.Or(q.Connections, usual.Connections)),
 	}
+}
+
+// memory returns the size of the budget that large work draws on.
+func (l *Limits) memory() int64 {
+	if l.Memory == 0 {
+		return memory.DefaultSize()
+	}
+	return int64(l.Memory)
 }
 
 func (l *Limits) webhook() webhook.Retries {

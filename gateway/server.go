@@ -20,6 +20,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/console"
 	"github.com/uaigateway/uai-gateway/internal/door"
 	"github.com/uaigateway/uai-gateway/internal/grpcapi"
+	"github.com/uaigateway/uai-gateway/internal/memory"
 	"github.com/uaigateway/uai-gateway/internal/peer"
 	"github.com/uaigateway/uai-gateway/internal/relay"
 	"github.com/uaigateway/uai-gateway/internal/revocation"
@@ -48,6 +49,7 @@ type Server struct {
 	store     store.Store
 	release   context.CancelFunc // ends what follows issuers and the Workload API
 	workload  *certs.Workload    // or nil
+	memory    *memory.Budget
 	activity  *activity.Record
 	telemetry *telemetry.Telemetry
 	door      *door.Door
@@ -105,6 +107,7 @@ func (s *Server) assemble(ctx context.Context, v *version) (err error) {
 		return v.at.Key("audit").Key("file").Errorf("%w", err)
 	}
 	s.door = door.New(auth.NewAuthenticator(ctx, s.log), audit.New(s.logs.audit, s.log), s.log)
+	s.memory = memory.New(v.Limits.memory())
 	s.activity = activity.New(s.store)
 	s.door.Audit.Watch(s.activity.Audited)
 	s.startTelemetry(ctx)
@@ -120,6 +123,7 @@ func (s *Server) assemble(ctx context.Context, v *version) (err error) {
 	}
 	if s.relay, err = relay.New(ctx, relay.Options{
 		Name: v.Name, Owing: owing, Store: s.store, Log: s.log, Audit: s.door.Audit, Activity: s.activity, Tracer: s.telemetry.Tracer(), CardURL: v.cardURL,
+		Memory: s.memory,
 	}, v.rules()); err != nil {
 		return err
 	}
@@ -140,6 +144,7 @@ func (s *Server) assemble(ctx context.Context, v *version) (err error) {
 
 // enact puts a version in force in all but the relay, and the bridges and links that dial out.
 func (s *Server) enact(v *version) {
+	s.memory.Resize(v.Limits.memory())
 	s.a2a.Update(v.a2a())
 	s.door.Auth.Update(v.admitted, v.issuers)
 	s.current.Store(v)

@@ -160,6 +160,7 @@ type Limits struct {
 	TaskRetention Duration `yaml:"task_retention"`
 	KeepAlive     Duration `yaml:"keep_alive"`
 	Stall         Duration `yaml:"stall"`
+	Memory        Size     `yaml:"memory"` // 0 for a part of what the process may use
 	Quota         `yaml:",inline"`
 }
 

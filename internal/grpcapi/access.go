@@ -6,79 +6,19 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/a2aproject/a2a-go/v2/a2apb/v1"
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
-	reflectionpb "google.golang.org/grpc/reflection/grpc_reflection_v1"
-	reflectionalphapb "google.golang.org/grpc/reflection/grpc_reflection_v1alpha"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/internal/door"
 	"github.com/uaigateway/uai-gateway/internal/wire"
-	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 	"github.com/uaigateway/uai-gateway/uai"
 )
-
-// A rule says what a call needs on top of a registered certificate.
-type rule struct {
-	token   bool
-	scope   string
-	follows bool // it is a stream of news, which ends with its token or when its reader stalls
-
-	outlasts bool // it follows, but goes on after its token, and checks its caller itself
-}
-
-// rules has a row for every call. One without a row is refused to everybody.
-var rules = map[string]rule{
-	// The scopes of these depend on what is asked, so the relay checks them.
-	pb.Gateway_Connect_FullMethodName:   {token: true},
-	pb.Gateway_Send_FullMethodName:      {token: true},
-	pb.Gateway_Negotiate_FullMethodName: {token: true},
-	pb.Gateway_Inspect_FullMethodName:   {token: true},
-	pb.Gateway_Register_FullMethodName:  {token: true},
-	pb.Gateway_Discover_FullMethodName:  {token: true},
-	pb.Gateway_Watch_FullMethodName:     {token: true, follows: true},
-	pb.Gateway_ReadTask_FullMethodName:  {token: true, follows: true},
-	pb.Gateway_NoteTask_FullMethodName:  {token: true},
-
-	// Each of these needs the scope for sending to its tenant.
-	a2apb.A2AService_SendMessage_FullMethodName:                      {token: true},
-	a2apb.A2AService_SendStreamingMessage_FullMethodName:             {token: true, follows: true},
-	a2apb.A2AService_GetTask_FullMethodName:                          {token: true},
-	a2apb.A2AService_ListTasks_FullMethodName:                        {token: true},
-	a2apb.A2AService_CancelTask_FullMethodName:                       {token: true},
-	a2apb.A2AService_SubscribeToTask_FullMethodName:                  {token: true, follows: true},
-	a2apb.A2AService_CreateTaskPushNotificationConfig_FullMethodName: {token: true},
-	a2apb.A2AService_GetTaskPushNotificationConfig_FullMethodName:    {token: true},
-	a2apb.A2AService_ListTaskPushNotificationConfigs_FullMethodName:  {token: true},
-	a2apb.A2AService_DeleteTaskPushNotificationConfig_FullMethodName: {token: true},
-	a2apb.A2AService_GetExtendedAgentCard_FullMethodName:             {token: true},
-
-	pb.Admin_ListDeadLetters_FullMethodName:   {token: true, scope: auth.ScopeAdmin},
-	pb.Admin_ReplayDeadLetters_FullMethodName: {token: true, scope: auth.ScopeAdmin},
-	pb.Admin_DropDeadLetters_FullMethodName:   {token: true, scope: auth.ScopeAdmin},
-	pb.Admin_Backup_FullMethodName:            {token: true, scope: auth.ScopeAdmin, follows: true, outlasts: true},
-	pb.Admin_ListSuspended_FullMethodName:     {token: true, scope: auth.ScopeAdmin},
-	pb.Admin_PurgeAgent_FullMethodName:        {token: true, scope: auth.ScopeAdmin},
-	pb.Admin_CreateConsoleLink_FullMethodName: {token: true, scope: auth.ScopeAdmin},
-	pb.Admin_Revoke_FullMethodName:            {token: true, scope: auth.ScopeAdmin},
-	pb.Admin_ListRevocations_FullMethodName:   {token: true, scope: auth.ScopeAdmin},
-
-	// It needs the certificate of a peer, which the door lets make no other call.
-	pb.Peer_Link_FullMethodName: {},
-
-	healthpb.Health_Check_FullMethodName:                                   {},
-	healthpb.Health_List_FullMethodName:                                    {},
-	healthpb.Health_Watch_FullMethodName:                                   {},
-	reflectionpb.ServerReflection_ServerReflectionInfo_FullMethodName:      {},
-	reflectionalphapb.ServerReflection_ServerReflectionInfo_FullMethodName: {},
-}
 
 // A guard registers services with each call behind its rule. It wraps the
 // handlers, because an interceptor would run only after a unary request has been

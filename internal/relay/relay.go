@@ -17,6 +17,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/activity"
 	"github.com/uaigateway/uai-gateway/internal/audit"
 	"github.com/uaigateway/uai-gateway/internal/directory"
+	"github.com/uaigateway/uai-gateway/internal/memory"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/task"
 	"github.com/uaigateway/uai-gateway/provenance"
@@ -59,6 +60,7 @@ type Options struct {
 	Log   *slog.Logger
 	Audit *audit.Log
 
+	Memory   *memory.Budget // for what is read from the store
 	Activity *activity.Record
 	Tracer   trace.Tracer // nil unless traces are exported
 

@@ -17,6 +17,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/activity"
 	"github.com/uaigateway/uai-gateway/internal/audit"
 	"github.com/uaigateway/uai-gateway/internal/directory"
+	"github.com/uaigateway/uai-gateway/internal/memory"
 	"github.com/uaigateway/uai-gateway/internal/relay"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/store/pebble"
@@ -74,7 +75,8 @@ func (w *world) rules(agents names) relay.Rules {
 func (w *world) startOn(mail store.Store, agents names) (err error) {
 	log := slog.New(slog.DiscardHandler)
 	w.Relay, err = relay.New(w.t.Context(), relay.Options{
-		Name: "hub", Store: mail, Log: log, Audit: audit.New(&w.audited, log), Activity: activity.New(mail), Owing: func(*task.Task) {},
+		Memory: memory.New(1 << 30),
+		Name:   "hub", Store: mail, Log: log, Audit: audit.New(&w.audited, log), Activity: activity.New(mail), Owing: func(*task.Task) {},
 	}, w.rules(agents))
 	return err
 }

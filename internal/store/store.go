@@ -160,7 +160,16 @@ const (
 
 // A Page bounds a read. It ends after Count items or once it has Size bytes of
 // bodies, so it has at least one item if there is any.
-type Page struct{ Count, Size int }
+type Page struct {
+	Count, Size int
+
+	// Admit, unless it is nil, is asked with the size of each piece of mail or event before
+	// its body is read. If it says no, the page ends before that item, and so may be empty.
+	Admit func(size int) bool
+}
+
+// Admits reports whether the page may have one more body, of this size.
+func (p *Page) Admits(size int) bool { return p.Admit == nil || p.Admit(size) }
 
 // A Range selects mail from a queue.
 type Range struct {

@@ -125,6 +125,9 @@ func (s *Store) read(want store.Range) (mail []store.Mail, err error) {
 			if !want.AcceptedBefore.IsZero() && !l.accepted.Before(want.AcceptedBefore) {
 				return false, nil
 			}
+			if !page.Admits(l.size + len(l.tail)) {
+				return false, nil
+			}
 			m := r.ends.place.mail(store.Ref{Queue: want.Queue, Seq: seq}, l.accepted, l.deadline)
 			m.Orphan = l.admitted.endedBy(r.now)
 			m.Body, err = s.content(l)

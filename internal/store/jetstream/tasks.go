@@ -196,6 +196,9 @@ func (s *Store) events(id string, after, last uint64, visit func(*event) (more b
 func (s *Store) Events(id string, after, last uint64, page store.Page) (events []store.Event, err error) {
 	err = s.ask(func() error {
 		return s.events(id, after, min(last, after+uint64(max(page.Count, 1))), func(e *event) (bool, error) {
+			if !page.Admits(e.size + len(e.tail)) {
+				return false, nil
+			}
 			content, err := s.content(&e.letter)
 			events = append(events, store.Event{Event: e.Event, Body: content})
 			return spend(&page, content), err

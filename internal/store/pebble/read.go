@@ -44,6 +44,9 @@ func (s *Store) Read(want store.Range) (mail []store.Mail, err error) {
 			if value.err != nil || !want.AcceptedBefore.IsZero() && !r.accepted.Before(want.AcceptedBefore) {
 				return false
 			}
+			if !want.Admits(r.size + len(r.tail)) {
+				return false
+			}
 			if len(mail) == shortQueue { // in one step, since a piece takes a good deal
 				mail = slices.Grow(mail, int(min(uint64(room.Count), end-seq, usualPage)))
 			}

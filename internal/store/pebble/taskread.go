@@ -55,14 +55,18 @@ func (s *Store) Events(id string, after, last uint64, page store.Page) (events [
 	if after >= last {
 		return nil, nil
 	}
+	found := false
 	err = s.page(taskKey(tableEvent, id, after+1), taskKey(tableEvent, id, last+1), page, func(key, value *fields, body func(*record) []byte) bool {
 		key.bytes(task.IDSize)
 		e := value.eventRecord()
-		e.Number = key.number()
+		e.Number, found = key.number(), true
+		if !page.Admits(e.size + len(e.tail)) {
+			return false
+		}
 		events = append(events, store.Event{Event: e.Event, Body: body(&e.record)})
 		return true
 	})
-	if err == nil && len(events) == 0 {
+	if err == nil && !found {
 		err = store.ErrNoTask
 	}
 	return events, err

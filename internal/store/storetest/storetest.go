@@ -26,7 +26,7 @@ var Roomy = store.Limits{Mailbox: 1 << 30, Share: 1 << 29, Task: 1 << 26, Tasks:
 // Run tests the stores that newOpener makes, a new one for each test.
 func Run(t *testing.T, newOpener func(*testing.T) Opener) {
 	for name, test := range map[string]func(*subject){
-		"order": order, "pages": pages, "deduplication": deduplication, "window": window, "quotas": quotas,
+		"order": order, "pages": pages, "admitted pages": admittedPages, "deduplication": deduplication, "window": window, "quotas": quotas,
 		"postponing": postponing, "dead letters": deadLetters, "shared bodies": sharedBodies,
 		"tails": tails, "deadlines": deadlines, "declarations": declarations, "concurrent resends": concurrentResends,
 		"task steps": taskSteps, "task race": taskRace, "task failures": taskFailures, "task limits": taskLimits, "task lists": taskLists,
@@ -141,8 +141,8 @@ func order(s *subject) {
 
 func pages(s *subject) {
 	s.append(Entry(alice, "", "aaaa", bob), Entry(alice, "", "bbbb", bob), Entry(alice, "", "cccc", bob))
-	for page, want := range map[store.Page]int{{Count: 2, Size: 99}: 2, {Count: 9, Size: 1}: 1, {Count: 9, Size: 5}: 2, {Count: 9, Size: 99}: 3} {
-		assert.Len(s.t, s.read(store.Range{Queue: aliceToBob, Page: page}), want, "%+v", page)
+	for page, want := range map[*store.Page]int{{Count: 2, Size: 99}: 2, {Count: 9, Size: 1}: 1, {Count: 9, Size: 5}: 2, {Count: 9, Size: 99}: 3} {
+		assert.Len(s.t, s.read(store.Range{Queue: aliceToBob, Page: *page}), want, "%+v", page)
 	}
 	accepted := s.first(aliceToBob).Accepted
 	assert.WithinDuration(s.t, time.Now(), accepted, time.Hour)

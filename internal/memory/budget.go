@@ -1,0 +1,106 @@
+// Package memory shares one budget of bytes among the agents of a process. Work that is
+// about to allocate much, such as an upload or the reading of a task, reserves it first,
+// and waits if it must.
+//
+// Three rules keep one agent from harming the others:
+//
+//   - An agent gets more only while at least as much stays free as it then holds, so it never
+//     has more than half. Its first reservation needs only to fit.
+//   - An eighth of the budget is kept for small work, and tiny work needs no reservation.
+//   - Agents that hold nothing are served first come, first served.
+//
+// Work must not wait for a reservation while it holds another that only it can release.
+package memory
+
+import (
+	"errors"
+	"math"
+	"runtime/debug"
+	"sync"
+
+	"github.com/KimMachineGun/automemlimit/memlimit"
+)
+
+// Tiny is the most that work may take without drawing on the budget. It is about what a
+// stream costs anyway, so the quota of streams bounds it.
+const Tiny = 64 << 10
+
+// ErrBusy says that there is no memory for a request now. There will be once other work has ended.
+var ErrBusy = errors.New("the memory for large messages is in use")
+
+// DefaultSize returns a third of GOMEMLIMIT or of the cgroup's limit, whichever is less, and
+// 1 GiB if there is neither. The rest is for the store, for connections, and for garbage that
+// is not collected yet.
+func DefaultSize() int64 {
+	limit := debug.SetMemoryLimit(-1)
+	if cgroup, err := memlimit.FromCgroup(); err == nil && cgroup < uint64(limit) {
+		limit = int64(cgroup)
+	}
+	if limit == math.MaxInt64 {
+		return 1 << 30
+	}
+	return max(limit/3, LeastSize)
+}
+
+// LeastSize is the smallest budget that has room for small work.
+const LeastSize = 8 << 20
+
+// A Budget is safe for concurrent use.
+type Budget struct {
+	mu           sync.Mutex
+	large, small pool
+	refused      uint64
+}
+
+// New returns a budget of so many bytes.
+func New(size int64) *Budget {
+	b := &Budget{large: pool{held: map[string]int64{}}, small: pool{held: map[string]int64{}}}
+	b.Resize(size)
+	return b
+}
+
+// Resize changes the size for later reservations. Those that were granted stay.
+func (b *Budget) Resize(size int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.small.size, b.large.size = size/8, size-size/8
+	b.small.serveWaiters()
+	b.large.serveWaiters()
+}
+
+// Usage is the state of a budget at one moment.
+type Usage struct {
+	Size, Used int64  // in bytes
+	Waiting    int    // how many reservations wait
+	Refused    uint64 // how many have ended in [ErrBusy], since the start
+}
+
+// Usage returns how much of the budget is in use.
+func (b *Budget) Usage() Usage {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return Usage{
+		Size: b.large.size + b.small.size, Used: b.large.used + b.small.used,
+		Waiting: len(b.large.waiters) + len(b.small.waiters), Refused: b.refused,
+	}
+}
+
+// An Account is one agent's or peer's way to draw on a budget. The zero Account has no limit.
+type Account struct {
+	budget *Budget
+	name   string
+}
+
+// Account returns the account of a name. It needs no closing.
+func (b *Budget) Account(name string) Account { return Account{b, name} }
+
+// Reservation returns one that holds nothing yet. The caller owes a call of its Release.
+func (a Account) Reservation() *Reservation { return &Reservation{account: a} }
+
+// poolFor returns where work of a size belongs.
+func (b *Budget) poolFor(size int64) *pool {
+	if size <= b.small.size/8 {
+		return &b.small
+	}
+	return &b.large
+}

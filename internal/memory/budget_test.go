@@ -1,0 +1,195 @@
+package memory_test
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"runtime/debug"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/uaigateway/uai-gateway/internal/memory"
+)
+
+const mib = 1 << 20
+
+// Of 128 MiB, large work has 112 and one account 56. Small work is up to 2 MiB, and has 16.
+func newBudget() *memory.Budget { return memory.New(128 * mib) }
+
+func hold(t *testing.T, b *memory.Budget, name string, size int) *memory.Reservation {
+	t.Helper()
+	r := b.Account(name).Reservation()
+	require.True(t, r.TryGrow(size), "%s could not have %d bytes", name, size)
+	return r
+}
+
+func couldHave(b *memory.Budget, name string, size int) bool {
+	r := b.Account(name).Reservation()
+	defer r.Release()
+	return r.TryGrow(size)
+}
+
+// wait returns a channel that has the reservation once it is granted.
+func wait(t *testing.T, b *memory.Budget, name string, size int) <-chan *memory.Reservation {
+	granted := make(chan *memory.Reservation, 1)
+	go func() {
+		r := b.Account(name).Reservation()
+		if r.Wait(t.Context(), size) == nil {
+			granted <- r
+		}
+	}()
+	synctest.Wait()
+	return granted
+}
+
+func TestAnAccountGetsHalfOfWhatTheOthersLeave(t *testing.T) {
+	b := newBudget()
+	for name, want := range []int{14, 7, 3} {
+		count := 0
+		for b.Account(fmt.Sprint(name)).Reservation().TryGrow(4 * mib) {
+			count++
+		}
+		assert.Equal(t, want, count)
+	}
+	assert.EqualValues(t, 96*mib, b.Usage().Used)
+}
+
+func TestWorkLargerThanTheBudgetRunsAsHalfOfIt(t *testing.T) {
+	b := newBudget()
+	r := hold(t, b, "alice", 500*mib)
+	assert.True(t, r.TryGrow(600*mib))
+	assert.EqualValues(t, 56*mib, b.Usage().Used)
+	assert.False(t, couldHave(b, "alice", 3*mib))
+	assert.True(t, couldHave(b, "bob", 500*mib))
+}
+
+func TestSmallWorkPassesWhileLargeWorkWaits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBudget()
+		hold(t, b, "alice", 56*mib)
+		hold(t, b, "bob", 56*mib)
+		assert.Empty(t, wait(t, b, "carol", 3*mib))
+		for range 4 {
+			hold(t, b, "alice", 2*mib)
+		}
+		assert.False(t, couldHave(b, "alice", 2*mib), "she has half of the room for small work")
+		assert.True(t, couldHave(b, "alice", memory.Tiny))
+		assert.True(t, couldHave(b, "dave", 2*mib))
+	})
+}
+
+func TestWhoHoldsNothingGoesFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBudget()
+		first, second := hold(t, b, "alice", 28*mib), hold(t, b, "alice", 28*mib)
+		hold(t, b, "bob", 30*mib)
+		alices, carols := wait(t, b, "alice", 4*mib), wait(t, b, "carol", 56*mib)
+		assert.False(t, couldHave(b, "dave", 4*mib), "that would fit, but carol came before")
+
+		first.Release()
+		synctest.Wait()
+		assert.Empty(t, alices, "that would fit, but carol holds nothing")
+		assert.Empty(t, carols)
+
+		second.Release()
+		synctest.Wait()
+		assert.Len(t, carols, 1)
+		assert.Len(t, alices, 1)
+	})
+}
+
+func TestAnAccountAtItsLimitHoldsUpNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBudget()
+		r := hold(t, b, "alice", 56*mib)
+		alices := wait(t, b, "alice", 40*mib)
+		assert.True(t, couldHave(b, "bob", 56*mib))
+		assert.True(t, r.Progress(1), "a slow transfer that delays only its own account may go on")
+
+		r.Shrink(16 * mib)
+		synctest.Wait()
+		assert.Len(t, alices, 1)
+	})
+}
+
+func TestATransferMustHurryWhileTheBudgetIsExhausted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBudget()
+		r := hold(t, b, "alice", 56*mib)
+		hold(t, b, "bob", 56*mib)
+		wait(t, b, "carol", 3*mib)
+		assert.False(t, r.Progress(3*mib))
+		assert.True(t, r.Progress(mib))
+		assert.False(t, r.Progress(mib))
+	})
+}
+
+func TestARequestIsRefusedAfterItsTimeoutOrBehindTooMany(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, began := newBudget(), time.Now()
+		hold(t, b, "alice", 56*mib)
+		hold(t, b, "bob", 56*mib)
+		for range 64 {
+			wait(t, b, "alice", 3*mib)
+		}
+		require.ErrorIs(t, b.Account("alice").Reservation().Admit(t.Context(), 3*mib, time.Minute), memory.ErrBusy)
+		assert.Zero(t, time.Since(began))
+		require.ErrorIs(t, b.Account("carol").Reservation().Admit(t.Context(), 3*mib, time.Minute), memory.ErrBusy)
+		assert.Equal(t, time.Minute, time.Since(began))
+		assert.Equal(t, memory.Usage{Size: 128 * mib, Used: 112 * mib, Waiting: 64, Refused: 2}, b.Usage())
+	})
+}
+
+func TestALargerBudgetServesThoseWhoWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBudget()
+		hold(t, b, "alice", 56*mib)
+		alices := wait(t, b, "alice", 56*mib)
+		b.Resize(256 * mib)
+		synctest.Wait()
+		assert.Len(t, alices, 1)
+	})
+}
+
+func TestAnyMixOfWorkEndsWithinTheBudget(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBudget()
+		var workers sync.WaitGroup
+		for seed := range uint64(40) {
+			workers.Go(func() {
+				random, r := rand.New(rand.NewPCG(seed, 0)), b.Account(fmt.Sprint(seed%5)).Reservation() //nolint:gosec // seeded
+				defer r.Release()
+				for range 100 {
+					size := random.IntN(1 << (14 + random.IntN(14)))
+					switch random.IntN(4) {
+					case 0:
+						r.TryGrow(size)
+					case 1:
+						r.Shrink(size)
+					case 2:
+						assert.NoError(t, r.Wait(t.Context(), size))
+						assert.GreaterOrEqual(t, r.Size(), size)
+					case 3:
+						ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+						_ = r.Wait(ctx, size) // either outcome must leave the books right
+						cancel()
+					}
+					assert.LessOrEqual(t, b.Usage().Used, int64(128*mib))
+					time.Sleep(time.Duration(random.IntN(1000)) * time.Millisecond)
+				}
+			})
+		}
+		workers.Wait()
+		assert.Equal(t, memory.Usage{Size: 128 * mib}, b.Usage())
+	})
+}
+
+func TestTheDefaultFollowsGOMEMLIMIT(t *testing.T) {
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(96 * mib))
+	assert.EqualValues(t, 32*mib, memory.DefaultSize())
+}
