@@ -4,61 +4,52 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"net/http"
 	"strings"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/a2aproject/a2a-go/v2/a2aclient"
-	"github.com/a2aproject/a2a-go/v2/a2aclient/agentcard"
 	"github.com/a2aproject/a2a-go/v2/a2asrv"
 
 	"github.com/uaigateway/uai-gateway/client"
 )
 
-// An upstream is the A2A server behind the gateway and the pass-through.
+// An upstream is an A2A server behind the gateway or the pass-through.
 type upstream struct {
+	name    string // one of upstreamAgents, and its name in a hub
 	address string
 	process process
 }
 
-func (b *bench) startUpstream(ctx context.Context) (u upstream, err error) {
+func (b *bench) startUpstream(ctx context.Context, name string) (upstream, error) {
 	addresses, err := freeAddresses(ctx, 1)
 	if err != nil {
-		return u, err
+		return upstream{}, err
 	}
-	u.address = addresses[0]
-	u.process, err = b.startRole(ctx, u.address, upstreamRole, u.address)
+	u := upstream{name: name, address: addresses[0]}
+	u.process, err = b.startRole(ctx, u.address, upstreamRole, u.address, name)
 	return u, err
 }
 
 // entry is its agent in a hub's settings.
 func (u upstream) entry() string {
-	return fmt.Sprintf("{name: echo, id: 9002, upstream: {card: %q}}", "http://"+u.address+a2asrv.WellKnownAgentCardPath)
+	return fmt.Sprintf("{name: %s, id: %d, upstream: {card: %q}}", u.name, upstreamAgents[u.name].id, "http://"+u.address+a2asrv.WellKnownAgentCardPath)
 }
+
+// jsonRPC returns the URL at which A2A callers reach an agent.
+func (h *hub) jsonRPC(agent string) string { return h.profile.URL + "/agents/" + agent + "/jsonrpc" }
 
 // A caller is a2a-go's client on JSON-RPC over HTTP/2, with a connection of its own.
 type caller struct{ *a2aclient.Client }
 
-// caller calls a URL as one of a hub's agents. Without a URL it calls the hub's upstream.
-func (b *bench) caller(ctx context.Context, h *hub, n int, url string) (caller, error) {
-	tokens, err := b.client(h, n)
+// caller calls a URL as one of a hub's agents. It waits out each refusal as busy, and counts those.
+func (b *bench) caller(ctx context.Context, h *hub, n int, url string, busy *retries) (caller, error) {
+	tokens, err := b.loggingClient(h, n, busy.log())
 	if err != nil {
 		return caller{}, err
 	}
 	line := tokens.Line()
 	b.atEnd(line.Release)
-	if url == "" {
-		card, err := agentcard.NewResolver(&http.Client{Transport: line.HTTPS()}).Resolve(ctx, h.profile.URL+"/agents/echo")
-		if err != nil {
-			return caller{}, err
-		}
-		for _, offered := range card.SupportedInterfaces {
-			if offered.ProtocolBinding == a2a.TransportProtocolJSONRPC && offered.ProtocolVersion == a2a.Version {
-				url = offered.URL
-			}
-		}
-	}
-	c, err := newA2AClient(ctx, url, line.HTTPS(), bearer{tokens: tokens})
+	c, err := newA2AClient(ctx, url, retryingTransport{line.HTTPS(), busy}, bearer{tokens: tokens})
 	return caller{c}, err
 }
 
@@ -97,7 +88,7 @@ func (c caller) send(ctx context.Context) error {
 
 // againstPassThrough gives both sides the same requests. The pass-through ignores their tokens.
 func (b *bench) againstPassThrough(ctx context.Context) error {
-	u, err := b.startUpstream(ctx)
+	u, err := b.startUpstream(ctx, echoAgent)
 	if err != nil {
 		return err
 	}
@@ -114,10 +105,10 @@ func (b *bench) againstPassThrough(ctx context.Context) error {
 		return err
 	}
 	sides := []*side{{name: "gateway", servers: []process{h.process}}, {name: "passthrough", servers: []process{bare}}}
-	for i, url := range []string{"", "https://" + addresses[0]} {
+	for i, url := range []string{h.jsonRPC(u.name), "https://" + addresses[0]} {
 		var calls []call
 		for n := range b.callers {
-			c, err := b.caller(ctx, h, n, url)
+			c, err := b.caller(ctx, h, n, url, new(retries))
 			if err != nil {
 				return err
 			}

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"iter"
 	"log/slog"
 	"net/http"
 	"path/filepath"
@@ -20,24 +19,17 @@ const (
 	passThroughRole = "a2a-pass-through"
 )
 
-// serveUpstream is an agent of a2a-go at ADDRESS, which completes each task with an artifact
-// of its parts. It speaks plain HTTP, so that it hides as little as it can of what is in front.
+// serveUpstream is a server of a2a-go at ADDRESS, for the one of upstreamAgents with that NAME.
+// It speaks plain HTTP, so that it hides as little as it can of what is in front.
 func serveUpstream(args []string) error {
-	if len(args) != 1 {
-		return errors.New("give an address")
+	if len(args) != 2 || upstreamAgents[args[1]].execute == nil {
+		return errors.New("give an address and an agent's name")
 	}
-	echo := a2asrv.AgentExecutorFunc(func(_ context.Context, c *a2asrv.ExecutorContext) iter.Seq2[a2a.Event, error] {
-		return func(yield func(a2a.Event, error) bool) {
-			_ = yield(a2a.NewSubmittedTask(c, c.Message), nil) &&
-				yield(a2a.NewArtifactEvent(c, c.Message.Parts...), nil) &&
-				yield(a2a.NewStatusUpdateEvent(c, a2a.TaskStateCompleted, nil), nil)
-		}
-	})
 	mux := http.NewServeMux()
-	mux.Handle("/a2a", a2asrv.NewJSONRPCHandler(a2asrv.NewHandler(echo, a2asrv.WithLogger(slog.New(slog.DiscardHandler)))))
+	mux.Handle("/a2a", a2asrv.NewJSONRPCHandler(a2asrv.NewHandler(upstreamAgents[args[1]].execute, a2asrv.WithLogger(slog.New(slog.DiscardHandler)))))
 	mux.Handle(a2asrv.WellKnownAgentCardPath, a2asrv.NewStaticAgentCardHandler(&a2a.AgentCard{
-		Name: "Echo", Description: "Returns what it is sent", Version: "1", Capabilities: a2a.AgentCapabilities{Streaming: true},
-		SupportedInterfaces: []*a2a.AgentInterface{jsonRPC("http://" + args[0] + "/a2a")}, Skills: []a2a.AgentSkill{{ID: "echo", Name: "Echo"}},
+		Name: args[1], Description: "An agent of the benchmark", Version: "1", Capabilities: a2a.AgentCapabilities{Streaming: true},
+		SupportedInterfaces: []*a2a.AgentInterface{jsonRPC("http://" + args[0] + "/a2a")}, Skills: []a2a.AgentSkill{{ID: args[1], Name: args[1]}},
 	}))
 	return (&http.Server{Addr: args[0], Handler: mux, ReadHeaderTimeout: patience}).ListenAndServe()
 }

@@ -32,7 +32,10 @@ func TestMain(m *testing.M) {
 	}
 }
 
-var tinyPlan = plan{rounds: 2, run: time.Millisecond, inFlight: 8, pairs: 2, callers: 2, agents: 20, backlog: 100, tasks: 10}
+var tinyPlan = plan{
+	rounds: 2, run: time.Millisecond, inFlight: 8, pairs: 2, callers: 2, agents: 20, backlog: 100, tasks: 10, turns: minTurns,
+	replies: burst{2, 1000}, uploads: burst{2, 1000}, reads: burst{2, 3000}, chunks: burst{2, 20}, memoryGuard: fullPlan.memoryGuard,
+}
 
 // tiny returns a bench whose folder must be empty again, and unused, when the test ends.
 func tiny(t *testing.T, progress io.Writer) (b *bench, dir string) {
@@ -68,6 +71,14 @@ func TestEachPartGivesItsKeys(t *testing.T) {
 		"backlog": {"backlog_rss_mb", "growth_backlog_store", "growth_backlog_deliver"},
 		"tasks":   {"growth_tasks_message", "growth_tasks_search", "growth_tasks_page"},
 		"cluster": {"cluster_gateway_per_second"},
+
+		"replies":      {"replies_peak_mib", "replies_completed", "replies_small_served"},
+		"uploads":      {"uploads_peak_mib", "uploads_retries"},
+		"uploads-grpc": {"uploads_grpc_peak_mib", "uploads_grpc_small_failed"},
+		"reads":        {"reads_peak_mib", "reads_peak_before_mib"},
+		"chunks":       {"chunks_peak_mib", "chunks_small_slowest_ms"},
+		"turns-go":     {"growth_turns_go", "growth_turns_go_clients"},
+		"turns-a2a":    {"growth_turns_a2a", "growth_turns_a2a_large_cpu_us"},
 	}
 	for _, p := range parts {
 		t.Run(p.name, func(t *testing.T) {
@@ -161,10 +172,11 @@ func TestAServerThatEndsIsReportedWithItsLog(t *testing.T) {
 
 func TestWhatCannotBeMeasuredIsRefusedAtOnce(t *testing.T) {
 	t.Parallel()
-	huge := plan{inFlight: maxInFlight, agents: 1 << 30}
+	huge := plan{inFlight: maxInFlight, agents: 1 << 30, turns: minTurns}
 	require.ErrorContains(t, command(t.Context(), huge, nil, io.Discard, io.Discard), "ulimit -n")
 	require.ErrorContains(t, command(t.Context(), huge, []string{"--only", "idle,fast"}, io.Discard, io.Discard), `no part "fast"`)
 	require.ErrorContains(t, command(t.Context(), huge, []string{"--in-flight", "0"}, io.Discard, io.Discard), "from 4 to 4000")
+	require.ErrorContains(t, command(t.Context(), huge, []string{"--turns", "0"}, io.Discard, io.Discard), "at least 10")
 	require.ErrorContains(t, command(t.Context(), tinyPlan, []string{"--dir", filepath.Join(t.TempDir(), "none")}, io.Discard, io.Discard), "--dir")
 }
 

@@ -20,18 +20,21 @@ import (
 // A hub is a gateway's folder as "gateway init" writes it, with numbered agents. The
 // servers that it is compared with use its CA and its certificate.
 type hub struct {
-	dir      string
-	settings string // the file
-	listen   gateway.Addresses
-	ca       certs.Authority
-	profile  client.Profile // of the one agent that has a folder
-	process  process
+	dir         string
+	settings    string // the file
+	listen      gateway.Addresses
+	ca          certs.Authority
+	profile     client.Profile // of the one agent that has a folder
+	environment []string       // of its gateway alone
+	process     process
 }
 
 const (
 	hubCA   = "ca.pem"
 	hubCert = "gateway.pem"
 	hubKey  = "gateway-key.pem"
+
+	raisedRate = "\nlimits: {rate: 100000000}"
 )
 
 func agentID(n int) uai.ID       { return uai.ID(30000 + n) }
@@ -69,7 +72,7 @@ func (b *bench) newHub(ctx context.Context, agents int, more ...string) (*hub, e
 		return nil, err
 	}
 	var text strings.Builder
-	text.WriteString("\nlimits: {rate: 100000000}\nagents:\n")
+	text.WriteString(raisedRate + "\nagents:\n")
 	for n := range agents {
 		fmt.Fprintf(&text, "  - {name: %s, id: %d, identity: %q, grants: [uai:receive, uai:discover, \"uai:send:*\"], skills: [{id: %s}]}\n",
 			agentName(n), agentID(n), agentIdentity(n), agentSkill(n))
@@ -96,7 +99,7 @@ func (h *hub) edit(old, replacement string) error {
 
 // serve runs the gateway, and waits until it is ready.
 func (b *bench) serve(ctx context.Context, h *hub) (err error) {
-	if h.process, err = b.start(ctx, b.binary, "serve", "--config", h.settings); err != nil {
+	if h.process, err = b.start(ctx, h.environment, b.binary, "serve", "--config", h.settings); err != nil {
 		return err
 	}
 	if err = awaitReady(ctx, h.listen.Admin); err == nil {
@@ -128,12 +131,16 @@ func (h *hub) tls(n int) (*tls.Config, error) {
 
 // client returns an agent's client, which lasts until the part ends.
 func (b *bench) client(h *hub, n int) (*client.Client, error) {
+	return b.loggingClient(h, n, slog.DiscardHandler)
+}
+
+func (b *bench) loggingClient(h *hub, n int, log slog.Handler) (*client.Client, error) {
 	config, err := h.tls(n)
 	if err != nil {
 		return nil, err
 	}
 	profile := client.Profile{Name: agentName(n), ID: agentID(n), ClientID: agentName(n), GRPC: h.listen.GRPC, URL: h.profile.URL, TLS: config}
-	c, err := client.New(profile, client.Options{Patience: patience, Log: slog.New(slog.DiscardHandler)})
+	c, err := client.New(profile, client.Options{Patience: patience, Log: slog.New(log)})
 	if err != nil {
 		return nil, err
 	}

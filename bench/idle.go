@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 )
 
-const megabyte, kilobyte = 1e6, 1e3
+const megabyte, kilobyte, mebibyte = 1e6, 1e3, 1 << 20
 
 // resident returns a process's memory after a rest. Nothing asks it to collect its garbage.
 func (b *bench) resident(ctx context.Context, p process) (float64, error) {
@@ -34,7 +34,7 @@ func (b *bench) idle(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	sidecar, err := b.start(ctx, b.binary, "sidecar", "--profile", h.profile.Dir,
+	sidecar, err := b.start(ctx, nil, b.binary, "sidecar", "--profile", h.profile.Dir,
 		"--socket", filepath.Join(b.dir, "s"), "--http", addresses[0], "--admin", addresses[1])
 	if err != nil {
 		return err

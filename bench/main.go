@@ -36,6 +36,13 @@ var parts = []part{
 	{"backlog", (*bench).backlogs},
 	{"tasks", (*bench).storedTasks},
 	{"cluster", (*bench).cluster},
+	{"replies", (*bench).largeReplies},
+	{"uploads", (*bench).uploadsOverA2A},
+	{"uploads-grpc", (*bench).uploadsOverGRPC},
+	{"reads", (*bench).largeReads},
+	{"chunks", (*bench).chunkedReads},
+	{"turns-go", (*bench).turnsInGo},
+	{"turns-a2a", (*bench).turnsOverA2A},
 }
 
 // A plan is how much is measured.
@@ -49,13 +56,24 @@ type plan struct {
 	agents   int
 	backlog  int
 	tasks    int
+	turns    int // of the longer conversation
+
+	replies, uploads, reads burst
+	chunks                  burst   // whose size is a number of chunks
+	memoryGuard             float64 // the resident bytes at which a gateway under a burst is stopped
 }
+
+// A burst is large jobs that all begin at once.
+type burst struct{ jobs, size int }
 
 // A lone sender posts a quarter of its messages in flight at once, and an atomic batch of
 // JetStream has at most 1,000.
 const minInFlight, maxInFlight = 4, 4000
 
-var fullPlan = plan{rounds: 7, run: 2 * time.Second, rest: 2 * time.Second, inFlight: maxInFlight, pairs: 100, callers: 32, agents: 5000, backlog: 1_000_000, tasks: 5000}
+var fullPlan = plan{
+	rounds: 7, run: 2 * time.Second, rest: 2 * time.Second, inFlight: maxInFlight, pairs: 100, callers: 32, agents: 5000, backlog: 1_000_000, tasks: 5000, turns: 2000,
+	replies: burst{64, 14 * mebibyte}, uploads: burst{50, 15 * mebibyte}, reads: burst{8, 45 * mebibyte}, chunks: burst{10, 79_000}, memoryGuard: 4096 * mebibyte,
+}
 
 // roles are the servers that this program becomes when its first argument names one.
 var roles = map[string]func(args []string) error{natsRole: serveNATS, upstreamRole: serveUpstream, passThroughRole: servePassThrough}
@@ -76,7 +94,8 @@ func main() {
 	}
 }
 
-// command fails only if something could not be measured. A missed target is a result.
+// command fails only if something could not be measured, or some work was not completed. A
+// missed target is a result.
 func command(ctx context.Context, p plan, args []string, stdout, stderr io.Writer) error {
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	flags.SetOutput(stderr)
@@ -87,6 +106,7 @@ func command(ctx context.Context, p plan, args []string, stdout, stderr io.Write
 	binary := flags.String("gateway", "", "measure the binary at this `path`, and build none")
 	dir := flags.String("dir", "", "keep the stores under this `folder`, which must be on a disk (default: the temporary folder, or else the user's cache)")
 	flags.IntVar(&p.inFlight, "in-flight", p.inFlight, "how many small `messages` a lone sender has in flight; large ones are fewer in proportion")
+	flags.IntVar(&p.turns, "turns", p.turns, "how many `turns` the longer conversation has; the shorter has a tenth")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
@@ -95,6 +115,9 @@ func command(ctx context.Context, p plan, args []string, stdout, stderr io.Write
 	}
 	if p.inFlight < minInFlight || p.inFlight > maxInFlight {
 		return fmt.Errorf("give --in-flight a number from %d to %d", minInFlight, maxInFlight)
+	}
+	if p.turns < minTurns {
+		return fmt.Errorf("give --turns a number of at least %d", minTurns)
 	}
 	if *quick {
 		p.rounds, p.run = 3, p.run*3/10

@@ -9,14 +9,16 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"time"
 )
 
 // A process is the ID of a server that runs until its part ends.
 type process int
 
-// start runs a program. If that ends early, the part fails with the end of its log.
-func (b *bench) start(ctx context.Context, program string, args ...string) (process, error) {
+// start runs a program, with more variables in its environment. If it ends early, the part
+// fails with the end of its log.
+func (b *bench) start(ctx context.Context, environment []string, program string, args ...string) (process, error) {
 	log, err := os.CreateTemp(b.dir, "log")
 	if err != nil {
 		return 0, err
@@ -24,7 +26,7 @@ func (b *bench) start(ctx context.Context, program string, args ...string) (proc
 	defer log.Close()
 	cmd := exec.CommandContext(ctx, program, args...) //nolint:gosec // this program, or the gateway that the user named
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, childAttributes()
-	cmd.Env = append(os.Environ(), b.environment...)
+	cmd.Env = slices.Concat(os.Environ(), b.environment, environment)
 	if err := cmd.Start(); err != nil {
 		return 0, err
 	}
@@ -47,7 +49,7 @@ func (b *bench) startRole(ctx context.Context, address string, args ...string) (
 	if err != nil {
 		return 0, err
 	}
-	p, err := b.start(ctx, self, args...)
+	p, err := b.start(ctx, nil, self, args...)
 	if err != nil {
 		return 0, err
 	}

@@ -26,6 +26,15 @@ var targets = []target{
 	{"idle_rss_mb", false, 40},
 	{"kb_per_connection", false, 100},
 	{"backlog_rss_mb", false, 256},
+	{"replies_peak_mib", false, 1024},
+	{"uploads_peak_mib", false, 1024},
+	{"uploads_grpc_peak_mib", false, 1024},
+	{"reads_peak_mib", false, 1024},
+	{"chunks_peak_mib", false, 1024},
+	{"growth_turns_go", false, 1.5},
+	{"growth_turns_go_clients", false, 1.5},
+	{"growth_turns_a2a", false, 1.5},
+	{"growth_turns_a2a_clients", false, 1.5},
 }
 
 func (t target) judge(value float64) string {

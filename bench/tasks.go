@@ -16,7 +16,7 @@ const fillTime = 30 * time.Minute
 
 // storedTasks has all tasks between one caller and one agent, so that each list could meet them all.
 func (b *bench) storedTasks(ctx context.Context) error {
-	u, err := b.startUpstream(ctx)
+	u, err := b.startUpstream(ctx, echoAgent)
 	if err != nil {
 		return err
 	}
@@ -28,7 +28,7 @@ func (b *bench) storedTasks(ctx context.Context) error {
 		if hubs[i], err = b.startHub(ctx, 1, u.entry()); err != nil {
 			return err
 		}
-		if owners[i], err = b.caller(ctx, hubs[i], 0, ""); err != nil {
+		if owners[i], err = b.caller(ctx, hubs[i], 0, hubs[i].jsonRPC(u.name), new(retries)); err != nil {
 			return err
 		}
 		if contexts[i], err = owners[i].fill(ctx, count, 2*b.callers); err != nil {

@@ -1,0 +1,147 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"math/rand/v2"
+
+	"github.com/a2aproject/a2a-go/v2/a2a"
+
+	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// randomFile returns bytes that do not compress, the same for the same seed.
+func randomFile(seed, size int) []byte {
+	var key [32]byte
+	binary.LittleEndian.PutUint64(key[:], uint64(seed))
+	file := make([]byte, size)
+	_, _ = rand.NewChaCha8(key).Read(file) // it cannot fail
+	return file
+}
+
+func digest(file []byte) string { return fmt.Sprintf("%x", sha256.Sum256(file)) }
+
+// answerWithDigest completes a task with the digest of the file that it was sent.
+func answerWithDigest(ctx context.Context, turn *client.Turn) error {
+	answer := provenance.TextPart(digest(turn.Envelope.Parts[0].Data))
+	return turn.Complete(ctx, provenance.Artifact{ID: "digest"}.Of(answer)...)
+}
+
+// checkResult fails unless the answer is a completed task whose artifacts add up to these bytes.
+func checkResult(answer a2a.SendMessageResult, want []byte) error {
+	task, ok := answer.(*a2a.Task)
+	if !ok {
+		return fmt.Errorf("the answer is a %T, and no task", answer)
+	}
+	if task.Status.State != a2a.TaskStateCompleted {
+		return fmt.Errorf("the task is %s: %q", task.Status.State, statusText(task))
+	}
+	got := make([]byte, 0, len(want))
+	for _, artifact := range task.Artifacts {
+		for _, part := range artifact.Parts {
+			got = append(append(got, part.Raw()...), part.Text()...)
+		}
+	}
+	if !bytes.Equal(got, want) {
+		return fmt.Errorf("the task's result has %d bytes, which are not the %d expected", len(got), len(want))
+	}
+	return nil
+}
+
+// statusText returns what the agent has said with a task's state.
+func statusText(task *a2a.Task) (text string) {
+	if task.Status.Message != nil {
+		for _, part := range task.Status.Message.Parts {
+			text += part.Text()
+		}
+	}
+	return text
+}
+
+// expect sends a part in a new task, and fails unless that is completed with these bytes.
+func (c caller) expect(ctx context.Context, part *a2a.Part, want []byte) error {
+	answer, err := c.SendMessage(ctx, &a2a.SendMessageRequest{Message: a2a.NewMessage(a2a.MessageRoleUser, part)})
+	if err != nil {
+		return err
+	}
+	return checkResult(answer, want)
+}
+
+// uploadOverGRPC sends a file in a new task, and fails unless that is completed with its digest.
+func uploadOverGRPC(ctx context.Context, c *client.Client, busy *retries, agent uai.ID, file []byte) error {
+	want := digest(file)
+	task, err := busy.openTask(ctx, c, agent, want, provenance.Part{Data: file})
+	if err != nil {
+		return err
+	}
+	if err := task.Wait(ctx); err != nil {
+		return err
+	}
+	results := task.Artifacts()
+	if task.State != provenance.Completed || len(results) != 1 || string(results[0].Parts[0].Data) != want {
+		return fmt.Errorf("the task is %s, without the digest of its file: %q", task.State, task.Last().Envelope.Text())
+	}
+	return nil
+}
+
+func (b *bench) largeReplies(ctx context.Context) error {
+	u, err := b.startUpstream(ctx, filesAgent)
+	if err != nil {
+		return err
+	}
+	r, err := b.newBurstRun(ctx, u.entry())
+	if err != nil {
+		return err
+	}
+	b.report.note("replies_load", fmt.Sprintf("%d tasks of %d callers at an upstream, each answered with a file of %d bytes", b.replies.jobs, largeCallers, b.replies.size))
+	jobs := make([]call, b.replies.jobs)
+	for i := range jobs {
+		c, err := b.caller(ctx, r.hub, firstLargeCaller+i%largeCallers, r.hub.jsonRPC(u.name), &r.largeRetries)
+		if err != nil {
+			return err
+		}
+		request, file := a2a.NewTextPart(fmt.Sprint(i, b.replies.size)), randomFile(i, b.replies.size)
+		jobs[i] = func(ctx context.Context) error { return c.expect(ctx, request, file) }
+	}
+	return r.measure(ctx, "replies", jobs)
+}
+
+func (b *bench) uploadsOverA2A(ctx context.Context) error {
+	return b.upload(ctx, "uploads", func(r *burstRun, from int, file []byte) (call, error) {
+		c, err := b.caller(ctx, r.hub, from, r.hub.jsonRPC(agentName(largeAgent)), &r.largeRetries)
+		return func(ctx context.Context) error { return c.expect(ctx, a2a.NewRawPart(file), []byte(digest(file))) }, err
+	})
+}
+
+func (b *bench) uploadsOverGRPC(ctx context.Context) error {
+	return b.upload(ctx, "uploads_grpc", func(r *burstRun, from int, file []byte) (call, error) {
+		c, err := b.loggingClient(r.hub, from, r.largeRetries.log())
+		return func(ctx context.Context) error {
+			return uploadOverGRPC(ctx, c, &r.largeRetries, agentID(largeAgent), file)
+		}, err
+	})
+}
+
+// upload gives each job a client of its own, since one Go client keeps only 32 MiB in flight.
+func (b *bench) upload(ctx context.Context, key string, newJob func(r *burstRun, from int, file []byte) (call, error)) error {
+	r, err := b.newBurstRun(ctx)
+	if err != nil {
+		return err
+	}
+	if err := b.serveTasks(ctx, r.hub, largeAgent, answerWithDigest); err != nil {
+		return err
+	}
+	b.report.note(key+"_load", fmt.Sprintf("%d tasks of %d callers at a Go agent, each with a file of %d bytes", b.uploads.jobs, largeCallers, b.uploads.size))
+	jobs := make([]call, b.uploads.jobs)
+	for i := range jobs {
+		if jobs[i], err = newJob(r, firstLargeCaller+i%largeCallers, randomFile(i, b.uploads.size)); err != nil {
+			return err
+		}
+	}
+	return r.measure(ctx, key, jobs)
+}
