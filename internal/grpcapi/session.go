@@ -106,7 +106,7 @@ func (s *session) handshake(ctx context.Context) (*pb.ConnectRequest, error) {
 	}
 	terms, receiver, fault := s.server.Relay.Handshake(ctx, caller, relay.Hello{
 		Capabilities: hello.GetCapabilities(), MaxEnvelope: int(hello.GetMaxEnvelopeSize()),
-		Receive: hello.GetReceive(), Instance: hello.GetInstance(), Running: hello.GetRunningTasks(),
+		Receive: hello.GetReceive(), Instance: hello.GetInstance(), Running: hello.GetRunningTasks(), Concurrent: hello.GetConcurrent(),
 	})
 	if fault != nil {
 		if hello.GetReceive() {

@@ -58,6 +58,7 @@ type Hello struct {
 	Receive      bool
 	Instance     string   // the same each time that one receiver reconnects, or empty
 	Running      []string // the tasks that it still works on
+	Concurrent   bool     // it works on several deliveries at once
 }
 
 // Handshake returns the negotiate message that answers a hello and, if that

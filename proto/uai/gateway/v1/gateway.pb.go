@@ -141,7 +141,11 @@ type Hello struct {
 	Instance string `protobuf:"bytes,4,opt,name=instance,proto3" json:"instance,omitempty"`
 	// The tasks that this receiver is still working on from an earlier stream, at
 	// most 8,192. It gets their mail again, and is told in ended_tasks of their ends.
-	RunningTasks  []string `protobuf:"bytes,5,rep,name=running_tasks,json=runningTasks,proto3" json:"running_tasks,omitempty"`
+	RunningTasks []string `protobuf:"bytes,5,rep,name=running_tasks,json=runningTasks,proto3" json:"running_tasks,omitempty"`
+	// The stream works on several deliveries at once, and answers each without waiting
+	// for more. The gateway then keeps a part of its credit for other senders from the
+	// start, as it always does for mail in tasks.
+	Concurrent    bool `protobuf:"varint,6,opt,name=concurrent,proto3" json:"concurrent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -209,6 +213,13 @@ func (x *Hello) GetRunningTasks() []string {
 		return x.RunningTasks
 	}
 	return nil
+}
+
+func (x *Hello) GetConcurrent() bool {
+	if x != nil {
+		return x.Concurrent
+	}
+	return false
 }
 
 type Nack struct {
@@ -952,13 +963,16 @@ const file_uai_gateway_v1_gateway_proto_rawDesc = "" +
 	"\x05nacks\x18\x04 \x03(\v2\x14.uai.gateway.v1.NackR\x05nacks\x12\x16\n" +
 	"\x06credit\x18\x05 \x01(\rR\x06credit\x12\x14\n" +
 	"\x05token\x18\x06 \x01(\tR\x05token\x12#\n" +
-	"\rrevoke_credit\x18\a \x01(\bR\frevokeCredit\"\xb2\x01\n" +
+	"\rrevoke_credit\x18\a \x01(\bR\frevokeCredit\"\xd2\x01\n" +
 	"\x05Hello\x12\"\n" +
 	"\fcapabilities\x18\x01 \x01(\fR\fcapabilities\x12\x18\n" +
 	"\areceive\x18\x02 \x01(\bR\areceive\x12*\n" +
 	"\x11max_envelope_size\x18\x03 \x01(\rR\x0fmaxEnvelopeSize\x12\x1a\n" +
 	"\binstance\x18\x04 \x01(\tR\binstance\x12#\n" +
-	"\rrunning_tasks\x18\x05 \x03(\tR\frunningTasks\"0\n" +
+	"\rrunning_tasks\x18\x05 \x03(\tR\frunningTasks\x12\x1e\n" +
+	"\n" +
+	"concurrent\x18\x06 \x01(\bR\n" +
+	"concurrent\"0\n" +
 	"\x04Nack\x12\x10\n" +
 	"\x03tag\x18\x01 \x01(\x04R\x03tag\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\"\xf3\x01\n" +
