@@ -6,7 +6,7 @@
 //
 //   - An agent gets more only while at least as much stays free as it then holds, so it never
 //     has more than half. Its first reservation needs only to fit.
-//   - An eighth of the budget is kept for small work, and tiny work needs no reservation.
+//   - An eighth of the budget is kept for small work and one for decoding, and tiny work needs no reservation.
 //   - Agents that hold nothing are served first come, first served.
 //
 // Work must not wait for a reservation while it holds another that only it can release.
@@ -47,14 +47,20 @@ const LeastSize = 8 << 20
 
 // A Budget is safe for concurrent use.
 type Budget struct {
-	mu           sync.Mutex
+	mu      sync.Mutex
+	size    int64
+	refused uint64
+
 	large, small pool
-	refused      uint64
+	decoding     pool // see [Reservation.WaitToDecode]
 }
 
 // New returns a budget of so many bytes.
 func New(size int64) *Budget {
-	b := &Budget{large: pool{held: map[string]int64{}}, small: pool{held: map[string]int64{}}}
+	b := new(Budget)
+	for _, p := range b.pools() {
+		p.held = map[string]int64{}
+	}
 	b.Resize(size)
 	return b
 }
@@ -63,10 +69,13 @@ func New(size int64) *Budget {
 func (b *Budget) Resize(size int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.small.size, b.large.size = size/8, size-size/8
-	b.small.serveWaiters()
-	b.large.serveWaiters()
+	b.size, b.small.size, b.decoding.size, b.large.size = size, size/8, size/8, size-size/8*2
+	for _, p := range b.pools() {
+		p.serveWaiters()
+	}
 }
+
+func (b *Budget) pools() []*pool { return []*pool{&b.large, &b.small, &b.decoding} }
 
 // Usage is the state of a budget at one moment.
 type Usage struct {
@@ -79,10 +88,12 @@ type Usage struct {
 func (b *Budget) Usage() Usage {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return Usage{
-		Size: b.large.size + b.small.size, Used: b.large.used + b.small.used,
-		Waiting: len(b.large.waiters) + len(b.small.waiters), Refused: b.refused,
+	usage := Usage{Size: b.size, Refused: b.refused}
+	for _, p := range b.pools() {
+		usage.Used += p.used
+		usage.Waiting += len(p.waiters)
 	}
+	return usage
 }
 
 // An Account is one agent's or peer's way to draw on a budget. The zero Account has no limit.
@@ -95,7 +106,13 @@ type Account struct {
 func (b *Budget) Account(name string) Account { return Account{b, name} }
 
 // Reservation returns one that holds nothing yet. The caller owes a call of its Release.
-func (a Account) Reservation() *Reservation { return &Reservation{account: a} }
+func (a Account) Reservation() *Reservation {
+	return &Reservation{budget: a.budget, body: claim{account: a.name}, decoding: claim{account: a.name}}
+}
+
+// Deliveries returns a second account, for the mail that is sent to the same agent or peer. One that
+// writes before it reads would otherwise wait for memory that its unread mail holds.
+func (a Account) Deliveries() Account { return Account{a.budget, a.name + " deliveries"} }
 
 // poolFor returns where work of a size belongs.
 func (b *Budget) poolFor(size int64) *pool {

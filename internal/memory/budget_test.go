@@ -18,7 +18,7 @@ import (
 
 const mib = 1 << 20
 
-// Of 128 MiB, large work has 112 and one account 56. Small work is up to 2 MiB, and has 16.
+// Of 128 MiB, large work has 96 and one account 48. Small work is up to 2 MiB, and has 16.
 func newBudget() *memory.Budget { return memory.New(128 * mib) }
 
 func hold(t *testing.T, b *memory.Budget, name string, size int) *memory.Reservation {
@@ -49,21 +49,21 @@ func wait(t *testing.T, b *memory.Budget, name string, size int) <-chan *memory.
 
 func TestAnAccountGetsHalfOfWhatTheOthersLeave(t *testing.T) {
 	b := newBudget()
-	for name, want := range []int{14, 7, 3} {
+	for name, want := range []int{12, 6, 3} {
 		count := 0
 		for b.Account(fmt.Sprint(name)).Reservation().TryGrow(4 * mib) {
 			count++
 		}
 		assert.Equal(t, want, count)
 	}
-	assert.EqualValues(t, 96*mib, b.Usage().Used)
+	assert.EqualValues(t, 84*mib, b.Usage().Used)
 }
 
 func TestWorkLargerThanTheBudgetRunsAsHalfOfIt(t *testing.T) {
 	b := newBudget()
 	r := hold(t, b, "alice", 500*mib)
 	assert.True(t, r.TryGrow(600*mib))
-	assert.EqualValues(t, 56*mib, b.Usage().Used)
+	assert.EqualValues(t, 48*mib, b.Usage().Used)
 	assert.False(t, couldHave(b, "alice", 3*mib))
 	assert.True(t, couldHave(b, "bob", 500*mib))
 }
@@ -71,8 +71,8 @@ func TestWorkLargerThanTheBudgetRunsAsHalfOfIt(t *testing.T) {
 func TestSmallWorkPassesWhileLargeWorkWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBudget()
-		hold(t, b, "alice", 56*mib)
-		hold(t, b, "bob", 56*mib)
+		hold(t, b, "alice", 48*mib)
+		hold(t, b, "bob", 48*mib)
 		assert.Empty(t, wait(t, b, "carol", 3*mib))
 		for range 4 {
 			hold(t, b, "alice", 2*mib)
@@ -86,9 +86,9 @@ func TestSmallWorkPassesWhileLargeWorkWaits(t *testing.T) {
 func TestWhoHoldsNothingGoesFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBudget()
-		first, second := hold(t, b, "alice", 28*mib), hold(t, b, "alice", 28*mib)
-		hold(t, b, "bob", 30*mib)
-		alices, carols := wait(t, b, "alice", 4*mib), wait(t, b, "carol", 56*mib)
+		first, second := hold(t, b, "alice", 24*mib), hold(t, b, "alice", 24*mib)
+		hold(t, b, "bob", 26*mib)
+		alices, carols := wait(t, b, "alice", 4*mib), wait(t, b, "carol", 48*mib)
 		assert.False(t, couldHave(b, "dave", 4*mib), "that would fit, but carol came before")
 
 		first.Release()
@@ -106,9 +106,9 @@ func TestWhoHoldsNothingGoesFirst(t *testing.T) {
 func TestAnAccountAtItsLimitHoldsUpNoOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBudget()
-		r := hold(t, b, "alice", 56*mib)
-		alices := wait(t, b, "alice", 40*mib)
-		assert.True(t, couldHave(b, "bob", 56*mib))
+		r := hold(t, b, "alice", 48*mib)
+		alices := wait(t, b, "alice", 32*mib)
+		assert.True(t, couldHave(b, "bob", 48*mib))
 		assert.True(t, r.Progress(1), "a slow transfer that delays only its own account may go on")
 
 		r.Shrink(16 * mib)
@@ -120,8 +120,8 @@ func TestAnAccountAtItsLimitHoldsUpNoOther(t *testing.T) {
 func TestATransferMustHurryWhileTheBudgetIsExhausted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBudget()
-		r := hold(t, b, "alice", 56*mib)
-		hold(t, b, "bob", 56*mib)
+		r := hold(t, b, "alice", 48*mib)
+		hold(t, b, "bob", 48*mib)
 		wait(t, b, "carol", 3*mib)
 		assert.False(t, r.Progress(3*mib))
 		assert.True(t, r.Progress(mib))
@@ -132,8 +132,8 @@ func TestATransferMustHurryWhileTheBudgetIsExhausted(t *testing.T) {
 func TestARequestIsRefusedAfterItsTimeoutOrBehindTooMany(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, began := newBudget(), time.Now()
-		hold(t, b, "alice", 56*mib)
-		hold(t, b, "bob", 56*mib)
+		hold(t, b, "alice", 48*mib)
+		hold(t, b, "bob", 48*mib)
 		for range 64 {
 			wait(t, b, "alice", 3*mib)
 		}
@@ -141,15 +141,15 @@ func TestARequestIsRefusedAfterItsTimeoutOrBehindTooMany(t *testing.T) {
 		assert.Zero(t, time.Since(began))
 		require.ErrorIs(t, b.Account("carol").Reservation().Admit(t.Context(), 3*mib, time.Minute), memory.ErrBusy)
 		assert.Equal(t, time.Minute, time.Since(began))
-		assert.Equal(t, memory.Usage{Size: 128 * mib, Used: 112 * mib, Waiting: 64, Refused: 2}, b.Usage())
+		assert.Equal(t, memory.Usage{Size: 128 * mib, Used: 96 * mib, Waiting: 64, Refused: 2}, b.Usage())
 	})
 }
 
 func TestALargerBudgetServesThoseWhoWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBudget()
-		hold(t, b, "alice", 56*mib)
-		alices := wait(t, b, "alice", 56*mib)
+		hold(t, b, "alice", 48*mib)
+		alices := wait(t, b, "alice", 48*mib)
 		b.Resize(256 * mib)
 		synctest.Wait()
 		assert.Len(t, alices, 1)
@@ -166,7 +166,13 @@ func TestAnyMixOfWorkEndsWithinTheBudget(t *testing.T) {
 				defer r.Release()
 				for range 100 {
 					size := random.IntN(1 << (14 + random.IntN(14)))
-					switch random.IntN(4) {
+					switch random.IntN(6) {
+					case 4:
+						r.Split(size).Release()
+					case 5:
+						assert.NoError(t, r.WaitToDecode(t.Context(), size))
+						time.Sleep(time.Second)
+						r.Release()
 					case 0:
 						r.TryGrow(size)
 					case 1:
@@ -179,13 +185,75 @@ func TestAnyMixOfWorkEndsWithinTheBudget(t *testing.T) {
 						_ = r.Wait(ctx, size) // either outcome must leave the books right
 						cancel()
 					}
-					assert.LessOrEqual(t, b.Usage().Used, int64(128*mib))
+					assert.LessOrEqual(t, b.Usage().Used, int64(124*mib))
 					time.Sleep(time.Duration(random.IntN(1000)) * time.Millisecond)
 				}
 			})
 		}
 		workers.Wait()
 		assert.Equal(t, memory.Usage{Size: 128 * mib}, b.Usage())
+	})
+}
+
+func TestASplitPartOutlastsTheRest(t *testing.T) {
+	b := newBudget()
+	r := hold(t, b, "alice", 30*mib)
+	part := r.Split(10 * mib)
+	assert.EqualValues(t, 30*mib, b.Usage().Used)
+	r.Release()
+	assert.EqualValues(t, 10*mib, b.Usage().Used)
+	part.Release()
+	assert.Zero(t, b.Usage().Used)
+}
+
+func TestWorkThatHoldsAllOfItsPartCanStillDecode(t *testing.T) {
+	b := newBudget()
+	r := hold(t, b, "alice", 48*mib)
+	require.NoError(t, r.WaitToDecode(t.Context(), 100*mib))
+	assert.EqualValues(t, 56*mib, b.Usage().Used)
+	r.Release()
+	assert.Zero(t, b.Usage().Used)
+}
+
+func TestAWatchAbortsOnlyWorkThatKeepsSomebodyWaiting(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, aborted := newBudget(), make(chan memory.Waiters, 3)
+		r := hold(t, b, "alice", 48*mib)
+		for _, whom := range []memory.Waiters{memory.OtherAccounts, memory.AnyAccount} {
+			defer r.Watch(time.Minute, whom, func() { aborted <- whom })()
+		}
+		r.Watch(time.Minute, memory.AnyAccount, func() { t.Error("it was stopped") })()
+		time.Sleep(time.Hour)
+		assert.Empty(t, aborted)
+
+		wait(t, b, "alice", 3*mib)
+		time.Sleep(time.Hour)
+		require.Len(t, aborted, 1)
+		assert.Equal(t, memory.AnyAccount, <-aborted)
+
+		hold(t, b, "bob", 48*mib)
+		wait(t, b, "carol", 3*mib)
+		assert.Equal(t, memory.OtherAccounts, <-aborted)
+	})
+}
+
+func TestWorkThatRunsShortBeginsAgainOnceThereIsRoom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, attempts := newBudget(), 0
+		time.AfterFunc(time.Minute, hold(t, b, "alice", 40*mib).Release)
+		r := b.Account("alice").Reservation()
+		require.NoError(t, r.Run(t.Context(), func(m *memory.Meter) error {
+			attempts++
+			for range 20 {
+				if err := m.Take(mib); err != nil {
+					return err
+				}
+			}
+			m.Give(5 * mib)
+			return nil
+		}))
+		assert.Equal(t, 2, attempts)
+		assert.EqualValues(t, 15*mib, b.Usage().Used)
 	})
 }
 

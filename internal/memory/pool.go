@@ -2,7 +2,7 @@ package memory
 
 import "slices"
 
-// A pool is one of a budget's two parts. The budget's lock guards it.
+// A pool is one of a budget's parts. The budget's lock guards it, and its claims.
 type pool struct {
 	size, used int64
 	held       map[string]int64 // by account, and only while it holds any
@@ -12,11 +12,18 @@ type pool struct {
 	exhausted bool
 }
 
-// A waiter is a reservation that could not be granted yet.
+// A claim is what one piece of work holds in one pool.
+type claim struct {
+	account string
+	pool    *pool // nil until it has first held something
+	charge  int64
+}
+
+// A waiter is a claim that could not be granted yet.
 type waiter struct {
-	reservation *Reservation
-	size        int64
-	granted     chan struct{}
+	claim   *claim
+	size    int64
+	granted chan struct{}
 }
 
 // charge returns what work of a size counts for. Work that is larger than any account's part
@@ -29,34 +36,41 @@ func (p *pool) fits(account string, charge int64) bool {
 	return left >= 0 && (p.held[account] == 0 || p.held[account]+charge <= left)
 }
 
-// waitingOf returns how many of an account's reservations wait.
+// waitingOf returns how many of an account's claims wait.
 func (p *pool) waitingOf(account string) (count int) {
 	for _, w := range p.waiters {
-		if w.reservation.account.name == account {
+		if w.claim.account == account {
 			count++
 		}
 	}
 	return count
 }
 
-// grant gives a reservation that holds nothing its size, if that passes nobody who should go first.
-func (p *pool) grant(r *Reservation, size int64) bool {
-	if p.exhausted || !p.fits(r.account.name, p.charge(size)) || p.waitingOf(r.account.name) > 0 {
+// grant gives a claim that holds nothing its size, if that passes nobody who should go first.
+func (p *pool) grant(c *claim, size int64) bool {
+	if p.exhausted || !p.fits(c.account, p.charge(size)) || p.waitingOf(c.account) > 0 {
 		return false
 	}
-	p.setCharge(r, p.charge(size))
+	p.setCharge(c, p.charge(size))
 	return true
 }
 
-// setCharge changes what a reservation holds, which is in this pool if it is anything.
-func (p *pool) setCharge(r *Reservation, charge int64) {
-	name := r.account.name
-	p.used += charge - r.charge
-	p.held[name] += charge - r.charge
-	if p.held[name] == 0 {
-		delete(p.held, name)
+// setCharge changes what a claim holds, which is in this pool if it is anything.
+func (p *pool) setCharge(c *claim, charge int64) {
+	p.used += charge - c.charge
+	p.held[c.account] += charge - c.charge
+	if p.held[c.account] == 0 {
+		delete(p.held, c.account)
 	}
-	r.pool, r.charge = p, charge
+	c.pool, c.charge = p, charge
+}
+
+// lower gives back what a claim holds beyond a charge.
+func (c *claim) lower(charge int64) {
+	if c.charge > charge {
+		c.pool.setCharge(c, charge)
+		c.pool.serveWaiters()
+	}
 }
 
 // serveWaiters grants what can be granted: first to the accounts that hold nothing, and
@@ -64,7 +78,7 @@ func (p *pool) setCharge(r *Reservation, charge int64) {
 func (p *pool) serveWaiters() {
 	p.exhausted = false
 	p.waiters = slices.DeleteFunc(p.waiters, func(w *waiter) bool {
-		if p.exhausted || p.held[w.reservation.account.name] > 0 {
+		if p.exhausted || p.held[w.claim.account] > 0 {
 			return false
 		}
 		p.exhausted = !p.serve(w)
@@ -75,7 +89,7 @@ func (p *pool) serveWaiters() {
 	}
 	blocked := map[string]bool{}
 	p.waiters = slices.DeleteFunc(p.waiters, func(w *waiter) bool {
-		name := w.reservation.account.name
+		name := w.claim.account
 		blocked[name] = blocked[name] || !p.serve(w)
 		return !blocked[name]
 	})
@@ -83,10 +97,10 @@ func (p *pool) serveWaiters() {
 
 func (p *pool) serve(w *waiter) bool {
 	charge := p.charge(w.size)
-	if !p.fits(w.reservation.account.name, charge) {
+	if !p.fits(w.claim.account, charge) {
 		return false
 	}
-	p.setCharge(w.reservation, charge)
+	p.setCharge(w.claim, charge)
 	close(w.granted)
 	return true
 }

@@ -7,65 +7,57 @@ import (
 	"time"
 )
 
+// A request that waits has a window of its body in its transport's buffers, which no
+// reservation covers. So for each waiterSize of the budget only one request may wait,
+// beyond the first few of each account.
 const (
-	// A request that waits has a window of its body in its transport's buffers, which no
-	// reservation covers. So for each waiterSize of the budget only one request may wait,
-	// beyond the first few of each account.
 	waiterSize   = 2 << 20
 	firstWaiters = 4
-
-	// leastProgress is what a transfer must move in each stall timeout while the budget is exhausted.
-	leastProgress = 4 << 20
 )
 
 // A Reservation is the memory of one piece of work. One goroutine uses it at a time.
 // Sizes are totals: each call says how much the work is to have from then on.
 type Reservation struct {
-	account Account
-	size    int // that the work may take
-	moved   int // since Progress last returned true
+	budget  *Budget // nil if there is no limit
+	size    int     // that the work may take
+	decodes bool    // it has had memory for decoding since its last release
+	moved   int     // since Progress last returned true
 
 	// Guarded by the budget's lock.
-	pool   *pool
-	charge int64
+	body, decoding claim
 }
 
 // Size returns how many bytes the work may take.
 func (r *Reservation) Size() int { return r.size }
 
 // unmetered reports whether work of a size needs nothing of a budget.
-func (r *Reservation) unmetered(size int) bool { return size <= Tiny || r.account.budget == nil }
+func (r *Reservation) unmetered(size int) bool { return size <= Tiny || r.budget == nil }
 
 // TryGrow raises the reservation to a size without waiting. If it reports false, nothing has changed.
 func (r *Reservation) TryGrow(size int) bool {
-	if size <= r.size || r.unmetered(size) {
+	granted := size <= r.size || r.unmetered(size) || r.budget.grow(&r.body, int64(size))
+	if granted {
 		r.size = max(r.size, size)
-		return true
 	}
-	b := r.account.budget
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return r.grow(size)
+	return granted
 }
 
-func (r *Reservation) grow(size int) bool {
-	b, from, held := r.account.budget, r.pool, r.charge
-	if from == &b.large && from.charge(int64(size)) <= held {
-		r.size = size
+func (b *Budget) grow(c *claim, size int64) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	from, held := c.pool, c.charge
+	if from == &b.large && from.charge(size) <= held {
 		return true
 	}
 	if held > 0 {
-		from.setCharge(r, 0)
+		from.setCharge(c, 0)
 	}
 	// Small work spills over into the large pool while that has room.
-	granted := b.poolFor(int64(size)).grant(r, int64(size)) || b.large.grant(r, int64(size))
-	switch {
-	case granted:
-		r.size = size
-	case held > 0:
-		from.setCharge(r, held)
+	granted := b.poolFor(size).grant(c, size) || b.large.grant(c, size)
+	if held > 0 && !granted {
+		from.setCharge(c, held)
 	}
-	if held > 0 && r.pool != from {
+	if held > 0 && c.pool != from {
 		from.serveWaiters()
 	}
 	return granted
@@ -78,7 +70,6 @@ func (r *Reservation) Wait(ctx context.Context, size int) error {
 	if r.TryGrow(size) {
 		return nil
 	}
-	r.Release()
 	return r.queue(ctx, size, false)
 }
 
@@ -88,21 +79,31 @@ func (r *Reservation) Admit(ctx context.Context, size int, timeout time.Duration
 	if r.TryGrow(size) {
 		return nil
 	}
-	r.Release()
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, ErrBusy)
 	defer cancel()
 	return r.queue(ctx, size, true)
 }
 
 func (r *Reservation) queue(ctx context.Context, size int, refusable bool) error {
-	b, w := r.account.budget, &waiter{reservation: r, size: int64(size), granted: make(chan struct{})}
+	r.Release()
+	b := r.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	p := b.poolFor(w.size)
-	if refusable && int64(len(p.waiters)) >= (b.large.size+b.small.size)/waiterSize && p.waitingOf(r.account.name) >= firstWaiters {
+	p := b.poolFor(int64(size))
+	if refusable && int64(len(p.waiters)) >= b.size/waiterSize && p.waitingOf(r.body.account) >= firstWaiters {
 		b.refused++
 		return ErrBusy
 	}
+	err := b.await(ctx, p, &r.body, size)
+	if err == nil {
+		r.size = size
+	}
+	return err
+}
+
+// await returns once a claim is granted or ctx has ended. It needs the lock, which it gives up meanwhile.
+func (b *Budget) await(ctx context.Context, p *pool, c *claim, size int) error {
+	w := &waiter{claim: c, size: int64(size), granted: make(chan struct{})}
 	p.waiters = append(p.waiters, w)
 	p.serveWaiters()
 
@@ -115,7 +116,6 @@ func (r *Reservation) queue(ctx context.Context, size int, refusable bool) error
 
 	i := slices.Index(p.waiters, w)
 	if i < 0 {
-		r.size = size
 		return nil
 	}
 	p.waiters = slices.Delete(p.waiters, i, i+1)
@@ -126,47 +126,84 @@ func (r *Reservation) queue(ctx context.Context, size int, refusable bool) error
 	return context.Cause(ctx)
 }
 
+// WaitToDecode adds the memory that a body will take as decoded values, which is known only
+// once the body is read. It is the one wait that is safe while the reservation holds something,
+// since it has a pool of its own. Release gives that back too, and should follow soon.
+// It fails only when ctx ends, with its cause.
+func (r *Reservation) WaitToDecode(ctx context.Context, size int) error {
+	if r.unmetered(size) {
+		return nil
+	}
+	b := r.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	r.decodes = true
+	if r.decoding.charge >= b.decoding.charge(int64(size)) {
+		return nil
+	}
+	r.decoding.lower(0)
+	if b.decoding.grant(&r.decoding, int64(size)) {
+		return nil
+	}
+	return b.await(ctx, &b.decoding, &r.decoding, size)
+}
+
 // Shrink lowers the reservation to a size, if it is larger.
 func (r *Reservation) Shrink(size int) {
-	if size >= r.size {
-		return
-	}
 	before := r.size
-	r.size = size
-	if r.unmetered(before) {
+	r.size = min(before, size)
+	if size >= before || r.unmetered(before) {
 		return
 	}
 	if r.unmetered(size) {
 		size = 0
 	}
-	b := r.account.budget
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	r.pool.setCharge(r, min(r.charge, int64(size)))
-	r.pool.serveWaiters()
+	r.budget.mu.Lock()
+	defer r.budget.mu.Unlock()
+	r.body.lower(int64(size))
 }
 
 // Release gives all of it back. The reservation can be used again.
-func (r *Reservation) Release() { r.Shrink(0) }
-
-// Progress notes that a transfer which holds the reservation has moved so many bytes, and reports
-// whether its stall timeout is to start anew. Any progress does that, unless the budget is exhausted:
-// then it takes 4 MiB, so that a few slow transfers cannot keep all the others waiting.
-func (r *Reservation) Progress(bytes int) bool {
-	r.moved += bytes
-	if r.moved < leastProgress && r.holdsUpOthers() {
-		return false
+func (r *Reservation) Release() {
+	r.Shrink(0)
+	if !r.decodes {
+		return
 	}
-	r.moved = 0
-	return true
+	r.budget.mu.Lock()
+	defer r.budget.mu.Unlock()
+	r.decodes = false
+	r.decoding.lower(0)
 }
 
-func (r *Reservation) holdsUpOthers() bool {
-	if r.unmetered(r.size) {
-		return false
+// Split moves up to size bytes to a new reservation, for a part of the work that outlasts the rest.
+// The caller owes a call of Release for that too.
+func (r *Reservation) Split(size int) *Reservation {
+	part := Account{r.budget, r.body.account}.Reservation()
+	size = min(size, r.size)
+	if r.unmetered(size) {
+		return part
 	}
-	b := r.account.budget
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return r.pool.exhausted
+	r.budget.mu.Lock()
+	defer r.budget.mu.Unlock()
+	if charge := min(r.body.charge, int64(size)); charge > 0 {
+		r.body.pool.setCharge(&part.body, charge)
+		r.body.pool.setCharge(&r.body, r.body.charge-charge)
+	}
+	part.size, r.size = size, r.size-size
+	if r.unmetered(r.size) {
+		r.body.lower(0)
+	}
+	return part
+}
+
+type reservationKey struct{}
+
+// WithReservation returns a context that carries the reservation of a call.
+func WithReservation(ctx context.Context, r *Reservation) context.Context {
+	return context.WithValue(ctx, reservationKey{}, r)
+}
+
+// ReservationOf returns what [WithReservation] has put into ctx.
+func ReservationOf(ctx context.Context) *Reservation {
+	return ctx.Value(reservationKey{}).(*Reservation)
 }
