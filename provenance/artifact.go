@@ -36,18 +36,22 @@ func Assemble(chunks []Chunk) (artifacts []Chunk) {
 		if !known {
 			i, index[c.ID], artifacts = len(artifacts), len(artifacts), append(artifacts, Chunk{})
 		}
-		a := &artifacts[i]
-		if !c.Append {
-			*a = Chunk{}
-		}
-		a.ID, a.Last, a.Parts = c.ID, c.Last, append(a.Parts, c.Parts...)
-		a.Name, a.Description = cmp.Or(c.Name, a.Name), cmp.Or(c.Description, a.Description)
-		if len(c.Metadata) > 0 {
-			a.Metadata = c.Metadata
-		}
-		if len(c.Extensions) > 0 {
-			a.Extensions = c.Extensions
-		}
+		artifacts[i].Add(c)
 	}
 	return artifacts
+}
+
+// Add is one step of [Assemble]: it puts the next chunk of an artifact to what there is of it so far.
+func (c *Chunk) Add(next Chunk) {
+	if !next.Append {
+		*c = Chunk{}
+	}
+	c.ID, c.Last, c.Parts = next.ID, next.Last, append(c.Parts, next.Parts...)
+	c.Name, c.Description = cmp.Or(next.Name, c.Name), cmp.Or(next.Description, c.Description)
+	if len(next.Metadata) > 0 {
+		c.Metadata = next.Metadata
+	}
+	if len(next.Extensions) > 0 {
+		c.Extensions = next.Extensions
+	}
 }

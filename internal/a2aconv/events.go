@@ -1,0 +1,70 @@
+package a2aconv
+
+import (
+	"time"
+
+	"github.com/uaigateway/uai-gateway/provenance"
+)
+
+// The types here are A2A's answers with their content as it is stored: files as bytes, and
+// data and metadata as JSON. The SDK's types would decode all of that and copy it several times
+// over. [Writer] writes these as JSON, and their Proto methods give the form for gRPC.
+
+// An Event is a [*Task], [*Message], [*StatusUpdate] or [*ArtifactUpdate].
+type Event interface {
+	// names returns the member that holds it in version 1.0, and its kind in 0.3.
+	names() (member, kind string)
+	writeMembers(*Writer)
+}
+
+// A Message is one that a task's owner or its agent has sent.
+type Message struct {
+	ID, TaskID, ContextID  string
+	FromUser               bool
+	Parts                  []provenance.Part
+	Metadata               []byte
+	Extensions, References []string
+}
+
+// A Status is a task's state since some time, and perhaps what the agent has said of it.
+type Status struct {
+	State   provenance.TaskState
+	Time    time.Time
+	Message *Message
+}
+
+// A Task is one as a caller is shown it.
+type Task struct {
+	ID, ContextID string
+	Status        Status
+	Artifacts     []provenance.Chunk
+	History       []*Message
+	Metadata      []byte
+}
+
+// A TaskPage is the answer to ListTasks.
+type TaskPage struct {
+	Tasks               []*Task
+	TotalSize, PageSize int
+	NextPageToken       string
+}
+
+// A StatusUpdate tells a stream or a webhook of a new status.
+type StatusUpdate struct {
+	TaskID, ContextID string
+	Status            Status
+	Metadata          []byte
+	Final             bool // it ends its stream, which only version 0.3 says
+}
+
+// An ArtifactUpdate tells a stream or a webhook of a chunk.
+type ArtifactUpdate struct {
+	TaskID, ContextID string
+	Chunk             provenance.Chunk
+	Metadata          []byte
+}
+
+func (*Message) names() (member, kind string)        { return "message", "message" }
+func (*Task) names() (member, kind string)           { return "task", "task" }
+func (*StatusUpdate) names() (member, kind string)   { return "statusUpdate", "status-update" }
+func (*ArtifactUpdate) names() (member, kind string) { return "artifactUpdate", "artifact-update" }
