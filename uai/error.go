@@ -61,7 +61,14 @@ type Error struct {
 	To    ID        // whom the error answers
 	Trace TraceID   // the failed message's, or else a new one
 	Time  time.Time // when it failed
+
+	// RetryAfter is how long a caller that is refused as [Busy] has to wait. It is 0 if a moment
+	// may do, and [NeedsAction] if waiting alone does not help. The canonical form lacks it.
+	RetryAfter time.Duration
 }
+
+// NeedsAction is the RetryAfter of a refusal that lasts until somebody does what its revision says.
+const NeedsAction time.Duration = -1
 
 // Errorf returns an error about the message or call as a whole, addressed to
 // the unknown party. The format gives its revision.

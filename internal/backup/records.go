@@ -79,6 +79,13 @@ var kinds = []kind{
 		fixed(c, r.Digest[:])
 		instant(c, &r.Accepted)
 	}),
+	kindOf('l', func(c coder, r *store.RemnantRecord) {
+		number(c, &r.Agent)
+		number(c, &r.Owner)
+		fixed(c, r.Hash[:])
+		instant(c, &r.Ended)
+		c.bytes(&r.Value)
+	}),
 	kindOf('p', func(c coder, r *store.MarkRecord) {
 		text(c, &r.Peer)
 		codeQueue(c, &r.Queue)

@@ -33,5 +33,6 @@ func fromSuspension(s relay.Suspension) *pb.SuspendedAgent {
 	return &pb.SuspendedAgent{
 		Name: s.Name, Id: uint64(s.ID), Advice: s.Advice, MailTo: uint64(s.Data.MailTo), MailFrom: uint64(s.Data.MailFrom),
 		DeadLetters: uint64(s.Data.DeadLetters), OpenTasks: uint64(s.Data.OpenTasks), FinishedTasks: uint64(s.Data.FinishedTasks),
+		Contexts: uint64(s.Data.Contexts),
 	}
 }

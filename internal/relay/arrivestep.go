@@ -33,6 +33,7 @@ func (in *arrival) admitStep(ctx context.Context, tenures *pb.Tenures, c *candid
 	t, fault := in.taskAt(ctx, ref.ID)
 	if t == nil && fault == nil {
 		t, fault = in.follower(ctx, tenures, c)
+		fault = in.allowForEviction(ref.ID, fault)
 		step.Opens = t
 	}
 	switch {
@@ -73,6 +74,19 @@ func (in *arrival) admitStep(ctx context.Context, tenures *pb.Tenures, c *candid
 	c.entry.Key, c.entry.Task, a.step = in.batch.key(c.ID), step, step
 	in.batch.add(c, scope, c.entry.Digest)
 	return nil
+}
+
+// allowForEviction takes the verdict on an envelope as the opening of a task that is not here, and returns
+// the one that holds if the task was evicted. A later message is then moot, as it is once a task has ended.
+func (in *arrival) allowForEviction(id string, asOpening *uai.Error) *uai.Error {
+	if asOpening == nil {
+		return in.checkNotEvicted(id)
+	}
+	left, fault := in.tombstone(id)
+	if left != nil {
+		return errMoot
+	}
+	return cmp.Or(fault, asOpening)
 }
 
 // follower returns the task that follows one which an envelope has opened elsewhere. Its

@@ -37,6 +37,7 @@ type ruling struct {
 	tag     uint64
 	mail    *pb.Forward
 	sent    bool
+	cancels bool // it is the cancellation of a task, which is kept until the peer has it
 	fate    pb.Fate
 	refusal *uai.Error
 }
@@ -85,7 +86,7 @@ func (f *forwarding) forward(ctx context.Context, r *Receiver, deliveries []*pb.
 			continue
 		}
 		rule.mail = &pb.Forward{Envelope: deliveries[i].GetEnvelope(), Sequence: rule.seq, Accepted: timestamppb.New(rule.accepted)}
-		if rule.fate, rule.refusal = v.checkOutgoing(ctx, rule.held, rule.mail); rule.fate == pb.Fate_FATE_BUSY {
+		if rule.fate, rule.refusal = v.checkOutgoing(ctx, &rule); rule.fate == pb.Fate_FATE_BUSY {
 			return f.settle(ctx, r, all)
 		} else if rule.fate != pb.Fate_FATE_UNSPECIFIED {
 			own = append(own, rule)
@@ -117,14 +118,15 @@ func (f *forwarding) forward(ctx context.Context, r *Receiver, deliveries []*pb.
 }
 
 // checkOutgoing returns the fate of mail that does not go now, and completes the rest.
-func (v *view) checkOutgoing(ctx context.Context, h *held, mail *pb.Forward) (pb.Fate, *uai.Error) {
-	e := mail.GetEnvelope()
+func (v *view) checkOutgoing(ctx context.Context, rule *ruling) (pb.Fate, *uai.Error) {
+	h, mail, e := rule.held, rule.mail, rule.mail.GetEnvelope()
 	switch {
 	case v.peer == nil || !v.peer.Has(h.queue.Receiver) || v.isAbsent(h.queue.Receiver): // it is about to be suspended
 		return pb.Fate_FATE_BUSY, nil
 	case h.size > v.maxEnvelope+wire.FrameSize: // a frame that the peer does not read would end the link
 		return pb.Fate_FATE_REFUSED, uai.Errorf(uai.LimitExceeded, "Keep the envelope within %d bytes: that is the most that %s takes.", v.maxEnvelope, v.peer.Name)
 	case h.queue.Sender == uai.Gateway:
+		rule.cancels = e.GetTask() != nil // an operator's, if the task has one
 		return pb.Fate_FATE_UNSPECIFIED, nil
 	}
 	// The ontologies that both name are known only now, and a number must not be misread.
@@ -141,6 +143,8 @@ func (v *view) checkOutgoing(ctx context.Context, h *held, mail *pb.Forward) (pb
 	case t.Agent != h.queue.Receiver:
 	case calledOff(t, e):
 		return pb.Fate_FATE_TAKEN, nil
+	case t.Canceling:
+		rule.cancels = true
 	case t.Minted != nil:
 		mail.Tenures = &pb.Tenures{Owner: t.Minted.Owner, Agent: t.Minted.Agent}
 	default:
@@ -218,6 +222,9 @@ func (c *change) apply(rule ruling, first bool) {
 	switch rule.fate {
 	case pb.Fate_FATE_TAKEN:
 		c.settled = append(c.settled, store.Settlement{Ref: h.ref(), Fate: store.Removed})
+		if rule.cancels {
+			c.relay.cancellationTaken(rule.mail.GetEnvelope().GetTask().GetId())
+		}
 		if q.widen(); rule.sent {
 			c.note(h, activity.Forwarded, "")
 		} else {

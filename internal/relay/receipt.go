@@ -57,14 +57,10 @@ func (a *admission) notStored(result store.Result) *uai.Error {
 		return a.late
 	case store.Conflict:
 		return refuse(uai.Conflict, "Use a new message ID: this one was used for other content.")
-	case store.MailboxFull:
-		return refuse(uai.Busy, "Try again later: the receiver's mailbox is full.")
-	case store.ShareFull:
-		return refuse(uai.Busy, "Try again later: the sender's waiting mail and dead letters fill its share of the receiver's mailbox.")
+	case store.MailboxFull, store.ShareFull, store.ShareDead, store.PoolFull, store.PoolDead, store.DiskFull:
+		return a.aboutReceiver(noRoomForMail(result))
 	case store.TooLarge:
 		return refuse(uai.LimitExceeded, "Send less at once: the envelope is larger than one sender's share of a mailbox.")
-	case store.DiskFull:
-		return refuse(uai.Busy, "Try again later: the gateway's disk is nearly full.")
 	case store.Unseated:
 		return refuse(uai.Busy, "Try again in a moment: the gateway is still applying new settings for the sender or the receiver.")
 	case store.NoTask:
@@ -74,10 +70,7 @@ func (a *admission) notStored(result store.Result) *uai.Error {
 	case store.TaskFull:
 		return refuse(uai.LimitExceeded, "End the task, or give large parts by URL: its messages have reached the limit on one task's size.")
 	case store.TasksFull:
-		if a.step.Role == task.ByAgent { // it would wait for days, and hold up the tasks of others
-			return refuse(uai.LimitExceeded, "End the task: its owner's tasks with this agent fill their room.")
-		}
-		return refuse(uai.Busy, "Try again later: the caller's tasks with this agent fill their room, until old ones are deleted.")
+		return a.aboutReceiver(noRoomForTask(a.step.Role, a.step.Shortage))
 	case store.TooManyWebhooks:
 		return uai.Errorf(uai.LimitExceeded, "Delete a webhook first: a task has at most %d.", task.MaxWebhooks)
 	}

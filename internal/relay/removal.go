@@ -61,6 +61,9 @@ func (r *Relay) remove(ctx context.Context, at *removal) error {
 	if queues = slices.DeleteFunc(queues, func(q store.Queue) bool { return r.bereaved(q) == nil }); len(queues) > 0 {
 		return r.endMail(ctx, queues)
 	}
+	if err := r.Store.DropLinks(ctx, slices.Collect(maps.Keys(at.of))); err != nil {
+		return err
+	}
 	vacant := map[uai.ID]store.Seat{}
 	for id, seat := range at.of {
 		vacant[id] = vacated(seat)

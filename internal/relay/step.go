@@ -41,6 +41,9 @@ func (v *version) admitStep(ctx context.Context, b *batch, c *candidate, a *admi
 		return uai.Errorf(uai.BadValue, "Write %d as the receiver: that is the agent which is addressed.", c.To).At(uai.AtReceiver, m.Receiver).About(m)
 	case ref.ID == "":
 		t, fault = v.newTask(ctx, b.caller, c)
+		if fault == nil && c.entry.Key != "" {
+			fault = v.checkNotEvicted(t.ID)
+		}
 		step.Opens = t
 	default:
 		t, fault = v.continued(ctx, b.caller, c)
@@ -127,16 +130,21 @@ func (v *version) newTask(ctx context.Context, caller *auth.Caller, c *candidate
 	return t, v.inheritNote(ctx, t)
 }
 
-// inheritNote gives a new task what its agent has noted with the one before in its context.
+// inheritNote gives a new task what its agent has noted with the one before in its context,
+// which may have been evicted.
 func (v *version) inheritNote(ctx context.Context, t *task.Task) *uai.Error {
 	earlier, _, err := v.Store.ListTasks(ctx, store.TaskFilter{Owner: t.Owner, Agent: t.Agent, Tenure: t.Tenure, Context: t.Context, Uncounted: true}, 1)
 	if err != nil {
 		return storeUnavailable()
 	}
-	for _, last := range earlier {
-		if t.PreviousNote = last.Note; len(last.Note) == 0 {
-			t.PreviousNote = last.PreviousNote
-		}
+	link, err := v.Store.Remnant(store.LinkKey(t)) // second, so that no eviction comes between the two unseen
+	switch {
+	case err != nil:
+		return storeUnavailable()
+	case link != nil && (len(earlier) == 0 || link.Ended.After(earlier[0].Updated)):
+		t.PreviousNote = link.Value
+	case len(earlier) > 0:
+		t.PreviousNote = earlier[0].LatestNote()
 	}
 	return nil
 }
@@ -177,13 +185,26 @@ func (v *version) continued(ctx context.Context, caller *auth.Caller, c *candida
 
 func (v *version) checkReferences(ctx context.Context, caller *auth.Caller, t *task.Task, ids []string) *uai.Error {
 	for _, id := range ids {
-		if other, fault := v.task(ctx, caller, id); fault != nil {
+		if fault := v.checkReference(ctx, caller, t, id); fault != nil {
 			return fault
-		} else if other.Owner != t.Owner {
-			return noTask()
 		}
 	}
 	return nil
+}
+
+func (v *version) checkReference(ctx context.Context, caller *auth.Caller, t *task.Task, id string) *uai.Error {
+	other, fault := v.task(ctx, caller, id)
+	switch {
+	case fault == nil && other.Owner != t.Owner:
+		return noTask()
+	case fault == nil || fault.Class != uai.UnknownReceiver || caller.ID == t.Agent:
+		return fault
+	}
+	own, unavailable := v.wasOwnedBy(id, t.Owner) // an owner cannot know which of its tasks were evicted
+	if own {
+		return nil
+	}
+	return cmp.Or(unavailable, fault)
 }
 
 // checkCaller holds an owner's message against the agent, gives it a copy, and

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -21,6 +22,7 @@ type Data struct {
 	MailTo, MailFrom         int
 	DeadLetters              int // that can still be replayed
 	OpenTasks, FinishedTasks int
+	Contexts                 int // whose latest task was evicted, and has left a note for the next
 }
 
 // String lists what there is, as in "2 messages to it, 1 open task".
@@ -31,7 +33,7 @@ func (d Data) String() string {
 		noun, rest string
 	}{
 		{d.MailTo, "message", " to it"}, {d.MailFrom, "message", " from it"}, {d.DeadLetters, "dead letter", ""},
-		{d.OpenTasks, "open task", ""}, {d.FinishedTasks, "finished task", ""},
+		{d.OpenTasks, "open task", ""}, {d.FinishedTasks, "finished task", ""}, {d.Contexts, "context", ""},
 	} {
 		if kind.count == 1 {
 			parts = append(parts, "1 "+kind.noun+kind.rest)
@@ -118,6 +120,9 @@ func (r *Relay) count(ctx context.Context, seats map[uai.ID]store.Seat, before *
 		if err == nil {
 			err = r.countTasks(ctx, seats, found)
 		}
+		if err == nil {
+			err = r.countContexts(found)
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -194,4 +199,12 @@ func (r *Relay) countTasks(ctx context.Context, seats map[uai.ID]store.Seat, fou
 		}
 	}
 	return ctx.Err()
+}
+
+func (r *Relay) countContexts(found map[uai.ID]*Data) error {
+	links, err := r.Store.CountLinks(slices.Collect(maps.Keys(found)))
+	for party, count := range links {
+		found[party].Contexts = count
+	}
+	return err
 }

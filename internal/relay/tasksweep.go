@@ -32,7 +32,7 @@ func (r *Relay) sweepTasks(ctx context.Context) error {
 			}
 		}
 	}
-	return errors.Join(drain(false, r.failSilent), drain(true, r.Store.DropTasks))
+	return errors.Join(drain(false, r.failSilent), drain(true, r.Store.DropTasks), r.Store.ExpireRemnants(ctx, r.cutoff(r.Rules().Limits.TaskRetention)))
 }
 
 func (r *Relay) failSilent(ctx context.Context, ids []string) error {

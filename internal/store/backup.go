@@ -33,7 +33,7 @@ type Exporter interface {
 // No limit applies, and what it has written survives a power cut once it returns nil.
 //
 // Before it asks for a record it refuses a store that is in use, or that has mail, dead
-// letters, tasks, marks or keys of resends. It changes nothing until it has a first record
+// letters, tasks, remnants, marks or keys of resends. It changes nothing until it has a first record
 // or their end. Then it deletes what the store had, such as its origin and the seats of a
 // gateway that was only started, but not its values: no restore may undo a revocation. From then until it succeeds, the store does not open, for
 // ErrIncomplete, and counts as empty for the next import.
@@ -126,6 +126,9 @@ type ResendRecord struct {
 	Accepted time.Time
 }
 
+// A RemnantRecord is what is left of an evicted task.
+type RemnantRecord struct{ Remnant }
+
 // A MarkRecord is how far a peer's queue has come.
 type MarkRecord struct {
 	Source
@@ -145,4 +148,5 @@ func (DeadRecord) record()        {}
 func (TaskRecord) record()        {}
 func (EventRecord) record()       {}
 func (ResendRecord) record()      {}
+func (RemnantRecord) record()     {}
 func (MarkRecord) record()        {}

@@ -3,21 +3,29 @@ package store
 import (
 	"bytes"
 	"cmp"
+	"iter"
+	"slices"
 	"time"
 
 	"github.com/uaigateway/uai-gateway/internal/task"
+	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
 // This file has the rules that every store applies within an append.
 
-// Room returns Stored if there is room for a charge, when its sender's mail and dead
-// letters take share bytes of a mailbox that counts as holding mailbox bytes.
-func (l Limits) Room(charge, share, mailbox int64) Result {
+// MailUse is what one or more senders take of a mailbox, in bytes.
+type MailUse struct{ Mail, Dead int64 }
+
+// Room returns Stored if there is room for a charge beside what its sender takes of a
+// mailbox that counts as holding mailbox bytes.
+func (l Limits) Room(charge int64, share MailUse, mailbox int64) Result {
 	switch {
 	case charge > l.Share:
 		return TooLarge
-	case share+charge > l.Share:
+	case share.Dead+charge > l.Share:
+		return ShareDead
+	case share.Mail+share.Dead+charge > l.Share:
 		return ShareFull
 	case mailbox+charge > l.Mailbox:
 		return MailboxFull
@@ -36,9 +44,12 @@ type Pool struct {
 func (l Limits) Pool() int64 { return l.Share + (l.Mailbox-l.Share)/2 }
 
 // PoolRoom returns Stored if there is room for a charge beside a pool's mail and dead letters.
-func (l Limits) PoolRoom(charge, pooled int64) Result {
-	if pooled+charge > l.Pool() {
-		return ShareFull
+func (l Limits) PoolRoom(charge int64, pool MailUse) Result {
+	switch {
+	case pool.Dead+charge > l.Pool():
+		return PoolDead
+	case pool.Mail+pool.Dead+charge > l.Pool():
+		return PoolFull
 	}
 	return Stored
 }
@@ -62,9 +73,17 @@ type Ledger interface {
 	// Room is [Limits.Room] for a queue, and then [Limits.PoolRoom] if its sender is behind a peer.
 	Room(q Queue, charge int64) Result
 
-	// TasksHeld returns the sum of [Held] for the tasks between this one's parties, where
-	// all owners behind one peer count as one.
-	TasksHeld(*task.Task) int64
+	// TaskUse returns the sum of [UseOf] for the tasks in a room.
+	TaskUse(TaskRoom) TaskUse
+
+	// SpentTasks yields those of a room by the time of their end, oldest first. The
+	// ledger must not be used meanwhile.
+	SpentTasks(TaskRoom) iter.Seq[SpentTask]
+
+	// Evict deletes one of them as [Tasks.EvictTasks] does, and Evicted returns how
+	// many bytes that has freed in this batch, in all rooms.
+	Evict(TaskRoom, SpentTask)
+	Evicted() int64
 
 	// Reserve reports whether the disk has room for more bytes.
 	Reserve(size int64) bool
@@ -85,10 +104,13 @@ func (l Limits) Step(e *Entry, before *task.Task, now time.Time, ledger Ledger) 
 	if !allowed || s.IfAt != 0 && s.IfAt != event.Number-1 {
 		return nil, task.Event{}, Forbidden
 	}
+	// The result for an owner behind a peer is mail by now, and that owner reads it at its own gateway.
+	after.Given = after.State.Final() && after.Peer != ""
+	after.Canceling = after.State == provenance.Canceled && slices.ContainsFunc(e.Copies, func(c Copy) bool { return c.Receiver == after.Agent })
 	charge, result := int64(len(e.Body)+len(s.Tail))+Overhead, Stored
 	after.Size += charge
 	if growth := Held(after) - Held(before); growth > 0 {
-		result = l.admitStep(e, after, charge, growth, ledger)
+		result = l.admitStep(e, after, charge, growth, now, ledger)
 	}
 	if after.Transit {
 		after.Size = 0
@@ -96,11 +118,12 @@ func (l Limits) Step(e *Entry, before *task.Task, now time.Time, ledger Ledger) 
 	return after, event, result
 }
 
-func (l Limits) admitStep(e *Entry, after *task.Task, charge, growth int64, ledger Ledger) Result {
-	switch {
-	case after.Size > l.Task:
+func (l Limits) admitStep(e *Entry, after *task.Task, charge, growth int64, now time.Time, ledger Ledger) Result {
+	if after.Size > l.Task {
 		return TaskFull
-	case ledger.TasksHeld(after)+growth > l.TasksFor(e.Task.Role):
+	}
+	e.Task.Shortage = l.makeRoom(after, e.Task.Role, growth, now, ledger)
+	if e.Task.Shortage != nil {
 		return TasksFull
 	}
 	for _, c := range e.Copies {
@@ -114,20 +137,24 @@ func (l Limits) admitStep(e *Entry, after *task.Task, charge, growth int64, ledg
 	return Stored
 }
 
-// Update applies the change of [Tasks.UpdateTask] to a task, which may be nil, and returns
-// by how much that has grown.
-func (l Limits) Update(t *task.Task, change func(*task.Task) error, ledger Ledger) (growth int64, err error) {
-	if t == nil {
-		return 0, ErrNoTask
+// Update returns what the change of [Tasks.UpdateTask] makes of a task, which may be nil.
+func (l Limits) Update(before *task.Task, change func(*task.Task) error, now time.Time, ledger Ledger) (*task.Task, error) {
+	if before == nil {
+		return nil, ErrNoTask
 	}
-	held := Held(t)
-	if err := change(t); err != nil {
-		return 0, err
+	after := before.Clone()
+	if err := change(after); err != nil {
+		return nil, err
 	}
-	if growth = Held(t) - held; growth > 0 && (ledger.TasksHeld(t)+growth > l.Tasks || !ledger.Reserve(growth)) {
-		return 0, ErrNoRoom
+	growth := Held(after) - Held(before)
+	if growth <= 0 {
+		return after, nil
 	}
-	return growth, nil
+	shortage := l.makeRoom(after, task.ByAgent, growth, now, ledger)
+	if shortage != nil || !ledger.Reserve(growth) {
+		return nil, ErrNoRoom
+	}
+	return after, nil
 }
 
 // Arrive returns the result for a [Forwarded] entry, given its source's mark and whether

@@ -20,6 +20,7 @@ var ErrUnavailable = errors.New("the store is unavailable")
 // cut. What is asked for one mailbox by Settle and Hold takes effect in that order.
 type Store interface {
 	Tasks
+	Remnants
 	Roster
 	Values
 	Exporter
@@ -146,6 +147,9 @@ const (
 	Conflict
 	MailboxFull
 	ShareFull
+	ShareDead // the sender's dead letters alone leave no room in its share
+	PoolFull
+	PoolDead // likewise for all the senders behind its peer
 	TooLarge // for even an empty share
 	DiskFull
 	New

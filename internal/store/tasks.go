@@ -48,6 +48,19 @@ type Tasks interface {
 	// DropTasks deletes final tasks with their logs.
 	DropTasks(ctx context.Context, ids []string) error
 
+	// EvictTasks is DropTasks for tasks whose time has not come. It keeps their [RemnantsOf].
+	EvictTasks(ctx context.Context, ids []string) error
+
+	// MarkGiven applies [task.Task.Give], before any later Sync ends. It never blocks, so
+	// a crash or a failing store can lose a mark, which only keeps the task for longer.
+	MarkGiven(id string, to task.Role)
+
+	// TaskRooms returns what each room holds that has a task.
+	TaskRooms() (map[TaskRoom]TaskUse, error)
+
+	// Evictions returns how many spent tasks this process has deleted to make room.
+	Evictions() int64
+
 	// WatchTasks names the one function to be told of each task that has changed,
 	// perhaps once for several changes.
 	// It must not block, call the store or change the task.
@@ -67,6 +80,9 @@ type TaskStep struct {
 
 	// Append sets this for an entry that is Stored, a Duplicate or Forbidden.
 	After *task.Task
+
+	// Append sets this for an entry that is TasksFull.
+	Shortage *Shortage
 }
 
 // Farewell is the room that a task holds for the entry that ends it. An entry that

@@ -26,6 +26,9 @@ func (o Owner) hash(purpose, name string) []byte {
 	return sum[:16]
 }
 
+// Digest returns a few bytes that tell the owner from any other.
+func (o Owner) Digest() []byte { return o.hash("owner", "") }
+
 // TaskID returns the ID of the task that an envelope opens, as a UUID of version 8
 // (RFC 9562). A resend therefore finds its task for as long as that is kept.
 func (o Owner) TaskID(agent uai.ID, tenure uint64, envelopeID string) string {

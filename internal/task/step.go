@@ -34,6 +34,8 @@ func Next(state provenance.TaskState, s Step) (next provenance.TaskState, ok boo
 		return state, false
 	case state == 0:
 		return provenance.Submitted, s.Role == ByCaller && s.Act != uai.ActDeny
+	case s.Role == ByGateway && s.Act == uai.ActDeny: // on an operator's command
+		return provenance.Canceled, true
 	case s.Role == ByGateway:
 		return provenance.Failed, true
 	case s.Role == ByCaller && s.Act == uai.ActDeny:

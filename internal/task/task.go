@@ -54,6 +54,11 @@ type Task struct {
 	// Index is nil in a task from store format 3, where any event may have results.
 	Index *Index `json:"index,omitzero"`
 
+	// Once it has ended, Given says that its owner has been given the result, and Canceling
+	// that its agent has yet to take the cancellation.
+	Given     bool `json:"given,omitzero"`
+	Canceling bool `json:"canceling,omitzero"`
+
 	Note         []byte    `json:"note,omitempty"`
 	PreviousNote []byte    `json:"previous_note,omitempty"`
 	Webhooks     []Webhook `json:"webhooks,omitempty"`

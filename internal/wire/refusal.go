@@ -1,8 +1,10 @@
 package wire
 
 import (
+	"math"
 	"slices"
 	"strings"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -23,7 +25,15 @@ func FromRefusal(e *uai.Error) *pb.Refusal {
 		Location:    e.Location,
 		Revision:    strings.ToValidUTF8(e.Revision, "?"),
 		Recoverable: e.Recoverable,
+		RetryAfter:  retrySeconds(e.RetryAfter),
 	}
+}
+
+func retrySeconds(wait time.Duration) int64 {
+	if wait < 0 {
+		return -1
+	}
+	return int64(math.Ceil(wait.Seconds()))
 }
 
 // ToRefusal undoes [FromRefusal].
@@ -33,6 +43,7 @@ func ToRefusal(r *pb.Refusal) *uai.Error {
 	}
 	if m, err := uai.Parse(r.GetMessage()); err == nil {
 		if e, err := uai.ReadError(m); err == nil {
+			e.RetryAfter = max(time.Duration(min(max(r.GetRetryAfter(), -1), math.MaxInt32))*time.Second, uai.NeedsAction)
 			return e
 		}
 	}

@@ -23,8 +23,8 @@ func (s *Store) Seats() (map[uai.ID]store.Seat, error) {
 				}
 			}
 		}
-		for between := range v.tasks.held {
-			owners = append(owners, between.Receiver, between.Sender)
+		for room := range v.tasks.rooms {
+			owners = append(owners, room.Agent, room.Owner)
 		}
 		for _, agent := range owners {
 			seats[agent] = store.Seat{Leaving: true}

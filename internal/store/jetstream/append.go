@@ -3,6 +3,7 @@ package jetstream
 import (
 	"bytes"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/uaigateway/uai-gateway/internal/store"
@@ -17,6 +18,7 @@ type appending struct {
 	letters []letter // by entry
 	steps   []struct{ entry, copy int }
 	results []store.Result
+	victims [][]string           // by step, the tasks that it has evicted
 	stopped map[store.Source]int // the step that has stopped each
 }
 
@@ -43,16 +45,18 @@ func (s *Store) Append(ctx context.Context, entries []store.Entry) (_ []store.Re
 			a.steps = append(a.steps, struct{ entry, copy int }{i, c})
 		}
 	}
-	a.results = make([]store.Result, len(a.steps))
+	a.results, a.victims = make([]store.Result, len(a.steps)), make([][]string, len(a.steps))
 	if err := s.await(ctx, lane, len(a.steps), a.step); err != nil {
 		return nil, err
 	}
+	s.evict(ctx, slices.Concat(a.victims...))
 	return a.results, nil
 }
 
 func (a *appending) step(t *txn, i int) {
 	e, l := &a.entries[a.steps[i].entry], a.letters[a.steps[i].entry]
 	l.accepted, l.deadline = t.now, e.Deadline
+	defer func() { a.victims[i] = t.takeVictims() }()
 	put := func() store.Result {
 		if e.Task != nil {
 			return t.step(e, l)
@@ -148,28 +152,30 @@ func (t *txn) Room(q store.Queue, charge int64) store.Result {
 		}
 	}
 	e := t.queue(q)
-	result := t.limits.Room(charge, e.waiting()+e.place.deadUnder(t.view.tenures(q)), t.mailboxes[q.Receiver])
+	result := t.limits.Room(charge, store.MailUse{Mail: e.waiting(), Dead: e.place.deadUnder(t.view.tenures(q))}, t.mailboxes[q.Receiver])
 	if peer := t.view.seats[q.Sender].Peer(); peer != "" && result == store.Stored {
 		result = t.poolRoom(store.Pool{Peer: peer, Receiver: q.Receiver}, charge)
 	}
-	t.doubtful = t.doubtful || result == store.ShareFull || result == store.MailboxFull
+	t.doubtful = t.doubtful || result != store.Stored && result != store.TooLarge
 	return result
 }
 
 // poolRoom counts the charge if it fits.
 func (t *txn) poolRoom(p store.Pool, charge int64) store.Result {
-	if _, counted := t.pools[p]; !counted {
-		t.pools[p] = 0
+	pool, counted := t.pools[p]
+	if !counted {
 		for sender, other := range t.view.mailboxes[p.Receiver] {
 			if t.view.seats[sender].Peer() == p.Peer {
-				t.pools[p] += other.waiting() + other.place.deadUnder(t.view.tenures(store.Queue{Receiver: p.Receiver, Sender: sender}))
+				pool.Mail += other.waiting()
+				pool.Dead += other.place.deadUnder(t.view.tenures(store.Queue{Receiver: p.Receiver, Sender: sender}))
 			}
 		}
 	}
-	result := t.limits.PoolRoom(charge, t.pools[p])
+	result := t.limits.PoolRoom(charge, pool)
 	if result == store.Stored {
-		t.pools[p] += charge
+		pool.Mail += charge
 	}
+	t.pools[p] = pool
 	return result
 }
 

@@ -41,7 +41,7 @@ func (s *Store) Export(ctx context.Context, visit func(store.Record) error) erro
 		}
 		return stopped
 	}}
-	for _, part := range []func() error{e.agents, e.resends, e.marks, e.tasks, e.dead, e.mail, e.dead, e.lateMail, e.checkTenures} {
+	for _, part := range []func() error{e.agents, e.resends, e.marks, e.tasks, e.remnants, e.dead, e.mail, e.dead, e.lateMail, e.checkTenures} {
 		err := s.ask(func() error { return s.catchUp(ctx, 0) })
 		if err == nil {
 			err = part()
@@ -202,6 +202,18 @@ func (e *export) tasks() error {
 		}
 		return e.task(&found.Task)
 	})
+}
+
+// remnants come after tasks, so that one which is evicted meanwhile is there in one form.
+func (e *export) remnants() error {
+	var found []*remnant
+	e.look(func(v *view) { found = slices.Collect(maps.Values(v.remnants)) })
+	for _, r := range found {
+		if err := e.visit(store.RemnantRecord{Remnant: store.Remnant(*r)}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (e *export) task(k *task.Task) error {

@@ -117,7 +117,7 @@ func (s *Store) checkEmpty(ctx context.Context) error {
 	}
 	queues, err := s.Queues()
 	filled := len(queues) > 0
-	s.look(func(v *view) { filled = filled || len(v.tasks.byHash) > 0 })
+	s.look(func(v *view) { filled = filled || len(v.tasks.byHash)+len(v.remnants) > 0 })
 	for _, kind := range []string{kindDead, kindMark, kindSeen} {
 		m, nextErr := s.next(s.open, kind, 0)
 		filled, err = filled || m.version != 0, cmp.Or(err, nextErr)
@@ -203,7 +203,7 @@ func (i *importing) step(next store.Record) (_ func(*txn), err error) {
 		}, err
 	case store.TaskRecord:
 		i.task, i.size = r.ID, i.size+int(r.Extras())
-		return func(t *txn) { t.saveTask(r.Task, 0) }, nil
+		return func(t *txn) { t.saveTask(nil, r.Task) }, nil
 	case store.EventRecord:
 		id := i.task
 		l, err := i.letter(r.Content, r.Time, time.Time{})
@@ -215,6 +215,9 @@ func (i *importing) step(next store.Record) (_ func(*txn), err error) {
 				t.put(seen.subject(), seen).ttl = left
 			}
 		}, nil
+	case store.RemnantRecord:
+		i.size += len(r.Value)
+		return func(t *txn) { t.keepRemnant(r.Remnant) }, nil
 	case store.MarkRecord:
 		return func(t *txn) { t.put(markKey(r.Source), new(mark(r))) }, nil
 	}

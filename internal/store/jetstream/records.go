@@ -28,6 +28,7 @@ const (
 	kindList     = "state.list"     // hash of some settings → value, written when those are first seen
 	kindMember   = "state.member"   // session → value
 	kindPlace    = "state.place"    // receiver, sender → place
+	kindRemnant  = "state.remnant"  // the hash in its key → remnant
 	kindRole     = "state.role"     // hash of its name → value, which is a session
 	kindSeat     = "state.seat"     // agent → seat
 	kindSign     = "state.sign"     // session, agent, hash of the task and the peer → value

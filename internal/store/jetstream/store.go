@@ -51,6 +51,8 @@ type Store struct {
 	full   atomic.Bool // the stream has reached its size
 	limits atomic.Pointer[store.Limits]
 
+	evictions atomic.Int64
+
 	arrived      atomic.Pointer[func(store.Queue)]
 	taskChanged  atomic.Pointer[func(*task.Task)]
 	valueChanged atomic.Pointer[func(string)]

@@ -3,6 +3,8 @@ package jetstream
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
+	"fmt"
 	"math"
 
 	"github.com/RaduBerinde/btreemap"
@@ -10,7 +12,6 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/task"
 	"github.com/uaigateway/uai-gateway/provenance"
-	"github.com/uaigateway/uai-gateway/uai"
 )
 
 // A taskIndex is what a view has of tasks: enough to find them, and to count their room.
@@ -20,7 +21,8 @@ type taskIndex struct {
 	idle   *btreemap.BTreeMap[position, struct{}] // open and then final ones, oldest first
 	lists  *btreemap.BTreeMap[position, *summary] // by scope, latest first
 	owing  map[string]struct{}
-	held   map[parties]int64
+	rooms  map[store.TaskRoom]store.TaskUse
+	spent  *btreemap.BTreeMap[position, *summary] // by room, oldest first
 	counts store.TaskCounts
 }
 
@@ -30,24 +32,15 @@ type summary struct {
 	updated int64
 	state   provenance.TaskState
 	scopes  [2]scope // of all its owner's with its agent, and of those in its context
-	parties parties
-	held    int64
+	room    store.TaskRoom
+	use     store.TaskUse
 }
 
 type scope [16]byte
 
-// parties are a task's agent and owner, as receiver and sender.
-type parties struct {
-	store.Queue
-	tenures
-	peer string // in place of the owner
-}
-
-func partiesOf(t *task.Task) parties {
-	if t.Peer != "" {
-		return parties{store.Queue{Receiver: t.Agent, Sender: uai.Gateway}, tenures{t.Tenure, 0}, t.Peer}
-	}
-	return parties{store.Queue{Receiver: t.Agent, Sender: t.Owner.Agent}, tenures{t.Tenure, t.Owner.Tenure}, ""}
+func roomScope(room store.TaskRoom) scope {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d %d %d %q", room.Agent, room.Owner, room.Tenures, room.Peer))
+	return scope(sum[:])
 }
 
 type position struct {
@@ -71,7 +64,7 @@ func newTaskIndex() taskIndex {
 	return taskIndex{
 		byHash: map[string]*summary{}, byID: btreemap.New[string, struct{}](treeDegree, cmp.Compare[string]),
 		idle: btreemap.New[position, struct{}](treeDegree, position.compare), lists: btreemap.New[position, *summary](treeDegree, position.compare),
-		owing: map[string]struct{}{}, held: map[parties]int64{},
+		owing: map[string]struct{}{}, rooms: map[store.TaskRoom]store.TaskUse{}, spent: btreemap.New[position, *summary](treeDegree, position.compare),
 	}
 }
 
@@ -86,8 +79,12 @@ func (x *taskIndex) set(hash string, version uint64, t *task.Task) {
 		for _, s := range old.scopes {
 			x.lists.Delete(position{s, -old.updated, old.id})
 		}
-		if x.held[old.parties] -= old.held; x.held[old.parties] == 0 {
-			delete(x.held, old.parties)
+		x.rooms[old.room] = x.rooms[old.room].Plus(old.use, -1)
+		if x.rooms[old.room].Held == 0 {
+			delete(x.rooms, old.room)
+		}
+		if old.use.Spent > 0 {
+			x.spent.Delete(position{roomScope(old.room), old.updated, old.id})
 		}
 	}
 	if t == nil {
@@ -95,7 +92,7 @@ func (x *taskIndex) set(hash string, version uint64, t *task.Task) {
 	}
 	s := &summary{t.ID, version, nanos(t.Updated), t.State, [2]scope{
 		scope(t.Owner.Scope(t.Agent, t.Tenure, "")), scope(t.Owner.Scope(t.Agent, t.Tenure, t.Context)),
-	}, partiesOf(t), store.Held(t)}
+	}, store.RoomOf(t), store.UseOf(t)}
 	if x.byHash[hash] = s; t.Owes() {
 		x.owing[s.id] = struct{}{}
 	}
@@ -105,8 +102,11 @@ func (x *taskIndex) set(hash string, version uint64, t *task.Task) {
 	for _, each := range s.scopes {
 		x.lists.ReplaceOrInsert(position{each, -s.updated, s.id}, s)
 	}
-	if s.held != 0 {
-		x.held[s.parties] += s.held
+	if s.use.Held != 0 {
+		x.rooms[s.room] = x.rooms[s.room].Plus(s.use, 1)
+	}
+	if s.use.Spent > 0 {
+		x.spent.ReplaceOrInsert(position{roomScope(s.room), s.updated, s.id}, s)
 	}
 }
 

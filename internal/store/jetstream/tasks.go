@@ -23,14 +23,11 @@ func (t *txn) task(id string) *task.Task {
 	return nil
 }
 
-func (t *txn) saveTask(k *task.Task, growth int64) {
-	t.tasksHeld[partiesOf(k)] += growth
-	t.putSized(taskKey(k.ID), &taskRecord{*k}, int(k.Extras()))
-}
-
-// TasksHeld implements store.Ledger.
-func (t *txn) TasksHeld(k *task.Task) int64 {
-	return t.view.tasks.held[partiesOf(k)] + t.tasksHeld[partiesOf(k)]
+// saveTask takes nil for before if the task is new.
+func (t *txn) saveTask(before, after *task.Task) {
+	room := store.RoomOf(after)
+	t.taskUse[room] = t.taskUse[room].Plus(store.UseOf(after), 1).Plus(store.UseOf(before), -1)
+	t.putSized(taskKey(after.ID), &taskRecord{*after}, int(after.Extras()))
 }
 
 // step puts an entry into its task's log, and any copy into its mailbox.
@@ -60,7 +57,7 @@ func (t *txn) step(e *store.Entry, l letter) store.Result {
 	if l.tail = s.Tail; !after.Transit {
 		t.log(s.ID, &event{taken, e.Key, shortDigest(e), l})
 	}
-	t.saveTask(after, store.Held(after)-store.Held(before))
+	t.saveTask(before, after)
 	s.After = after
 	return store.Stored
 }
@@ -85,25 +82,41 @@ func (t *txn) log(id string, e *event) {
 // UpdateTask implements store.Store.
 func (s *Store) UpdateTask(ctx context.Context, id string, change func(*task.Task) error) error {
 	var refused error
+	var victims []string
 	err := s.await(ctx, uint64(hash(id)[0]), 1, func(t *txn, _ int) {
-		k := t.task(id)
-		var growth int64
-		if growth, refused = t.limits.Update(k, change, t); refused == nil {
-			t.saveTask(k, growth)
+		before := t.task(id)
+		var after *task.Task
+		after, refused = t.limits.Update(before, change, t.now, t)
+		if refused == nil {
+			t.saveTask(before, after)
 		}
+		victims = t.takeVictims()
 	})
 	if err != nil {
 		return err
 	}
+	s.evict(ctx, victims)
 	return refused
 }
 
-// DropTasks implements store.Store. A log goes from its end and before its task, so what
-// a failure leaves is still found, and dropped the next time.
+// DropTasks implements store.Store.
 func (s *Store) DropTasks(ctx context.Context, ids []string) error {
+	_, err := s.dropTasks(ctx, ids, false)
+	return err
+}
+
+// EvictTasks implements store.Store.
+func (s *Store) EvictTasks(ctx context.Context, ids []string) error {
+	_, err := s.dropTasks(ctx, ids, true)
+	return err
+}
+
+// dropTasks returns how many it has found. A log goes from its end and before its task, so what
+// a failure leaves is still found, and dropped the next time.
+func (s *Store) dropTasks(ctx context.Context, ids []string, keepRemnants bool) (int64, error) {
 	tasks, err := s.tasks(ctx, ids)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	type part struct {
 		task  *task.Task
@@ -118,12 +131,15 @@ func (s *Store) DropTasks(ctx context.Context, ids []string) error {
 			parts = append(parts, part{k, 0})
 		}
 	}
-	return s.await(ctx, 0, len(parts), func(t *txn, i int) {
+	return int64(len(tasks)), s.await(ctx, 0, len(parts), func(t *txn, i int) {
 		id, n := parts[i].task.ID, parts[i].event
 		if k := load[taskRecord](t, taskKey(id)); k != nil && !k.Updated.Equal(parts[i].task.Updated) {
 			return // it was dropped meanwhile, and opened again
 		} else if k != nil && n == 0 {
 			t.put(taskKey(id), nil)
+			if keepRemnants {
+				t.keepRemnants(&k.Task)
+			}
 		}
 		if n == 0 {
 			return
@@ -223,6 +239,9 @@ func (s *Store) ListTasks(ctx context.Context, f store.TaskFilter, count int) (t
 	var ids []string
 	s.look(func(v *view) { ids, total = v.tasks.list(&f, count) })
 	tasks, err = s.tasks(ctx, ids)
+	if err == nil && len(tasks) < len(ids) { // the view lacks what an evicted one has left
+		err = s.ask(func() error { return s.catchUp(ctx, 0) })
+	}
 	return slices.DeleteFunc(tasks, func(k *task.Task) bool { return f.State != 0 && f.State != k.State }), total, err
 }
 

@@ -39,8 +39,12 @@ type txn struct {
 
 	ends      map[store.Queue]*ends
 	mailboxes map[uai.ID]int64 // bytes of mail, by receiver
-	pools     map[store.Pool]int64
-	tasksHeld map[parties]int64
+	pools     map[store.Pool]store.MailUse
+	taskUse   map[store.TaskRoom]store.TaskUse // on top of the view's
+
+	evicted     map[string]bool // by the ID of a task
+	evictedSize int64
+	victims     []string // those of the step at hand
 }
 
 // A staged record is one that a txn has read or written.
@@ -56,7 +60,8 @@ type staged struct {
 func (s *Store) newTxn(v *view, known map[string]stored) *txn {
 	return &txn{
 		view: v, known: known, segments: &s.segments, session: s.session(), limits: s.limits.Load(), noRoom: s.full.Load(), now: time.Now(),
-		records: map[string]*staged{}, ends: map[store.Queue]*ends{}, mailboxes: map[uai.ID]int64{}, pools: map[store.Pool]int64{}, tasksHeld: map[parties]int64{},
+		records: map[string]*staged{}, ends: map[store.Queue]*ends{}, mailboxes: map[uai.ID]int64{}, pools: map[store.Pool]store.MailUse{},
+		taskUse: map[store.TaskRoom]store.TaskUse{}, evicted: map[string]bool{},
 	}
 }
 

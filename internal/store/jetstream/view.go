@@ -25,6 +25,7 @@ type view struct {
 	dueBy     map[string][]dueKey // by the key of their record
 	unused    map[string]string   // bodies without a use, and who is storing them
 	tasks     taskIndex
+	remnants  map[string]*remnant // by key
 
 	seats    map[uai.ID]seat
 	cards    map[uai.ID][]byte
@@ -68,7 +69,7 @@ func (a dueKey) compare(b dueKey) int {
 func newView() *view {
 	return &view{
 		mailboxes: map[uai.ID]map[uai.ID]*queue{}, due: btreemap.New[dueKey, struct{}](treeDegree, dueKey.compare), dueBy: map[string][]dueKey{},
-		unused: map[string]string{}, tasks: newTaskIndex(),
+		unused: map[string]string{}, tasks: newTaskIndex(), remnants: map[string]*remnant{},
 		seats: map[uai.ID]seat{}, cards: map[uai.ID][]byte{}, declared: map[uai.ID]store.Declaration{}, values: map[string][]byte{},
 		members: map[string]bool{}, belongings: map[string]map[string]uint64{}, vouches: map[string]vouch{},
 		agents: map[string]agentList{}, lists: map[string]uint64{}, roles: map[string]role{},
@@ -147,6 +148,11 @@ func (v *view) apply(m stored, self string) (n news, err error) {
 			n.task = &t.Task
 		}
 		v.tasks.set(tokens[0], m.version, n.task)
+	case kindRemnant:
+		v.remnants[m.key], err = decode[remnant](m.data)
+		if v.remnants[m.key] == nil {
+			delete(v.remnants, m.key)
+		}
 	case kindBody:
 		var b *body
 		if b, err = decode[body](m.data); b != nil && b.uses == 0 {

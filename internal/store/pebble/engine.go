@@ -35,11 +35,12 @@ type engine struct {
 	// Bytes of mail, by receiver. Cancellations and replays can take a sender past
 	// its share, and that does not count against the others.
 	mailboxes map[uai.ID]int64
-	pools     map[store.Pool]int64
+	pools     map[store.Pool]store.MailUse
 	periods   []uint64  // the starts of tableSeen's periods, oldest first
 	resized   time.Time // when the de-duplication window last changed
 	horizons  map[shelf]*horizon
-	sums      map[string]int64 // some, by their keys
+	sums      map[string]int64          // some, by their keys
+	floors    map[store.TaskRoom][]byte // for some rooms, a key below which tableSpent has none of theirs
 	space     space
 	witnessed *reach // what witnessFile is known to say
 
@@ -56,7 +57,7 @@ type usage struct{ mail, dead int64 }
 func newEngine(o Options) *engine {
 	return &engine{
 		limits: o.Limits, fuse: newFuse(o.FS), seats: roster{}, usage: map[store.Queue]usage{}, mailboxes: map[uai.ID]int64{},
-		horizons: map[shelf]*horizon{}, pools: map[store.Pool]int64{}, sums: map[string]int64{},
+		horizons: map[shelf]*horizon{}, pools: map[store.Pool]store.MailUse{}, sums: map[string]int64{}, floors: map[store.TaskRoom][]byte{},
 	}
 }
 
@@ -143,7 +144,7 @@ func (e *engine) load() error {
 		e.origin = string(value.rest)
 		return true
 	})
-	return errors.Join(err, e.loadPeriods(), e.seats.load(e.db), scan(e.db, tableUsage, func(key, value *fields) bool {
+	return errors.Join(err, e.loadPeriods(), e.countOpenTasks(), e.seats.load(e.db), scan(e.db, tableUsage, func(key, value *fields) bool {
 		q, u := key.queue(), usage{int64(value.number()), int64(value.number())}
 		e.usage[q] = u
 		e.mailboxes[q.Receiver] += min(u.mail, e.limits.Share)
@@ -152,15 +153,16 @@ func (e *engine) load() error {
 }
 
 func (e *engine) countPools() {
-	e.pools = map[store.Pool]int64{}
+	e.pools = map[store.Pool]store.MailUse{}
 	for q, u := range e.usage {
-		e.pool(q, u.mail+u.dead)
+		e.pool(q, u.mail, u.dead)
 	}
 }
 
-func (e *engine) pool(q store.Queue, change int64) {
+func (e *engine) pool(q store.Queue, mail, dead int64) {
 	if peer := e.seats[q.Sender].Peer(); peer != "" {
-		e.pools[store.Pool{Peer: peer, Receiver: q.Receiver}] += change
+		pool := store.Pool{Peer: peer, Receiver: q.Receiver}
+		e.pools[pool] = store.MailUse{Mail: e.pools[pool].Mail + mail, Dead: e.pools[pool].Dead + dead}
 	}
 }
 

@@ -52,7 +52,8 @@ func (s *Store) Export(ctx context.Context, visit func(store.Record) error) erro
 		read   func(key, value *fields) []store.Record
 	}{
 		{tableSeat, one(x.seat)}, {tableCard, one(exportCard)}, {tableDeclaration, one(exportDeclaration)}, {tableValue, one(exportValue)},
-		{tableBody, one(exportBody)}, {tableMail, exportMail}, {tableDead, one(x.deadLetter)}, {tableTask, one(exportTask)}, {tableSeen, x.resends}, {tableMark, one(exportMark)},
+		{tableBody, one(exportBody)}, {tableMail, exportMail}, {tableDead, one(x.deadLetter)}, {tableTask, one(exportTask)},
+		{tableRemnant, one(exportRemnant)}, {tableSeen, x.resends}, {tableMark, one(exportMark)},
 	} {
 		if err == nil {
 			err = x.scan(key(table.letter), key(table.letter+1), table.read)
@@ -189,4 +190,8 @@ func (x *export) resends(key, value *fields) (resends []store.Record) {
 func exportMark(key, value *fields) store.Record {
 	q := key.queue()
 	return store.MarkRecord{Source: store.Source{Queue: q, Peer: string(key.rest)}, Position: value.position()}
+}
+
+func exportRemnant(key, value *fields) store.Record {
+	return store.RemnantRecord{Remnant: value.remnant(key.remnantKey())}
 }

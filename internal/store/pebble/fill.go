@@ -76,6 +76,8 @@ func (f *filler) add(exported store.Record) error {
 			t.put(stepKey(f.task, r.Role, r.Key), r.Digest[:])
 		case store.ResendRecord:
 			t.put(t.seenKey(f.period, r.Queue, &store.Entry{Key: r.Key}), append(appendNumbers(nil, nanos(r.Accepted)), r.Digest[:]...))
+		case store.RemnantRecord:
+			t.keepRemnant(r.Remnant)
 		case store.MarkRecord:
 			t.put(markKey(r.Source), appendPosition(nil, r.Position))
 		default:

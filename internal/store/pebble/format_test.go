@@ -129,6 +129,9 @@ func checkSampleTask(t *testing.T, s *Store) {
 		Webhooks: []task.Webhook{{ID: "w", URL: "https://hooks.example", Token: "t", Scheme: "s", Credentials: "c", Legacy: true}},
 	}, tasks[0])
 	assert.Equal(t, []string{"submitted: " + sampleBody, "input-required: which?"}, storetest.Log(t, s, tasks[0]))
+	rooms, err := s.TaskRooms()
+	require.NoError(t, err)
+	assert.Equal(t, map[store.TaskRoom]store.TaskUse{store.RoomOf(tasks[0]): store.UseOf(tasks[0])}, rooms)
 	owing, err := s.OwingTasks()
 	require.NoError(t, err)
 	assert.Len(t, owing, 1)

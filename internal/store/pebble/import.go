@@ -98,7 +98,7 @@ func (im *importer) checkEmpty() error {
 	if err != nil {
 		return explainOpen(err)
 	}
-	for _, table := range []byte{tableMail, tableDead, tableTask, tableSeen, tableMark} {
+	for _, table := range []byte{tableMail, tableDead, tableTask, tableRemnant, tableSeen, tableMark} {
 		scanErr := scan(db, table, func(_, _ *fields) bool {
 			err = store.ErrNotEmpty
 			return false

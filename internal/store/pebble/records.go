@@ -11,7 +11,7 @@ import (
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
-// This file is format 4, with tasks.go, runs.go and seenruns.go. A key is a table's letter and then numbers, and a value
+// This file is format 4, with tasks.go, taskroom.go, runs.go and seenruns.go. A key is a table's letter and then numbers, and a value
 // is numbers and then bytes. A number takes 8 bytes, most significant first. A
 // time is nanoseconds since 1970, or 0 for none.
 const (
@@ -20,23 +20,28 @@ const (
 	tableBodyUses    = 'c' // body → how many records point at it
 	tableSeen        = 'd' // period's start, sender, receiver, key, 0xfe and their tenures unless both are 0 → time, digest
 	// or a run of them: period's start, 2^64-1, sender, receiver, last key → time, and for each: length, key, digest
-	tableDeadline  = 'e' // sender, time, receiver, seq → nothing
-	tableTaskCount = 'f' // scope (16 bytes), state → how many tasks
-	tableEvent     = 'g' // task (36 bytes), number → role, state, 1 if news, length of key, key, record
-	tableTaskIdle  = 'i' // 1 if final, time, task → nothing
-	tableStep      = 'k' // task, role, key → digest
-	tableTaskList  = 'l' // scope, state, time subtracted from 2^64-1, task → nothing
-	tableSeat      = 'n' // agent → tenure, last number of the tenure before, 1 if leaving, name, a zero byte, registration
-	tableTaskOwes  = 'o' // task → nothing
-	tableValue     = 'p' // key → value
-	tableCard      = 'r' // agent → its card, as protobuf
-	tableTask      = 't' // task → the number that it was written under, JSON
-	tableTaskUsage = 'v' // agent, owner, their tenures unless both are 0; or agent, 20000, tenure, peer → bytes of logs
-	tableMail      = 'm' // receiver, sender, last seq → 2^64-1, and for each piece: seq, length, record
-	tableSeq       = 's' // → the last number given to mail, a body, a dead letter or a task; the store's origin
-	tableUsage     = 'u' // receiver, sender → bytes of mail, bytes of dead letters
-	tableMark      = 'w' // receiver, sender, peer → seq, time, origin
-	tableDead      = 'x' // ID → receiver, sender, time, length of reason, reason, record
+	tableDeadline   = 'e' // sender, time, receiver, seq → nothing
+	tableTaskCount  = 'f' // scope (16 bytes), state → how many tasks
+	tableEvent      = 'g' // task (36 bytes), number → role, state, 1 if news, length of key, key, record
+	tableRemnant    = 'h' // agent, owner, hash (16 bytes) → time, value
+	tableRemnantAge = 'j' // time, agent, owner, hash → nothing
+	tableOpenUsage  = 'q' // a room, as in tableTaskUsage → bytes of its open tasks
+	tableSpentUsage = 'y' // a room → bytes of its spent tasks
+	tableSpent      = 'z' // length of a room, the room, time, task → its bytes
+	tableTaskIdle   = 'i' // 1 if final, time, task → nothing
+	tableStep       = 'k' // task, role, key → digest
+	tableTaskList   = 'l' // scope, state, time subtracted from 2^64-1, task → nothing
+	tableSeat       = 'n' // agent → tenure, last number of the tenure before, 1 if leaving, name, a zero byte, registration
+	tableTaskOwes   = 'o' // task → nothing
+	tableValue      = 'p' // key → value
+	tableCard       = 'r' // agent → its card, as protobuf
+	tableTask       = 't' // task → the number that it was written under, JSON
+	tableTaskUsage  = 'v' // agent, owner, their tenures unless both are 0; or agent, 20000, tenure, peer → bytes of logs
+	tableMail       = 'm' // receiver, sender, last seq → 2^64-1, and for each piece: seq, length, record
+	tableSeq        = 's' // → the last number given to mail, a body, a dead letter or a task; the store's origin
+	tableUsage      = 'u' // receiver, sender → bytes of mail, bytes of dead letters
+	tableMark       = 'w' // receiver, sender, peer → seq, time, origin
+	tableDead       = 'x' // ID → receiver, sender, time, length of reason, reason, record
 )
 
 var errDamaged = errors.New("a stored record is damaged")

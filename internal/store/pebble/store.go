@@ -40,6 +40,9 @@ type Store struct {
 	arrived     atomic.Pointer[func(store.Queue)]
 	taskChanged atomic.Pointer[func(*task.Task)]
 
+	given     givenMarks
+	evictions atomic.Int64
+
 	// synced is the last number on disk. Pebble shows a batch to readers before
 	// its fsync ends, and they must not see mail that could still be lost.
 	synced atomic.Uint64

@@ -156,12 +156,21 @@ func (s *Store) UpdateTask(ctx context.Context, id string, change func(*task.Tas
 }
 
 // DropTasks implements store.Store.
-func (s *Store) DropTasks(ctx context.Context, ids []string) (err error) {
+func (s *Store) DropTasks(ctx context.Context, ids []string) error {
+	return s.dropTasks(ctx, ids, (*txn).dropTask)
+}
+
+// EvictTasks implements store.Store.
+func (s *Store) EvictTasks(ctx context.Context, ids []string) error {
+	return s.dropTasks(ctx, ids, (*txn).evictTask)
+}
+
+func (s *Store) dropTasks(ctx context.Context, ids []string, drop func(*txn, string)) (err error) {
 	for i := 0; i < len(ids) && err == nil; {
 		var done int
 		done, err = await(ctx, s, func(t *txn) (done int) {
 			for ; i+done < len(ids) && (done == 0 || t.batch.Len() < fullBatch/4); done++ {
-				t.dropTask(ids[i+done])
+				drop(t, ids[i+done])
 			}
 			return done
 		})

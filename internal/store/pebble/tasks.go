@@ -10,7 +10,6 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/task"
 	"github.com/uaigateway/uai-gateway/provenance"
-	"github.com/uaigateway/uai-gateway/uai"
 )
 
 // This file writes tasks. taskread.go reads them.
@@ -65,17 +64,6 @@ func (t *txn) task(id string) (kept *task.Task) {
 	return kept
 }
 
-func taskUsageKey(k *task.Task) []byte {
-	if k.Peer != "" {
-		return append(key(tableTaskUsage, uint64(k.Agent), uint64(uai.Gateway), k.Tenure), k.Peer...)
-	}
-	at := queueKey(tableTaskUsage, store.Queue{Receiver: k.Agent, Sender: k.Owner.Agent})
-	if k.Tenure+k.Owner.Tenure > 0 {
-		at = appendNumbers(at, k.Tenure, k.Owner.Tenure)
-	}
-	return at
-}
-
 // index files a task under all that finds it, or with -1 takes it out again.
 func (t *txn) index(k *task.Task, sign int64) {
 	scope, position := k.Owner.Scope(k.Agent, k.Tenure, ""), listPosition(k.Updated, k.ID)
@@ -91,7 +79,7 @@ func (t *txn) index(k *task.Task, sign int64) {
 		}
 	}
 	t.add(countKey(scope, k.State), sign)
-	t.add(taskUsageKey(k), sign*store.Held(k))
+	t.occupy(k, sign)
 }
 
 func (t *txn) saveTask(k *task.Task, owed bool) {
@@ -106,9 +94,6 @@ func (t *txn) saveTask(k *task.Task, owed bool) {
 	}
 	t.changed = append(t.changed, k)
 }
-
-// TasksHeld implements store.Ledger.
-func (t *txn) TasksHeld(k *task.Task) int64 { return t.add(taskUsageKey(k), 0) }
 
 // step puts an entry into its task's log, and any copy into its mailbox.
 func (t *txn) step(e *store.Entry) store.Result {
@@ -153,21 +138,29 @@ func (t *txn) step(e *store.Entry) store.Result {
 }
 
 func (t *txn) updateTask(id string, change func(*task.Task) error) error {
-	k := t.task(id)
-	owed := k != nil && k.Owes()
-	growth, err := t.limits.Update(k, change, t)
+	before := t.task(id)
+	after, err := t.limits.Update(before, change, t.now, t)
 	if err == nil {
-		t.add(taskUsageKey(k), growth)
-		t.saveTask(k, owed)
+		t.replaceTask(before, after)
 	}
 	return err
 }
 
+// replaceTask saves a change that has left the task's state and time as they were.
+func (t *txn) replaceTask(before, after *task.Task) {
+	t.occupy(before, -1)
+	t.occupy(after, +1)
+	t.saveTask(after, before.Owes())
+}
+
 func (t *txn) dropTask(id string) {
-	k := t.task(id)
-	if k == nil || !k.State.Final() {
-		return
+	if k := t.task(id); k != nil && k.State.Final() {
+		t.deleteTask(k)
 	}
+}
+
+func (t *txn) deleteTask(k *task.Task) {
+	id := k.ID
 	for n := range k.Events {
 		at := taskKey(tableEvent, id, n+1)
 		t.get(at, func(value *fields) {

@@ -24,6 +24,9 @@ type txn struct {
 	added   map[string]int64      // to each sum
 	start   uint64                // the engine's seq before it
 
+	newlySpent         map[store.TaskRoom][][]byte // the keys that it has set in tableSpent, in order
+	evictions, evicted int64                       // tasks, and their bytes
+
 	// Reads go to written first, and then to an iterator. The keys of one lane
 	// mostly ascend, and then a seek costs a fraction of a Get.
 	written map[string][]byte // nil for a deleted key
@@ -50,7 +53,7 @@ func newTxn(e *engine, o Options) *txn {
 	t := &txn{
 		engine: e, now: time.Now(), start: e.seq,
 		touched: map[store.Queue]bool{}, written: map[string][]byte{}, lanes: map[lane]*pebble.Iterator{}, runs: map[store.Ref]*storedRun{},
-		tasks: map[string]*task.Task{}, added: map[string]int64{},
+		tasks: map[string]*task.Task{}, added: map[string]int64{}, newlySpent: map[store.TaskRoom][][]byte{},
 	}
 	t.rotatePeriods()
 	e.checkSpace(o, t.now)
@@ -156,7 +159,7 @@ func (t *txn) account(q store.Queue, mail, dead int64) {
 	u := t.usage[q]
 	t.usage[q] = usage{u.mail + mail, u.dead + dead}
 	t.mailboxes[q.Receiver] += min(u.mail+mail, t.limits.Share) - min(u.mail, t.limits.Share)
-	t.pool(q, mail+dead)
+	t.pool(q, mail, dead)
 	t.touched[q] = t.touched[q] || mail > 0
 }
 

@@ -102,7 +102,7 @@ func (s *Store) serve(e *engine, owed []write) ([]write, error) {
 				e.witness(s.options)
 			case <-e.fuse.blown.Done():
 			case <-s.closing:
-				if len(s.writes) == 0 {
+				if len(s.writes) == 0 && !s.given.waiting() {
 					e.witness(s.options)
 					return nil, nil
 				}
@@ -142,11 +142,13 @@ func (s *Store) company(batch []write) []write {
 func (s *Store) commit(e *engine, batch []write) ([]write, error) {
 	e.adopt(*s.limits.Load())
 	t := newTxn(e, s.options)
+	t.markGiven(s.given.take())
 	for _, w := range batch {
 		w.apply(t)
 	}
 	for len(s.writes) > 0 && t.batch.Len() < fullBatch && len(batch) < maxWaitingWrites {
 		w := <-s.writes
+		t.markGiven(s.given.take()) // its caller may just have read a result
 		w.apply(t)
 		batch = append(batch, w)
 	}
@@ -155,6 +157,7 @@ func (s *Store) commit(e *engine, batch []write) ([]write, error) {
 	}
 	e.recent.update(t.tasks)
 	s.synced.Store(e.seq)
+	s.evictions.Add(t.evictions)
 	arrived := *s.arrived.Load()
 	for q, grew := range t.touched {
 		if grew {

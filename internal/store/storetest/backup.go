@@ -101,6 +101,12 @@ func Fill(t *testing.T, into store.Store) {
 		k.Note, k.PreviousNote, k.Webhooks[0].Told = []byte("note"), []byte("previous"), 1
 		return nil
 	}))
+	evicted := Open("evicted", "gone", "")
+	evicted.Copies = nil
+	s.append(evicted, Say("evicted", task.ByAgent, uai.ActReport, "k", ""))
+	s.note("evicted", "linked")
+	require.NoError(t, s.EvictTasks(ctx, []string{TaskID("evicted")}))
+	s.give(task.ByCaller, "done")
 	passing := Open("passing", "context", "through")
 	passing.Copies, passing.Task.Opens.Transit, passing.Task.Opens.Minted = nil, true, &task.Tenures{Owner: 3}
 	s.append(passing, forwarded(dave, 7))
@@ -124,6 +130,12 @@ func Describe(t *testing.T, of store.Store) (lines []string) {
 	values, valuesErr := s.Values("")
 	require.NoError(t, errors.Join(valuesErr, cardsErr, declarationsErr, queuesErr, tasksErr, owingErr, overdueErr))
 	say("seats", s.seats(), "values", values, "cards", cards, "declarations", declarations, "owing", slices.Sorted(slices.Values(owing)))
+	say("rooms", s.taskRooms())
+	for _, key := range []store.RemnantKey{store.TombstoneKey(TaskID("evicted")), linkKey("gone")} {
+		if left := s.remnant(key); left != nil {
+			say("remnant", key, at(left.Ended), left.Value)
+		}
+	}
 	for _, q := range queues {
 		for i, m := range s.read(store.Range{Queue: q, Page: everything}) {
 			due := slices.ContainsFunc(overdue[q.Sender], func(d store.Due) bool { return d.Ref == m.Ref })

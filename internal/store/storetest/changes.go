@@ -31,7 +31,7 @@ func seats(s *subject) {
 	s.reopen(tight)
 	assert.Equal(s.t, want, s.seats())
 	s.expect(store.Duplicate, Entry(alice, "k", "old", bob))
-	s.expect(store.ShareFull, Entry(alice, "", "new", bob))
+	s.expect(store.ShareDead, Entry(alice, "", "new", bob))
 	assert.False(s.t, s.dead()[0].Orphan)
 
 	require.NoError(s.t, s.SetSeats(ctx, map[uai.ID]store.Seat{bob: {Name: "ben", Tenure: 1}}))
@@ -52,7 +52,7 @@ func seats(s *subject) {
 	dropped, err := s.Drop(ctx, []uint64{dead[0].ID})
 	require.NoError(s.t, err)
 	assert.Len(s.t, dropped, 1)
-	s.expect(store.ShareFull, Entry(alice, "", "new", bob)) // an orphan frees no share twice
+	s.expect(store.ShareDead, Entry(alice, "", "new", bob)) // an orphan frees no share twice
 }
 
 func laterLimits(s *subject) {

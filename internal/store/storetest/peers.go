@@ -100,12 +100,16 @@ func pools(s *subject) {
 	from := func(sender uai.ID) store.Entry {
 		return Entry(sender, "", strings.Repeat("x", 1000-store.Overhead), bob)
 	}
-	assert.Equal(s.t, []store.Result{store.Stored, store.Stored, store.Stored, store.ShareFull}, s.append(from(11), from(11), from(12), from(13)))
+	assert.Equal(s.t, []store.Result{store.Stored, store.Stored, store.Stored, store.PoolFull}, s.append(from(11), from(11), from(12), from(13)))
 	s.settle(store.Settlement{Ref: s.first(store.Queue{Sender: 12, Receiver: bob}).Ref, Fate: store.Buried})
 	s.reopen(limits)
-	assert.Equal(s.t, []store.Result{store.ShareFull, store.Stored, store.Stored}, s.append(from(13), from(14), from(alice)))
+	assert.Equal(s.t, []store.Result{store.PoolFull, store.Stored, store.Stored}, s.append(from(13), from(14), from(alice)))
 	s.settle(store.Settlement{Ref: s.first(store.Queue{Sender: 11, Receiver: bob}).Ref})
 	s.expect(store.Stored, from(13))
+	for _, sender := range []uai.ID{11, 13} {
+		s.settle(store.Settlement{Ref: s.first(store.Queue{Sender: sender, Receiver: bob}).Ref, Fate: store.Buried})
+	}
+	s.expect(store.PoolDead, from(13))
 
 	opens := func(owner uai.ID, peer string) store.Entry {
 		e := Open(fmt.Sprint(owner), "c", "")

@@ -32,6 +32,7 @@ func Run(t *testing.T, newOpener func(*testing.T) Opener) {
 		"task steps": taskSteps, "task race": taskRace, "task failures": taskFailures, "task limits": taskLimits, "task lists": taskLists,
 		"task webhooks": taskWebhooks, "cards": cards, "seats": seats, "later limits": laterLimits,
 		"marks": marks, "marks pass nothing": marksPassNothing, "transit": transit, "pools": pools,
+		"eviction": eviction, "eviction spares": evictionSpares, "eviction window": evictionWindow, "remnants": remnants, "rooms add up": roomsAddUp,
 		"survey": survey, "task counts": taskCounts, "values": values, "registrations": registrations,
 	} {
 		t.Run(name, func(t *testing.T) {

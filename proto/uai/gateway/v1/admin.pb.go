@@ -657,6 +657,8 @@ type SuspendedAgent struct {
 	// As their owner or their agent.
 	OpenTasks     uint64 `protobuf:"varint,7,opt,name=open_tasks,json=openTasks,proto3" json:"open_tasks,omitempty"`
 	FinishedTasks uint64 `protobuf:"varint,8,opt,name=finished_tasks,json=finishedTasks,proto3" json:"finished_tasks,omitempty"`
+	// Those whose latest task was deleted to make room, and has left the agent's note for the next.
+	Contexts      uint64 `protobuf:"varint,9,opt,name=contexts,proto3" json:"contexts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -743,6 +745,13 @@ func (x *SuspendedAgent) GetOpenTasks() uint64 {
 func (x *SuspendedAgent) GetFinishedTasks() uint64 {
 	if x != nil {
 		return x.FinishedTasks
+	}
+	return 0
+}
+
+func (x *SuspendedAgent) GetContexts() uint64 {
+	if x != nil {
+		return x.Contexts
 	}
 	return 0
 }
@@ -1326,7 +1335,7 @@ const file_uai_gateway_v1_admin_proto_rawDesc = "" +
 	"\x18CreateConsoleLinkRequest\"c\n" +
 	"\x19CreateConsoleLinkResponse\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x124\n" +
-	"\aexpires\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\"\xeb\x01\n" +
+	"\aexpires\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\"\x87\x02\n" +
 	"\x0eSuspendedAgent\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12\x16\n" +
@@ -1336,7 +1345,8 @@ const file_uai_gateway_v1_admin_proto_rawDesc = "" +
 	"\fdead_letters\x18\x06 \x01(\x04R\vdeadLetters\x12\x1d\n" +
 	"\n" +
 	"open_tasks\x18\a \x01(\x04R\topenTasks\x12%\n" +
-	"\x0efinished_tasks\x18\b \x01(\x04R\rfinishedTasks\"\x16\n" +
+	"\x0efinished_tasks\x18\b \x01(\x04R\rfinishedTasks\x12\x1a\n" +
+	"\bcontexts\x18\t \x01(\x04R\bcontexts\"\x16\n" +
 	"\x14ListSuspendedRequest\"e\n" +
 	"\x15ListSuspendedResponse\x126\n" +
 	"\x06agents\x18\x01 \x03(\v2\x1e.uai.gateway.v1.SuspendedAgentR\x06agents\x12\x14\n" +

@@ -592,7 +592,10 @@ type Refusal struct {
 	// One sentence that says what to change.
 	Revision string `protobuf:"bytes,4,opt,name=revision,proto3" json:"revision,omitempty"`
 	// The same message may succeed later.
-	Recoverable   bool `protobuf:"varint,5,opt,name=recoverable,proto3" json:"recoverable,omitempty"`
+	Recoverable bool `protobuf:"varint,5,opt,name=recoverable,proto3" json:"recoverable,omitempty"`
+	// For class 20416, and not in the canonical error: how many seconds to wait. It is 0 if a
+	// moment may do, and -1 if waiting does not help until somebody does what the revision says.
+	RetryAfter    int64 `protobuf:"zigzag64,6,opt,name=retry_after,json=retryAfter,proto3" json:"retry_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -660,6 +663,13 @@ func (x *Refusal) GetRecoverable() bool {
 		return x.Recoverable
 	}
 	return false
+}
+
+func (x *Refusal) GetRetryAfter() int64 {
+	if x != nil {
+		return x.RetryAfter
+	}
+	return 0
 }
 
 // The gateway's answer to one envelope.
@@ -872,14 +882,16 @@ const file_uai_gateway_v1_envelope_proto_rawDesc = "" +
 	"extensions\x18\x05 \x03(\tR\n" +
 	"extensions\x12\x16\n" +
 	"\x06append\x18\x06 \x01(\bR\x06append\x12\x12\n" +
-	"\x04last\x18\a \x01(\bR\x04last\"\x9e\x01\n" +
+	"\x04last\x18\a \x01(\bR\x04last\"\xbf\x01\n" +
 	"\aRefusal\x12\x18\n" +
 	"\amessage\x18\x01 \x01(\fR\amessage\x12\x1f\n" +
 	"\verror_class\x18\x02 \x01(\rR\n" +
 	"errorClass\x12\x1a\n" +
 	"\blocation\x18\x03 \x01(\tR\blocation\x12\x1a\n" +
 	"\brevision\x18\x04 \x01(\tR\brevision\x12 \n" +
-	"\vrecoverable\x18\x05 \x01(\bR\vrecoverable\"\xe1\x01\n" +
+	"\vrecoverable\x18\x05 \x01(\bR\vrecoverable\x12\x1f\n" +
+	"\vretry_after\x18\x06 \x01(\x12R\n" +
+	"retryAfter\"\xe1\x01\n" +
 	"\aReceipt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x121\n" +
 	"\arefusal\x18\x02 \x01(\v2\x17.uai.gateway.v1.RefusalR\arefusal\x12\x1c\n" +

@@ -1,0 +1,185 @@
+package pebble
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// expiryBatch is how many remnants one write deletes.
+const expiryBatch = 4096
+
+func appendRemnantKey(b []byte, k store.RemnantKey) []byte {
+	return append(appendNumbers(b, uint64(k.Agent), uint64(k.Owner)), k.Hash[:]...)
+}
+
+func remnantKey(k store.RemnantKey) []byte { return appendRemnantKey(key(tableRemnant), k) }
+
+func remnantAgeKey(k store.RemnantKey, ended time.Time) []byte {
+	return appendRemnantKey(key(tableRemnantAge, nanos(ended)), k)
+}
+
+func (f *fields) remnantKey() store.RemnantKey {
+	k := store.RemnantKey{Agent: uai.ID(f.number()), Owner: uai.ID(f.number())}
+	copy(k.Hash[:], f.bytes(uint64(len(k.Hash))))
+	return k
+}
+
+func (f *fields) remnant(k store.RemnantKey) store.Remnant {
+	return store.Remnant{RemnantKey: k, Ended: f.time(), Value: bytes.Clone(f.rest)}
+}
+
+// evictTask deletes a final task, and keeps its remnants.
+func (t *txn) evictTask(id string) {
+	k := t.task(id)
+	if k == nil || !k.State.Final() {
+		return
+	}
+	t.deleteTask(k)
+	for _, r := range store.RemnantsOf(k, t.seats[k.Owner.Agent].Seat, t.seats[k.Agent].Seat) {
+		t.keepRemnant(r)
+	}
+}
+
+func (t *txn) keepRemnant(r store.Remnant) {
+	at := remnantKey(r.RemnantKey)
+	var earlier time.Time
+	found := t.get(at, func(value *fields) { earlier = value.time() })
+	if earlier.After(r.Ended) {
+		return
+	}
+	if found {
+		t.delete(remnantAgeKey(r.RemnantKey, earlier), 0)
+	}
+	t.set(at, append(appendNumbers(nil, nanos(r.Ended)), r.Value...))
+	t.put(remnantAgeKey(r.RemnantKey, r.Ended), nil)
+}
+
+// Remnant implements store.Store.
+func (s *Store) Remnant(k store.RemnantKey) (found *store.Remnant, err error) {
+	err = s.view(func(e *engine) error {
+		return get(e.db, remnantKey(k), func(value *fields) { found = new(value.remnant(k)) })
+	})
+	return found, err
+}
+
+// ExpireRemnants implements store.Store.
+func (s *Store) ExpireRemnants(ctx context.Context, before time.Time) error {
+	for from := key(tableRemnantAge); ; {
+		var expired []store.Remnant
+		err := s.view(func(e *engine) error {
+			return scanRange(e.db, from, key(tableRemnantAge, nanos(before)), func(key, _ *fields) bool {
+				ended := key.time()
+				expired = append(expired, store.Remnant{RemnantKey: key.remnantKey(), Ended: ended})
+				return len(expired) < expiryBatch
+			})
+		})
+		if err != nil || len(expired) == 0 {
+			return err
+		}
+		_, err = await(ctx, s, func(t *txn) struct{} {
+			t.expireRemnants(expired)
+			return struct{}{}
+		})
+		if err != nil {
+			return err
+		}
+		last := expired[len(expired)-1]
+		from = remnantAgeKey(last.RemnantKey, last.Ended)
+	}
+}
+
+// expireRemnants spares a link that a later task has renewed meanwhile.
+func (t *txn) expireRemnants(expired []store.Remnant) {
+	for _, r := range expired {
+		t.delete(remnantAgeKey(r.RemnantKey, r.Ended), 0)
+		at := remnantKey(r.RemnantKey)
+		t.get(at, func(value *fields) {
+			if value.time().Equal(r.Ended) {
+				t.delete(at, len(value.rest))
+			}
+		})
+	}
+}
+
+// linkPairs returns the pairs that have links and include one of the parties. It
+// reads one key of each pair.
+func linkPairs(db pebble.Reader, parties []uai.ID) (pairs []store.RemnantKey, err error) {
+	it, err := db.NewIter(&pebble.IterOptions{LowerBound: key(tableRemnant, 1), UpperBound: key(tableRemnant + 1)})
+	if err != nil {
+		return nil, err
+	}
+	parties = slices.Sorted(slices.Values(parties))
+	for more := it.First(); more; {
+		at := fields{rest: it.Key()[1:]}
+		pair := at.remnantKey()
+		if err = at.err; err != nil {
+			break
+		}
+		_, agent := slices.BinarySearch(parties, pair.Agent)
+		if _, owner := slices.BinarySearch(parties, pair.Owner); agent || owner {
+			pairs = append(pairs, pair)
+		}
+		_, end := linkRange(pair)
+		more = it.SeekGE(end)
+	}
+	return pairs, cmp.Or(err, it.Close())
+}
+
+func linkRange(pair store.RemnantKey) (from, to []byte) {
+	return key(tableRemnant, uint64(pair.Agent), uint64(pair.Owner)), key(tableRemnant, uint64(pair.Agent), uint64(pair.Owner)+1)
+}
+
+// CountLinks implements store.Store.
+func (s *Store) CountLinks(parties []uai.ID) (map[uai.ID]int, error) {
+	counts := map[uai.ID]int{}
+	for _, party := range parties {
+		counts[party] = 0
+	}
+	err := s.view(func(e *engine) error {
+		pairs, err := linkPairs(e.db, parties)
+		for _, pair := range pairs {
+			from, to := linkRange(pair)
+			links := 0
+			err = cmp.Or(err, scanRange(e.db, from, to, func(_, _ *fields) bool {
+				links++
+				return true
+			}))
+			for _, party := range []uai.ID{pair.Agent, pair.Owner} {
+				if _, wanted := counts[party]; wanted {
+					counts[party] += links
+				}
+			}
+		}
+		return err
+	})
+	return counts, err
+}
+
+// DropLinks implements store.Store. Their keys in tableRemnantAge, which hold only a hash, are left to expire.
+func (s *Store) DropLinks(ctx context.Context, parties []uai.ID) error {
+	var pairs []store.RemnantKey
+	err := s.view(func(e *engine) (err error) {
+		pairs, err = linkPairs(e.db, parties)
+		return err
+	})
+	if err != nil || len(pairs) == 0 {
+		return err
+	}
+	_, err = await(ctx, s, func(t *txn) struct{} {
+		for _, pair := range pairs {
+			from, to := linkRange(pair)
+			t.fail(t.batch.DeleteRange(from, to, nil))
+		}
+		t.space.freed = true
+		return struct{}{}
+	})
+	return err
+}

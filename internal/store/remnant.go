@@ -1,0 +1,64 @@
+package store
+
+import (
+	"context"
+	"crypto/sha256"
+	"time"
+
+	"github.com/uaigateway/uai-gateway/internal/task"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// Remnants is the part of a store that keeps what is left of evicted tasks. Remnants count
+// against no room, or they would lock an owner out in place of its tasks.
+type Remnants interface {
+	// Remnant returns the one with a key, or nil. It is there by the time that a read
+	// of tasks misses the task which has left it.
+	Remnant(RemnantKey) (*Remnant, error)
+
+	// ExpireRemnants deletes those of the tasks that ended before a time.
+	ExpireRemnants(ctx context.Context, before time.Time) error
+
+	// CountLinks returns how many links each agent is a party to, and DropLinks deletes them.
+	CountLinks(parties []uai.ID) (map[uai.ID]int, error)
+	DropLinks(ctx context.Context, parties []uai.ID) error
+}
+
+// A Remnant outlives an evicted task for as long as the task would have been kept. Of two
+// with one key, that of the task which ended later counts. There are two kinds:
+//
+//   - A tombstone says that the task was there, so that a late resend does not run it again.
+//     Its value is the [task.Owner.Digest].
+//   - A link has the note that the next task in the context inherits.
+type Remnant struct {
+	RemnantKey
+	Ended time.Time // when its task did
+	Value []byte
+}
+
+// A RemnantKey comes from [TombstoneKey] or [LinkKey]. It holds for one tenure of each party.
+type RemnantKey struct {
+	Agent, Owner uai.ID // 0 in a tombstone
+	Hash         [16]byte
+}
+
+// TombstoneKey returns the key of the tombstone of the task with an ID.
+func TombstoneKey(id string) RemnantKey {
+	sum := sha256.Sum256([]byte(id))
+	return RemnantKey{Hash: [16]byte(sum[:])}
+}
+
+// LinkKey returns the key of the link of a task's context.
+func LinkKey(t *task.Task) RemnantKey {
+	return RemnantKey{Agent: t.Agent, Owner: t.Owner.Agent, Hash: [16]byte(t.Owner.Scope(t.Agent, t.Tenure, t.Context))}
+}
+
+// RemnantsOf returns what an evicted task leaves, given the present seats of its parties.
+func RemnantsOf(t *task.Task, owner, agent Seat) []Remnant {
+	left := []Remnant{{TombstoneKey(t.ID), t.Updated, t.Owner.Digest()}}
+	purged := owner.Leaving || agent.Leaving || owner.Tenure != t.Owner.Tenure || agent.Tenure != t.Tenure
+	if note := t.LatestNote(); len(note) > 0 && !purged {
+		left = append(left, Remnant{LinkKey(t), t.Updated, note})
+	}
+	return left
+}

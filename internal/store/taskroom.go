@@ -1,0 +1,132 @@
+package store
+
+import (
+	"time"
+
+	"github.com/uaigateway/uai-gateway/internal/task"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// This file has the rules of Limits.Tasks: whose tasks share a room, and which give way
+// when it is short.
+
+// A TaskRoom names the tasks that count against Limits.Tasks together: those of one
+// owner with one agent, where all owners behind one peer count as one.
+type TaskRoom struct {
+	Agent   uai.ID
+	Owner   uai.ID // uai.Gateway with a peer
+	Tenures task.Tenures
+	Peer    string
+}
+
+// RoomOf returns the room that a task is in.
+func RoomOf(t *task.Task) TaskRoom {
+	if t.Peer != "" {
+		return TaskRoom{Agent: t.Agent, Owner: uai.Gateway, Tenures: task.Tenures{Agent: t.Tenure}, Peer: t.Peer}
+	}
+	return TaskRoom{Agent: t.Agent, Owner: t.Owner.Agent, Tenures: task.Tenures{Agent: t.Tenure, Owner: t.Owner.Tenure}}
+}
+
+// TaskUse is what tasks take of a room, in bytes.
+type TaskUse struct {
+	Held  int64 // all of them
+	Open  int64 // those that have not ended
+	Spent int64 // those that are [task.Task.Spent]
+}
+
+// UseOf returns what one task takes, or nothing for nil.
+func UseOf(t *task.Task) TaskUse {
+	use := TaskUse{Held: Held(t)}
+	switch {
+	case t == nil:
+	case !t.State.Final():
+		use.Open = use.Held
+	case t.Spent():
+		use.Spent = use.Held
+	}
+	return use
+}
+
+// Plus returns the sum, or with a sign of -1 the difference.
+func (u TaskUse) Plus(other TaskUse, sign int64) TaskUse {
+	return TaskUse{u.Held + sign*other.Held, u.Open + sign*other.Open, u.Spent + sign*other.Spent}
+}
+
+// Unread returns the bytes of the tasks that have ended, and that somebody still waits for.
+func (u TaskUse) Unread() int64 { return u.Held - u.Open - u.Spent }
+
+// A SpentTask is one that may be evicted once its de-duplication window has passed.
+type SpentTask struct {
+	ID    string
+	Ended time.Time
+	Held  int64
+}
+
+// A Shortage says why a room has refused a task's growth.
+type Shortage struct {
+	TaskUse
+	Growth, Limit int64
+
+	// Wait is how long it takes until enough spent tasks have left their window. It is 0 if
+	// all of them together would not make enough room.
+	Wait time.Duration
+}
+
+const (
+	// A room can be far past its limit, as after the limit was lowered. Once a batch has
+	// evicted evictionBatch bytes, a step needs to free only what it adds, so that
+	// the room shrinks over several batches and holds up none for long.
+	evictionBatch = 4 << 20
+
+	// maxForecast is how many spent tasks a refusal looks at to work out its wait.
+	maxForecast = 1024
+)
+
+// makeRoom returns nil if a task may grow, for which it evicts the oldest spent tasks as needed.
+func (l Limits) makeRoom(t *task.Task, role task.Role, growth int64, now time.Time, ledger Ledger) *Shortage {
+	room, limit := RoomOf(t), l.TasksFor(role)
+	use := ledger.TaskUse(room)
+	excess := use.Held + growth - limit
+	if excess <= 0 {
+		return nil
+	}
+	if excess > use.Spent {
+		return &Shortage{TaskUse: use, Growth: growth, Limit: limit}
+	}
+	need := min(excess, max(growth, evictionBatch-ledger.Evicted()))
+	var due []SpentTask
+	var freed int64
+	for spent := range ledger.SpentTasks(room) {
+		if freed >= need || now.Sub(spent.Ended) < l.Deduplication {
+			break
+		}
+		if spent.ID != t.ID {
+			due, freed = append(due, spent), freed+spent.Held
+		}
+	}
+	for _, spent := range due {
+		ledger.Evict(room, spent)
+	}
+	// An answer cannot wait for a window to pass: its task would fail. So it may borrow
+	// the room of spent tasks, up to as much as an owner can fill.
+	if excess -= freed; freed >= need || role != task.ByCaller && excess <= l.TasksFor(task.ByCaller) {
+		return nil
+	}
+	wait := l.forecast(room, min(excess, max(growth, evictionBatch)), now, ledger)
+	return &Shortage{TaskUse: ledger.TaskUse(room), Growth: growth, Limit: limit, Wait: wait}
+}
+
+// forecast returns how long it takes until spent tasks of a size have left their window. Where
+// that takes too many to look at, it gives the whole window, by when all have.
+func (l Limits) forecast(room TaskRoom, size int64, now time.Time, ledger Ledger) time.Duration {
+	seen := 0
+	for spent := range ledger.SpentTasks(room) {
+		if size -= spent.Held; size <= 0 {
+			return max(spent.Ended.Add(l.Deduplication).Sub(now), time.Nanosecond)
+		}
+		if seen++; seen == maxForecast {
+			break
+		}
+	}
+	return l.Deduplication
+}
