@@ -2,9 +2,7 @@ package client
 
 import (
 	"context"
-	"fmt"
 	"iter"
-	"slices"
 
 	"github.com/uaigateway/uai-gateway/capability"
 	"github.com/uaigateway/uai-gateway/internal/wire"
@@ -142,14 +140,12 @@ func (t *Task) read(ctx context.Context, wait bool, visit func(*Event) (more boo
 	}, func(page *pb.ReadTaskResponse) (more bool, err error) {
 		t.Task = *wire.ToTask(page.GetTask())
 		for _, from := range page.GetEvents() {
-			e := &Event{Number: from.GetNumber(), State: provenance.TaskState(from.GetState())}
-			if err := c.openVerified(ctx, &e.Delivery, from.GetEnvelope()); err != nil {
-				return false, fmt.Errorf("event %d of task %s: %w", e.Number, t.ID, err)
+			e, err := c.openEvent(ctx, &t.Task, t.ID, from)
+			if err != nil {
+				return false, err
 			}
-			if ref := e.Envelope.Task; ref == nil || ref.ID != t.ID || !slices.Contains([]uai.ID{t.Owner, t.Agent}, e.Origin.Receiver) {
-				return false, fmt.Errorf("event %d of task %s is another task's", e.Number, t.ID)
-			}
-			if t.Log = append(t.Log, e); e.Number == 1 {
+			t.Log = append(t.Log, e)
+			if e.Number == 1 {
 				t.trace = e.Message.Provenance.Trace
 			}
 			if !visit(e) {

@@ -13,6 +13,7 @@ import (
 	"github.com/uaigateway/uai-gateway/client"
 	"github.com/uaigateway/uai-gateway/internal/bridge"
 	"github.com/uaigateway/uai-gateway/internal/grpcapi"
+	"github.com/uaigateway/uai-gateway/internal/memory"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/watch"
 	"github.com/uaigateway/uai-gateway/uai"
@@ -23,6 +24,7 @@ import (
 type bridges struct {
 	grpc     *grpcapi.Server
 	replicas store.Replicas
+	memory   *memory.Budget
 	log      *slog.Logger
 	tracer   trace.Tracer // or nil
 	running  sync.WaitGroup
@@ -63,6 +65,7 @@ func (b *bridges) update(ctx context.Context, v *version) {
 		r := &runningBridge{a, v, stop, make(chan struct{})}
 		b.byID[id] = r
 		o.Signer, o.Log, o.Tracer = bridge.HopSigner(v.PublicURL, v.hopKey), b.log.With("agent", a.Name), b.tracer
+		o.Memory = b.memory.Account(a.Name)
 		b.running.Go(func() {
 			defer close(r.ended)
 			if old != nil { // or both would work on one task

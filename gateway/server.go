@@ -195,7 +195,7 @@ func (s *Server) Run(ctx context.Context, listeners Listeners) error {
 			s.store.Lead(ctx, "webhooks", func(ctx context.Context) { s.webhooks.Run(ctx, s.a2a.Notifications) })
 		})
 	}
-	s.bridges = &bridges{grpc: s.grpc, replicas: s.store, log: s.log, tracer: s.telemetry.Tracer()}
+	s.bridges = &bridges{grpc: s.grpc, replicas: s.store, memory: s.memory, log: s.log, tracer: s.telemetry.Tracer()}
 	s.bridges.update(running, s.current.Load())
 	at := listeners.Addresses()
 	s.log.Info("the gateway is ready", "name", s.started.Name, "grpc", at.GRPC, "https", at.HTTPS, "admin", at.Admin)

@@ -26,6 +26,7 @@ import (
 
 	"github.com/uaigateway/uai-gateway/capability"
 	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/internal/memory"
 )
 
 // DefaultConcurrency is how many tasks a server works on at once.
@@ -69,6 +70,9 @@ type Options struct {
 	// GuardSkills is for an agent whose skills may require scopes in the gateway's settings.
 	// A server cannot be held to one skill, so a message then needs those of them all.
 	GuardSkills bool
+
+	// Memory is what the server's replies and its callers' large inputs draw on.
+	Memory memory.Account
 
 	Log    *slog.Logger
 	Tracer trace.Tracer // or nil

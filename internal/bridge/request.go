@@ -34,7 +34,7 @@ func (j *job) request(ctx context.Context) (a2a.SendMessageRequest, error) {
 		r.SetMeta(skillKey, j.turn.Task.Skill)
 	}
 	for _, id := range e.Task.References {
-		t, err := j.agent.Task(ctx, id)
+		t, err := j.agent.TaskStatus(ctx, id)
 		if errors.Is(err, uai.UnknownReceiver) { // another agent's, or no longer kept
 			continue
 		} else if err != nil {
