@@ -54,20 +54,27 @@ func (r *Receiver) resume(ctx context.Context, ids []string) error {
 	return m.relay.Store.Sync(ctx) // the last connection may be about to give their mail back, at another replica
 }
 
+// holders returns a task's, in a slice of their own. It needs mu.
+func (m *mailbox) holders(id string) (holders []*Receiver) {
+	m.newsMu.Lock()
+	defer m.newsMu.Unlock()
+	for _, r := range m.receivers {
+		if _, holds := r.holds[id]; holds {
+			holders = append(holders, r)
+		}
+	}
+	return holders
+}
+
 // holder returns the connection that mail of a task goes to, and notes it. If that
 // has kept working on the task, it was not the mail that broke its last connection.
 // It returns nil while the holder is a new connection that has yet to give credit, or
 // is at another replica.
 func (t *take) holder(g *gift, e *pb.Envelope) *Receiver {
 	h, id, to := g.held, e.GetTask().GetId(), t.to
-	t.newsMu.Lock()
-	holders := slices.DeleteFunc(slices.Clone(t.receivers), func(r *Receiver) bool {
-		_, holds := r.holds[id]
-		return !holds
-	})
-	t.newsMu.Unlock()
+	holders := t.holders(id)
 	if i := slices.IndexFunc(holders, func(r *Receiver) bool {
-		return r == t.to || r.room().Count > 0 && r.room().Size > 0 && r.misfit(e) == nil
+		return r == t.to || r.room().Count > 0 && r.hasBytesFor(h) && r.misfit(e) == nil
 	}); i >= 0 {
 		to = holders[i]
 	} else if slices.ContainsFunc(holders, func(r *Receiver) bool { return r.lastTag == 0 && r.credit == 0 }) || t.leaves(h, id) {

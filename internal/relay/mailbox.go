@@ -19,6 +19,8 @@ import (
 type mailbox struct {
 	relay    *Relay
 	owner    uai.ID
+	clock    func() time.Time       // time.Now, except in tests
+	byteUnit int                    // largeSize, except in tests
 	declared atomic.Pointer[intake] // nil if the agent never declared
 
 	declaring         sync.Mutex
@@ -29,6 +31,11 @@ type mailbox struct {
 	mu     sync.Mutex
 	queues map[uai.ID]*queue // by sender
 	turns  []*queue          // those that may have mail to give, next first
+	out    ledger            // deliveries, with all connections
+
+	suspects       map[store.Ref]*suspect // may be nil
+	nextStallCheck time.Time
+	waitLogged     time.Time // when any caller's wait for a slot last was
 
 	vouched atomic.Uint64 // the last question of other replicas that it has answered
 
@@ -50,6 +57,15 @@ type queue struct {
 	hasTurn    bool
 	swept      uint64    // the cursor at the last sweep
 	unfitSince time.Time // since when it has had mail that no connection takes
+
+	// For sharing the receiver with other senders; see slots.go and stalled.go.
+	lastSize    int         // of the mail that was read last
+	inTasks     bool        // that mail was in a task
+	out         int         // its deliveries, with all connections
+	tasksOut    int         // how many of those are in tasks
+	beyondShare [kinds]bool // it has a delivery of this kind out beyond its share
+	stalled     bool        // it has given nothing since the last check for that
+	waitLogged  time.Time
 
 	// After a peer has held it up, it gives at most window pieces at a time, unless that is 0.
 	window int
@@ -82,6 +98,17 @@ type held struct {
 	// delivery, which later mail of its queue must not overtake.
 	seen bool
 
+	// See parked.go. Mail that has never been parked is plain.
+	parked bool
+	kind   kind
+	task   taskKey
+	user   userKey
+	behind *held // earlier mail of its task that it was last found to wait for, or nil
+
+	// Of its latest delivery.
+	since       time.Time
+	beyondShare bool
+
 	span   *spans.Span // of its delivery, while that is out
 	given  bool        // this replica has delivered it
 	orphan bool        // as in store.Mail, when it was last read
@@ -90,7 +117,7 @@ type held struct {
 func (h *held) ref() store.Ref { return store.Ref{Queue: h.queue.Queue, Seq: h.seq} }
 
 func newMailbox(r *Relay, owner uai.ID) *mailbox {
-	return &mailbox{relay: r, owner: owner, queues: map[uai.ID]*queue{}, news: map[uai.ID]struct{}{}}
+	return &mailbox{relay: r, owner: owner, clock: time.Now, byteUnit: largeSize, queues: map[uai.ID]*queue{}, news: map[uai.ID]struct{}{}}
 }
 
 // announce notes that the store has new mail from a sender.
@@ -112,9 +139,10 @@ func (m *mailbox) wakeAll() {
 // can hold that mail again.
 func (m *mailbox) change(f func(*change)) {
 	m.mu.Lock()
-	c := change{mailbox: m, limits: &m.relay.Rules().Limits, now: time.Now()} // under the lock, so that no later change finds an earlier time
+	c := change{mailbox: m, limits: &m.relay.Rules().Limits, now: m.clock()} // under the lock, so that no later change finds an earlier time
 	f(&c)
 	c.report()
+	c.forgetSettled()
 	m.relay.tell(c.burials, c.settled)
 	m.relay.Store.Settle(c.settled)
 	m.mu.Unlock()
@@ -178,7 +206,7 @@ func (q *queue) find(seq uint64) (index int, found bool) {
 
 // advance moves a queue's cursor over mail that was just read.
 func (q *queue) advance(mail *store.Mail) *held {
-	q.cursor = mail.Seq
+	q.cursor, q.lastSize = mail.Seq, len(mail.Body)
 	return &held{
 		queue: q, seq: mail.Seq, accepted: mail.Accepted, deadline: mail.Deadline,
 		refusals: mail.Refusals, notBefore: mail.NotBefore, seen: !mail.NotBefore.IsZero() && !mail.Unseen, orphan: mail.Orphan,

@@ -98,6 +98,9 @@ func (r *Relay) Handshake(ctx context.Context, caller *auth.Caller, hello Hello)
 		}
 	}
 	receiver := mailbox.attach(store.Seat{Name: caller.Name, Tenure: owner.Tenure}, takes, hello.Instance, ctx.Done())
+	if hello.Concurrent {
+		receiver.setConcurrent()
+	}
 	if err := receiver.resume(ctx, hello.Running); err != nil {
 		receiver.Close(false)
 		return nil, nil, storeUnavailable().About(offer)

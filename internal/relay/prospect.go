@@ -27,7 +27,7 @@ const (
 	Unfit                    // no connection takes it
 	Behind                   // earlier mail of its queue has to go first
 	Suspended                // its sender or its receiver is
-	NoCredit                 // every connection holds all that it asked for
+	NoCredit                 // every connection holds all that it asked for, or its sender all of its share
 )
 
 // A Prospect is how a piece of mail stands.
@@ -82,12 +82,28 @@ func (r *Relay) Prospect(mail *store.Mail) Prospect {
 		p.Holdup = BackingOff
 	case waits && len(m.receivers) > 0 && !slices.ContainsFunc(m.receivers, func(r *Receiver) bool { return !slices.Contains(q.waiting[at].unfit, r) }):
 		p.Holdup = Unfit
-	case !waits && len(q.waiting) >= maxWaiting, slices.ContainsFunc(q.waiting[:at], (*held).holdsUp):
+	case !waits && q.postponed() >= maxWaiting, slices.ContainsFunc(q.waiting[:at], (*held).holdsUp):
 		p.Holdup = Behind
-	case len(m.receivers) > 0 && !slices.ContainsFunc(m.receivers, func(r *Receiver) bool { return r.room().Count > 0 && r.room().Size > 0 }):
+	case len(m.receivers) > 0 && (q.isParked(mail.Seq) || !slices.ContainsFunc(m.receivers, func(r *Receiver) bool { return r.room().Count > 0 })):
 		p.Holdup = NoCredit
 	}
 	return p
+}
+
+// isParked reports whether mail waits for a slot, or is yet to be read behind some that does.
+func (q *queue) isParked(seq uint64) bool {
+	at, waits := q.find(seq)
+	return waits && q.waiting[at].parked || !waits && at > 0 && q.waiting[at-1].parked
+}
+
+// postponed returns how much of a queue waits for anything but a slot.
+func (q *queue) postponed() (count int) {
+	for _, h := range q.waiting {
+		if !h.parked {
+			count++
+		}
+	}
+	return count
 }
 
 // holdsUp reports whether waiting mail keeps back the rest of its queue by more than a moment.

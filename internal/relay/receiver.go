@@ -14,12 +14,7 @@ import (
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
-const (
-	// maxOutSize is how many bytes one connection may hold unanswered.
-	maxOutSize = 64 << 20
-
-	storeRetry = 250 * time.Millisecond
-)
+const storeRetry = 250 * time.Millisecond
 
 // ErrClosed is returned by a receiver that was closed, or whose place a new
 // connection of the same instance has taken. If its agent was removed, the error
@@ -43,12 +38,19 @@ type Receiver struct {
 	over     <-chan struct{} // closed when the connection has ended, which is before it is detached; may be nil
 
 	// Guarded by mailbox.mu.
-	credit  int64
-	out     map[uint64]*held // by tag
-	outSize int
-	lastTag uint64
-	closed  error
-	handed  []*pb.Delivery // by other connections' takes, and out already
+	credit     int64
+	mostCredit int64            // that it has had at once
+	out        map[uint64]*held // by tag
+	outSize    int
+	bytes      ledger // of what is out
+	trials     trials
+	lastTag    uint64
+	closed     error
+	handed     []*pb.Delivery // by other connections' takes, and out already
+
+	// concurrent says that the agent does not wait for its credit to be used up before it answers.
+	// Only then can a part of that be kept from a sender of plain mail. Guarded by mailbox.mu.
+	concurrent bool
 
 	// With replicas, and guarded by mailbox.mu too; see vouch.go.
 	question uint64 // its first, or 0
@@ -79,10 +81,7 @@ func (r *Receiver) wakeUp() { signal(r.wake) }
 
 // room returns what the connection may still be given in one frame.
 func (r *Receiver) room() store.Page {
-	return store.Page{
-		Count: int(min(r.credit, wire.FrameItems, int64(wire.MaxHeld-len(r.out)))),
-		Size:  min(wire.FrameSize, maxOutSize-r.outSize),
-	}
+	return store.Page{Count: min(r.slots().Free, wire.FrameItems), Size: wire.FrameSize}
 }
 
 // misfit returns why the connection does not take an envelope, if so.
@@ -128,7 +127,8 @@ func (r *Receiver) poll() (deliveries []*pb.Delivery, retryAt time.Time, closed 
 	var t take
 	r.mailbox.change(func(c *change) {
 		c.evictIfUnseated(r)
-		if t, closed = (take{change: c, to: r, room: r.room()}), r.closed; closed != nil {
+		t, closed = take{change: c, to: r, room: r.room(), ahead: store.Page{Count: wire.FrameItems, Size: wire.FrameSize}}, r.closed
+		if closed != nil {
 			return
 		} else if len(r.handed) > 0 {
 			t.deliveries, r.handed = r.handed[:1], slices.Clone(r.handed[1:])
@@ -172,30 +172,31 @@ func (r *Receiver) Answer(acks []uint64, nacks []Nack, credit uint32) {
 		for _, nack := range nacks {
 			if h := r.takeBack(nack.Tag); h != nil {
 				h.seen = true
+				delete(c.suspects, h.ref())
 				c.refuse(h, wire.Reason(nack.Reason))
 			}
 		}
+		r.concurrent = r.concurrent || len(c.settled) > 0 && r.credit > 0
 		r.credit = min(r.credit+int64(credit), 1<<40)
-		if r.wakeUp(); len(nacks) > 0 {
+		r.mostCredit = max(r.mostCredit, r.credit)
+		r.wakeUp()
+		if len(nacks) > 0 || len(acks) > int(credit) && len(c.turns) > 0 { // a sender's share may have room that only another connection can use
 			c.wakeAll()
 		}
 	})
+}
+
+func (r *Receiver) setConcurrent() {
+	r.mailbox.mu.Lock()
+	defer r.mailbox.mu.Unlock()
+	r.concurrent = true
 }
 
 // RevokeCredit leaves the connection with none.
 func (r *Receiver) RevokeCredit() {
 	r.mailbox.mu.Lock()
 	defer r.mailbox.mu.Unlock()
-	r.credit = 0
-}
-
-func (r *Receiver) takeBack(tag uint64) *held {
-	h := r.out[tag]
-	if h != nil {
-		delete(r.out, tag)
-		r.outSize -= h.size
-	}
-	return h
+	r.credit, r.mostCredit = 0, 0
 }
 
 // Unanswered returns how many deliveries are out with the connection.
@@ -206,8 +207,7 @@ func (r *Receiver) Unanswered() int {
 }
 
 // Close gives unanswered deliveries back to the mailbox. If the connection
-// broke, that counts as a refusal of the oldest, which may be what crashed the
-// agent. Only the first call has an effect.
+// broke, one of them may have crashed the agent; see suspects.go. Only the first call has an effect.
 func (r *Receiver) Close(broken bool) {
 	r.mailbox.change(func(c *change) { c.detach(r, broken) })
 }
@@ -231,12 +231,15 @@ func (c *change) detach(r *Receiver, broken bool) {
 		return
 	}
 	r.closed = ErrClosed
-	for i, tag := range slices.Sorted(maps.Keys(r.out)) {
-		if h := r.takeBack(tag); i == 0 && broken {
-			c.refuse(h, "the connection broke")
-		} else {
-			c.note(h, activity.Waiting, "")
-			c.putBack(h)
+	var out []*held
+	for _, tag := range slices.Sorted(maps.Keys(r.out)) {
+		out = append(out, r.takeBack(tag))
+	}
+	if broken {
+		c.blame(out)
+	} else {
+		for _, h := range out {
+			c.giveBack(h)
 		}
 	}
 	c.newsMu.Lock()
@@ -251,14 +254,25 @@ func (c *change) detach(r *Receiver, broken bool) {
 	}
 }
 
-// refuse has mail tried again after a backoff, or gives up on it.
-func (c *change) refuse(h *held, reason string) {
-	limits := c.limits
-	wait := limits.RetryMin
-	for i := 0; i < h.refusals && wait < limits.RetryMax; i++ {
+// giveBack has mail delivered again, with no refusal counted.
+func (c *change) giveBack(h *held) {
+	c.note(h, activity.Waiting, "")
+	c.putBack(h)
+}
+
+// backoff returns how long mail waits after its next refusal.
+func (c *change) backoff(h *held) time.Duration {
+	wait := c.limits.RetryMin
+	for i := 0; i < h.refusals && wait < c.limits.RetryMax; i++ {
 		wait *= 2
 	}
-	h.refusals, h.reason, h.notBefore = h.refusals+1, reason, c.now.Add(min(wait, limits.RetryMax))
+	return min(wait, c.limits.RetryMax)
+}
+
+// refuse has mail tried again after a backoff, or gives up on it.
+func (c *change) refuse(h *held, reason string) {
+	h.notBefore = c.now.Add(c.backoff(h))
+	h.refusals, h.reason = h.refusals+1, reason
 	c.note(h, activity.Declined, reason)
 	if buried, _ := c.buryIfDead(h); buried { // if the store fails, the next take or sweep tries again
 		return

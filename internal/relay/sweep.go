@@ -74,6 +74,7 @@ func (c *change) buryOverdue(due store.Due) (undated bool, err error) {
 	}
 	buried, err := c.buryIfDead(h)
 	if buried && waiting {
+		h.parked = false
 		q.waiting = slices.Delete(q.waiting, i, i+1)
 		c.wakeAll()
 	}
@@ -125,6 +126,7 @@ func (c *change) expire(q *queue) (err error) {
 		if err == nil {
 			buried, err = c.buryIfDead(h)
 		}
+		h.parked = h.parked && !buried
 		return buried
 	})
 	if err != nil {
@@ -151,8 +153,9 @@ func (c *change) expire(q *queue) (err error) {
 // at the start of this one.
 func (c *change) forgetIdle(filled map[store.Queue]bool) {
 	maps.DeleteFunc(c.queues, func(_ uai.ID, q *queue) bool {
-		idle := q.cursor == q.swept && !filled[q.Queue] && !q.hasTurn
+		idle := q.cursor == q.swept && !filled[q.Queue] && !q.hasTurn && q.out == 0
 		q.swept = q.cursor
 		return idle
 	})
+	maps.DeleteFunc(c.suspects, func(ref store.Ref, _ *suspect) bool { return c.queues[ref.Sender] == nil }) // settled by another replica
 }

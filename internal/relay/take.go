@@ -1,10 +1,12 @@
 package relay
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
 	"github.com/uaigateway/uai-gateway/internal/activity"
+	"github.com/uaigateway/uai-gateway/internal/fairshare"
 	"github.com/uaigateway/uai-gateway/internal/spans"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/wire"
@@ -24,9 +26,14 @@ const suspensionRetry = 500 * time.Millisecond
 type take struct {
 	*change
 	to         *Receiver
-	room       store.Page // what may still be read
+	room       store.Page // what may still be offered
 	deliveries []*pb.Delivery
 	retryAt    time.Time // when to take again even if nothing happens; may be zero
+
+	ahead         store.Page       // what may still be read to be parked
+	bodies        map[*held][]byte // of the mail that this take has parked; may be nil
+	counted       fairshare.Slots  // zero until take.slots has counted them
+	trialsChecked bool
 
 	// With replicas; see share.go.
 	shared bool
@@ -43,31 +50,62 @@ func (t *take) retry(at time.Time) {
 }
 
 func (t *take) run() {
-	if t.full() {
-		return
+	t.readNews()
+	if !t.full() {
+		t.serveTurns()
+		t.hold()
+		if t.full() || t.hasReadEnough() { // perhaps with nothing to deliver, all that was read being dead or parked
+			t.retry(t.now)
+		}
 	}
-	if t.readNews(); t.to.takes.link { // a task's failure goes ahead of an answer that would complete it
+	t.watchStalls()
+}
+
+// serveTurns gives each queue one turn while there is room. Those with the fewest deliveries out go
+// first, so that slots which become free even out what senders hold. Among equals, one that has
+// just been served goes last.
+func (t *take) serveTurns() {
+	if t.to.takes.link { // a task's failure goes ahead of an answer that would complete it
 		if i := slices.Index(t.turns, t.queues[uai.Gateway]); i > 0 {
 			t.turns = slices.Concat(t.turns[i:i+1], t.turns[:i], t.turns[i+1:])
 		}
 	}
-	for turns := len(t.turns); turns > 0 && !t.full(); turns-- {
+	var holding, served []*queue
+	serve := func(q *queue) {
+		before := len(t.deliveries)
+		switch more := t.serve(q); {
+		case !more:
+			q.hasTurn, q.unfitSince = false, time.Time{}
+		case len(t.deliveries) > before:
+			served = append(served, q)
+		default:
+			t.turns = append(t.turns, q)
+		}
+	}
+	for turns := len(t.turns); turns > 0 && !t.full() && !t.hasReadEnough(); turns-- {
 		q := t.turns[0]
-		t.turns, q.hasTurn = t.turns[1:], false
-		if t.relay.roster.holdsBack(q.Queue) {
-			t.retry(t.now.Add(suspensionRetry))
-		} else if err := t.choose(q); err != nil {
-			t.retry(t.now.Add(storeRetry))
-		}
-		if q.unread || len(q.waiting) > 0 {
-			t.giveTurn(q)
+		t.turns = t.turns[1:]
+		if q.out > 0 {
+			holding = append(holding, q)
 		} else {
-			q.unfitSince = time.Time{}
+			serve(q)
 		}
 	}
-	if t.hold(); t.full() { // perhaps with nothing to deliver, all that was read being dead
-		t.retry(t.now)
+	slices.SortStableFunc(holding, func(a, b *queue) int { return cmp.Compare(a.out, b.out) })
+	for ; len(holding) > 0 && !t.full() && !t.hasReadEnough(); holding = holding[1:] {
+		serve(holding[0])
 	}
+	t.turns = append(append(t.turns, holding...), served...)
+}
+
+// serve takes from a queue, and reports whether that may have more.
+func (t *take) serve(q *queue) (more bool) {
+	if t.relay.roster.holdsBack(q.Queue) {
+		t.retry(t.now.Add(suspensionRetry))
+	} else if err := t.choose(q); err != nil {
+		t.retry(t.now.Add(storeRetry))
+	}
+	return q.unread || len(q.waiting) > 0
 }
 
 // from takes what waits in a queue, and then what is new.
@@ -81,45 +119,80 @@ func (t *take) from(q *queue) error {
 			t.room.Count += rest
 		}()
 	}
-	blocked, err := t.again(q)
-	if blocked || err != nil || !q.unread || t.full() || len(q.waiting) >= maxWaiting {
-		return err
-	}
-	mail, err := t.relay.Store.Read(store.Range{Queue: q.Queue, After: q.cursor, Page: t.room, Free: true})
-	if err != nil {
-		return err
-	}
-	for i := range mail {
-		if h := q.advance(&mail[i]); !t.offer(h, mail[i].Body) {
-			if q.waiting = append(q.waiting, h); !h.seen {
-				return nil
-			}
+	if len(q.waiting) > 0 || q.inTasks {
+		if open, err := t.fromWaiting(q); !open || err != nil {
+			return err
 		}
 	}
-	q.unread = t.full()
+	for q.unread && !q.inTasks && !t.full() {
+		if parked, err := t.fromStore(q); !parked || err != nil {
+			return err
+		}
+		if open, err := t.fromWaiting(q); !open || err != nil {
+			return err
+		}
+	}
 	return nil
 }
 
-// again offers the mail that waits in a queue, and reports whether some of it
-// holds up the rest.
-func (t *take) again(q *queue) (blocked bool, err error) {
+// fromWaiting offers the mail that waits in a queue, and any mail of tasks that follows it. It
+// reports whether new plain mail may go next.
+func (t *take) fromWaiting(q *queue) (open bool, err error) {
 	before := len(q.waiting)
-	q.waiting = slices.DeleteFunc(q.waiting, func(h *held) (gone bool) {
-		if blocked || err != nil || t.full() {
-			return false
+	ready, open, err := t.parkDue(q)
+	if open && q.inTasks && !q.hasParkedPlain() {
+		count := wire.FrameItems
+		if t.shared { // what is parked has to be read again after each delivery
+			count = t.room.Count - (ready - q.postponed())
 		}
-		if t.death(h) != nil || t.due(h) {
-			var body []byte
-			body, err = t.body(h)
-			gone = err == nil && (body == nil || t.offer(h, body))
-		}
-		blocked = !gone && !h.seen
-		return gone
-	})
+		err = t.readAhead(q, count, false)
+		ready = len(q.waiting)
+	}
+	if err != nil {
+		return false, err
+	}
+	most := max(before, len(q.waiting))
+	blocked, err := t.pick(q, ready)
+	if len(q.waiting) < most && q.inTasks && q.unread {
+		t.retry(t.now) // it may now be read further
+	}
 	if len(q.waiting) < before && len(t.receivers) > 1 {
 		t.wakeAll() // another connection may have been held up by it
 	}
-	return blocked, err
+	return open && !blocked && !q.hasParkedPlain(), err
+}
+
+// fromStore offers new plain mail as it is read. From the first piece that is in a task or has to
+// wait, it parks the rest of what it has read, and reports that.
+func (t *take) fromStore(q *queue) (parked bool, err error) {
+	page := store.Page{Count: t.plainAllowance(q), Size: t.room.Size}
+	if page.Count == 0 {
+		return false, nil
+	}
+	mail, err := t.relay.Store.Read(store.Range{Queue: q.Queue, After: q.cursor, Page: page, Free: true})
+	if err != nil {
+		return false, err
+	}
+	for i := range mail {
+		body := mail[i].Body
+		page.Count, page.Size = page.Count-1, page.Size-len(body)
+		_, inTask := wire.PeekTask(body)
+		probe := held{queue: q, seq: mail[i].Seq, size: len(body)}
+		parked = parked || inTask && !t.to.takes.link || !t.admit(&probe) || t.suspects[probe.ref()] != nil
+		if parked {
+			t.parkNew(q, &mail[i])
+		} else if h := q.advance(&mail[i]); !t.offer(h, body) {
+			q.waiting = append(q.waiting, h)
+			if !h.seen {
+				return false, nil
+			}
+		}
+	}
+	q.unread = page.Count <= 0 || page.Size <= 0
+	if q.unread && len(mail) > 0 {
+		t.retry(t.now)
+	}
+	return parked, nil
 }
 
 // due reports whether waiting mail is worth reading now.
@@ -195,9 +268,11 @@ func (t *take) deliver(h *held, d *pb.Delivery, span *spans.Span) bool {
 		t.describe(span, h, d.GetEnvelope())
 		d.Envelope.Traceparent = span.Or("")
 	}
-	r.lastTag++
-	d.Tag, r.credit, r.outSize, r.out[r.lastTag], h.unfit = r.lastTag, r.credit-1, r.outSize+h.size, h, nil
-	if g.to, g.tag = r, r.lastTag; t.shared {
+	d.Tag, h.unfit, h.queue.stalled = r.hold(h, t.now), nil, false
+	t.counted.Free--
+	t.beginTrial(r, h, d.GetTag())
+	g.to, g.tag = r, d.GetTag()
+	if t.shared {
 		t.gifts = append(t.gifts, g)
 	}
 	if r == t.to {

@@ -27,3 +27,44 @@ func TraceparentOf(stored []byte) []byte {
 	}
 	return nil
 }
+
+// A TaskMail is what a stored envelope says of its task. It shares the envelope's memory.
+type TaskMail struct {
+	ID                      []byte
+	UserIssuer, UserSubject []byte // as its last hop has them
+	Message                 []byte
+}
+
+// PeekTask returns false for an envelope that is in no task, or is damaged.
+func PeekTask(stored []byte) (mail TaskMail, inTask bool) {
+	const taskID, hopUserIssuer, hopUserSubject = 1, 6, 7
+	var task, hop []byte
+	var err error
+	for f := range fieldsOf(stored, &err) {
+		switch f.tag {
+		case envelopeMessage<<3 | delimits:
+			mail.Message = f.content
+		case envelopeHops<<3 | delimits:
+			hop = f.content
+		case envelopeTask<<3 | delimits:
+			task = f.content
+		}
+	}
+	if len(task) == 0 {
+		return mail, false
+	}
+	for f := range fieldsOf(task, &err) {
+		if f.tag == taskID<<3|delimits {
+			mail.ID = f.content
+		}
+	}
+	for f := range fieldsOf(hop, &err) {
+		switch f.tag {
+		case hopUserIssuer<<3 | delimits:
+			mail.UserIssuer = f.content
+		case hopUserSubject<<3 | delimits:
+			mail.UserSubject = f.content
+		}
+	}
+	return mail, err == nil && len(mail.ID) > 0
+}
