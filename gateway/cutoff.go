@@ -47,15 +47,11 @@ func (s *source) followedBy(name, under string, text []byte) (*source, error) {
 	if !cut && s.held == nil {
 		return newSource(text), nil
 	}
-	before, err := yamlfile.Parse(name, s.uncut)
+	differences, err := yamlfile.Differences(name, s.uncut, text, longList)
 	if err != nil {
 		return nil, err
 	}
-	after, err := yamlfile.Parse(name, text)
-	if err != nil {
-		return nil, err
-	}
-	risky := slices.DeleteFunc(before.Differences(after), func(d yamlfile.Difference) bool {
+	risky := slices.DeleteFunc(differences, func(d yamlfile.Difference) bool {
 		return d.Lost && slices.Contains(harmlessLosses, under+d.Key)
 	})
 	switch {

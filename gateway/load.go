@@ -223,12 +223,11 @@ func (a *Agent) resolvePaths() {
 	}
 }
 
+// longList is the key under which the main file may have many thousands of entries.
+const longList = "agents"
+
 func decode[T any](name string, text []byte, v *T) (yamlfile.Place, error) {
-	f, err := yamlfile.Parse(name, text)
-	if err != nil {
-		return yamlfile.Place{}, err
-	}
-	return f.Lines(), f.Decode(v, "ontologies", "agents", "groups", "peers", "limits")
+	return yamlfile.Load(name, text, v, longList, "ontologies", "agents", "groups", "peers", "limits")
 }
 
 // resolve makes paths relative to the file that they stand in.

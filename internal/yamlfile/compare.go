@@ -1,24 +1,25 @@
 package yamlfile
 
 import (
+	"cmp"
 	"strconv"
 	"strings"
-
-	"github.com/goccy/go-yaml/ast"
 )
 
 // Significant returns a file's text without what an editor or a template may change at will: its
 // encoding, line ends, blank lines and lines of comment. It serves only to compare texts.
 func Significant(data []byte) string {
 	text, _ := decodeText(data) // Parse reports a bad encoding
-	var kept []string
+	var kept strings.Builder
+	kept.Grow(len(text) + 1)
 	for line := range strings.Lines(strings.TrimSuffix(text, "\uFFFD")) { // which is half a character of UTF-16
 		line = strings.TrimRight(line, " \t\r\n")
 		if line != "" && !strings.HasPrefix(strings.TrimSpace(line), "#") {
-			kept = append(kept, line)
+			kept.WriteString(line)
+			kept.WriteByte('\n')
 		}
 	}
-	return strings.Join(kept, "\n")
+	return strings.TrimSuffix(kept.String(), "\n")
 }
 
 // A Difference is a value that one version of a file has, and the next lacks or has otherwise.
@@ -31,87 +32,72 @@ type Difference struct {
 
 // Differences returns what the next version of a file has lost, gained and changed, each at the
 // outermost value that it concerns. It follows no alias, and takes a blank value as left out.
-func (f *File) Differences(next *File) []Difference {
-	return differences(Difference{}, f.root, next.root)
+// long is as for [Load].
+func Differences(name string, before, next []byte, long string) ([]Difference, error) {
+	was, err := loadValues(name, before, long)
+	if err != nil {
+		return nil, err
+	}
+	is, err := loadValues(name, next, long)
+	if err != nil {
+		return nil, err
+	}
+	return differences(Difference{}, was, is), nil
 }
 
-func differences(at Difference, was, is ast.Node) (found []Difference) {
-	was, is = content(was), content(is)
+func differences(at Difference, was, is value) (found []Difference) {
 	switch {
-	case was == nil && is == nil:
+	case was.kind == nothing && is.kind == nothing, was.equal(is):
 		return nil
-	case is == nil && at.Path != "":
+	case is.kind == nothing && at.Path != "":
 		at.Lost = true
 		return []Difference{at}
-	case was == nil || is != nil && (was.Type() != is.Type() || scalar(was) != scalar(is)):
-		at.Now = scalar(is)
+	case was.kind == nothing || is.kind != nothing && (was.kind != is.kind || was.text != is.text):
+		at.Now = is.text
 		return []Difference{at}
 	}
 	before, after := children(at, was), children(at, is)
-	byPath := make(map[string]ast.Node, len(after))
+	byPath := make(map[string]*value, len(after))
 	for _, c := range after {
-		byPath[c.at.Path] = c.node
+		byPath[c.at.Path] = c.value
 	}
 	matched := make(map[string]bool, len(before))
 	for _, c := range before {
-		found = append(found, differences(c.at, c.node, byPath[c.at.Path])...)
+		found = append(found, differences(c.at, *c.value, *cmp.Or(byPath[c.at.Path], &value{}))...)
 		matched[c.at.Path] = true
 	}
 	for _, c := range after {
 		if !matched[c.at.Path] {
-			found = append(found, differences(c.at, nil, c.node)...)
+			found = append(found, differences(c.at, value{}, *c.value)...)
 		}
 	}
 	return found
 }
 
-// content returns a node without its anchor, or nil if it is blank.
-func content(node ast.Node) ast.Node {
-	node = outline{node: node}.value()
-	if _, blank := node.(*ast.NullNode); blank {
-		return nil
-	}
-	return node
-}
-
-// scalar returns "" for a mapping or a list.
-func scalar(node ast.Node) string {
-	switch node := node.(type) {
-	case nil, *ast.MappingNode, *ast.SequenceNode:
-		return ""
-	case *ast.StringNode:
-		return node.Value
-	}
-	return node.String()
-}
-
 type child struct {
-	at   Difference
-	node ast.Node
+	at    Difference
+	value *value
 }
 
 // children returns the values in a mapping or a list, each with a path of its own.
-func children(at Difference, node ast.Node) (all []child) {
-	switch node := node.(type) {
-	case *ast.MappingNode:
-		for _, entry := range node.Values {
-			key := "." + entry.Key.GetToken().Value
-			all = append(all, child{Difference{Key: strings.TrimPrefix(at.Key+key, "."), Path: strings.TrimPrefix(at.Path+key, ".")}, entry.Value})
+func children(at Difference, of value) []child {
+	all, counts := make([]child, len(of.holds)), map[string]int{}
+	for i := range of.holds {
+		held := &of.holds[i]
+		if of.kind == mapping {
+			key := "." + held.key
+			all[i] = child{Difference{Key: strings.TrimPrefix(at.Key+key, "."), Path: strings.TrimPrefix(at.Path+key, ".")}, held}
+			continue
 		}
-	case *ast.SequenceNode:
-		counts := map[string]int{}
-		for _, item := range node.Values {
-			first := content(item)
-			if mapping, ok := first.(*ast.MappingNode); ok && len(mapping.Values) > 0 {
-				first = content(mapping.Values[0].Value)
-			}
-			name := scalar(first)
-			counts[name]++
-			if counts[name] > 1 {
-				name += " #" + strconv.Itoa(counts[name])
-			}
-			all = append(all, child{Difference{Key: at.Key, Path: at.Path + "[" + name + "]"}, item})
+		name := held.text
+		if held.kind == mapping && len(held.holds) > 0 {
+			name = held.holds[0].text
 		}
+		counts[name]++
+		if counts[name] > 1 {
+			name += " #" + strconv.Itoa(counts[name])
+		}
+		all[i] = child{Difference{Key: at.Key, Path: at.Path + "[" + name + "]"}, held}
 	}
 	return all
 }

@@ -21,9 +21,9 @@ type Insertion struct {
 // Append returns the insertion that adds an item, given as one line of YAML, to
 // the list under a key of this mapping.
 func (p Place) Append(key, item string) (Insertion, error) {
-	f, list := p.file, p.Key(key)
-	mapping, _ := p.value().(*ast.MappingNode)
-	switch node := list.node.(type) {
+	f, list := p.outline.edit.file, p.Key(key)
+	mapping, _ := withoutAnchor(p.node()).(*ast.MappingNode)
+	switch node := list.node().(type) {
 	case *ast.SequenceNode:
 		if !node.IsFlowStyle {
 			return f.appendToBlock(node.Start, item), nil
@@ -44,11 +44,11 @@ func (p Place) Append(key, item string) (Insertion, error) {
 // Replace is [Place.Append], but removes the items that the list had, with the
 // comments among them. An empty item leaves the list empty.
 func (p Place) Replace(key, item string) (Insertion, error) {
-	list, ok := p.Key(key).node.(*ast.SequenceNode)
+	list, ok := p.Key(key).node().(*ast.SequenceNode)
 	if !ok {
 		return p.Append(key, item)
 	}
-	f := p.file
+	f := p.outline.edit.file
 	start := f.offset(list.Start)
 	if list.IsFlowStyle {
 		return Insertion{start + 1, item, f.offset(list.End) - start - 1}, nil

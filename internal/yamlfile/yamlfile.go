@@ -35,43 +35,65 @@ func Read(name string) (*File, error) {
 
 // Parse parses data as the content of the named file.
 func Parse(name string, data []byte) (*File, error) {
-	text, err := decodeText(data)
+	text, crlf, err := normalize(name, data)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
+		return nil, err
 	}
-	// The parser counts some CRLF line ends twice. No-break spaces come with text
-	// copied from a web page.
-	f := &File{Name: name, text: strings.NewReplacer("\r\n", "\n", "\u00a0", " ").Replace(text), crlf: strings.Contains(text, "\r\n")}
+	f := &File{Name: name, text: text, crlf: crlf}
+	if err := f.parse(); err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+// parse has the library read the file's text.
+func (f *File) parse() error {
 	tokens, err := tokenize(f.text)
 	if err != nil {
-		return nil, f.locate(err)
+		return f.locate(err)
 	}
 	parsed, err := parser.Parse(tokens, 0)
 	if err != nil {
-		return nil, f.locate(err)
+		return f.locate(err)
 	}
 	for _, doc := range parsed.Docs {
 		if doc.Body == nil || doc.Body.Type() == ast.DirectiveType {
 			continue
 		}
 		if f.root != nil {
-			return nil, fmt.Errorf("%s:%d: this starts a second YAML document: keep one", name, doc.Body.GetToken().Position.Line)
+			return fmt.Errorf("%s:%d: this starts a second YAML document: keep one", f.Name, doc.Body.GetToken().Position.Line)
 		}
 		f.root = doc.Body
 	}
-	return f, nil
+	return nil
+}
+
+// normalize returns a file's content as it is parsed, and whether its lines ended in CRLF.
+func normalize(name string, data []byte) (text string, crlf bool, err error) {
+	text, err = decodeText(data)
+	if err != nil {
+		return "", false, fmt.Errorf("%s: %w", name, err)
+	}
+	// The parser counts some CRLF line ends twice. No-break spaces come with text
+	// copied from a web page.
+	return strings.ReplaceAll(strings.ReplaceAll(text, "\r\n", "\n"), "\u00a0", " "), strings.Contains(text, "\r\n"), nil
 }
 
 // decodeText returns a file's content as UTF-8, without a byte-order mark.
 func decodeText(data []byte) (string, error) {
-	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(data))
-	return text, err
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	return string(text), err
 }
 
 // Decode fills the struct that v points to, and refuses a key that it lacks and
 // a blank value, except under the named keys at the top. A field that is not a
 // string, a list or a struct needs an UnmarshalYAML method that calls [Scalar].
 func (f *File) Decode(v any, mayBeBlank ...string) error {
+	root := valueOf("", 1, f.root)
+	return f.decode(v, topOf(f.Name, root, nil), root, mayBeBlank)
+}
+
+func (f *File) decode(v any, top Place, root value, mayBeBlank []string) error {
 	if f.root == nil {
 		return fmt.Errorf("%s is empty", f.Name)
 	}
@@ -79,7 +101,7 @@ func (f *File) Decode(v any, mayBeBlank ...string) error {
 	if unknown, ok := errors.AsType[*yaml.UnknownFieldError](err); ok {
 		f.suggest(unknown, v)
 	}
-	return cmp.Or(f.locate(err), f.Top().checkBlanks(mayBeBlank))
+	return cmp.Or(f.locate(err), top.checkBlanks(&root, mayBeBlank))
 }
 
 // Scalar sets *v from a node's text.
