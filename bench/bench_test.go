@@ -33,7 +33,7 @@ func TestMain(m *testing.M) {
 }
 
 var tinyPlan = plan{
-	rounds: 2, run: time.Millisecond, inFlight: 8, pairs: 2, callers: 2, agents: 20, backlog: 100, tasks: 10, turns: minTurns,
+	rounds: 2, run: time.Millisecond, inFlight: 8, pairs: 2, callers: 2, agents: 20, backlog: 100, tasks: 10, listed: 5, turns: minTurns,
 	replies: burst{2, 1000}, uploads: burst{2, 1000}, reads: burst{2, 3000}, chunks: burst{2, 20}, memoryGuard: fullPlan.memoryGuard,
 }
 
@@ -79,6 +79,8 @@ func TestEachPartGivesItsKeys(t *testing.T) {
 		"chunks":       {"chunks_peak_mib", "chunks_small_slowest_ms"},
 		"turns-go":     {"growth_turns_go", "growth_turns_go_clients"},
 		"turns-a2a":    {"growth_turns_a2a", "growth_turns_a2a_large_cpu_us"},
+		"settings":     {"settings_start_cpu_s", "settings_reload_cpu_s", "settings_peak_mib"},
+		"settings-dir": {"settings_dir_start_peak_mib", "settings_dir_reload_cpu_s", "settings_dir_idle_cpu_percent"},
 	}
 	for _, p := range parts {
 		t.Run(p.name, func(t *testing.T) {

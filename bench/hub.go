@@ -44,6 +44,11 @@ func agentIdentity(n int) string { return "spiffe://bench/agent/" + agentName(n)
 // agentSkill is shared by ten agents, however many there are.
 func agentSkill(n int) string { return fmt.Sprint("skill", n/10) }
 
+func agentEntry(n int) string {
+	return fmt.Sprintf(`{name: %s, id: %d, identity: %q, grants: [uai:receive, uai:discover, "uai:send:*"], skills: [{id: %s}]}`,
+		agentName(n), agentID(n), agentIdentity(n), agentSkill(n))
+}
+
 // newHub writes a hub whose settings are the defaults but for limits.rate. Each of more is
 // one more entry under agents.
 func (b *bench) newHub(ctx context.Context, agents int, more ...string) (*hub, error) {
@@ -74,8 +79,7 @@ func (b *bench) newHub(ctx context.Context, agents int, more ...string) (*hub, e
 	var text strings.Builder
 	text.WriteString(raisedRate + "\nagents:\n")
 	for n := range agents {
-		fmt.Fprintf(&text, "  - {name: %s, id: %d, identity: %q, grants: [uai:receive, uai:discover, \"uai:send:*\"], skills: [{id: %s}]}\n",
-			agentName(n), agentID(n), agentIdentity(n), agentSkill(n))
+		fmt.Fprintf(&text, "  - %s\n", agentEntry(n))
 	}
 	for _, entry := range more {
 		fmt.Fprintf(&text, "  - %s\n", entry)

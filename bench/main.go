@@ -43,6 +43,8 @@ var parts = []part{
 	{"chunks", (*bench).chunkedReads},
 	{"turns-go", (*bench).turnsInGo},
 	{"turns-a2a", (*bench).turnsOverA2A},
+	{"settings", (*bench).agentsInOneFile},
+	{"settings-dir", (*bench).agentsInAFolder},
 }
 
 // A plan is how much is measured.
@@ -56,6 +58,7 @@ type plan struct {
 	agents   int
 	backlog  int
 	tasks    int
+	listed   int // agents in the settings, of which none connects
 	turns    int // of the longer conversation
 
 	replies, uploads, reads burst
@@ -71,7 +74,7 @@ type burst struct{ jobs, size int }
 const minInFlight, maxInFlight = 4, 4000
 
 var fullPlan = plan{
-	rounds: 7, run: 2 * time.Second, rest: 2 * time.Second, inFlight: maxInFlight, pairs: 100, callers: 32, agents: 5000, backlog: 1_000_000, tasks: 5000, turns: 2000,
+	rounds: 7, run: 2 * time.Second, rest: 2 * time.Second, inFlight: maxInFlight, pairs: 100, callers: 32, agents: 5000, backlog: 1_000_000, tasks: 5000, listed: 50_000, turns: 2000,
 	replies: burst{64, 14 * mebibyte}, uploads: burst{50, 15 * mebibyte}, reads: burst{8, 45 * mebibyte}, chunks: burst{10, 79_000}, memoryGuard: 4096 * mebibyte,
 }
 
