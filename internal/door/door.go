@@ -103,9 +103,10 @@ type Link struct {
 	state    tls.ConnectionState
 	local    *auth.Caller // in place of the above
 
-	// Set as it arrives.
-	peer    auth.Peer // of then; it has no client if the link was not admitted
-	refusal *Refusal  // of every call, if it is one too many
+	// Set as it arrives, or for an extra link once it is admitted.
+	peer auth.Peer // of then; it has no client if the link was not admitted
+
+	extra *extra // nil unless it was one too many when it arrived
 
 	checked auth.Peer // by the last sweep
 }
@@ -127,28 +128,31 @@ func (l *Link) event(kind audit.Kind, peer auth.Peer) audit.Event {
 func (l *Link) arrive() {
 	d := l.door
 	peer, fault := d.Auth.Identify(&l.state)
-	if fault == nil && !d.admit(l, peer) {
-		l.refusal = busy(peer, time.Second, "Close a connection, and try again in a second: %s may have %d.", peer.Name, peer.Quota.Connections)
-		fault = l.refusal.Fault
-	}
 	if fault != nil {
 		d.Audit.Record(l.event(audit.Refused, peer).Because(fault))
 		l.dismiss()
 		return
 	}
-	d.Audit.Record(l.event(audit.Connected, peer))
-	d.WarnOfExpiry("agent "+peer.Name, l.state.VerifiedChains[0]...)
+	admitted := l.admit(peer)
+	if !admitted {
+		l.keepAsExtra(peer)
+	}
 }
 
-func (d *Door) admit(l *Link, peer auth.Peer) bool {
+// admit gives the link a place among its agent's connections, if one is free.
+func (l *Link) admit(peer auth.Peer) bool {
+	d := l.door
 	d.mu.Lock()
-	defer d.mu.Unlock()
 	u := d.usageOf(peer.Client)
 	if u.connections >= peer.Quota.Connections {
+		d.mu.Unlock()
 		return false
 	}
 	u.connections++
 	l.peer, l.checked, d.links[l] = peer, peer, struct{}{}
+	d.mu.Unlock()
+	d.Audit.Record(l.event(audit.Connected, peer))
+	d.WarnOfExpiry("agent "+peer.Name, l.state.VerifiedChains[0]...)
 	return true
 }
 
@@ -172,6 +176,7 @@ func (l *Link) release(why string) {
 
 // Close closes the connection.
 func (l *Link) Close() error {
+	l.endExtra()
 	l.release("")
 	return l.Conn.Close()
 }

@@ -44,14 +44,17 @@ func VisitOf(ctx context.Context) *Visit { return ctx.Value(visitKey{}).(*Visit)
 
 // Enter begins a call. Unless it is refused, the caller owes a call of [Visit.Leave].
 func (l *Link) Enter(ctx context.Context, call string) (context.Context, *Refusal) {
-	v, refusal := &Visit{link: l, call: call, Caller: l.local}, l.refusal
+	v := &Visit{link: l, call: call, Caller: l.local}
+	var refusal *Refusal
 	if l.local != nil {
 		v.Peer = l.local.Peer
 	} else if peer, fault := l.door.Auth.Identify(&l.state); fault != nil {
 		v.Peer, refusal = peer, &Refusal{Fault: fault}
 	} else if v.Peer = peer; peer.Gateway != "" && call != pb.Peer_Link_FullMethodName {
 		refusal = &Refusal{Fault: peer.Refuse("Use an agent's certificate: a peer's opens only a link.")}
-	} else if refusal == nil {
+	} else if !l.mayCall(peer, call) {
+		refusal = tooManyConnections(peer)
+	} else {
 		refusal = v.take()
 	}
 	if refusal != nil {
