@@ -118,6 +118,7 @@ func (s *Server) assemble(ctx context.Context, v *version) (err error) {
 		s.webhooks = webhook.New(webhook.Options{
 			Store: s.store, Tracer: s.telemetry.Tracer(), Policy: policy, Roots: v.webhookRoots, Log: s.log,
 			Retries: func() webhook.Retries { return s.current.Load().Limits.webhook() },
+			Memory:  s.memory, Name: func(owner uai.ID) string { return s.relay.SourceOf(owner) },
 		})
 		owing, checkWebhook = s.webhooks.Owing, policy.CheckURL
 	}

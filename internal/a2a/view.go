@@ -2,6 +2,7 @@ package a2a
 
 import (
 	"cmp"
+	"context"
 	"iter"
 	"maps"
 	"slices"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/uaigateway/uai-gateway/capability"
 	"github.com/uaigateway/uai-gateway/internal/a2aconv"
+	"github.com/uaigateway/uai-gateway/internal/memory"
 	"github.com/uaigateway/uai-gateway/internal/relay"
 	"github.com/uaigateway/uai-gateway/internal/task"
 	"github.com/uaigateway/uai-gateway/internal/webhook"
@@ -196,7 +198,7 @@ func (v *view) history(events []*event, length *int) (messages []*a2a.Message) {
 // Notifications returns what a webhook is posted for one event of a task: each
 // update, or for version 0.3 the whole task. That takes the whole log, so it is left
 // out for progress that later news has overtaken.
-func (s *Server) Notifications(t *task.Task, hook *task.Webhook, number uint64) (n webhook.Notice, err error) {
+func (s *Server) Notifications(_ context.Context, _ *memory.Reservation, t *task.Task, hook *task.Webhook, number uint64) (n webhook.Notice, err error) {
 	if s.Relay.IsSuspended(t.Owner.Agent) {
 		return n, webhook.ErrNotYet
 	}

@@ -27,7 +27,7 @@ var errRefused = errors.New("it was refused")
 func newTransport(policy *Policy, roots *x509.CertPool, secure bool) *http.Transport {
 	return &http.Transport{
 		TLSClientConfig: &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12},
-		MaxIdleConns:    64, MaxIdleConnsPerHost: perOwner, IdleConnTimeout: 30 * time.Second, MaxResponseHeaderBytes: 64 << 10,
+		MaxIdleConns:    64, MaxIdleConnsPerHost: limits[urlLevel].posts, IdleConnTimeout: 30 * time.Second, MaxResponseHeaderBytes: 64 << 10,
 		TLSHandshakeTimeout: postPatience, DisableCompression: true,
 		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 			host, _, _ := net.SplitHostPort(address) // the dialer reports a bad one

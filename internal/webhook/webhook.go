@@ -14,15 +14,17 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/uaigateway/uai-gateway/internal/spans"
+	"github.com/uaigateway/uai-gateway/internal/memory"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/task"
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
-// perOwner is how many posts run at once for one agent's tasks, so that its slow
-// webhooks delay only its own.
-const perOwner = 16
+// A post that has waited for room for longWait is logged, once in waitLogInterval for each owner.
+const (
+	longWait        = time.Second
+	waitLogInterval = time.Minute
+)
 
 // rescanInterval is how soon a change is found that a failing store made without
 // telling anybody.
@@ -35,7 +37,9 @@ type Options struct {
 	Roots   *x509.CertPool // nil for the system's
 	Log     *slog.Logger
 	Retries func() Retries
-	Tracer  trace.Tracer // or nil
+	Memory  *memory.Budget
+	Name    func(owner uai.ID) string // in the log, and of its account of memory
+	Tracer  trace.Tracer              // or nil
 }
 
 // Retries say that a failed post waits Min, and then twice as long each time up to
@@ -50,7 +54,8 @@ type Retries struct {
 var ErrNotYet = errors.New("the event has to wait")
 
 // A Render returns what to post for one event of a task. It may fail with [ErrNotYet].
-type Render func(t *task.Task, hook *task.Webhook, event uint64) (Notice, error)
+// It may grow room for its work, which then has the size of the bodies until they are posted.
+type Render func(ctx context.Context, room *memory.Reservation, t *task.Task, hook *task.Webhook, event uint64) (Notice, error)
 
 // A Notice is what a webhook is told of one event.
 type Notice struct {
@@ -64,11 +69,12 @@ type Dispatcher struct {
 	Options
 	transports map[bool]*http.Transport // by whether they are secure
 
-	mu      sync.Mutex
-	jobs    map[jobKey]*job // queued, running or waiting to try again
-	lanes   map[uai.ID]*lane
-	run     func(*lane) // starts a worker; nil unless Run is running
-	working sync.WaitGroup
+	mu       sync.Mutex
+	jobs     map[jobKey]*job // queued, running or waiting to try again
+	root     *node
+	start    func(*job) // nil unless Run is running
+	watching bool       // a call of logWaits is due
+	working  sync.WaitGroup
 }
 
 type jobKey struct{ task, hook string }
@@ -77,21 +83,24 @@ type jobKey struct{ task, hook string }
 type job struct {
 	jobKey
 	owner uai.ID
-	news  bool // it has been owed more since it last read its task
 
-	// Owned by the worker that has it.
+	// Guarded by the dispatcher's lock.
+	url     string // as it was last heard of
+	news    bool   // it has been owed more since it last read its task
+	queued  time.Time
+	counted int // the bytes that it adds to the load of its nodes
+
+	// Owned by the goroutine that runs it, and guarded by the lock while it is queued.
+	at                         *node        // of its URL
 	hookThen                   task.Webhook // as it was at the last post
+	size                       int          // of the event at hand, if that is known to be large
 	posted, failures, refusals int          // of the event at hand
-}
-
-type lane struct {
-	queue   []*job
-	workers int
+	passedOver                 bool         // a post of it was given up on
 }
 
 // New returns a dispatcher that does not run yet.
 func New(o Options) *Dispatcher {
-	return &Dispatcher{Options: o, jobs: map[jobKey]*job{}, lanes: map[uai.ID]*lane{}, transports: map[bool]*http.Transport{
+	return &Dispatcher{Options: o, jobs: map[jobKey]*job{}, root: new(node), transports: map[bool]*http.Transport{
 		true: newTransport(o.Policy, o.Roots, true), false: newTransport(o.Policy, o.Roots, false),
 	}}
 }
@@ -101,15 +110,15 @@ func New(o Options) *Dispatcher {
 func (d *Dispatcher) Owing(t *task.Task) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.run == nil {
+	if d.start == nil {
 		return
 	}
 	for _, hook := range t.Webhooks {
 		key := jobKey{t.ID, hook.ID}
 		if j := d.jobs[key]; j != nil {
-			j.news = true
+			j.url, j.news = hook.URL, true
 		} else if hook.Told < t.Events {
-			d.jobs[key] = &job{jobKey: key, owner: t.Owner.Agent}
+			d.jobs[key] = &job{jobKey: key, owner: t.Owner.Agent, url: hook.URL}
 			d.enqueue(d.jobs[key])
 		}
 	}
@@ -117,23 +126,52 @@ func (d *Dispatcher) Owing(t *task.Task) {
 
 // enqueue needs mu.
 func (d *Dispatcher) enqueue(j *job) {
-	if d.lanes[j.owner] == nil {
-		d.lanes[j.owner] = new(lane)
+	j.queued = time.Now()
+	d.root.push(j)
+	d.dispatch()
+}
+
+// dispatch starts all the jobs that there is room for. It needs mu.
+func (d *Dispatcher) dispatch() {
+	if d.start == nil {
+		return
 	}
-	l := d.lanes[j.owner]
-	if l.queue = append(l.queue, j); d.run != nil && l.workers < perOwner {
-		d.run(l)
+	for j := d.root.pop(); j != nil; j = d.root.pop() {
+		j.news, j.counted = false, j.size
+		j.at.add(1, j.counted)
+		d.start(j)
 	}
+	d.watchWaits()
+}
+
+// watchWaits needs mu.
+func (d *Dispatcher) watchWaits() {
+	if d.root.hasQueued() && !d.watching {
+		d.watching = true
+		time.AfterFunc(longWait, d.logWaits)
+	}
+}
+
+func (d *Dispatcher) logWaits() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, owner := range d.root.turns {
+		j := owner.front()
+		if waited := time.Since(j.queued); waited >= longWait && time.Since(owner.waitLogged) >= waitLogInterval {
+			owner.waitLogged = time.Now()
+			d.Log.Warn("a webhook waits for a slot: earlier posts have no answer yet", "owner", d.Name(j.owner), "host", j.at.parent.name, "task", j.task,
+				"waited", waited.Round(time.Second), "posts_to_url", j.at.posts, "posts_to_host", j.at.parent.posts, "posts_of_owner", owner.posts, "bytes_of_owner", owner.bytes)
+		}
+	}
+	d.watching = false
+	d.watchWaits()
 }
 
 // Run posts until ctx ends, and can be called again after that. Of the dispatchers of one
 // store, only one may run at a time.
 func (d *Dispatcher) Run(ctx context.Context, render Render) {
 	d.mu.Lock()
-	d.run = func(l *lane) {
-		l.workers++
-		d.working.Go(func() { d.work(ctx, l, render) })
-	}
+	d.start = func(j *job) { d.working.Go(func() { d.work(ctx, j, render) }) }
 	d.mu.Unlock()
 
 	for ctx.Err() == nil {
@@ -148,12 +186,12 @@ func (d *Dispatcher) Run(ctx context.Context, render Render) {
 	}
 
 	d.mu.Lock()
-	d.run = nil
+	d.start = nil
 	d.mu.Unlock()
 	d.working.Wait()
 	d.mu.Lock()
 	clear(d.jobs)
-	clear(d.lanes)
+	d.root = new(node)
 	d.mu.Unlock()
 	for _, transport := range d.transports {
 		transport.CloseIdleConnections()
@@ -172,25 +210,26 @@ func (d *Dispatcher) rescan(ctx context.Context) error {
 	return err
 }
 
-func (d *Dispatcher) work(ctx context.Context, l *lane, render Render) {
+// work posts one event, and then gives the job's place to whichever is next.
+func (d *Dispatcher) work(ctx context.Context, j *job, render Render) {
+	more, err := d.tell(ctx, j, render)
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for len(l.queue) > 0 && ctx.Err() == nil {
-		j := l.queue[0]
-		l.queue, j.news = l.queue[1:], false
-		d.mu.Unlock()
-		more, err := d.tell(ctx, j, render)
-		d.mu.Lock()
-		switch {
-		case err != nil && ctx.Err() == nil:
-			d.retry(j, err)
-		case more || j.news:
-			l.queue = append(l.queue, j)
-		default:
-			delete(d.jobs, j.jobKey)
-		}
+	j.at.add(-1, -j.counted)
+	if err == nil {
+		j.size = 0
 	}
-	l.workers--
+	switch {
+	case ctx.Err() != nil:
+		return
+	case err != nil && !errors.Is(err, errNoRoom):
+		d.retry(j, err)
+	case err != nil || more || j.news:
+		d.enqueue(j)
+	default:
+		delete(d.jobs, j.jobKey)
+	}
+	d.dispatch()
 }
 
 func (d *Dispatcher) retry(j *job, err error) {
@@ -214,45 +253,4 @@ func (d *Dispatcher) retry(j *job, err error) {
 			d.enqueue(j)
 		}
 	})
-}
-
-// tell posts the next event that a webhook is owed, and reports whether there was one.
-func (d *Dispatcher) tell(ctx context.Context, j *job, render Render) (more bool, err error) {
-	t, err := d.Store.Task(ctx, j.task)
-	if errors.Is(err, store.ErrNoTask) {
-		return false, nil
-	} else if err != nil {
-		return false, err
-	}
-	hook := t.Webhook(j.hook)
-	if hook == nil || hook.Told >= t.Events {
-		return false, nil
-	}
-	if *hook != j.hookThen {
-		j.hookThen, j.posted = *hook, 0
-	}
-	notice, err := render(t, hook, hook.Told+1)
-	for ; err == nil && j.posted < len(notice.Bodies); j.posted, j.failures, j.refusals = j.posted+1, 0, 0 {
-		_, span := spans.Start(spans.Under(ctx, notice.Traceparent), d.Tracer, "webhook", trace.SpanKindClient, notice.Owner)
-		span.AboutTask(t.ID, t.Trace)
-		err = d.post(ctx, hook, notice.Bodies[j.posted], span.Or(notice.Traceparent))
-		if span.End(err); errors.Is(err, errRefused) {
-			if j.refusals++; j.refusals >= d.Retries().Refusals {
-				d.Log.Warn("a webhook is not told of an event", "task", j.task, "webhook", j.hook, "error", err)
-				err = nil
-			}
-		}
-		if err != nil {
-			return false, err
-		}
-	}
-	if err == nil {
-		err = d.Store.UpdateTask(ctx, j.task, func(t *task.Task) error {
-			if current := t.Webhook(j.hook); current != nil {
-				current.Told = max(current.Told, hook.Told+1)
-			}
-			return nil
-		})
-	}
-	return true, err
 }
