@@ -108,6 +108,7 @@ type held struct {
 	// Of its latest delivery.
 	since       time.Time
 	beyondShare bool
+	cancels     string // the ID of the task whose cancellation it is, or empty
 
 	span   *spans.Span // of its delivery, while that is out
 	given  bool        // this replica has delivered it

@@ -167,6 +167,9 @@ func (r *Receiver) Answer(acks []uint64, nacks []Nack, credit uint32) {
 			if h := r.takeBack(tag); h != nil {
 				c.settled = append(c.settled, store.Settlement{Ref: h.ref(), Fate: store.Removed})
 				c.note(h, activity.Acknowledged, "")
+				if h.cancels != "" {
+					c.relay.cancellationTaken(h.cancels)
+				}
 			}
 		}
 		for _, nack := range nacks {

@@ -263,6 +263,9 @@ func (t *take) deliver(h *held, d *pb.Delivery, span *spans.Span) bool {
 			t.note(h, activity.Dropped, "Its task had ended before the receiver got it.")
 			return true
 		}
+		if d.GetTask().GetState() == pb.TaskState_TASK_STATE_CANCELED {
+			h.cancels = d.GetTask().GetId()
+		}
 	}
 	if h.span = span; span != nil {
 		t.describe(span, h, d.GetEnvelope())
