@@ -12,24 +12,65 @@ import (
 
 // canceled passes on an owner's cancellation, which waits for a server that is down.
 func (b *bridge) canceled(ctx context.Context, d *client.Delivery) error {
-	t, err := b.agent.Task(ctx, d.Task.ID) // its last turn may have noted more since the delivery
+	t, err := b.agent.TaskStatus(ctx, d.Task.ID) // its last turn may have noted more since the delivery
 	if errors.Is(err, uai.UnknownReceiver) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	if err := b.cancelAs(ctx, d, t); errors.Is(err, errAway) {
+	l, err := b.lineToCancel(ctx, d, t)
+	if err != nil {
+		return err
+	}
+	if err := l.cancelAs(ctx, d, t); errors.Is(err, errAway) {
 		return err
 	}
 	return ctx.Err()
 }
 
-func (b *bridge) cancelAs(ctx context.Context, d *client.Delivery, t *client.Task) error {
-	l := b.lineFor(ctx, d)
-	if len(l.extensions) == 0 { // a server may require them on every call
-		l.extensions = t.Log[0].Envelope.Task.Extensions
+// lineToCancel gives a cancellation without extensions those of its task's first message, since
+// a server may require them on every call.
+func (b *bridge) lineToCancel(ctx context.Context, d *client.Delivery, t *provenance.Task) (line, error) {
+	l, n := b.lineFor(ctx, d), readNote(t.Note)
+	if len(l.extensions) > 0 || n.Task == "" && n.Message == "" { // the server has nothing of the task
+		return l, nil
 	}
+	first, err := b.agent.TaskEvent(ctx, t.ID, 1)
+	if err == nil {
+		l.extensions = first.Envelope.Task.Extensions
+	}
+	return l, err
+}
+
+func (l *line) cancelAs(ctx context.Context, d *client.Delivery, t *provenance.Task) error {
 	return l.cancel(ctx, t.ID, readNote(t.Note), a2aconv.Object(d.Envelope.Task.Metadata))
+}
+
+// cancelByLog passes on the cancellation that has ended a task, without its delivery, if that is done soon.
+func (b *bridge) cancelByLog(t *provenance.Task) {
+	ctx, cancel := context.WithTimeout(b.lingering, idPatience)
+	defer cancel()
+	var l line
+	last, err := b.agent.TaskEvent(ctx, t.ID, t.Events)
+	if err == nil {
+		l, err = b.lineToCancel(ctx, &last.Delivery, t)
+	}
+	if err != nil {
+		b.Log.Info("a cancellation is not passed on to the A2A server", "task", t.ID, "error", err)
+		return
+	}
+	_ = l.cancelAs(ctx, &last.Delivery, t) // it is logged
+}
+
+// cancelLate follows a turn that has ended in the background. Its cancellation may have been
+// delivered before the server named its task. A replica's turn has seen to that itself.
+func (b *bridge) cancelLate(id string) {
+	if b.Replica {
+		return
+	}
+	if t, err := b.agent.TaskStatus(b.lingering, id); err == nil && t.State == provenance.Canceled {
+		b.cancelByLog(t)
+	}
 }
 
 // abandon cancels at the server a task that has failed here, if that is done soon.
@@ -43,12 +84,10 @@ func (j *job) abandon() {
 // replica does not count on that: the cancellation may go to another, whose server
 // never had the task.
 func (j *job) abandonIfFailed() {
-	if t, err := j.agent.Task(j.lingering, j.turn.Task.ID); err != nil || t.State != provenance.Canceled {
+	if t, err := j.agent.TaskStatus(j.lingering, j.turn.Task.ID); err != nil || t.State != provenance.Canceled {
 		j.abandon()
 	} else if j.Replica {
-		ctx, cancel := context.WithTimeout(j.lingering, idPatience)
-		defer cancel()
-		_ = j.cancelAs(ctx, &t.Last().Delivery, t) // it is logged
+		j.cancelByLog(t)
 	}
 }
 

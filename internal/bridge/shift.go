@@ -77,8 +77,10 @@ func (b *bridge) watchCard(ctx context.Context, usable chan<- bool) {
 }
 
 func (b *bridge) serve(ctx context.Context, drain <-chan struct{}) error {
+	aside := &background{bridge: b}
+	defer aside.turns.Wait()
 	return b.agent.ServeWith(ctx, client.ServeOptions{
-		Skills: map[string]client.TaskHandler{"": b.work}, Canceled: b.canceled, Concurrency: b.Concurrency, Drain: drain,
+		Skills: map[string]client.TaskHandler{"": aside.run}, Canceled: b.canceled, Concurrency: b.Concurrency, Drain: drain,
 		Connected: func(w client.Welcome) { b.maxEnvelope.Store(int64(w.MaxEnvelopeSize)) },
 	}, nil)
 }
