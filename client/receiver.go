@@ -23,7 +23,7 @@ type receiver struct {
 	handle Handler
 	turns  *turns
 	taking sync.Mutex
-	inbox  chan arrival // has room for all the credit
+	inbox  *inbox
 
 	answered chan struct{}
 	mu       sync.Mutex
@@ -35,6 +35,7 @@ type receiver struct {
 type arrival struct {
 	*wire.Delivery
 	verifier *provenance.Verifier
+	number   uint64 // in the order of its inbox
 }
 
 var errGoingAway = errors.New("the gateway is stopping")
@@ -91,9 +92,8 @@ func (r *receiver) read(stop context.CancelCauseFunc) error {
 			if d.Task.GetEvents() == 1 && r.turns.options.Skills != nil {
 				r.turns.expect(d.Task.GetId())
 			}
-			select {
-			case r.inbox <- arrival{d, r.stream.verifier}:
-			default:
+			taken := r.inbox.put(arrival{Delivery: d, verifier: r.stream.verifier})
+			if !taken {
 				return errors.New("the gateway sent deliveries without credit")
 			}
 		}
@@ -105,7 +105,8 @@ func (r *receiver) read(stop context.CancelCauseFunc) error {
 
 // A job is a delivery that a worker has taken.
 type job struct {
-	tag uint64
+	tag  uint64
+	slot slot
 	*Delivery
 	fault error                       // why it cannot be handled
 	turn  func(context.Context) error // waits for its turn, if it has begun one
@@ -115,16 +116,8 @@ type job struct {
 // begin in order.
 func (r *receiver) next(taking context.Context) (j job, ok bool) {
 	r.taking.Lock()
-	var from arrival
-	select {
-	case from = <-r.inbox: // which costs less than waiting for either
-	default:
-		select {
-		case <-taking.Done():
-		case from = <-r.inbox:
-		}
-	}
-	if taking.Err() != nil {
+	from, handler, ok := r.inbox.take(taking)
+	if !ok {
 		r.taking.Unlock()
 		return j, false
 	}
@@ -134,7 +127,7 @@ func (r *receiver) next(taking context.Context) (j job, ok bool) {
 	} else {
 		r.taking.Unlock()
 	}
-	j = job{tag: from.Tag, Delivery: &Delivery{Task: wire.ToTask(from.Task), Refusals: from.Refusals}}
+	j = job{tag: from.Tag, slot: handler, Delivery: &Delivery{Task: wire.ToTask(from.Task), Refusals: from.Refusals}}
 	if j.fault = r.open(j.Delivery, from); j.fault == nil && isTurn {
 		j.turn = r.turns.start(new(*j.Delivery)) // which changes its own
 	}
@@ -153,6 +146,7 @@ func (r *receiver) work(taking, staying, handling context.Context) {
 		default:
 			err = j.turn(staying)
 		}
+		r.inbox.release(j.slot)
 		if errors.Is(err, errLeft) || err != nil && handling.Err() != nil {
 			continue
 		}

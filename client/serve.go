@@ -48,7 +48,8 @@ type ServeOptions struct {
 	Canceled Handler
 
 	// Concurrency is how many handlers run at once: by default one, or 16 with
-	// Skills. Above 1, order is lost, except among the turns of one task.
+	// Skills. Above 1, order is lost, except among the turns of one task. From 5
+	// on, a few are kept from any one caller, so that it cannot block the others.
 	Concurrency int
 
 	// Prefetch is how many deliveries wait here for a free handler. A few hundred
@@ -115,6 +116,7 @@ func (c *Client) ServeWith(ctx context.Context, o ServeOptions, handle Handler) 
 	}
 	handlers := min(max(o.Concurrency, 1), wire.MaxHeld)
 	credit := min(handlers+max(o.Prefetch, 0), wire.MaxHeld)
+	hello.Concurrent = handlers > 1
 	var next *stream // opened before the last was left
 	defer func() {
 		if next != nil {
@@ -136,7 +138,7 @@ func (c *Client) ServeWith(ctx context.Context, o ServeOptions, handle Handler) 
 		}
 		r := receiver{
 			client: c, stream: s, handle: handle, turns: tasks,
-			inbox: make(chan arrival, credit), answered: make(chan struct{}, 1),
+			inbox: newInbox(handlers, credit, o.Skills != nil), answered: make(chan struct{}, 1),
 			answers: &pb.ConnectRequest{Credit: uint32(credit)},
 		}
 		// The next stream claims the running turns before this one gives their mail

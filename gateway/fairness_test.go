@@ -1,0 +1,122 @@
+package gateway_test
+
+import (
+	"context"
+	"net/http"
+	"sync/atomic"
+	"testing"
+
+	"github.com/a2aproject/a2a-go/v2/a2a"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+
+	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/internal/audit"
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/provenance"
+)
+
+func TestOneCallersHungTasksLeaveAGoAgentHandlersForAnother(t *testing.T) {
+	t.Parallel()
+	for name, prefetch := range map[string]int{"without prefetching": 0, "with prefetching": 50} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			hub := gt.Start(t)
+			var hung atomic.Int64
+			canceled := make(chan struct{}, 1)
+			options := gt.Tasks(func(ctx context.Context, turn *client.Turn) error {
+				if turn.Envelope.Text() == "hang" {
+					hung.Add(1)
+					<-ctx.Done()
+				}
+				return nil
+			})
+			options.Prefetch, options.Canceled = prefetch, func(context.Context, *client.Delivery) error {
+				close(canceled)
+				return nil
+			}
+			hub.Serve("bob", options)
+			alice := hub.Client("alice")
+			first := open(t, alice, "hang")
+			for range 19 {
+				open(t, alice, "hang")
+			}
+			gt.Eventually(t, func() bool { return hung.Load() >= 13 })
+			outcome(t, open(t, hub.Client("carol"), "quick"), provenance.Completed)
+			assert.EqualValues(t, 13, hung.Load())
+			require.NoError(t, first.Cancel(t.Context()))
+			gt.Await(t, canceled)
+		})
+	}
+}
+
+func TestOneSendersHungMailLeavesAGoAgentHandlersForAnother(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	flood(t, hub.Client("alice"), 20, 0)
+	fromAlice, fromCarol := make(chan struct{}, 20), make(chan struct{})
+	hub.Run("bob", func(ctx context.Context, bob *client.Client) error {
+		return bob.ServeWith(ctx, client.ServeOptions{Concurrency: 8}, func(ctx context.Context, d *client.Delivery) error {
+			if d.Message.Sender == gt.Carol {
+				close(fromCarol)
+				return nil
+			}
+			fromAlice <- struct{}{}
+			<-ctx.Done()
+			return nil
+		})
+	})
+	gt.Eventually(t, func() bool { return len(fromAlice) >= 7 })
+	gt.SendNumbers(t, hub.Client("carol"), gt.Bob, 1)
+	gt.Await(t, fromCarol)
+}
+
+func TestACanceledTaskThatItsServerHasNotNamedYetFreesItsSlotAndIsCanceledThereLater(t *testing.T) {
+	t.Parallel()
+	arrived, name := make(chan struct{}), make(chan struct{})
+	server := &gt.Upstream{Unlisted: true, Execute: func(e *gt.Execution) {
+		if e.Message.Parts[0].Text() == "quick" {
+			e.Open()
+			e.Status(a2a.TaskStateCompleted)
+			return
+		}
+		close(arrived)
+		e.Await(name)
+		e.Open()
+		e.Await(nil)
+	}}
+	hub := gt.Start(t, gt.WithUpstream(server.Start(t).CardURL, "concurrency: 1"))
+	alice := hub.Client("alice")
+	silent := openRemote(t, alice, "silent")
+	gt.Await(t, arrived)
+	require.NoError(t, silent.Cancel(t.Context()))
+	outcome(t, openRemote(t, alice, "quick"), provenance.Completed)
+	assert.Empty(t, server.Calls("CancelTask"))
+	close(name)
+	gt.Eventually(t, func() bool { return len(server.Calls("CancelTask")) == 1 })
+}
+
+func TestAConnectionBeyondTheLimitFetchesTokensAndNothingElseUntilAPlaceIsFree(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.WithAgent(gt.Carol, "limits: {connections: 1}"))
+	only := hub.Dial(hub.Profile("carol").TLS)
+	_, err := healthpb.NewHealthClient(only).Check(t.Context(), new(healthpb.HealthCheckRequest))
+	require.NoError(t, err)
+
+	assert.NotEmpty(t, hub.Token("carol"))
+	assert.Empty(t, audited(hub, audit.Refused))
+
+	https := hub.HTTP("carol")
+	status := func() int {
+		response, err := https.Get(hub.URL() + "/provenance/jwks") //nolint:noctx // the gateway answers at once
+		require.NoError(t, err)
+		require.NoError(t, response.Body.Close())
+		return response.StatusCode
+	}
+	assert.Equal(t, http.StatusTooManyRequests, status())
+	require.NoError(t, only.Close())
+	gt.Eventually(t, func() bool { return status() == http.StatusOK })
+	_, err = healthpb.NewHealthClient(hub.Dial(hub.Profile("carol").TLS)).Check(t.Context(), new(healthpb.HealthCheckRequest))
+	requireLimited(t, err, "Close a connection")
+}
