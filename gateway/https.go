@@ -17,6 +17,9 @@ import (
 const (
 	httpPatience = 10 * time.Second
 
+	http2Streams = 250
+	http2Window  = 512 << 10
+
 	// hopKeysPath is where the HTTPS listener publishes the hop keys.
 	hopKeysPath = "/provenance/jwks"
 )
@@ -45,6 +48,12 @@ func (s *Server) publicServer() *http.Server {
 	})
 	s.a2a.Mount(mux)
 	server := s.httpServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.ProtoMajor == 2 { // whose streams buffer a body that nobody reads, until it is closed
+			defer r.Body.Close() //nolint:errcheck // it was only read
+			if r.Method != http.MethodPost {
+				_ = r.Body.Close()
+			}
+		}
 		_, route := mux.Handler(r) // a path is the caller's own text
 		if route == "/" && r.URL.Path == issuer.TokenPath {
 			route = issuer.TokenPath
@@ -60,6 +69,10 @@ func (s *Server) publicServer() *http.Server {
 			a2a.Refuse(w, r, refusal)
 		}
 	}))
+	// An upload that waits for memory is not read. The connection's window has room for all such, or they would
+	// hold up the one that is to be read.
+	server.HTTP2.MaxConcurrentStreams, server.HTTP2.MaxReceiveBufferPerStream = http2Streams, http2Window
+	server.HTTP2.MaxReceiveBufferPerConnection = http2Streams * http2Window
 	server.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {
 		return context.WithValue(ctx, linkKey{}, door.LinkOf(conn))
 	}

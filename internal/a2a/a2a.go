@@ -16,7 +16,9 @@ import (
 
 	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/capability"
+	"github.com/uaigateway/uai-gateway/internal/a2aconv"
 	"github.com/uaigateway/uai-gateway/internal/directory"
+	"github.com/uaigateway/uai-gateway/internal/memory"
 	"github.com/uaigateway/uai-gateway/internal/relay"
 	"github.com/uaigateway/uai-gateway/internal/spans"
 	"github.com/uaigateway/uai-gateway/internal/task"
@@ -54,8 +56,8 @@ type edition struct {
 	cards map[uai.ID]*signedCard // under nil, the gateway's own
 }
 
-// A Server answers A2A calls for every agent. Its handlers are those of an
-// a2asrv.RequestHandler, for contexts that hold a call.
+// A Server answers A2A calls for every agent. Its handlers are named for A2A's operations, and
+// need a context that holds a call.
 type Server struct {
 	Options
 	current, legacy map[string]operation // of versions 1.0 and 0.3
@@ -82,6 +84,14 @@ type call struct {
 	extensions  []string         // which it asks for and the agent has
 	traceparent string
 	span        *spans.Span
+	overGRPC    bool
+
+	// held has the memory of the request until that is stored, and then that of each result until it is sent.
+	held   *memory.Reservation
+	lifted a2aconv.Lifted // out of the request's parts
+
+	// given are the tasks whose results the caller has once the next result is sent.
+	given []*task.Task
 }
 
 // concerns notes the task that the call is about, if there is one.

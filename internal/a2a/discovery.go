@@ -13,6 +13,7 @@ import (
 	"github.com/uaigateway/uai-gateway/capability"
 	"github.com/uaigateway/uai-gateway/internal/a2aconv"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/provenance"
 )
 
 // directoryCard is the gateway's own. As an A2A agent it does one thing.
@@ -32,7 +33,7 @@ func listingJSON(m proto.Message) []byte {
 }
 
 // answerSearch is discovery for a client that speaks nothing but A2A.
-func (s *Server) answerSearch(c *call, r *a2a.SendMessageRequest) (*a2a.Message, *failure) {
+func (s *Server) answerSearch(c *call, r *a2a.SendMessageRequest) (*a2aconv.Message, *failure) {
 	if f := checkSend(c, r); f != nil {
 		return nil, f
 	}
@@ -54,7 +55,7 @@ func (s *Server) answerSearch(c *call, r *a2a.SendMessageRequest) (*a2a.Message,
 	if fault != nil {
 		return nil, refused(fault)
 	}
-	return a2a.NewMessage(a2a.MessageRoleAgent, a2a.NewDataPart(a2aconv.Value(listingJSON(page)))), nil
+	return &a2aconv.Message{ID: a2a.NewMessageID(), Parts: []provenance.Part{provenance.JSONPart(listingJSON(page))}}, nil
 }
 
 const queryKeys = "name, skill, tag, act, relation, media_type and online"
@@ -114,8 +115,9 @@ func (s *Server) serveWatch(w http.ResponseWriter, r *http.Request) {
 	}
 	ctx, cancel := leased(r.Context())
 	defer cancel()
-	out := &response{writer: w, streams: true, keepAlive: s.edition.Load().KeepAlive}
+	out := s.newResponse(w, s.reservation(r))
+	out.streams = true
 	defer out.close()
-	f = interrupted(s.Relay.Watch(ctx, caller, search.GetQuery(), func(news *pb.WatchResponse) error { return out.send(listingJSON(news)) }))
+	f = interrupted(s.Relay.Watch(ctx, caller, search.GetQuery(), func(news *pb.WatchResponse) error { return out.send(jsonResult(listingJSON(news))) }))
 	out.fail(f.audit(ctx), f.http, f.restBody())
 }

@@ -5,14 +5,18 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"net/http"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 	"google.golang.org/genproto/googleapis/rpc/code"
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/uaigateway/uai-gateway/internal/door"
 	"github.com/uaigateway/uai-gateway/uai"
@@ -50,6 +54,9 @@ type failure struct {
 	text      string
 	metadata  map[string]string // of its ErrorInfo
 	unaudited *uai.Error        // the refusal behind it, unless the audit log has that
+
+	retryAfter time.Duration // as in a [uai.Error]
+	unread     bool          // the request was not read, so JSON-RPC has no ID to answer
 }
 
 func fail(kind error, format string, args ...any) *failure {
@@ -93,7 +100,7 @@ func refusedByRelay(e *uai.Error) *failure {
 
 func refusedAs(kind error, e *uai.Error) *failure {
 	f := fail(kind, "%s", e.Revision)
-	f.unaudited = e
+	f.unaudited, f.retryAfter = e, e.RetryAfter
 	if f.metadata = map[string]string{"uaiClass": fmt.Sprint(uai.ID(e.Class)), "uaiError": string(e.Canonical())}; e.Class == uai.Busy {
 		f.http, f.grpc = http.StatusServiceUnavailable, codes.Unavailable
 	}
@@ -142,6 +149,9 @@ func (f *failure) GRPCStatus() *status.Status {
 	s, _ := status.New(f.grpc, f.text).WithDetails(&errdetails.ErrorInfo{ // its strings are UTF-8
 		Reason: a2a.ErrorReason(f.kind), Domain: a2a.ProtocolDomain, Metadata: f.metadata,
 	})
+	if f.retryAfter > 0 {
+		s, _ = s.WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(f.retryAfter)}) // it holds only a number
+	}
 	return s
 }
 
@@ -164,7 +174,7 @@ func (f *failure) writeREST(w http.ResponseWriter) { f.write(w, f.http, f.restBo
 
 // jsonrpcStatus is 200, unless HTTP itself has a word for what is wrong.
 func (f *failure) jsonrpcStatus() int {
-	if f.http == http.StatusUnauthorized || f.http == http.StatusForbidden || f.http == http.StatusRequestEntityTooLarge {
+	if f.unread || f.http == http.StatusUnauthorized || f.http == http.StatusForbidden || f.http == http.StatusRequestEntityTooLarge {
 		return f.http
 	}
 	return http.StatusOK
@@ -184,8 +194,10 @@ func (f *failure) write(w http.ResponseWriter, httpStatus int, body map[string]a
 		w.Header().Set("WWW-Authenticate", `Bearer realm="uai-gateway", error="invalid_token"`)
 	case http.StatusForbidden:
 		w.Header().Set("WWW-Authenticate", `Bearer realm="uai-gateway", error="insufficient_scope"`)
-	case http.StatusServiceUnavailable, http.StatusTooManyRequests: // no quota asks for a longer wait
-		w.Header().Set("Retry-After", "1")
+	case http.StatusServiceUnavailable, http.StatusTooManyRequests:
+		if f.retryAfter != uai.NeedsAction {
+			w.Header().Set("Retry-After", strconv.Itoa(max(1, int(math.Ceil(f.retryAfter.Seconds())))))
+		}
 	}
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(httpStatus)

@@ -12,6 +12,7 @@ import (
 	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/internal/directory"
 	"github.com/uaigateway/uai-gateway/internal/door"
+	"github.com/uaigateway/uai-gateway/internal/memory"
 	"github.com/uaigateway/uai-gateway/internal/relay"
 )
 
@@ -93,10 +94,11 @@ func (s *Server) serveCard(w http.ResponseWriter, r *http.Request) {
 
 // open begins a call. The caller is known before any of the body is read, and is
 // checked again after, since it can hold the body back for as long as it likes.
-func (s *Server) open(w http.ResponseWriter, r *http.Request, jsonrpc bool) (c *call, body []byte, f *failure) {
+func (s *Server) open(w http.ResponseWriter, r *http.Request, held *memory.Reservation, jsonrpc bool) (c *call, json []byte, f *failure) {
+	var read body
 	caller, f := authenticate(r)
 	if f == nil {
-		body, f = s.readBody(w, r)
+		read, f = s.readBody(w, r, held)
 	}
 	if f != nil {
 		return nil, nil, f
@@ -110,8 +112,17 @@ func (s *Server) open(w http.ResponseWriter, r *http.Request, jsonrpc bool) (c *
 		}
 		return r.URL.Query()[name]
 	}, jsonrpc)
-	if f == nil && len(c.extensions) > 0 {
+	if f != nil {
+		return nil, read.json, f
+	}
+	c.held, c.lifted = held, read.lifted
+	if len(c.extensions) > 0 {
 		w.Header().Set(map[bool]string{true: "X-"}[c.legacy]+a2a.SvcParamExtensions, strings.Join(c.extensions, ", "))
 	}
-	return c, body, f
+	return c, read.json, nil
+}
+
+// reservation returns an empty one on the account of a request's certificate.
+func (s *Server) reservation(r *http.Request) *memory.Reservation {
+	return s.Relay.Memory.Account(door.VisitOf(r.Context()).Peer.Name).Reservation()
 }

@@ -5,10 +5,14 @@ import (
 	"cmp"
 	"encoding/json"
 	"net/http"
-	"slices"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
+
+	"github.com/uaigateway/uai-gateway/internal/a2aconv"
 )
+
+// maxIDSize bounds a request's ID, which is kept for as long as its call lasts, without a reservation.
+const maxIDSize = 16 << 10
 
 type rpcRequest struct {
 	JSONRPC, Method string
@@ -19,12 +23,15 @@ type rpcRequest struct {
 func readRPC(body []byte) (request rpcRequest, f *failure) {
 	err := json.Unmarshal(body, &request)
 	badID := len(request.ID) > 0 && !bytes.ContainsAny(request.ID[:1], `"-0123456789n`) // a string, a number or null
-	if badID || len(request.ID) == 0 {
+	longID := len(request.ID) > maxIDSize
+	if badID || longID || len(request.ID) == 0 {
 		request.ID = json.RawMessage("null")
 	}
 	switch {
 	case len(body) == 0:
 		f = fail(a2a.ErrParseError, "Send a JSON-RPC request: the body is empty.")
+	case longID:
+		f = fail(a2a.ErrInvalidRequest, "Keep the request's id within %d bytes.", maxIDSize)
 	case err != nil || badID || request.JSONRPC != "2.0" || request.Method == "":
 		f = fail(a2a.ErrInvalidRequest, `Send one object, and no batch, with "jsonrpc": "2.0", a method, and a string or a number as its id.`)
 	}
@@ -45,22 +52,38 @@ func (s *Server) method(c *call, name string) (operation, *failure) {
 	return operation{}, fail(a2a.ErrMethodNotFound, hint, name)
 }
 
+// An rpcResult is a result in JSON-RPC's frame.
+type rpcResult struct {
+	result
+	id json.RawMessage
+}
+
+func (r rpcResult) writeJSON(w *a2aconv.Writer) {
+	w.Literal(`{"jsonrpc":"2.0","id":`)
+	w.JSON(r.id)
+	w.Literal(`,"result":`)
+	r.result.writeJSON(w)
+	w.Literal("}")
+}
+
 func (s *Server) serveJSONRPC(w http.ResponseWriter, r *http.Request) {
-	c, body, f := s.open(w, r, true)
+	held := s.reservation(r)
+	defer held.Release()
+	c, body, f := s.open(w, r, held, true)
 	request, malformed := readRPC(body)
-	legacy := c != nil && c.legacy
+	f = cmp.Or(f, malformed)
 	var op operation
-	if f = cmp.Or(f, malformed); f == nil {
+	if f == nil {
 		op, f = s.method(c, request.Method)
 	}
-	out := &response{writer: w, contentType: "application/json", streams: op.streams, keepAlive: s.edition.Load().KeepAlive}
+	id := request.ID // the rest of the request is not to be kept for as long as the call
+	out := s.newResponse(w, held)
+	out.streams, out.legacy = op.streams, c != nil && c.legacy
 	defer out.close()
 	if f == nil {
-		f = s.perform(r.Context(), c, op, request.Params, func(result []byte) error {
-			return out.send(slices.Concat([]byte(`{"jsonrpc":"2.0","id":`), request.ID, []byte(`,"result":`), result, []byte("}")))
-		})
+		f = s.perform(r.Context(), c, op, request.Params, func(r result) error { return out.send(rpcResult{r, id}) })
 	}
 	if f != nil {
-		out.fail(f, f.jsonrpcStatus(), f.jsonrpcBody(request.ID, legacy))
+		out.fail(f, f.jsonrpcStatus(), f.jsonrpcBody(id, out.legacy))
 	}
 }

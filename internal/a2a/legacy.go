@@ -6,28 +6,25 @@ import (
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/a2aproject/a2a-go/v2/a2acompat/a2av0"
-
-	"github.com/uaigateway/uai-gateway/internal/a2aconv"
-	"github.com/uaigateway/uai-gateway/provenance"
 )
 
 // legacyOperations returns those of version 0.3, by their names.
 func (s *Server) legacyOperations() map[string]operation {
 	send := readSend(readLegacy(withoutError(a2av0.ToV1SendMessageRequest)))
-	untilSettled, untilFinal := legacyEvent(provenance.TaskState.Settled), legacyEvent(provenance.TaskState.Final)
+	asWebhook := asLegacyJSON(a2av0.FromV1PushConfig)
 	return map[string]operation{
-		"message/send":      single(send, s.SendMessage, func(r a2a.SendMessageResult) any { return untilSettled(r) }),
-		"message/stream":    streaming(send, s.SendStreamingMessage, untilSettled),
-		"tasks/resubscribe": streaming(readLegacy(a2av0.ToV1SubscribeToTaskRequest), s.SubscribeToTask, untilFinal),
-		"tasks/get":         single(readLegacy(a2av0.ToV1GetTaskRequest), s.GetTask, a2av0.FromV1Task),
-		"tasks/cancel":      single(readCancel(readLegacy(a2av0.ToV1CancelTaskRequest)), s.CancelTask, a2av0.FromV1Task),
+		"message/send":      single(send, s.SendMessage, asEvent),
+		"message/stream":    streaming(send, s.SendStreamingMessage),
+		"tasks/resubscribe": streaming(readLegacy(a2av0.ToV1SubscribeToTaskRequest), s.SubscribeToTask),
+		"tasks/get":         single(readLegacy(a2av0.ToV1GetTaskRequest), s.GetTask, asTask),
+		"tasks/cancel":      single(readCancel(readLegacy(a2av0.ToV1CancelTaskRequest)), s.CancelTask, asTask),
 
-		"tasks/pushNotificationConfig/set":    single(readLegacy(a2av0.ToV1PushConfig), s.CreateTaskPushConfig, a2av0.FromV1PushConfig),
-		"tasks/pushNotificationConfig/get":    single(readLegacy(a2av0.ToV1GetTaskPushConfigRequest), s.GetTaskPushConfig, a2av0.FromV1PushConfig),
-		"tasks/pushNotificationConfig/list":   single(readLegacy(a2av0.ToV1ListTaskPushConfigRequest), s.ListTaskPushConfigs, legacyWebhooks),
-		"tasks/pushNotificationConfig/delete": single(readLegacy(a2av0.ToV1DeleteTaskPushConfigRequest), s.deleteWebhook, func(struct{}) any { return nil }),
+		"tasks/pushNotificationConfig/set":    single(readLegacy(a2av0.ToV1PushConfig), s.CreateTaskPushConfig, asWebhook),
+		"tasks/pushNotificationConfig/get":    single(readLegacy(a2av0.ToV1GetTaskPushConfigRequest), s.GetTaskPushConfig, asWebhook),
+		"tasks/pushNotificationConfig/list":   single(readLegacy(a2av0.ToV1ListTaskPushConfigRequest), s.ListTaskPushConfigs, asLegacyJSON(legacyWebhooks)),
+		"tasks/pushNotificationConfig/delete": single(readLegacy(a2av0.ToV1DeleteTaskPushConfigRequest), s.deleteWebhook, func(struct{}) result { return jsonResult("null") }),
 
-		"agent/getAuthenticatedExtendedCard": single(read, s.legacyCard, asItIs),
+		"agent/getAuthenticatedExtendedCard": single(read, s.legacyCard, asJSON),
 	}
 }
 
@@ -46,19 +43,6 @@ func withoutError[From, To any](convert func(From) (To, error)) func(From) To {
 	return func(from From) To {
 		to, _ := convert(from)
 		return to
-	}
-}
-
-// legacyEvent marks as final the update that ends its stream, and no other.
-func legacyEvent(last func(provenance.TaskState) bool) func(a2a.Event) any {
-	return func(e a2a.Event) any {
-		update, isUpdate := e.(*a2a.TaskStatusUpdateEvent)
-		if !isUpdate {
-			return withoutError(a2av0.FromV1Event)(e)
-		}
-		shown := a2av0.FromV1TaskStatusUpdateEvent(update)
-		shown.Final = last(a2aconv.FromState(update.Status.State))
-		return shown
 	}
 }
 

@@ -96,28 +96,24 @@ func readSend(rounded reader[a2a.SendMessageRequest]) reader[a2a.SendMessageRequ
 	}
 }
 
-// wrappedKey in its metadata marks a data part of version 0.3, which has only
-// objects, as one that has another value under "value".
-const wrappedKey = "data_part_compat"
-
 // restore puts data in the one form that it has on every binding, so that a resend
 // is known on any.
 func (e *exactPart) restore(part *a2a.Part) (revision string) {
 	if part == nil {
 		return "give text, raw, url or data"
 	}
-	_, kept := part.Metadata[wrappedKey]
+	_, kept := part.Metadata[a2aconv.WrappedKey]
 	part.Metadata = a2aconv.Object(e.Metadata)
 	if _, isData := part.Content.(a2a.Data); !isData {
 		return ""
 	}
 	value := a2aconv.Value(e.Data)
-	if _, given := part.Metadata[wrappedKey]; given && !kept { // so the SDK has unwrapped it
+	if _, given := part.Metadata[a2aconv.WrappedKey]; given && !kept { // so the SDK has unwrapped it
 		wrapper, _ := value.(map[string]any)
 		if value = wrapper["value"]; len(wrapper) != 1 {
-			return `give the data as "value" alone, or leave out ` + wrappedKey
+			return `give the data as "value" alone, or leave out ` + a2aconv.WrappedKey
 		}
-		delete(part.Metadata, wrappedKey)
+		delete(part.Metadata, a2aconv.WrappedKey)
 	}
 	if part.Content = (a2a.Data{Value: value}); value == nil {
 		return "give data that is not null"

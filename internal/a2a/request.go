@@ -6,10 +6,14 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"time"
 	"unicode/utf8"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/uaigateway/uai-gateway/internal/a2aconv"
+	"github.com/uaigateway/uai-gateway/internal/memory"
 )
 
 // This file reads an HTTP request more strictly than encoding/json and net/url do,
@@ -21,36 +25,140 @@ const (
 	maxNesting = 100
 )
 
-// readBody returns a body that is empty or one JSON value.
-func (s *Server) readBody(w http.ResponseWriter, r *http.Request) ([]byte, *failure) {
-	most := int64(s.Relay.Rules().Limits.Envelope)*4/3 + 1<<20 // for base64, and the rest of the request
-	tooLarge := fail(a2a.ErrInvalidRequest, "Keep the request within %d bytes and %d JSON values, nested at most %d deep, or give large parts by URL.",
-		most, maxValues, maxNesting)
-	if tooLarge.http = http.StatusRequestEntityTooLarge; r.ContentLength > most {
-		return nil, tooLarge
+// bodyCopies is how many times its size a body is reserved with. That many copies of its content live
+// at once: the one that is read or decoded, the envelope that is made of it, and the store's.
+const bodyCopies = 3
+
+// A body is that of a request: empty or one JSON value, with the large contents of parts apart.
+type body struct {
+	json   []byte
+	lifted a2aconv.Lifted
+}
+
+// An upload is the reading of one body, into memory that held has afterwards.
+type upload struct {
+	request *http.Request
+	control *http.ResponseController
+	held    *memory.Reservation
+	stall   time.Duration
+	most    int64
+}
+
+func (s *Server) readBody(w http.ResponseWriter, r *http.Request, held *memory.Reservation) (body, *failure) {
+	if r.Method != http.MethodPost {
+		return body{}, nil
 	}
-	body, err := io.ReadAll(io.LimitReader(patientReader{r.Body, http.NewResponseController(w), s.edition.Load().Stall}, most+1))
-	switch {
-	case err != nil:
-		return nil, fail(a2a.ErrParseError, "Send the whole request: it broke off or stalled.")
-	case int64(len(body)) > most:
-		return nil, tooLarge
+	u := upload{request: r, control: http.NewResponseController(w), held: held, stall: s.edition.Load().Stall}
+	u.most = int64(s.Relay.Rules().Limits.Envelope)*4/3 + 1<<20 // for base64, and the rest of the request
+	whole, f := u.read()
+	if f != nil {
+		return body{}, f
 	}
+	values, f := u.check(whole)
+	if f != nil || values == 0 {
+		return body{}, f
+	}
+	rest, lifted := a2aconv.Lift(whole)
+	if err := held.WaitToDecode(r.Context(), a2aconv.DecodingCost(len(rest), values)); err != nil {
+		return body{}, interrupted(err)
+	}
+	return body{rest, lifted}, nil
+}
+
+func (u *upload) tooLarge() *failure {
+	f := fail(a2a.ErrInvalidRequest, "Keep the request within %d bytes and %d JSON values, nested at most %d deep, or give large parts by URL.",
+		u.most, maxValues, maxNesting)
+	f.http = http.StatusRequestEntityTooLarge
+	return f
+}
+
+func brokenOff() *failure {
+	return fail(a2a.ErrParseError, "Send the whole request: it broke off or stalled.")
+}
+
+// read reserves the length that the request states. If that states none, it reads what needs no
+// reservation, and if there is more reserves the most that there can be.
+func (u *upload) read() ([]byte, *failure) {
+	from := patientReader{u.request.Body, u.control, u.stall}
+	length := u.request.ContentLength
+	if length > u.most {
+		return nil, u.tooLarge()
+	}
+	if length >= 0 {
+		if f := u.reserve(length); f != nil {
+			return nil, f
+		}
+		return readAll(meteredReader(from, u.held, u.stall), length)
+	}
+	const unreserved = memory.Tiny / bodyCopies
+	head, err := io.ReadAll(io.LimitReader(from, unreserved))
+	if err != nil {
+		return nil, brokenOff()
+	} else if len(head) < unreserved {
+		return head, nil
+	}
+	if f := u.reserve(u.most); f != nil {
+		return nil, f
+	}
+	whole, err := io.ReadAll(io.LimitReader(io.MultiReader(bytes.NewReader(head), meteredReader(from, u.held, u.stall)), u.most+1))
+	if err != nil {
+		return nil, brokenOff()
+	} else if int64(len(whole)) > u.most {
+		return nil, u.tooLarge()
+	}
+	u.held.Shrink(bodyCopies * len(whole))
+	return whole, nil
+}
+
+// readAll reads on to the end of a body of known length, which is what lifts the deadline for reading.
+func readAll(from io.Reader, length int64) ([]byte, *failure) {
+	whole := bytes.NewBuffer(make([]byte, 0, length+bytes.MinRead))
+	if _, err := whole.ReadFrom(from); err != nil {
+		return nil, brokenOff()
+	}
+	return whole.Bytes(), nil
+}
+
+// reserve waits for the memory of a body. Before it refuses, it lets the body pass unread: most clients
+// look at the answer only once they have sent it all.
+func (u *upload) reserve(length int64) *failure {
+	size := bodyCopies * int(length)
+	if u.held.TryGrow(size) {
+		return nil
+	}
+	_ = u.control.SetReadDeadline(time.Time{}) // the wait is no stall of the caller's
+	err := u.held.Admit(u.request.Context(), size, u.stall)
+	_ = u.control.SetReadDeadline(time.Now().Add(u.stall))
+	if err == nil {
+		return nil
+	} else if !errors.Is(err, memory.ErrBusy) {
+		return interrupted(err)
+	}
+	if u.request.Header.Get("Expect") == "" {
+		_, _ = io.CopyN(io.Discard, patientReader{u.request.Body, u.control, u.stall}, u.most) // the refusal stands either way
+	}
+	f := refused(memory.Refusal()).audit(u.request.Context())
+	f.unread = true
+	return f
+}
+
+// check returns how many tokens a body has, which is 0 if there is nothing but space.
+func (u *upload) check(body []byte) (values int, f *failure) {
 	d := jsontext.NewDecoder(bytes.NewBuffer(body))
-	for values := 0; ; values++ {
+	for ; ; values++ {
 		_, err := d.ReadToken()
 		switch syntax, broken := errors.AsType[*jsontext.SyntacticError](err); {
 		case broken:
-			return nil, fail(a2a.ErrParseError, "Mend the JSON at byte %d: %.200v.", syntax.ByteOffset, syntax.Err)
-		case errors.Is(err, io.EOF): // there is nothing but space
-			return nil, nil
+			return 0, fail(a2a.ErrParseError, "Mend the JSON at byte %d: %.200v.", syntax.ByteOffset, syntax.Err)
+		case errors.Is(err, io.EOF):
+			return 0, nil
 		case values > maxValues || d.StackDepth() > maxNesting:
-			return nil, tooLarge
+			return 0, u.tooLarge()
 		case d.StackDepth() > 0:
 		case len(bytes.Trim(body[d.InputOffset():], " \t\r\n")) > 0:
-			return nil, fail(a2a.ErrParseError, "Send one JSON value: there is more after byte %d.", d.InputOffset())
+			return 0, fail(a2a.ErrParseError, "Send one JSON value: there is more after byte %d.", d.InputOffset())
 		default:
-			return body, nil
+			return values + 1, nil
 		}
 	}
 }

@@ -3,11 +3,13 @@ package a2a
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"net/http"
 	"sync"
 	"time"
 
 	"github.com/uaigateway/uai-gateway/internal/a2aconv"
+	"github.com/uaigateway/uai-gateway/internal/memory"
 )
 
 // A response is one JSON value, or a stream of server-sent events. A stream begins
@@ -17,22 +19,31 @@ type response struct {
 	writer      http.ResponseWriter
 	contentType string // unless it streams
 	streams     bool
+	legacy      bool
 	keepAlive   time.Duration
 
+	body         io.Writer
 	begun        bool
+	cut          bool // in the middle of a value
 	closing      chan struct{}
 	keepingAlive sync.WaitGroup
 
 	writing sync.Mutex
 }
 
-// send takes JSON on one line.
-func (r *response) send(result []byte) error {
+// newResponse is given the reservation that has the memory of each result while it is sent.
+func (s *Server) newResponse(w http.ResponseWriter, held *memory.Reservation) *response {
+	settings := s.edition.Load()
+	return &response{writer: w, body: meteredWriter(w, held, settings.Stall), contentType: "application/json", keepAlive: settings.KeepAlive}
+}
+
+// send writes a result as it is encoded, so it needs no memory for that.
+func (r *response) send(result result) error {
 	first := !r.begun
-	if r.begun = true; !r.streams {
+	r.begun = true
+	if !r.streams {
 		r.writer.Header().Set("Content-Type", r.contentType)
-		_, err := r.writer.Write(append(result, '\n'))
-		return err
+		return r.write("", result, "\n")
 	}
 	if first {
 		r.writer.Header().Set("Content-Type", "text/event-stream")
@@ -41,7 +52,19 @@ func (r *response) send(result []byte) error {
 		r.closing = make(chan struct{})
 		defer r.keepingAlive.Go(r.sendKeepAlives)
 	}
-	return r.flush("data: %s\n\n", result)
+	r.writing.Lock()
+	defer r.writing.Unlock()
+	return cmp.Or(r.write("data: ", result, "\n\n"), http.NewResponseController(r.writer).Flush())
+}
+
+func (r *response) write(before string, result result, after string) error {
+	w := a2aconv.NewWriter(r.body, r.legacy)
+	w.Literal(before)
+	result.writeJSON(w)
+	w.Literal(after)
+	err := w.Flush()
+	r.cut = err != nil
+	return err
 }
 
 func (r *response) sendKeepAlives() {
@@ -64,9 +87,12 @@ func (r *response) flush(format string, args ...any) error {
 
 // fail writes a failure in place of the response, or as the last event of a stream.
 func (r *response) fail(f *failure, status int, body map[string]any) {
-	if !r.begun {
+	switch {
+	case r.cut:
+		panic(http.ErrAbortHandler) // so that a part does not pass for the whole
+	case !r.begun:
 		f.write(r.writer, status, body)
-	} else if r.streams {
+	case r.streams:
 		_ = r.flush("event: error\ndata: %s\n\n", a2aconv.JSON(body)) // the caller may have gone
 	}
 }

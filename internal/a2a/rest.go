@@ -40,14 +40,17 @@ func (s *Server) serveREST(verbs route) http.HandlerFunc {
 			}
 		}
 		op, known := s.current[name]
-		c, params, f := s.open(w, r, false)
+		held := s.reservation(r)
+		defer held.Release()
+		c, params, f := s.open(w, r, held, false)
 		if f == nil && !known {
 			f = fail(a2a.ErrMethodNotFound, "Call one of A2A's operations: none has this method and path.")
 		}
 		if f == nil {
 			params, f = restParams(r, params, map[string]string{"id": id, "taskId": r.PathValue("taskId")})
 		}
-		out := &response{writer: w, contentType: restType(r.Header), streams: op.streams, keepAlive: s.edition.Load().KeepAlive}
+		out := s.newResponse(w, held)
+		out.streams, out.contentType = op.streams, restType(r.Header)
 		defer out.close()
 		if f == nil {
 			f = s.perform(r.Context(), c, op, params, out.send)

@@ -2,11 +2,11 @@ package a2a
 
 import (
 	"context"
-	"iter"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 
 	"github.com/uaigateway/uai-gateway/internal/a2aconv"
+	"github.com/uaigateway/uai-gateway/internal/memory"
 	"github.com/uaigateway/uai-gateway/internal/relay"
 	"github.com/uaigateway/uai-gateway/internal/task"
 	"github.com/uaigateway/uai-gateway/provenance"
@@ -18,105 +18,109 @@ const skillKey = "skill"
 
 // SendMessage opens or continues a task, and by default waits until that has ended
 // or waits for the caller.
-func (s *Server) SendMessage(ctx context.Context, r *a2a.SendMessageRequest) (a2a.SendMessageResult, error) {
+func (s *Server) SendMessage(ctx context.Context, r *a2a.SendMessageRequest) (a2aconv.Event, error) {
 	c := callOf(ctx)
 	if c.agent == nil {
 		reply, f := s.answerSearch(c, r)
 		return reply, c.end(f)
 	}
 	t, f := s.submit(ctx, c, r)
+	if f != nil {
+		return nil, f
+	}
 	ctx, cancel := leased(ctx)
 	defer cancel()
-	for f == nil && !r.Config.ReturnImmediately && !t.State.Settled() {
+	for !r.Config.ReturnImmediately && !t.State.Settled() {
 		var err error
 		if t, err = s.Relay.Await(ctx, c.caller, t); err != nil {
-			f = interrupted(err)
+			return nil, err
 		}
 	}
-	if f != nil {
-		return nil, c.end(f)
-	}
-	shown, f := s.view(t, c.legacy).task(t.Events, r.Config.HistoryLength, true)
-	return shown, c.end(f)
+	return s.show(ctx, c, t, r.Config.HistoryLength)
 }
 
 // SendStreamingMessage is SendMessage with the task first, and then its events.
-func (s *Server) SendStreamingMessage(ctx context.Context, r *a2a.SendMessageRequest) iter.Seq2[a2a.Event, error] {
-	return func(yield func(a2a.Event, error) bool) {
-		c := callOf(ctx)
-		if c.agent == nil {
-			yield(s.SendMessage(ctx, r))
-		} else if t, f := s.submit(ctx, c, r); f != nil {
-			yield(nil, c.end(f))
-		} else {
-			s.stream(ctx, c, t, r.Config.HistoryLength, provenance.TaskState.Settled, yield)
+func (s *Server) SendStreamingMessage(ctx context.Context, r *a2a.SendMessageRequest, send func(a2aconv.Event) error) error {
+	c := callOf(ctx)
+	if c.agent == nil {
+		reply, f := s.answerSearch(c, r)
+		if f != nil {
+			return f
 		}
+		return send(reply)
 	}
+	t, f := s.submit(ctx, c, r)
+	if f != nil {
+		return f
+	}
+	return s.stream(ctx, c, t, r.Config.HistoryLength, provenance.TaskState.Settled, send)
 }
 
 // SubscribeToTask gives a task and then its events, through any questions to its
 // end.
-func (s *Server) SubscribeToTask(ctx context.Context, r *a2a.SubscribeToTaskRequest) iter.Seq2[a2a.Event, error] {
-	return func(yield func(a2a.Event, error) bool) {
-		c := callOf(ctx)
-		t, f := s.ownTask(ctx, c, r.Tenant, r.ID)
-		if f == nil && t.State.Final() {
-			f = fail(a2a.ErrUnsupportedOperation, "Get the task instead: it has ended, as %s.", t.State)
-		}
-		if f != nil {
-			yield(nil, c.end(f))
-			return
-		}
-		s.stream(ctx, c, t, nil, provenance.TaskState.Final, yield)
+func (s *Server) SubscribeToTask(ctx context.Context, r *a2a.SubscribeToTaskRequest, send func(a2aconv.Event) error) error {
+	c := callOf(ctx)
+	t, f := s.ownTask(ctx, c, r.Tenant, r.ID)
+	if f != nil {
+		return f
 	}
+	if t.State.Final() {
+		return fail(a2a.ErrUnsupportedOperation, "Get the task instead: it has ended, as %s.", t.State)
+	}
+	return s.stream(ctx, c, t, nil, provenance.TaskState.Final, send)
 }
 
-// stream yields the task as it stands, and then each event until one leaves it in
-// a state that is the last.
+// stream sends the task as it stands, and then each event until one leaves it in
+// a state that ends the stream. It holds no memory while it waits for those.
 func (s *Server) stream(
-	ctx context.Context, c *call, t *task.Task, history *int, last func(provenance.TaskState) bool, yield func(a2a.Event, error) bool,
-) {
+	ctx context.Context, c *call, t *task.Task, historyLength *int, ends func(provenance.TaskState) bool, send func(a2aconv.Event) error,
+) error {
 	ctx, cancel := leased(ctx)
 	defer cancel()
-	v := s.view(t, c.legacy)
-	first, f := v.task(t.Events, history, true)
-	if f != nil {
-		yield(nil, c.end(f))
-		return
+	first, err := s.show(ctx, c, t, historyLength)
+	if err == nil {
+		err = send(first)
 	}
-	if !yield(first, nil) || last(t.State) {
-		return
-	}
-	for {
-		next, err := s.Relay.Await(ctx, c.caller, t)
-		if err != nil {
-			yield(nil, interrupted(err))
-			return
-		}
-		for e, f := range v.events(t.Events, next.Events) {
-			if f != nil {
-				yield(nil, f)
-				return
-			}
-			for _, update := range v.updates(e) {
-				if !yield(update, nil) {
-					return
-				}
-			}
-			if last(e.State) {
-				return
+	for sent, ended := t.Events, ends(t.State); err == nil && !ended; {
+		c.held.Release()
+		if sent == t.Events {
+			if t, err = s.Relay.Await(ctx, c.caller, t); err != nil {
+				return err
 			}
 		}
-		t = next
+		sent, ended, err = s.sendBatch(ctx, c, t, sent, ends, send)
 	}
+	return err
+}
+
+// sendBatch sends the updates of the next few events, and returns how far it has come.
+func (s *Server) sendBatch(
+	ctx context.Context, c *call, t *task.Task, after uint64, ends func(provenance.TaskState) bool, send func(a2aconv.Event) error,
+) (reached uint64, ended bool, err error) {
+	var b batch
+	err = c.held.Run(ctx, func(meter *memory.Meter) (err error) {
+		b, err = s.view(c, t, meter).batchAfter(after, ends)
+		return err
+	})
+	for i := 0; i < len(b.updates) && err == nil; i++ {
+		if b.reached == t.Events && i == len(b.updates)-1 {
+			c.given = append(c.given, t)
+		}
+		err = send(b.updates[i])
+	}
+	return b.reached, b.ends, err
 }
 
 func noMessage() *failure {
 	return fail(a2a.ErrInvalidParams, "Give a message with a messageId and at least one part.")
 }
 
-// checkSend also gives the request a configuration, if it has none.
+// checkSend also gives the request a configuration if it has none, and the contents that were lifted out of it.
 func checkSend(c *call, r *a2a.SendMessageRequest) *failure {
+	if r.Message != nil {
+		c.lifted.Restore(r.Message.Parts)
+		c.lifted = nil
+	}
 	if r.Config == nil {
 		r.Config = new(a2a.SendMessageConfig)
 	}
@@ -132,6 +136,8 @@ func checkSend(c *call, r *a2a.SendMessageRequest) *failure {
 	return c.check(r.Tenant)
 }
 
+// submit stores a request's message. It then lets go of the request and its memory, since the call can go on for
+// days: all that is left in r is the configuration's HistoryLength and ReturnImmediately.
 func (s *Server) submit(ctx context.Context, c *call, r *a2a.SendMessageRequest) (*task.Task, *failure) {
 	if f := checkSend(c, r); f != nil {
 		return nil, f
@@ -164,7 +170,9 @@ func (s *Server) submit(ctx context.Context, c *call, r *a2a.SendMessageRequest)
 			return nil, f
 		}
 	}
+	*r = a2a.SendMessageRequest{Config: &a2a.SendMessageConfig{HistoryLength: r.Config.HistoryLength, ReturnImmediately: r.Config.ReturnImmediately}}
 	t, fault := s.Relay.Submit(ctx, c.caller, submission)
+	c.held.Release()
 	c.concerns(t)
 	return t, refusedByRelay(fault)
 }

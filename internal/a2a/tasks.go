@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 
 	"github.com/uaigateway/uai-gateway/internal/a2aconv"
 	"github.com/uaigateway/uai-gateway/internal/door"
+	"github.com/uaigateway/uai-gateway/internal/memory"
 	"github.com/uaigateway/uai-gateway/internal/relay"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/task"
@@ -55,19 +57,30 @@ func (s *Server) ownTask(ctx context.Context, c *call, tenant string, id a2a.Tas
 	return t, refused(fault)
 }
 
+// show returns a task with its artifacts. It waits for the memory of that, in place of the request's.
+func (s *Server) show(ctx context.Context, c *call, t *task.Task, historyLength *int) (shown *a2aconv.Task, err error) {
+	c.lifted = nil
+	c.held.Release()
+	err = c.held.Run(ctx, func(meter *memory.Meter) (err error) {
+		shown, err = s.view(c, t, meter).task(historyLength, true)
+		return err
+	})
+	c.given = append(c.given, t)
+	return shown, err
+}
+
 // GetTask returns one of the caller's tasks.
-func (s *Server) GetTask(ctx context.Context, r *a2a.GetTaskRequest) (*a2a.Task, error) {
+func (s *Server) GetTask(ctx context.Context, r *a2a.GetTaskRequest) (*a2aconv.Task, error) {
 	c := callOf(ctx)
 	t, f := s.ownTask(ctx, c, r.Tenant, r.ID)
 	if f = cmp.Or(f, checkHistory(r.HistoryLength)); f != nil {
 		return nil, c.end(f)
 	}
-	shown, f := s.view(t, c.legacy).task(t.Events, r.HistoryLength, true)
-	return shown, c.end(f)
+	return s.show(ctx, c, t, r.HistoryLength)
 }
 
 // CancelTask sends the agent a deny. Canceling twice is no error.
-func (s *Server) CancelTask(ctx context.Context, r *a2a.CancelTaskRequest) (*a2a.Task, error) {
+func (s *Server) CancelTask(ctx context.Context, r *a2a.CancelTaskRequest) (*a2aconv.Task, error) {
 	c := callOf(ctx)
 	t, f := s.ownTask(ctx, c, r.Tenant, r.ID)
 	if f == nil && !t.State.Final() {
@@ -84,46 +97,51 @@ func (s *Server) CancelTask(ctx context.Context, r *a2a.CancelTaskRequest) (*a2a
 	if f != nil {
 		return nil, c.end(f)
 	}
-	shown, f := s.view(t, c.legacy).task(t.Events, nil, true)
-	return shown, c.end(f)
+	return s.show(ctx, c, t, nil)
 }
 
 // ListTasks returns a page of the caller's tasks with one agent, last updated first.
-func (s *Server) ListTasks(ctx context.Context, r *a2a.ListTasksRequest) (*a2a.ListTasksResponse, error) {
+func (s *Server) ListTasks(ctx context.Context, r *a2a.ListTasksRequest) (*a2aconv.TaskPage, error) {
 	c := callOf(ctx)
-	page, f := s.list(ctx, c, r)
-	return page, c.end(f)
-}
-
-func (s *Server) list(ctx context.Context, c *call, r *a2a.ListTasksRequest) (*a2a.ListTasksResponse, *failure) {
 	filter, f := filterOf(r)
 	if f = cmp.Or(c.check(r.Tenant), checkHistory(r.HistoryLength), f); f != nil {
 		return nil, f
 	}
-	page := &a2a.ListTasksResponse{Tasks: []*a2a.Task{}, PageSize: cmp.Or(r.PageSize, defaultPageSize)}
+	page := &a2aconv.TaskPage{PageSize: cmp.Or(r.PageSize, defaultPageSize)}
 	if c.agent == nil {
 		return page, nil
 	}
 	filter.Agent = c.agent.ID
 	tasks, total, fault := s.Relay.ListTasks(ctx, c.caller, filter, page.PageSize+1)
-	if page.TotalSize = total; fault != nil {
+	if fault != nil {
 		return nil, refused(fault)
 	}
-	history, read := cmp.Or(r.HistoryLength, new(0)), 0
-	for i, t := range tasks {
-		if i == page.PageSize || read >= fullPage {
-			page.NextPageToken = base64.RawURLEncoding.EncodeToString(fmt.Appendf(nil, "%d %s", tasks[i-1].Updated.UnixNano(), tasks[i-1].ID))
-			break
-		}
-		v := s.view(t, false)
-		shown, f := v.task(t.Events, history, r.IncludeArtifacts)
-		if read += v.read; f == nil {
+	page.TotalSize = total
+	history, withArtifacts := cmp.Or(r.HistoryLength, new(0)), r.IncludeArtifacts
+	c.held.Release()
+	return page, c.held.Run(ctx, func(meter *memory.Meter) error {
+		page.Tasks, c.given = nil, nil
+		read := 0
+		for i, t := range tasks {
+			if i == page.PageSize || read >= fullPage {
+				page.NextPageToken = base64.RawURLEncoding.EncodeToString(fmt.Appendf(nil, "%d %s", tasks[i-1].Updated.UnixNano(), tasks[i-1].ID))
+				break
+			}
+			v := s.view(c, t, meter)
+			shown, err := v.task(history, withArtifacts)
+			read += v.read
+			if errors.Is(err, uai.UnknownReceiver) { // it has just been dropped
+				continue
+			} else if err != nil {
+				return err
+			}
 			page.Tasks = append(page.Tasks, shown)
-		} else if f.kind != a2a.ErrTaskNotFound { //nolint:errorlint // a kind is never wrapped
-			return nil, f
+			if withArtifacts {
+				c.given = append(c.given, t)
+			}
 		}
-	}
-	return page, nil
+		return nil
+	})
 }
 
 func filterOf(r *a2a.ListTasksRequest) (filter store.TaskFilter, f *failure) {

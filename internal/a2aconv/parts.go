@@ -113,11 +113,3 @@ func FromMessage(m *a2a.Message) (e provenance.Envelope, err error) {
 	}
 	return e, err
 }
-
-// ToArtifact returns a chunk as A2A has it.
-func ToArtifact(c provenance.Chunk) *a2a.Artifact {
-	return &a2a.Artifact{
-		ID: a2a.ArtifactID(c.ID), Name: c.Name, Description: c.Description, Metadata: Object(c.Metadata), Extensions: c.Extensions,
-		Parts: ToParts(c.Parts...),
-	}
-}

@@ -10,8 +10,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/uaigateway/uai-gateway/auth"
@@ -33,11 +33,15 @@ func (g guard) RegisterService(desc *grpc.ServiceDesc, service any) {
 	guarded.Methods, guarded.Streams = slices.Clone(desc.Methods), slices.Clone(desc.Streams)
 	for i, m := range desc.Methods {
 		method := "/" + desc.ServiceName + "/" + m.MethodName
-		guarded.Methods[i].Handler = func(service any, ctx context.Context, recv func(any) error, next grpc.UnaryServerInterceptor) (response any, err error) {
-			err = admit(ctx, method, func(ctx context.Context) (err error) {
-				response, err = m.Handler(service, ctx, func(request any) error {
-					return cmp.Or(decode(recv, request), g.server.stillValid(ctx))
+		guarded.Methods[i].Handler = func(service any, ctx context.Context, _ func(any) error, next grpc.UnaryServerInterceptor) (response any, err error) {
+			err = g.server.serve(ctx, method, func(ctx context.Context, c *call) error {
+				defer c.held.Release()
+				answer, err := m.Handler(service, ctx, func(request any) error {
+					return cmp.Or(c.receive(ctx, request.(proto.Message), c.held, true), g.server.stillValid(ctx))
 				}, next)
+				if err == nil {
+					response = c.Outgoing(answer.(proto.Message), c.held)
+				}
 				return err
 			})
 			return response, err
@@ -46,13 +50,18 @@ func (g guard) RegisterService(desc *grpc.ServiceDesc, service any) {
 	for i, s := range desc.Streams {
 		method := "/" + desc.ServiceName + "/" + s.StreamName
 		guarded.Streams[i].Handler = func(service any, stream grpc.ServerStream) error {
-			return admit(stream.Context(), method, func(ctx context.Context) error {
+			return g.server.serve(stream.Context(), method, func(ctx context.Context, c *call) error {
 				rule := rules[method]
+				handle := func(stream grpc.ServerStream) error {
+					defer c.held.Release()
+					return s.Handler(service, stream)
+				}
 				run := func(ctx context.Context) error {
+					admitted := admittedStream{ServerStream: stream, ctx: ctx, call: c, oneRequest: !s.ClientStreams}
 					if rule.follows {
-						return g.server.follow(admittedStream{stream, ctx}, rule, func(stream grpc.ServerStream) error { return s.Handler(service, stream) })
+						return g.server.follow(admitted, rule, handle)
 					}
-					return s.Handler(service, admittedStream{stream, ctx})
+					return handle(admitted)
 				}
 				if !rule.token || rule.outlasts {
 					return whileCertificateCounts(ctx, run)
@@ -82,21 +91,6 @@ func endingRefusal(ctx context.Context) error {
 	return nil
 }
 
-type admittedStream struct {
-	grpc.ServerStream
-	ctx context.Context
-}
-
-func (s admittedStream) Context() context.Context { return s.ctx }
-
-// RecvMsg hands over no request that comes after the stream was ended for its caller.
-func (s admittedStream) RecvMsg(request any) error {
-	if err := decode(s.ServerStream.RecvMsg, request); err != nil {
-		return err
-	}
-	return endingRefusal(s.ctx)
-}
-
 // stillValid keeps a call from being opened with a good token, and held until that
 // has expired or its agent is removed.
 func (s *Server) stillValid(ctx context.Context) error {
@@ -117,10 +111,10 @@ func unauthenticated(fault *uai.Error) error {
 	return wire.StatusWithCode(codes.Unauthenticated, fault)
 }
 
-// admit runs a call if the door and its rule allow it, and audits its refusal.
-func admit(ctx context.Context, method string, run func(context.Context) error) error {
-	from, _ := peer.FromContext(ctx)
-	ctx, refusal := from.AuthInfo.(linkInfo).Enter(ctx, method)
+// admit runs a call if the door and its rule allow it, and audits its refusal. It gives end
+// the function that stops the call from counting against its caller's quota.
+func admit(ctx context.Context, link *door.Link, method string, end func(leave func()), run func(context.Context) error) error {
+	ctx, refusal := link.Enter(ctx, method)
 	if refusal != nil && refusal.RetryAfter > 0 {
 		limited, _ := status.Convert(wire.StatusWithCode(codes.ResourceExhausted, refusal.Fault)).
 			WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(refusal.RetryAfter)}) // it holds only a number
@@ -129,7 +123,7 @@ func admit(ctx context.Context, method string, run func(context.Context) error) 
 		return unauthenticated(refusal.Fault)
 	}
 	visit := door.VisitOf(ctx)
-	defer visit.Leave()
+	defer end(visit.Leave)
 	rule, listed := rules[method]
 	if rule.token {
 		if fault := visit.Authenticate(ctx, auth.BearerToken(metadata.ValueFromIncomingContext(ctx, "authorization"))); fault != nil {

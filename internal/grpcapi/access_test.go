@@ -12,7 +12,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
 	"github.com/uaigateway/uai-gateway/auth"
@@ -37,7 +36,7 @@ func TestTheRulesAreThoseOfTheServedCalls(t *testing.T) {
 func TestACallWithoutARuleIsRefused(t *testing.T) {
 	log := slog.New(slog.DiscardHandler)
 	link := door.New(nil, audit.New(io.Discard, log), log).Local(auth.Local(new(auth.Client)))
-	ctx, run := peer.NewContext(t.Context(), &peer.Peer{AuthInfo: linkInfo{link}}), func(context.Context) error { return nil }
-	require.NoError(t, admit(ctx, "/grpc.health.v1.Health/Check", run))
-	assert.Equal(t, codes.PermissionDenied, status.Code(admit(ctx, "/uai.gateway.v1.Gateway/New", run)))
+	end, run := func(leave func()) { leave() }, func(context.Context) error { return nil }
+	require.NoError(t, admit(t.Context(), link, "/grpc.health.v1.Health/Check", end, run))
+	assert.Equal(t, codes.PermissionDenied, status.Code(admit(t.Context(), link, "/uai.gateway.v1.Gateway/New", end, run)))
 }

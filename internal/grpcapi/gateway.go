@@ -73,38 +73,12 @@ func (g *gatewayService) NoteTask(ctx context.Context, r *pb.NoteTaskRequest) (*
 	return new(pb.NoteTaskResponse), nil
 }
 
-func (g *gatewayService) ReadTask(r *pb.ReadTaskRequest, stream pb.Gateway_ReadTaskServer) (err error) {
-	ctx, caller, relay := stream.Context(), auth.CallerOf(stream.Context()), g.server.Relay
-	t, fault := relay.Task(ctx, caller, r.GetId())
-	if fault != nil {
-		return fault
-	}
-	for after := r.GetAfter(); err == nil; {
-		events, fault := relay.Events(t, after, t.Events)
-		if fault != nil {
-			return fault
-		}
-		page := &pb.ReadTaskResponse{Task: wire.FromTask(t.For(caller.ID))}
-		for _, e := range events {
-			page.Events, after = append(page.Events, &pb.TaskEvent{Number: e.Number, State: pb.TaskState(e.State), Envelope: e.Envelope}), e.Number
-		}
-		switch err = stream.Send(page); {
-		case err != nil || after < t.Events:
-		case t.State.Final() || !r.GetFollow():
-			return nil
-		default:
-			t, err = relay.Await(ctx, caller, t)
-		}
-	}
-	return err
-}
-
 // Connect only keeps the lease. Returning is the one way to interrupt a stream's Send and
 // Recv, so the goroutine that can return must call neither.
 func (g *gatewayService) Connect(stream pb.Gateway_ConnectServer) error {
 	ctx, end := context.WithCancelCause(stream.Context())
 	defer end(nil)
-	s := &session{server: g.server, stream: stream, end: end, lease: g.server.Door.Auth.NewLease(auth.CallerOf(ctx))}
+	s := &session{server: g.server, call: callOf(ctx), stream: stream, end: end, lease: g.server.Door.Auth.NewLease(auth.CallerOf(ctx))}
 	g.server.sessions.Go(func() { s.run(ctx) })
 	s.lease.Keep(ctx, s.shutOut)
 	return statusOf(context.Cause(ctx))

@@ -19,7 +19,8 @@ type intake struct {
 	changed   sync.Cond
 	envelopes []*pb.Envelope
 	size      int
-	closed    error // why the stream is to end
+	releases  []func() // of the memory of the frames that the envelopes came in
+	closed    error    // why the stream is to end
 }
 
 // newIntake calls start once there is something to take. A stream that only receives
@@ -31,9 +32,10 @@ func newIntake(start func()) *intake {
 }
 
 // put drops envelopes once the intake is closed. They get no receipt, so their
-// sender sends them again.
-func (in *intake) put(envelopes []*pb.Envelope) {
+// sender sends them again. Release is called once they are dropped or done with.
+func (in *intake) put(envelopes []*pb.Envelope, release func()) {
 	if len(envelopes) == 0 {
+		release()
 		return
 	}
 	in.mu.Lock()
@@ -42,8 +44,10 @@ func (in *intake) put(envelopes []*pb.Envelope) {
 		in.changed.Wait()
 	}
 	if in.closed != nil {
+		release()
 		return
 	}
+	in.releases = append(in.releases, release)
 	for _, encoded := range envelopes {
 		in.envelopes = append(in.envelopes, encoded)
 		in.size += proto.Size(encoded)
@@ -52,21 +56,31 @@ func (in *intake) put(envelopes []*pb.Envelope) {
 	in.changed.Broadcast()
 }
 
-// take waits for envelopes and returns them all. Once the intake is closed and
-// empty, it returns the reason.
-func (in *intake) take() ([]*pb.Envelope, error) {
+// take waits for envelopes and returns them all, with a function to call when they are
+// done with. Once the intake is closed and empty, it returns the reason.
+func (in *intake) take() (envelopes []*pb.Envelope, done func(), closed error) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	for len(in.envelopes) == 0 {
 		if in.closed != nil {
-			return nil, in.closed
+			return nil, func() {}, in.closed
 		}
 		in.changed.Wait()
 	}
-	taken := in.envelopes
-	in.envelopes, in.size = nil, 0
+	envelopes, done = in.empty()
 	in.changed.Broadcast()
-	return taken, nil
+	return envelopes, done, nil
+}
+
+// empty needs the lock.
+func (in *intake) empty() (envelopes []*pb.Envelope, done func()) {
+	envelopes, releases := in.envelopes, in.releases
+	in.envelopes, in.size, in.releases = nil, 0, nil
+	return envelopes, func() {
+		for _, release := range releases {
+			release()
+		}
+	}
 }
 
 // close keeps the first reason that it is given.
@@ -84,5 +98,6 @@ func (in *intake) close(reason error) {
 func (in *intake) drop() {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	in.envelopes, in.size = nil, 0
+	_, done := in.empty()
+	done()
 }

@@ -14,7 +14,8 @@ import (
 const localBuffer = 64 << 10
 
 // Local returns a way in for one caller within this process, which has no address
-// and needs no certificate or token. hangUp closes it.
+// and needs no certificate or token. hangUp closes it. Its requests draw on no budget of memory:
+// the caller has reserved for them, and would wait for itself.
 func (s *Server) Local(caller *auth.Caller) (dial func(context.Context) (net.Conn, error), hangUp func()) {
 	listener := bufconn.Listen(localBuffer)
 	go func() { _ = s.Serve(localListener{listener, s.Door.Local(caller)}) }() // it fails only by being closed

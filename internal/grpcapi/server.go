@@ -33,7 +33,7 @@ type Options struct {
 	A2A         a2apb.A2AServiceServer
 	Peer        pb.PeerServer
 	MaxEnvelope int                  // under any later settings too
-	Stall       func() time.Duration // how long a stream of news waits for its reader
+	Stall       func() time.Duration // how long a stream of news waits for its reader, or a request for memory
 
 	// ConsoleLink returns a link that logs an operator in to the console.
 	ConsoleLink func(operator *auth.Caller) (url string, expires time.Time, refusal *uai.Error)
@@ -59,7 +59,7 @@ func New(o Options) *Server {
 	s := &Server{Options: o, health: health.NewServer()}
 	s.draining, s.drain = context.WithCancel(context.Background())
 	s.closing, s.close = context.WithCancel(context.Background())
-	s.grpc = grpc.NewServer(transport(o.MaxEnvelope)...)
+	s.grpc = grpc.NewServer(transport()...)
 	registrar := guard{s.grpc, s}
 	pb.RegisterGatewayServer(registrar, &gatewayService{server: s})
 	pb.RegisterAdminServer(registrar, &adminService{relay: o.Relay, log: o.Log, server: s})

@@ -14,6 +14,8 @@ import (
 
 	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/internal/door"
+	"github.com/uaigateway/uai-gateway/internal/grpcmem"
+	"github.com/uaigateway/uai-gateway/internal/memory"
 	"github.com/uaigateway/uai-gateway/internal/relay"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
@@ -32,6 +34,7 @@ const maxBatch = 2 * wire.FrameItems
 // at once when end is called.
 type session struct {
 	server *Server
+	call   *call
 	stream pb.Gateway_ConnectServer
 	end    context.CancelCauseFunc
 	lease  *auth.Lease
@@ -66,10 +69,33 @@ func (s *session) run(ctx context.Context) {
 	workers.Go(func() { s.listen(ctx, first) })
 	s.deliver(ctx)
 	workers.Wait()
+	s.intake.drop()
+}
+
+// A frame is one of the agent's, with the function that gives back its memory.
+type frame struct {
+	*pb.ConnectRequest
+	release func()
+}
+
+// receive returns the next frame. If that is still held after the stall timeout while other agents wait
+// for memory, as when this one reads no receipts, the stream ends.
+func (s *session) receive() (frame, error) {
+	request, held := new(pb.ConnectRequest), s.call.requests.Reservation()
+	if err := s.stream.RecvMsg(grpcmem.Message{Message: request, Held: held}); err != nil {
+		return frame{}, err
+	}
+	stop := held.Watch(s.server.Stall(), memory.OtherAccounts, func() {
+		s.end(s.refuse(uai.Busy, "Connect again, and read the receipts as they come: the stream has held memory for which others wait."))
+	})
+	return frame{request, func() {
+		stop()
+		held.Release()
+	}}, nil
 }
 
 // listen reads frames, and lets go of the receiver once the stream has ended.
-func (s *session) listen(ctx context.Context, first *pb.ConnectRequest) {
+func (s *session) listen(ctx context.Context, first frame) {
 	if err := s.read(first); errors.Is(err, io.EOF) {
 		s.intake.close(err)
 	} else {
@@ -84,25 +110,36 @@ func (s *session) listen(ctx context.Context, first *pb.ConnectRequest) {
 }
 
 // handshake answers the hello, and returns the frame that it came in.
-func (s *session) handshake(ctx context.Context) (*pb.ConnectRequest, error) {
-	caller := s.lease.Caller()
+func (s *session) handshake(ctx context.Context) (frame, error) {
 	late := time.AfterFunc(openingPatience, func() {
 		s.end(s.refuse(uai.Malformed, "Open the stream with a hello, at once."))
 	})
-	first, err := s.stream.Recv()
+	first, err := s.receive()
 	late.Stop()
-	hello := first.GetHello()
-	switch err = cmp.Or(err, s.server.stillValid(ctx)); {
+	if err != nil {
+		return frame{}, err
+	}
+	if err := s.welcome(ctx, first.GetHello()); err != nil {
+		first.release()
+		return frame{}, err
+	}
+	first.Hello = nil
+	return first, nil
+}
+
+func (s *session) welcome(ctx context.Context, hello *pb.Hello) error {
+	caller := s.lease.Caller()
+	switch err := s.server.stillValid(ctx); {
 	case err != nil:
-		return nil, err
+		return err
 	case hello == nil:
-		return nil, s.refuse(uai.Malformed, "Open the stream with a hello.")
+		return s.refuse(uai.Malformed, "Open the stream with a hello.")
 	case len(hello.GetInstance()) > provenance.MaxIDSize:
-		return nil, s.refuse(uai.LimitExceeded, "Keep the name of the instance within 128 bytes.")
+		return s.refuse(uai.LimitExceeded, "Keep the name of the instance within 128 bytes.")
 	case len(hello.GetRunningTasks()) > wire.MaxHeld:
-		return nil, s.refuse(uai.LimitExceeded, "Name no more running tasks than a stream can hold deliveries.")
+		return s.refuse(uai.LimitExceeded, "Name no more running tasks than a stream can hold deliveries.")
 	case hello.GetReceive() && !s.server.startReceiving():
-		return nil, s.stopping()
+		return s.stopping()
 	}
 	terms, receiver, fault := s.server.Relay.Handshake(ctx, caller, relay.Hello{
 		Capabilities: hello.GetCapabilities(), MaxEnvelope: int(hello.GetMaxEnvelopeSize()),
@@ -112,37 +149,47 @@ func (s *session) handshake(ctx context.Context) (*pb.ConnectRequest, error) {
 		if hello.GetReceive() {
 			s.server.receiving.Done()
 		}
-		return nil, wire.Status(fault)
+		return wire.Status(fault)
 	}
-	s.receiver, first.Hello = receiver, nil
+	s.receiver = receiver
 	s.send(&pb.ConnectResponse{Welcome: &pb.Welcome{Terms: terms}})
-	return first, nil
+	return nil
 }
 
-func (s *session) read(frame *pb.ConnectRequest) (err error) {
-	for ; err == nil; frame, err = s.stream.Recv() {
-		if frame.GetHello() != nil {
-			return s.refuse(uai.Malformed, "Say hello once, in the first frame.")
+func (s *session) read(next frame) (err error) {
+	for ; err == nil; next, err = s.receive() {
+		if err := s.apply(next.ConnectRequest); err != nil {
+			next.release()
+			return err
 		}
-		if token := frame.GetToken(); token != "" {
-			if err := s.renew(token); err != nil {
-				return err
-			}
-		}
-		if s.receiver != nil && frame.GetRevokeCredit() {
-			s.receiver.RevokeCredit()
-		}
-		if s.receiver != nil && len(frame.GetAcks())+len(frame.GetNacks())+int(frame.GetCredit()) > 0 {
-			nacks := make([]relay.Nack, len(frame.GetNacks()))
-			for i, nack := range frame.GetNacks() {
-				nacks[i] = relay.Nack{Tag: nack.GetTag(), Reason: nack.GetReason()}
-			}
-			s.receiver.Answer(frame.GetAcks(), nacks, frame.GetCredit())
-		}
-		s.intake.put(frame.GetEnvelopes())
+		s.intake.put(next.GetEnvelopes(), next.release)
+		next.Reset() // the first frame stays within reach for as long as the stream
 		s.leaveIfAnswered()
 	}
 	return err
+}
+
+// apply does what a frame says, but for its envelopes.
+func (s *session) apply(frame *pb.ConnectRequest) error {
+	if frame.GetHello() != nil {
+		return s.refuse(uai.Malformed, "Say hello once, in the first frame.")
+	}
+	if token := frame.GetToken(); token != "" {
+		if err := s.renew(token); err != nil {
+			return err
+		}
+	}
+	if s.receiver != nil && frame.GetRevokeCredit() {
+		s.receiver.RevokeCredit()
+	}
+	if s.receiver != nil && len(frame.GetAcks())+len(frame.GetNacks())+int(frame.GetCredit()) > 0 {
+		nacks := make([]relay.Nack, len(frame.GetNacks()))
+		for i, nack := range frame.GetNacks() {
+			nacks[i] = relay.Nack{Tag: nack.GetTag(), Reason: nack.GetReason()}
+		}
+		s.receiver.Answer(frame.GetAcks(), nacks, frame.GetCredit())
+	}
+	return nil
 }
 
 func (s *session) renew(token string) error {
@@ -174,7 +221,7 @@ func (s *session) accept(ctx context.Context) {
 	defer stop()
 	defer context.AfterFunc(ctx, stop)()
 	for ctx.Err() == nil {
-		envelopes, closed := s.intake.take()
+		envelopes, done, closed := s.intake.take()
 		if closed != nil {
 			if s.receiver != nil && ctx.Err() == nil {
 				if fault := s.receiver.Leave(ctx); fault != nil {
@@ -193,6 +240,7 @@ func (s *session) accept(ctx context.Context) {
 			s.relay(ctx, envelopes[:allowed])
 			envelopes = envelopes[allowed:]
 		}
+		done()
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/internal/door"
-	"github.com/uaigateway/uai-gateway/internal/wire"
+	"github.com/uaigateway/uai-gateway/internal/grpcmem"
 )
 
 const (
@@ -21,24 +21,19 @@ const (
 )
 
 // transport returns how the server speaks HTTP/2, and what it takes of a connection.
-func transport(maxEnvelope int) []grpc.ServerOption {
-	return []grpc.ServerOption{
+func transport() []grpc.ServerOption {
+	return append(grpcmem.ServerOptions(),
 		grpc.Creds(linked{credentials.NewTLS(nil)}),
-		grpc.ForceServerCodecV2(wire.Codec(readRequest)),
-		// gRPC refuses a longer request by its length prefix, before reading it.
-		grpc.MaxRecvMsgSize(maxEnvelope + wire.FrameSlack),
 		// TLS holds a whole record already, and a second buffer is 32 KiB for each connection.
 		grpc.ReadBufferSize(0),
-		grpc.StaticStreamWindowSize(wire.StreamWindow),
-		grpc.StaticConnWindowSize(wire.ConnectionWindow),
-		grpc.MaxHeaderListSize(2 * auth.MaxTokenSize),
+		grpc.MaxHeaderListSize(2*auth.MaxTokenSize),
 		grpc.MaxConcurrentStreams(maxStreamsPerConnection),
 		grpc.ConnectionTimeout(openingPatience),
 		// Pings find an agent whose machine has vanished, and free its deliveries.
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 20 * time.Second}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 		grpc.WaitForHandlers(true),
-	}
+	)
 }
 
 // linked gives each call its connection's link. The door has done the handshake.
@@ -46,13 +41,18 @@ type linked struct {
 	credentials.TransportCredentials
 }
 
-type linkInfo struct{ *door.Link }
+type linkInfo struct {
+	*door.Link
+	conn  *grpcmem.Conn
+	local bool // its caller is within this process
+}
 
 func (linkInfo) AuthType() string { return "door" }
 
 func (linked) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	tracked := grpcmem.NewConn(conn)
 	if local, ok := conn.(localConn); ok {
-		return conn, linkInfo{local.link}, nil
+		return tracked, linkInfo{Link: local.link, conn: tracked, local: true}, nil
 	}
-	return conn, linkInfo{door.LinkOf(conn)}, nil
+	return tracked, linkInfo{Link: door.LinkOf(conn), conn: tracked}, nil
 }

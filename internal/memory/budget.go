@@ -19,6 +19,8 @@ import (
 	"sync"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
+
+	"github.com/uaigateway/uai-gateway/uai"
 )
 
 // Tiny is the most that work may take without drawing on the budget. It is about what a
@@ -27,6 +29,11 @@ const Tiny = 64 << 10
 
 // ErrBusy says that there is no memory for a request now. There will be once other work has ended.
 var ErrBusy = errors.New("the memory for large messages is in use")
+
+// Refusal returns what the caller of a request is told for [ErrBusy].
+func Refusal() *uai.Error {
+	return uai.Errorf(uai.Busy, "Send it again in a moment, or fewer large messages at once: the memory for those is in use. The operator can raise limits.memory.")
+}
 
 // DefaultSize returns a third of GOMEMLIMIT or of the cgroup's limit, whichever is less, and
 // 1 GiB if there is neither. The rest is for the store, for connections, and for garbage that

@@ -151,8 +151,11 @@ func (r *Reservation) WaitToDecode(ctx context.Context, size int) error {
 // Shrink lowers the reservation to a size, if it is larger.
 func (r *Reservation) Shrink(size int) {
 	before := r.size
-	r.size = min(before, size)
-	if size >= before || r.unmetered(before) {
+	if size >= before {
+		return
+	}
+	r.size = size
+	if r.unmetered(before) {
 		return
 	}
 	if r.unmetered(size) {
@@ -194,6 +197,17 @@ func (r *Reservation) Split(size int) *Reservation {
 		r.body.lower(0)
 	}
 	return part
+}
+
+// Detach is [Reservation.Split] for all of it, with the memory for decoding.
+func (r *Reservation) Detach() *Reservation {
+	if r.budget != nil {
+		r.budget.mu.Lock()
+		defer r.budget.mu.Unlock()
+	}
+	all := *r
+	r.size, r.decodes, r.body.charge, r.decoding.charge = 0, false, 0, 0
+	return &all
 }
 
 type reservationKey struct{}

@@ -119,7 +119,7 @@ func (l *Links) dial(ctx context.Context, name string, target *Target) (linked b
 		return false, fault
 	}
 	defer visit.Leave()
-	s := l.newSession(calling, visit, stream)
+	s := l.newSession(calling, visit, dialled{stream})
 	context.AfterFunc(s.ctx, hangUp)
 	visit.WatchCertificate(s.ctx, func(fault *uai.Error) { s.end(fault) })
 	s.run()

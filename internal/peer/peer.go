@@ -71,7 +71,7 @@ func (l *Links) Link(stream pb.Peer_LinkServer) error {
 	if visit.Peer.Gateway == "" {
 		return wire.Status(visit.Peer.Refuse("Use the Gateway service: only a peer's certificate opens a link."))
 	}
-	s := l.newSession(stream.Context(), visit, stream)
+	s := l.newSession(stream.Context(), visit, accepted{stream})
 	l.mu.Lock()
 	if l.open.Err() == nil {
 		l.running.Go(s.run)

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/uaigateway/uai-gateway/internal/door"
+	"github.com/uaigateway/uai-gateway/internal/memory"
 	"github.com/uaigateway/uai-gateway/internal/relay"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
@@ -24,12 +25,6 @@ const (
 
 	admissionInterval = 250 * time.Millisecond
 )
-
-// A stream is either end of a link.
-type stream interface {
-	Send(*pb.LinkFrame) error
-	Recv() (*pb.LinkFrame, error)
-}
 
 // A session is one link. Its reader waits for nothing that the other side has to read, so
 // two gateways cannot hold each other up.
@@ -68,7 +63,9 @@ func (s *session) run() {
 	defer s.workers.Wait()
 	late := time.AfterFunc(openingPatience, func() { s.end(uai.Errorf(uai.Malformed, "Open the link with terms, at once.")) })
 	s.workers.Go(func() { _ = s.send(new(pb.LinkFrame)) }) // the reader learns of a failure
-	frame, err := s.stream.Recv()
+	held := s.Relay.Memory.Account(s.visit.Peer.Name).Reservation()
+	defer held.Release()
+	frame, err := s.stream.receive(held)
 	if late.Stop(); err == nil {
 		err = refusal(s.link.Agree(frame.GetTerms()))
 	}
@@ -97,8 +94,10 @@ func (s *session) run() {
 		}
 	})
 	for err == nil {
-		if err = s.read(frame); err == nil {
-			frame, err = s.stream.Recv()
+		err = s.read(frame, held)
+		held.Release()
+		if err == nil {
+			frame, err = s.stream.receive(held)
 		}
 	}
 	s.end(err)
@@ -122,7 +121,8 @@ func (s *session) admitted() bool {
 	return s.ctx.Err() == nil
 }
 
-func (s *session) read(frame *pb.LinkFrame) (err error) {
+// read acts on a frame, whose memory held has. A batch takes that along.
+func (s *session) read(frame *pb.LinkFrame, held *memory.Reservation) (err error) {
 	if frame.GetTerms() != nil || frame.GetCatalogue() != nil {
 		err = s.visit.PaceRenewal(s.ctx)
 	}
@@ -136,13 +136,13 @@ func (s *session) read(frame *pb.LinkFrame) (err error) {
 		err = s.pass(receipt)
 	}
 	if batch := frame.GetBatch(); batch != nil && err == nil {
-		err = s.take(batch)
+		err = s.take(batch, held)
 	}
 	return err
 }
 
 // take starts on a batch of the peer.
-func (s *session) take(batch *pb.Batch) error {
+func (s *session) take(batch *pb.Batch, frame *memory.Reservation) error {
 	receiver, count := batch.GetReceiver(), len(batch.GetMail())
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -151,7 +151,9 @@ func (s *session) take(batch *pb.Batch) error {
 			relay.LinkWindow, wire.FrameItems)
 	}
 	s.taking[receiver] = true
+	held := frame.Detach()
 	s.workers.Go(func() {
+		defer held.Release()
 		for count > 0 && s.ctx.Err() == nil {
 			peer, _ := s.Door.Auth.Reidentify(s.visit.Peer) // for its rate of now
 			count -= s.visit.Pace(s.ctx, peer.Client, count)
@@ -160,6 +162,8 @@ func (s *session) take(batch *pb.Batch) error {
 			return
 		}
 		receipt := &pb.BatchReceipt{Receiver: receiver, Rulings: s.link.Take(s.ctx, batch)}
+		batch.Reset()
+		held.Release()
 		s.sending.Lock() // so that a peer which reads no receipts gets no more done
 		defer s.sending.Unlock()
 		s.mu.Lock()

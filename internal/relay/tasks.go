@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/internal/memory"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/task"
 	"github.com/uaigateway/uai-gateway/internal/wire"
-	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
@@ -138,27 +138,31 @@ func (r *Relay) NoteTask(ctx context.Context, caller *auth.Caller, id string, no
 	})
 }
 
-// An Event is a message in a task's log.
-type Event struct {
-	task.Event
-	Envelope *pb.Envelope
-}
+// readCopies is how many times its size a stored body is reserved with: the store's block, the
+// body that is read from that, and the form in which it is decoded or sent.
+const readCopies = 3
 
-// Events returns a frame's worth of a task's log, after one number and up to
-// another. It returns at least one if there is any.
-func (r *Relay) Events(t *task.Task, after, last uint64) ([]Event, *uai.Error) {
-	stored, err := r.Store.Events(t.ID, after, last, store.Page{Count: wire.FrameItems, Size: wire.FrameSize})
-	events := make([]Event, len(stored))
-	for i := 0; i < len(stored) && err == nil; i++ {
-		events[i].Event = stored[i].Event
-		events[i].Envelope, err = wire.UnmarshalEnvelope(stored[i].Body)
+// Events returns up to a frame's worth of a task's log, after one number and up to another, and at least
+// one event if there is any. It also returns how much it has taken from meter for them.
+// The error is a [*uai.Error] or [memory.ErrShort].
+func (r *Relay) Events(t *task.Task, after, last uint64, meter *memory.Meter) (events []store.Event, taken int, err error) {
+	var short error
+	events, err = r.Store.Events(t.ID, after, last, store.Page{Count: wire.FrameItems, Size: wire.FrameSize, Admit: func(size int) bool {
+		short = meter.Take(readCopies * size)
+		if short == nil {
+			taken += readCopies * size
+		}
+		return short == nil
+	}})
+	switch {
+	case errors.Is(err, store.ErrNoTask):
+		return nil, 0, noTask()
+	case err != nil:
+		return nil, 0, storeUnavailable()
+	case len(events) == 0:
+		return nil, 0, short
 	}
-	if errors.Is(err, store.ErrNoTask) {
-		return nil, noTask()
-	} else if err != nil {
-		return nil, storeUnavailable()
-	}
-	return events, nil
+	return events, taken, nil
 }
 
 // Await returns a task that the caller was given, as it stands once it has more

@@ -11,13 +11,14 @@ import (
 const maxIndexed = 32
 
 // A ResultKey stands for one of a task's results: an artifact, or a member of its metadata.
+// It is a hash of the name, whose lowest bit is 1 for an artifact.
 type ResultKey uint64
 
 // ArtifactKey returns the key of the artifact with an ID.
-func ArtifactKey(id string) ResultKey { return resultKey("artifact " + id) }
+func ArtifactKey(id string) ResultKey { return resultKey(id) | 1 }
 
 // MetadataKey returns the key of the member of a task's metadata with a name.
-func MetadataKey(name string) ResultKey { return resultKey("metadata " + name) }
+func MetadataKey(name string) ResultKey { return resultKey(name) &^ 1 }
 
 func resultKey(text string) ResultKey {
 	sum := sha256.Sum256([]byte(text))
@@ -78,15 +79,21 @@ func (x *Index) Position(key ResultKey) int {
 	return len(x.Entries)
 }
 
-// Spans returns the events to read for all of the results, in order and each once.
-func (x *Index) Spans() (merged []Span) {
-	var spans []Span
+// Spans returns the events to read for a task's metadata, and if asked for its artifacts. They may overlap.
+func (x *Index) Spans(withArtifacts bool) (spans []Span) {
 	for _, e := range x.Entries {
-		spans = append(spans, e.Span)
+		if withArtifacts || e.Key&1 == 0 {
+			spans = append(spans, e.Span)
+		}
 	}
 	if x.Others.First > 0 {
 		spans = append(spans, x.Others)
 	}
+	return spans
+}
+
+// Merge returns the events of spans in order, and each once. It sorts spans.
+func Merge(spans []Span) (merged []Span) {
 	slices.SortFunc(spans, func(a, b Span) int { return cmp.Compare(a.First, b.First) })
 	for _, s := range spans {
 		if last := len(merged) - 1; last >= 0 && s.First <= merged[last].Last+1 {

@@ -34,8 +34,9 @@ func TestTheIndexLeavesOutWhatWasReplaced(t *testing.T) {
 	}
 	before := k.Clone()
 	progress(k, task.ResultChange{Key: task.ArtifactKey("notes"), Appends: true})
-	assert.Equal(t, []task.Span{{First: 10, Last: 10}, {First: 12, Last: 14}}, k.Index.Spans())
-	assert.Equal(t, []task.Span{{First: 10, Last: 10}, {First: 12, Last: 13}}, before.Index.Spans(), "a copy is not changed")
+	assert.Equal(t, []task.Span{{First: 10, Last: 10}, {First: 12, Last: 14}}, task.Merge(k.Index.Spans(true)))
+	assert.Equal(t, []task.Span{{First: 10, Last: 10}, {First: 12, Last: 13}}, task.Merge(before.Index.Spans(true)), "a copy is not changed")
+	assert.Equal(t, []task.Span{{First: 10, Last: 10}}, k.Index.Spans(false))
 }
 
 func TestAFullIndexKeepsOneSpanForTheRest(t *testing.T) {
@@ -44,7 +45,7 @@ func TestAFullIndexKeepsOneSpanForTheRest(t *testing.T) {
 		progress(k, task.ResultChange{Key: task.ArtifactKey(fmt.Sprint(i))})
 		progress(k)
 	}
-	spans := k.Index.Spans()
+	spans := task.Merge(k.Index.Spans(true))
 	require.Len(t, spans, 33)
 	assert.Equal(t, task.Span{First: 66, Last: 200}, spans[32])
 }

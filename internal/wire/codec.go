@@ -12,9 +12,9 @@ const (
 	ConnectionWindow = 16 * FrameSize
 )
 
-// buffers has every size, since a buffer is cleared whole for each use, and gRPC's own pool
+// Buffers has every size, since a buffer is cleared whole for each use, and gRPC's own pool
 // has nothing between 32 KiB and 1 MiB.
-var buffers, _ = mem.NewBinaryTieredBufferPool(11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21) // it fails only for a size past the address space
+var Buffers, _ = mem.NewBinaryTieredBufferPool(11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21) // it fails only for a size past the address space
 
 // A Codec is gRPC's for protobuf, with its own way to read. That must keep nothing of encoded.
 type Codec func(encoded []byte, into any) error
@@ -30,14 +30,14 @@ func (Codec) Marshal(v any) (mem.BufferSlice, error) {
 		encoded, err := options.Marshal(message)
 		return mem.BufferSlice{mem.SliceBuffer(encoded)}, err
 	}
-	buffer := buffers.Get(size)
+	buffer := Buffers.Get(size)
 	_, err := options.MarshalAppend((*buffer)[:0], message)
-	return mem.BufferSlice{mem.NewBuffer(buffer, buffers)}, err
+	return mem.BufferSlice{mem.NewBuffer(buffer, Buffers)}, err
 }
 
 // Unmarshal implements encoding.CodecV2.
 func (read Codec) Unmarshal(data mem.BufferSlice, v any) error {
-	buffer := data.MaterializeToBuffer(buffers)
+	buffer := data.MaterializeToBuffer(Buffers)
 	defer buffer.Free()
 	return read(buffer.ReadOnlyData(), v)
 }

@@ -28,15 +28,29 @@ const (
 	maxNesting = 300
 )
 
-// Decode reads protobuf from somebody who is not trusted. It first counts the entries,
-// since one can take two bytes on the wire and a hundred times that in memory.
-func Decode(encoded []byte, message proto.Message, most int) *uai.Error {
-	return decode(encoded, message, most, 1)
+// What one entry takes in memory once it is decoded, at most.
+const (
+	EntrySize     = 256
+	LinkEntrySize = EntrySize / messageWeight
+)
+
+// CountEntries comes before [Unmarshal] of protobuf from somebody who is not trusted, since an
+// entry can take two bytes on the wire and a hundred times that in memory. It refuses more than most.
+func CountEntries(encoded []byte, message proto.Message, most int) (int, *uai.Error) {
+	return countUpTo(encoded, message, most, 1)
 }
 
-// DecodeLink is [Decode] for what a peer sends, where most is a [LinkWeight].
+// CountLinkEntries is [CountEntries] for what a peer sends, where most is a [LinkWeight].
+func CountLinkEntries(encoded []byte, message proto.Message, most int) (int, *uai.Error) {
+	return countUpTo(encoded, message, most, messageWeight)
+}
+
+// DecodeLink is [CountLinkEntries] and then [Unmarshal].
 func DecodeLink(encoded []byte, message proto.Message, most int) *uai.Error {
-	return decode(encoded, message, most, messageWeight)
+	if _, fault := CountLinkEntries(encoded, message, most); fault != nil {
+		return fault
+	}
+	return Unmarshal(encoded, message)
 }
 
 // LinkWeight returns the entries of a message, each by the memory that it takes.
@@ -45,11 +59,17 @@ func LinkWeight(message proto.Message) int {
 	return countEntries(encoded, message.ProtoReflect().Descriptor(), MaxLinkEntries, maxNesting, messageWeight)
 }
 
-func decode(encoded []byte, message proto.Message, most, weight int) *uai.Error {
-	if countEntries(encoded, message.ProtoReflect().Descriptor(), most, maxNesting, weight) > most {
-		return uai.Errorf(uai.LimitExceeded, "Put at most %d envelopes, parts, tags and values into one request, nested at most %d deep.",
+func countUpTo(encoded []byte, message proto.Message, most, weight int) (int, *uai.Error) {
+	count := countEntries(encoded, message.ProtoReflect().Descriptor(), most, maxNesting, weight)
+	if count > most {
+		return 0, uai.Errorf(uai.LimitExceeded, "Put at most %d envelopes, parts, tags and values into one request, nested at most %d deep.",
 			most/weight, maxNesting/3)
 	}
+	return count, nil
+}
+
+// Unmarshal reads a request, and leaves out the fields that this version does not know.
+func Unmarshal(encoded []byte, message proto.Message) *uai.Error {
 	if err := (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(encoded, message); err != nil {
 		return uai.Errorf(uai.Malformed, "Send the request as protobuf, with its strings in UTF-8.")
 	}

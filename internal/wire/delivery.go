@@ -30,6 +30,11 @@ func Verbatim(stored []byte) *pb.Envelope {
 	if err != nil {
 		return nil
 	}
+	return Undecoded(stored)
+}
+
+// Undecoded is [Verbatim] for any stored envelope, without a look at it.
+func Undecoded(stored []byte) *pb.Envelope {
 	e := new(pb.Envelope)
 	e.ProtoReflect().SetUnknown(stored)
 	return e

@@ -690,7 +690,9 @@ type ReadTaskRequest struct {
 	// Leave out the events up to this number.
 	After uint64 `protobuf:"varint,2,opt,name=after,proto3" json:"after,omitempty"`
 	// Go on until the task has ended, and not only to the end of its log.
-	Follow        bool `protobuf:"varint,3,opt,name=follow,proto3" json:"follow,omitempty"`
+	Follow bool `protobuf:"varint,3,opt,name=follow,proto3" json:"follow,omitempty"`
+	// Leave out the events past this number, and end the call there; 0 for no bound.
+	Last          uint64 `protobuf:"varint,4,opt,name=last,proto3" json:"last,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -744,6 +746,13 @@ func (x *ReadTaskRequest) GetFollow() bool {
 		return x.Follow
 	}
 	return false
+}
+
+func (x *ReadTaskRequest) GetLast() uint64 {
+	if x != nil {
+		return x.Last
+	}
+	return 0
 }
 
 type ReadTaskResponse struct {
@@ -1003,11 +1012,12 @@ const file_uai_gateway_v1_gateway_proto_rawDesc = "" +
 	"\x10NegotiateRequest\x12\"\n" +
 	"\fcapabilities\x18\x01 \x01(\fR\fcapabilities\")\n" +
 	"\x11NegotiateResponse\x12\x14\n" +
-	"\x05terms\x18\x01 \x01(\fR\x05terms\"O\n" +
+	"\x05terms\x18\x01 \x01(\fR\x05terms\"c\n" +
 	"\x0fReadTaskRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\x04R\x05after\x12\x16\n" +
-	"\x06follow\x18\x03 \x01(\bR\x06follow\"o\n" +
+	"\x06follow\x18\x03 \x01(\bR\x06follow\x12\x12\n" +
+	"\x04last\x18\x04 \x01(\x04R\x04last\"o\n" +
 	"\x10ReadTaskResponse\x12(\n" +
 	"\x04task\x18\x01 \x01(\v2\x14.uai.gateway.v1.TaskR\x04task\x121\n" +
 	"\x06events\x18\x02 \x03(\v2\x19.uai.gateway.v1.TaskEventR\x06events\"\x8a\x01\n" +
