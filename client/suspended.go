@@ -19,6 +19,7 @@ type SuspendedAgent struct {
 	DeadLetters   int `json:"dead_letters"` // that can still be replayed
 	OpenTasks     int `json:"open_tasks"`
 	FinishedTasks int `json:"finished_tasks"`
+	Contexts      int `json:"contexts,omitempty"` // whose latest task was deleted to make room, and has left a note for the next
 }
 
 // SuspendedAgents returns the first 1,024 suspended agents that have data, by ID, and how many
@@ -48,5 +49,6 @@ func toSuspended(a *pb.SuspendedAgent) SuspendedAgent {
 	return SuspendedAgent{
 		Name: a.GetName(), ID: uai.ID(a.GetId()), Advice: a.GetAdvice(), MailTo: int(a.GetMailTo()), MailFrom: int(a.GetMailFrom()),
 		DeadLetters: int(a.GetDeadLetters()), OpenTasks: int(a.GetOpenTasks()), FinishedTasks: int(a.GetFinishedTasks()),
+		Contexts: int(a.GetContexts()),
 	}
 }

@@ -183,7 +183,7 @@ func defaults() *Settings {
 			Hops: 8, MailboxSize: 1 << 30, SenderShare: 50, Retention: Duration(7 * 24 * time.Hour),
 			Refusals: 10, RetryMin: Duration(time.Second), RetryMax: Duration(5 * time.Minute),
 			Deduplication: Duration(10 * time.Minute), Shutdown: Duration(10 * time.Second),
-			TaskSize: 64 << 20, TasksSize: 1 << 30, TaskSilence: Duration(7 * 24 * time.Hour), TaskRetention: Duration(7 * 24 * time.Hour),
+			TaskSize: 128 << 20, TasksSize: 1 << 30, TaskSilence: Duration(7 * 24 * time.Hour), TaskRetention: Duration(7 * 24 * time.Hour),
 			KeepAlive: Duration(15 * time.Second), Stall: Duration(30 * time.Second),
 			Quota: Quota{Rate: 10_000, Streams: 4096, Connections: 512},
 		},

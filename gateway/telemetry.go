@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
 	"net/http"
 
@@ -11,7 +10,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/audit"
 	"github.com/uaigateway/uai-gateway/internal/directory"
 	"github.com/uaigateway/uai-gateway/internal/door"
-	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/internal/relay"
 	"github.com/uaigateway/uai-gateway/internal/telemetry"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -51,8 +50,11 @@ func (s *Server) reading() *telemetry.Reading {
 	for _, p := range v.Peers {
 		r.Linked[p.Name] = s.relay.Linked(p.Name)
 	}
-	if census, err := s.activity.Census(); err == nil {
-		r.Tasks, r.Mailboxes = &census.Tasks, s.mailboxes(census)
+	names := s.metricNames()
+	rooms, roomsErr := s.relay.Rooms()
+	r.Rooms = s.roomsReading(rooms, roomsErr == nil, names)
+	if census, err := s.activity.Census(); err == nil && roomsErr == nil {
+		r.Tasks, r.Mailboxes = &census.Tasks, mailboxes(census, rooms, names)
 		for _, depth := range census.Queues {
 			r.DeadBytes += depth.DeadBytes
 		}
@@ -60,45 +62,85 @@ func (s *Server) reading() *telemetry.Reading {
 	return r
 }
 
-// mailboxes leaves out those of agents that are being purged.
-func (s *Server) mailboxes(census *activity.Census) map[string]telemetry.Mailbox {
+// metricNames has the names that agents go by in metrics, where those behind a peer go by the peer's.
+type metricNames struct {
+	listed []string // those in the settings
+	byID   map[uai.ID]string
+	peers  []directory.Peer
+}
+
+func (s *Server) metricNames() *metricNames {
 	rules := s.relay.Rules()
-	all, names := map[string]telemetry.Mailbox{}, map[uai.ID]string{}
+	names := &metricNames{byID: map[uai.ID]string{}, peers: rules.Peers}
 	for _, a := range rules.Agents {
-		all[a.Name], names[a.ID] = telemetry.Mailbox{}, a.Name
+		names.listed, names.byID[a.ID] = append(names.listed, a.Name), a.Name
 	}
 	for _, p := range rules.Peers {
-		all[audit.PeerName(p.Name)] = telemetry.Mailbox{}
+		names.listed = append(names.listed, audit.PeerName(p.Name))
 	}
 	for _, a := range s.relay.Suspensions() {
 		if peer, foreign := directory.PeerIn(a.Name); foreign {
-			names[a.ID] = audit.PeerName(peer)
+			names.byID[a.ID] = audit.PeerName(peer)
 		} else {
-			names[a.ID] = a.Name
+			names.byID[a.ID] = a.Name
 		}
 	}
-	peerOf := func(id uai.ID) string {
-		for i := range rules.Peers {
-			if rules.Peers[i].Has(id) {
-				return audit.PeerName(rules.Peers[i].Name)
-			}
-		}
-		return ""
+	return names
+}
+
+// of returns nothing for an agent that is being purged.
+func (n *metricNames) of(id uai.ID) string {
+	if name := n.byID[id]; name != "" {
+		return name
 	}
-	limits, counted, pools := rules.Limits.Store, map[uai.ID]int64{}, map[store.Pool]int64{}
-	for q, depth := range census.Queues {
-		name := cmp.Or(names[q.Receiver], peerOf(q.Receiver))
-		if name == "" {
-			continue
+	for i := range n.peers {
+		if n.peers[i].Has(id) {
+			return audit.PeerName(n.peers[i].Name)
 		}
-		share := depth.Bytes + depth.DeadBytes
-		counted[q.Receiver] += min(depth.Bytes, limits.Share)
-		fill := max(all[name].Fill, float64(share)/float64(limits.Share), float64(counted[q.Receiver])/float64(limits.Mailbox))
-		if pool := (store.Pool{Peer: peerOf(q.Sender), Receiver: q.Receiver}); pool.Peer != "" {
-			pools[pool] += share
-			fill = max(fill, float64(pools[pool])/float64(limits.Pool()))
+	}
+	return ""
+}
+
+func mailboxes(census *activity.Census, rooms []relay.Room, names *metricNames) map[string]telemetry.Mailbox {
+	all := make(map[string]telemetry.Mailbox, len(names.listed))
+	for _, name := range names.listed {
+		all[name] = telemetry.Mailbox{}
+	}
+	for receiver, depth := range census.Mailboxes {
+		if name := names.of(receiver); name != "" {
+			all[name] = telemetry.Mailbox{Depth: all[name].Plus(depth)}
 		}
-		all[name] = telemetry.Mailbox{Depth: all[name].Plus(depth), Fill: fill}
+	}
+	for i := range rooms {
+		if name := names.of(rooms[i].Receiver); name != "" && rooms[i].Kind != relay.TasksRoom {
+			all[name] = telemetry.Mailbox{Depth: all[name].Depth, Fill: max(all[name].Fill, rooms[i].Fill())}
+		}
 	}
 	return all
+}
+
+// roomsReading leaves out the store's rooms unless they were surveyed.
+func (s *Server) roomsReading(rooms []relay.Room, surveyed bool, names *metricNames) telemetry.Rooms {
+	r := telemetry.Rooms{Refusals: map[string]uint64{}, Tasks: map[string]telemetry.TaskRooms{}, Evictions: s.store.Evictions(), Memory: s.memory.Usage()}
+	r.Fullest = map[string]telemetry.Fill{string(relay.MemoryRoom): {Used: float64(r.Memory.Used) / float64(r.Memory.Size)}}
+	for kind, count := range s.relay.RoomRefusals() {
+		r.Refusals[string(kind)] = count
+	}
+	if !surveyed {
+		return r
+	}
+	for _, kind := range []relay.RoomKind{relay.MailboxRoom, relay.ShareRoom, relay.PoolRoom, relay.TasksRoom} {
+		r.Fullest[string(kind)] = telemetry.Fill{}
+	}
+	for _, name := range names.listed {
+		r.Tasks[name] = telemetry.TaskRooms{}
+	}
+	for i := range rooms {
+		room, fullest := &rooms[i], r.Fullest[string(rooms[i].Kind)]
+		r.Fullest[string(room.Kind)] = telemetry.Fill{Used: max(fullest.Used, room.Fill()), Stuck: max(fullest.Stuck, float64(room.Stuck)/float64(room.Limit))}
+		if name := names.of(room.Receiver); name != "" && room.Kind == relay.TasksRoom {
+			r.Tasks[name] = telemetry.TaskRooms{Bytes: r.Tasks[name].Bytes + room.Used + room.Spent, Fill: max(r.Tasks[name].Fill, room.Fill())}
+		}
+	}
+	return r
 }

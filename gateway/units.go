@@ -47,22 +47,24 @@ func (p *Percent) UnmarshalYAML(node ast.Node) error {
 }
 
 // UnmarshalYAML implements yaml.NodeUnmarshaler.
-func (s *Size) UnmarshalYAML(node ast.Node) error {
+func (s *Size) UnmarshalYAML(node ast.Node) error { return yamlfile.Scalar(node, s, ParseSize) }
+
+// ParseSize reads a size as the settings have it.
+func ParseSize(text string) (Size, error) {
 	units := map[string]Size{"": 1, "B": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30, "TiB": 1 << 40}
-	return yamlfile.Scalar(node, s, func(text string) (Size, error) {
-		return parseQuantity(text, units, 1<<50, "a size above zero, as 512, 64KiB, 16MiB or 1GiB")
-	})
+	return parseQuantity(text, units, 1<<50, "a size above zero, as 512, 64KiB, 16MiB or 1GiB")
 }
 
 // UnmarshalYAML implements yaml.NodeUnmarshaler.
-func (d *Duration) UnmarshalYAML(node ast.Node) error {
+func (d *Duration) UnmarshalYAML(node ast.Node) error { return yamlfile.Scalar(node, d, ParseDuration) }
+
+// ParseDuration reads a time as the settings have it.
+func ParseDuration(text string) (Duration, error) {
 	const day, longest = Duration(24 * time.Hour), Duration(36500 * 24 * time.Hour)
-	return yamlfile.Scalar(node, d, func(text string) (Duration, error) {
-		if parsed, _ := time.ParseDuration(text); parsed > 0 && Duration(parsed) <= longest {
-			return Duration(parsed), nil
-		}
-		return parseQuantity(text, map[string]Duration{"d": day}, longest, "a time above zero, as 500ms, 10s or 1h30m, or whole days as 7d")
-	})
+	if parsed, _ := time.ParseDuration(text); parsed > 0 && Duration(parsed) <= longest {
+		return Duration(parsed), nil
+	}
+	return parseQuantity(text, map[string]Duration{"d": day}, longest, "a time above zero, as 500ms, 10s or 1h30m, or whole days as 7d")
 }
 
 // parseQuantity reads a whole number and one of the units.

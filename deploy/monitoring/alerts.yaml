@@ -65,6 +65,31 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "The mailbox of {{ $labels.agent }}, or a sender's share of it, is {{ $value | humanizePercentage }} full."}
 
+      - alert: GatewayTasksNearlyFull
+        expr: max without (instance, pod) (uai_tasks_fill_ratio) > 0.8
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "Open and unread tasks take {{ $value | humanizePercentage }} of a caller's room with {{ $labels.agent }}."}
+
+      - alert: GatewayRoomNeedsOperator
+        expr: max without (instance, pod) (uai_room_stuck_ratio) > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "Dead letters or unread results take {{ $value | humanizePercentage }} of a room ({{ $labels.room }}), and waiting does not free it."}
+
+      # A caller that is told to wait may not call again for the ten minutes of limits.deduplication.
+      - alert: GatewayRoomRefuses
+        expr: sum without (instance, pod) (increase(uai_room_refusals_total[15m])) > 0
+        for: 20m
+        labels: {severity: warning}
+        annotations: {summary: "Senders keep being refused for lack of room ({{ $labels.room }})."}
+
+      - alert: GatewayMemoryShort
+        expr: avg_over_time((uai_memory_waiting > bool 0)[10m:1m]) > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "At {{ $labels.instance }}, large uploads, replies or reads wait for memory most of the time."}
+
       - alert: GatewayMailWaits
         expr: max without (instance, pod) (uai_mailbox_age_seconds) > 900
         for: 5m

@@ -130,6 +130,55 @@ tests:
           - exp_labels: {severity: warning, instance: fast}
             exp_annotations: {summary: "The disk of fast has 100kiB free, and senders may soon be refused."}
 
+  - name: unread results fill a caller's room with bob, and dead letters half of a share
+    interval: 1m
+    input_series:
+      - {series: 'uai_tasks_fill_ratio{instance="a", agent="bob"}', values: 0.5x4 0.9x30}
+      - {series: 'uai_tasks_fill_ratio{instance="b", agent="bob"}', values: 0.5x4 0.9x30}
+      - {series: 'uai_tasks_fill_ratio{instance="a", agent="carol"}', values: 0.8x35}
+      - {series: 'uai_room_stuck_ratio{instance="a", room="tasks"}', values: 0.5x4 0.9x30}
+      - {series: 'uai_room_stuck_ratio{instance="b", room="tasks"}', values: 0.5x4 0.9x30}
+      - {series: 'uai_room_stuck_ratio{instance="a", room="share"}', values: 0.5x35}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: GatewayTasksNearlyFull}
+      - eval_time: 10m
+        alertname: GatewayTasksNearlyFull
+        exp_alerts:
+          - exp_labels: {severity: critical, agent: bob}
+            exp_annotations: {summary: "Open and unread tasks take 90% of a caller's room with bob."}
+      - {eval_time: 19m, alertname: GatewayRoomNeedsOperator}
+      - eval_time: 20m
+        alertname: GatewayRoomNeedsOperator
+        exp_alerts:
+          - exp_labels: {severity: warning, room: tasks}
+            exp_annotations: {summary: "Dead letters or unread results take 90% of a room (tasks), and waiting does not free it."}
+
+  - name: a fast caller is refused every ten minutes, and a peer once
+    interval: 1m
+    input_series:
+      - {series: 'uai_room_refusals_total{instance="a", room="tasks"}', values: 0x4 1x9 2x9 3x9}
+      - {series: 'uai_room_refusals_total{instance="a", room="pool"}', values: 0x4 50x30}
+    alert_rule_test:
+      - {eval_time: 24m, alertname: GatewayRoomRefuses}
+      - eval_time: 25m
+        alertname: GatewayRoomRefuses
+        exp_alerts:
+          - exp_labels: {severity: warning, room: tasks}
+            exp_annotations: {summary: "Senders keep being refused for lack of room (tasks)."}
+
+  - name: work waits for memory at one replica, and in one burst at another
+    interval: 1m
+    input_series:
+      - {series: 'uai_memory_waiting{instance="a"}', values: 0x14 3x30}
+      - {series: 'uai_memory_waiting{instance="b"}', values: 0x14 60x2 0x30}
+    alert_rule_test:
+      - {eval_time: 22m, alertname: GatewayMemoryShort}
+      - eval_time: 26m
+        alertname: GatewayMemoryShort
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "At a, large uploads, replies or reads wait for memory most of the time."}
+
   - name: bob's mail piles up, as two replicas report
     interval: 1m
     input_series:

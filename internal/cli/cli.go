@@ -59,7 +59,7 @@ func newRoot() *cobra.Command {
 		demoCommand(), initCommand(), agentCommand(), checkCommand(), daemon(serveCommand()), sendCommand(), listenCommand(),
 		daemon(sidecarCommand()), renewCommand(), rotateCommand(), revokeCommand(),
 		validateCommand(), explainCommand(), composeCommand(), verifyCommand(),
-		agentsCommand(), callCommand(), daemon(echoCommand()), idCommand(), tokenCommand(), deadLettersCommand(), versionCommand(),
+		agentsCommand(), callCommand(), daemon(echoCommand()), idCommand(), tokenCommand(), deadLettersCommand(), tasksCommand(), versionCommand(),
 		backupCommand(), restoreCommand(), consoleCommand(), doctorCommand(),
 	)
 	teachCompletion(root)

@@ -40,6 +40,8 @@ func completionOf(kind string) cobra.CompletionFunc {
 		return cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs)
 	case "file", "path":
 		return cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)
+	case "state":
+		return cobra.FixedCompletions(stateNames(), cobra.ShellCompDirectiveNoFileComp)
 	case "level":
 		return cobra.FixedCompletions([]string{"debug", "info", "warn", "error"}, cobra.ShellCompDirectiveNoFileComp)
 	}

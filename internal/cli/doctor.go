@@ -17,9 +17,9 @@ func doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor --profile DIR [--to NAME]",
 		Short: "Find out why a profile does not work, or its mail does not arrive",
-		Long: "Check the profile, the gateway's addresses, certificates, clock, token, scopes, receiver and capabilities\n" +
-			"in turn, and say what to change. It sends no message and changes no declaration. The exit status is 1\n" +
-			"if a check fails, and 0 if there are only warnings.",
+		Long: "Check the profile, the gateway's addresses, certificates, clock, token, scopes, rooms, receiver and\n" +
+			"capabilities in turn, and say what to change. It sends no message and changes no declaration.\n" +
+			"The exit status is 1 if a check fails, and 0 if there are only warnings.",
 		Example: "  gateway doctor --profile hub/agents/alice --to bob",
 		Args:    cobra.NoArgs,
 	}

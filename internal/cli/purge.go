@@ -78,6 +78,7 @@ func announcePurge(cmd *cobra.Command, a client.SuspendedAgent) error {
 		{"dead letters", a.DeadLetters, "can no longer be replayed"},
 		{"open tasks", a.OpenTasks, "fail"},
 		{"finished tasks", a.FinishedTasks, "can be read only by their other party"},
+		{"contexts", a.Contexts, "lose the notes of their deleted tasks"},
 	} {
 		if row.count > 0 && err == nil {
 			err = out.line("  %s: %d, which %s", row.what, row.count, row.fate)

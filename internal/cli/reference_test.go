@@ -67,6 +67,10 @@ func TestTheManualHasEveryCommandAndFlag(t *testing.T) {
 					listed[name] = append(listed[name], flagsIn(synopsis)...)
 				}
 			}
+		} else if strings.HasPrefix(row.Head, "Filter of ") {
+			for _, name := range manualtest.Code(row.Head) {
+				listed[name] = append(listed[name], flagsIn(strings.Join(manualtest.Code(row.Cells[0]), " "))...)
+			}
 		} else if strings.HasPrefix(row.Head, "Flag of ") {
 			name := manualtest.Code(row.Head)[0]
 			for usage, stated := range row.Defaults(t) {

@@ -23,7 +23,7 @@ func (e *exam) checkDisk() (found []Finding) {
 
 // fateOfMail says what becomes of mail for a receiver that does not take it.
 func (e *exam) fateOfMail() string {
-	if e.caller.GetDisk().GetFull() {
+	if e.caller.GetDisk().GetFull() || e.noRoom {
 		return "Mail that was accepted earlier waits"
 	}
 	return "Mail is accepted, and waits"

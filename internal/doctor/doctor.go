@@ -60,6 +60,7 @@ type exam struct {
 	caller   *pb.InspectResponse
 	receiver *pb.Receiver
 	unknown  error // why there is no receiver
+	noRoom   bool  // a full room refuses mail for it
 }
 
 var checks = []struct {

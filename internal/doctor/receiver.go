@@ -10,10 +10,12 @@ import (
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
-// checkDelivery looks at the disk together with the receiver, because the receiver that
-// does not take its mail is often why the disk is full.
+// checkDelivery looks at the disk and the rooms together with the receiver, because the receiver
+// that does not take its mail is often why they are full.
 func (e *exam) checkDelivery(ctx context.Context) []Finding {
-	return slices.Concat(e.checkDisk(), e.checkSuspended(ctx), e.checkReceiver())
+	rooms := e.checkRooms(ctx)
+	e.noRoom = fails(rooms)
+	return slices.Concat(e.checkDisk(), rooms, e.checkSuspended(ctx), e.checkReceiver())
 }
 
 func (e *exam) checkReceiver() (found []Finding) {

@@ -8,13 +8,14 @@ import (
 	"strings"
 
 	"github.com/uaigateway/uai-gateway/auth"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
 func (e *exam) checkScopes(ctx context.Context) (found []Finding) {
 	scopes := auth.NewScopes(e.caller.GetScopes()...)
 	if e.To != "" {
-		answer, _, err := e.inspect(ctx, strings.ToValidUTF8(e.To, "?"))
+		answer, _, err := e.inspect(ctx, &pb.InspectRequest{Receiver: strings.ToValidUTF8(e.To, "?")})
 		switch refusal, _ := errors.AsType[*uai.Error](err); {
 		case errors.Is(err, uai.UnknownReceiver):
 			e.unknown = err

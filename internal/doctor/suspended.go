@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/uaigateway/uai-gateway/auth"
@@ -19,8 +20,11 @@ func (e *exam) checkSuspended(ctx context.Context) (found []Finding) {
 		found = warning(allowMore, "the gateway does not say which agents are suspended: %v", err)
 	}
 	for _, a := range agents[:min(len(agents), most)] {
-		found = append(found, warning(a.Advice, "%s waits with messages: %d, dead letters: %d, open tasks: %d, finished tasks: %d",
-			party(a.Name, a.ID), a.MailTo+a.MailFrom, a.DeadLetters, a.OpenTasks, a.FinishedTasks)...)
+		data := fmt.Sprintf("messages: %d, dead letters: %d, open tasks: %d, finished tasks: %d", a.MailTo+a.MailFrom, a.DeadLetters, a.OpenTasks, a.FinishedTasks)
+		if a.Contexts > 0 {
+			data += fmt.Sprintf(", contexts: %d", a.Contexts)
+		}
+		found = append(found, warning(a.Advice, "%s waits with %s", party(a.Name, a.ID), data)...)
 	}
 	if total > most {
 		found = append(found, warning("Check that the gateway has the right settings. Its log names them all.", "%d more agents are suspended", total-most)...)

@@ -20,7 +20,7 @@ func (e *exam) checkToken(ctx context.Context) []Finding {
 	if e.behindSidecar() {
 		source = "the sidecar"
 	}
-	caller, token, err := e.inspect(ctx, "")
+	caller, token, err := e.inspect(ctx, new(pb.InspectRequest))
 	switch refusal, refused := errors.AsType[*uai.Error](err); {
 	case token == nil && refused:
 		return failed(refusal.Revision, "%s gives no token", source)
@@ -51,13 +51,13 @@ func (e *exam) checkToken(ctx context.Context) []Finding {
 }
 
 // inspect also returns the token that it used, if it got one.
-func (e *exam) inspect(ctx context.Context, receiver string) (found *pb.InspectResponse, used *oauth2.Token, err error) {
+func (e *exam) inspect(ctx context.Context, request *pb.InspectRequest) (found *pb.InspectResponse, used *oauth2.Token, err error) {
 	err = e.line.Authorized(ctx, func(token *oauth2.Token) (err error) {
 		bearing := ctx
 		if used = token; token.AccessToken != "" { // a sidecar adds its own
 			bearing = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token.AccessToken)
 		}
-		found, err = pb.NewGatewayClient(e.line.GRPC()).Inspect(bearing, &pb.InspectRequest{Receiver: receiver})
+		found, err = pb.NewGatewayClient(e.line.GRPC()).Inspect(bearing, request)
 		return err
 	})
 	return found, used, err

@@ -9,7 +9,7 @@ import (
 )
 
 func (g *gatewayService) Inspect(ctx context.Context, r *pb.InspectRequest) (*pb.InspectResponse, error) {
-	found, fault := g.server.Relay.Inspect(auth.CallerOf(ctx), r.GetReceiver())
+	found, fault := g.server.Relay.Inspect(auth.CallerOf(ctx), r)
 	if fault != nil {
 		return nil, wire.Status(fault)
 	}

@@ -17,6 +17,7 @@ func (v *version) append(ctx context.Context, from string, b *batch) ([]store.Re
 	offer := v.Activity.Offer(from, b.time, entries, b.labels)
 	results, err := v.Store.Append(ctx, entries)
 	offer.Conclude(results)
+	v.noteShortages(entries, results)
 	return results, err
 }
 

@@ -8,7 +8,9 @@ import (
 	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/task"
+	"github.com/uaigateway/uai-gateway/internal/wire"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
@@ -29,7 +31,7 @@ func (in *arrival) taskAt(ctx context.Context, id string) (*task.Task, *uai.Erro
 
 func (in *arrival) admitStep(ctx context.Context, tenures *pb.Tenures, c *candidate, a *admission) *uai.Error {
 	m, ref, caller := c.message, c.Task, in.batch.caller
-	step := &store.TaskStep{ID: ref.ID, Step: task.Step{Act: m.Act, AuthRequired: ref.AuthRequired}}
+	step := &store.TaskStep{ID: ref.ID, Relayed: relayedSize(c.Hops), Step: task.Step{Act: m.Act, AuthRequired: ref.AuthRequired}}
 	t, fault := in.taskAt(ctx, ref.ID)
 	if t == nil && fault == nil {
 		t, fault = in.follower(ctx, tenures, c)
@@ -74,6 +76,16 @@ func (in *arrival) admitStep(ctx context.Context, tenures *pb.Tenures, c *candid
 	c.entry.Key, c.entry.Task, a.step = in.batch.key(c.ID), step, step
 	in.batch.add(c, scope, c.entry.Digest)
 	return nil
+}
+
+// maxRelayedHop is how much of each earlier hop record is spared from the limit on a task. A usual one has half of that.
+const maxRelayedHop = 1 << 10
+
+func relayedSize(hops []provenance.Hop) (size int64) {
+	for i := range hops {
+		size += int64(min(len(wire.MarshalHop(&hops[i])), maxRelayedHop))
+	}
+	return size
 }
 
 // allowForEviction takes the verdict on an envelope as the opening of a task that is not here, and returns

@@ -7,27 +7,36 @@ import (
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
-// Inspect describes the caller, and any receiver that it gives by name or by ID.
-func (r *Relay) Inspect(caller *auth.Caller, receiver string) (*pb.InspectResponse, *uai.Error) {
-	found := &pb.InspectResponse{
+// Inspect describes the caller, any receiver that it gives by name or by ID, and if it asks the rooms that are short.
+func (r *Relay) Inspect(caller *auth.Caller, request *pb.InspectRequest) (found *pb.InspectResponse, fault *uai.Error) {
+	found = &pb.InspectResponse{
 		Name: caller.Name, Id: uint64(caller.ID), Scopes: caller.Scopes.List(), Grants: caller.Grants.List(), UserSubject: caller.User.Subject,
 		Disk: r.inspectDisk(caller),
 	}
-	if receiver == "" {
-		return found, nil
+	if request.GetReceiver() != "" {
+		found.Receiver, fault = r.current.Load().inspectReceiver(caller, request.GetReceiver())
 	}
-	v := r.current.Load()
-	id, address, fault := v.resolve(caller, receiver)
+	if request.GetRooms() && fault == nil {
+		found.Rooms, fault = r.inspectRooms(caller, found.GetReceiver().GetAgents())
+	}
 	if fault != nil {
 		return nil, fault
 	}
-	found.Receiver = &pb.Receiver{Name: address.Name, Id: uint64(id), Group: !address.Single}
+	return found, nil
+}
+
+func (v *version) inspectReceiver(caller *auth.Caller, name string) (*pb.Receiver, *uai.Error) {
+	id, address, fault := v.resolve(caller, name)
+	if fault != nil {
+		return nil, fault
+	}
+	receiver := &pb.Receiver{Name: address.Name, Id: uint64(id), Group: !address.Single}
 	for _, agent := range address.Agents {
 		if address.Single || agent.ID != caller.ID {
-			found.Receiver.Agents = append(found.Receiver.Agents, v.addressee(caller, agent))
+			receiver.Agents = append(receiver.Agents, v.addressee(caller, agent))
 		}
 	}
-	return found, nil
+	return receiver, nil
 }
 
 // inspectDisk tells every caller whether mail finds room, and only an operator how much.

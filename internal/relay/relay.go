@@ -77,17 +77,19 @@ type Relay struct {
 	Options
 	Directory *directory.Directory
 
-	reloading sync.Mutex // held for each change of the version
-	inTouch   sync.Map   // the names of the peers whose catalogues are current
-	serving   sync.Map   // and of those whose links this replica serves
-	rumours   rumours
-	peerLines sync.Map // a *rate.Limiter by the name of a peer
-	current   atomic.Pointer[version]
-	roster    roster
-	tally     atomic.Pointer[tally]
-	uptime    atomic.Pointer[uptime]
-	followers followers
-	dismissed chan struct{}
+	reloading  sync.Mutex // held for each change of the version
+	inTouch    sync.Map   // the names of the peers whose catalogues are current
+	serving    sync.Map   // and of those whose links this replica serves
+	rumours    rumours
+	peerLines  sync.Map // a *rate.Limiter by the name of a peer
+	current    atomic.Pointer[version]
+	roster     roster
+	tally      atomic.Pointer[tally]
+	uptime     atomic.Pointer[uptime]
+	followers  followers
+	shortages  shortages
+	roomSurvey roomSurvey
+	dismissed  chan struct{}
 
 	mu        sync.RWMutex
 	mailboxes map[uai.ID]*mailbox

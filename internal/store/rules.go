@@ -108,18 +108,18 @@ func (l Limits) Step(e *Entry, before *task.Task, now time.Time, ledger Ledger) 
 	after.Given = after.State.Final() && after.Peer != ""
 	after.Canceling = after.State == provenance.Canceled && slices.ContainsFunc(e.Copies, func(c Copy) bool { return c.Receiver == after.Agent })
 	charge, result := int64(len(e.Body)+len(s.Tail))+Overhead, Stored
-	after.Size += charge
+	after.Size, after.Relayed = after.Size+charge, after.Relayed+s.Relayed
 	if growth := Held(after) - Held(before); growth > 0 {
 		result = l.admitStep(e, after, charge, growth, now, ledger)
 	}
 	if after.Transit {
-		after.Size = 0
+		after.Size, after.Relayed = 0, 0
 	}
 	return after, event, result
 }
 
 func (l Limits) admitStep(e *Entry, after *task.Task, charge, growth int64, now time.Time, ledger Ledger) Result {
-	if after.Size > l.Task {
+	if after.Size-after.Relayed > l.Task {
 		return TaskFull
 	}
 	e.Task.Shortage = l.makeRoom(after, e.Task.Role, growth, now, ledger)

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -37,6 +38,10 @@ type Tasks interface {
 	// IdleTasks returns the IDs of up to count tasks, final or not, that were last
 	// updated before a time.
 	IdleTasks(final bool, before time.Time, count int) ([]string, error)
+
+	// TasksByAge returns up to count tasks that follow one, or from the start for the zero value, by
+	// [TaskAge.Compare]. It may show what is not on disk yet.
+	TasksByAge(after TaskAge, count int) ([]TaskAge, error)
 
 	// AllTasks returns up to count tasks with IDs above after, in order. It may show
 	// what is not on disk yet.
@@ -75,6 +80,7 @@ type TaskStep struct {
 	ID      string
 	Opens   *task.Task    // the task as it is before its first step, if this is that
 	Tail    []byte        // follows the body in the log
+	Relayed int64         // how much of the body adds to [task.Task.Relayed]
 	Webhook *task.Webhook // to set first, if any
 	IfAt    uint64        // unless it is 0, the step is Forbidden if the log has more events
 
@@ -120,6 +126,17 @@ func (l Limits) TasksFor(role task.Role) int64 {
 type Event struct {
 	task.Event
 	Body []byte // with its tail
+}
+
+// A TaskAge is a task's ID and the time of its last message.
+type TaskAge struct {
+	Updated time.Time
+	ID      string
+}
+
+// Compare orders the oldest first.
+func (a TaskAge) Compare(b TaskAge) int {
+	return cmp.Or(a.Updated.Compare(b.Updated), cmp.Compare(a.ID, b.ID))
 }
 
 // A TaskFilter selects among one owner's tasks with one agent.

@@ -51,6 +51,10 @@ type Task struct {
 	Status  uint64               `json:"status"` // the event that last gave the state, or news of it
 	Size    int64                `json:"size"`   // of the log
 
+	// Relayed is the part of Size that the hop records of other gateways take. It counts in
+	// the task's room and not against the limit on one task, so what fits at the agent's gateway fits at the owner's.
+	Relayed int64 `json:"relayed,omitzero"`
+
 	// Index is nil in a task from store format 3, where any event may have results.
 	Index *Index `json:"index,omitzero"`
 

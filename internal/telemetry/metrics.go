@@ -30,6 +30,7 @@ type Reading struct {
 	Mailboxes   map[string]Mailbox // nil if the store does not say
 	Tasks       *store.TaskCounts  // likewise
 	DeadBytes   int64              // of all dead letters; known only with Mailboxes
+	Rooms       Rooms
 }
 
 // A Mailbox is one agent's, or those of all the agents behind a peer.
@@ -42,6 +43,7 @@ func (s *sheet) fill(r *Reading) {
 	s.gauge("uai.gateway.info", "", "Is 1, and gives the gateway's name and version.", at(1, attribute.String("name", r.Name), attribute.String("version", version())))
 	s.traffic(&r.Totals)
 	s.holdings(r)
+	s.rooms(&r.Rooms)
 	s.health(r)
 	s.store(r)
 	s.logs(r.Logs)

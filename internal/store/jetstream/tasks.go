@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -255,6 +256,22 @@ func (s *Store) IdleTasks(final bool, before time.Time, count int) (ids []string
 			})
 	})
 	return ids, s.down()
+}
+
+// TasksByAge implements store.Store. It merges the heads of the open and the final ones.
+func (s *Store) TasksByAge(after store.TaskAge, count int) (ages []store.TaskAge, err error) {
+	s.look(func(v *view) {
+		for _, final := range []bool{false, true} {
+			within, limit := idleScope(final), len(ages)+count
+			v.tasks.idle.AscendFunc(btreemap.GT(position{within, nanos(after.Updated), after.ID}), btreemap.LT(position{scope: within, time: math.MaxInt64}),
+				func(at position, _ struct{}) bool {
+					ages = append(ages, store.TaskAge{Updated: moment(at.time), ID: at.id})
+					return len(ages) < limit
+				})
+		}
+	})
+	slices.SortFunc(ages, store.TaskAge.Compare)
+	return ages[:min(len(ages), count)], s.down()
 }
 
 // AllTasks implements store.Store.

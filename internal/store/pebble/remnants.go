@@ -33,7 +33,8 @@ func (f *fields) remnantKey() store.RemnantKey {
 }
 
 func (f *fields) remnant(k store.RemnantKey) store.Remnant {
-	return store.Remnant{RemnantKey: k, Ended: f.time(), Value: bytes.Clone(f.rest)}
+	ended := f.time()
+	return store.Remnant{RemnantKey: k, Ended: ended, Value: bytes.Clone(f.rest)}
 }
 
 // evictTask deletes a final task, and keeps its remnants.

@@ -121,6 +121,25 @@ func (s *Store) IdleTasks(final bool, before time.Time, count int) ([]string, er
 	return s.taskIDs(idlePrefix(final), appendNumbers(idlePrefix(final), nanos(before)), count)
 }
 
+// TasksByAge implements store.Store. It merges the heads of the open and the final ones.
+func (s *Store) TasksByAge(after store.TaskAge, count int) (ages []store.TaskAge, err error) {
+	start := append(append(appendNumbers(nil, nanos(after.Updated)), after.ID...), 0)
+	err = s.view(func(e *engine) (err error) {
+		for _, final := range []bool{false, true} {
+			prefix, limit := idlePrefix(final), len(ages)+count
+			err = cmp.Or(err, scanRange(e.db, slices.Concat(prefix, start), append(prefix, 0xff), func(key, _ *fields) bool {
+				key.number()
+				updated := key.time()
+				ages = append(ages, store.TaskAge{Updated: updated, ID: string(key.rest)})
+				return len(ages) < limit
+			}))
+		}
+		return err
+	})
+	slices.SortFunc(ages, store.TaskAge.Compare)
+	return ages[:min(len(ages), count)], err
+}
+
 // AllTasks implements store.Store.
 func (s *Store) AllTasks(after string, count int) (tasks []*task.Task, err error) {
 	err = s.view(func(e *engine) error {

@@ -95,7 +95,8 @@ func (t *txn) SpentTasks(room store.TaskRoom) iter.Seq[store.SpentTask] {
 			}
 			first = false
 			key, value := fields{rest: at[len(prefix):]}, fields{rest: encoded}
-			spent := store.SpentTask{Ended: key.time(), ID: string(key.rest), Held: int64(value.number())}
+			ended := key.time()
+			spent := store.SpentTask{Ended: ended, ID: string(key.rest), Held: int64(value.number())}
 			t.fail(cmp.Or(key.err, value.err))
 			if t.err != nil || !yield(spent) {
 				return

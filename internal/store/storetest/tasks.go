@@ -178,6 +178,17 @@ func taskLists(s *subject) {
 		}
 		assert.Equal(s.t, wanted, got, want)
 	}
+
+	var after store.TaskAge
+	for _, want := range [][]string{{"0", "4"}, {"5", "1"}, {"2"}} {
+		ages, err := s.TasksByAge(after, 2)
+		require.NoError(s.t, err)
+		require.Len(s.t, ages, len(want))
+		for i, name := range want {
+			after = ages[i]
+			assert.Zero(s.t, after.Compare(store.TaskAge{Updated: s.task(name).Updated, ID: TaskID(name)}), name)
+		}
+	}
 }
 
 func taskWebhooks(s *subject) {

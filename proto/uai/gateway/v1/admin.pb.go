@@ -9,6 +9,7 @@ package gatewayv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -472,6 +473,856 @@ func (x *DropDeadLettersResponse) GetIds() []uint64 {
 	return nil
 }
 
+// The conditions that a task must all meet. A field that is not set is none.
+type TaskFilter struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A name or else a decimal ID; "peer:NAME" is all the agents behind a peer.
+	Agent       string `protobuf:"bytes,1,opt,name=agent,proto3" json:"agent,omitempty"`
+	Owner       string `protobuf:"bytes,2,opt,name=owner,proto3" json:"owner,omitempty"`
+	UserSubject string `protobuf:"bytes,3,opt,name=user_subject,json=userSubject,proto3" json:"user_subject,omitempty"`
+	// Its ID, or its owner's name for it.
+	Context string `protobuf:"bytes,4,opt,name=context,proto3" json:"context,omitempty"`
+	// Any of these.
+	States []TaskState `protobuf:"varint,5,rep,packed,name=states,proto3,enum=uai.gateway.v1.TaskState" json:"states,omitempty"`
+	// Since its last message.
+	OlderThan *durationpb.Duration `protobuf:"bytes,6,opt,name=older_than,json=olderThan,proto3" json:"older_than,omitempty"`
+	// In bytes, as the size of a KeptTask.
+	LargerThan    uint64 `protobuf:"varint,7,opt,name=larger_than,json=largerThan,proto3" json:"larger_than,omitempty"`
+	Unread        bool   `protobuf:"varint,8,opt,name=unread,proto3" json:"unread,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TaskFilter) Reset() {
+	*x = TaskFilter{}
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TaskFilter) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TaskFilter) ProtoMessage() {}
+
+func (x *TaskFilter) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TaskFilter.ProtoReflect.Descriptor instead.
+func (*TaskFilter) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *TaskFilter) GetAgent() string {
+	if x != nil {
+		return x.Agent
+	}
+	return ""
+}
+
+func (x *TaskFilter) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *TaskFilter) GetUserSubject() string {
+	if x != nil {
+		return x.UserSubject
+	}
+	return ""
+}
+
+func (x *TaskFilter) GetContext() string {
+	if x != nil {
+		return x.Context
+	}
+	return ""
+}
+
+func (x *TaskFilter) GetStates() []TaskState {
+	if x != nil {
+		return x.States
+	}
+	return nil
+}
+
+func (x *TaskFilter) GetOlderThan() *durationpb.Duration {
+	if x != nil {
+		return x.OlderThan
+	}
+	return nil
+}
+
+func (x *TaskFilter) GetLargerThan() uint64 {
+	if x != nil {
+		return x.LargerThan
+	}
+	return 0
+}
+
+func (x *TaskFilter) GetUnread() bool {
+	if x != nil {
+		return x.Unread
+	}
+	return false
+}
+
+// A task as an operator sees it. Its texts are its parties' own.
+type KeptTask struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Without the agent's notes.
+	Task *Task `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	// Empty for a party that was purged.
+	OwnerName   string `protobuf:"bytes,2,opt,name=owner_name,json=ownerName,proto3" json:"owner_name,omitempty"`
+	AgentName   string `protobuf:"bytes,3,opt,name=agent_name,json=agentName,proto3" json:"agent_name,omitempty"`
+	UserIssuer  string `protobuf:"bytes,4,opt,name=user_issuer,json=userIssuer,proto3" json:"user_issuer,omitempty"`
+	UserSubject string `protobuf:"bytes,5,opt,name=user_subject,json=userSubject,proto3" json:"user_subject,omitempty"`
+	// The owner's own name for the context, if it gave one.
+	ContextName string `protobuf:"bytes,6,opt,name=context_name,json=contextName,proto3" json:"context_name,omitempty"`
+	// What it counts for against limits.tasks_size, in bytes.
+	Size uint64 `protobuf:"varint,7,opt,name=size,proto3" json:"size,omitempty"`
+	// It has ended, and its owner has not been given the result. This and the next
+	// two each keep it from being deleted when its room is short.
+	Unread           bool `protobuf:"varint,8,opt,name=unread,proto3" json:"unread,omitempty"`
+	OwesWebhook      bool `protobuf:"varint,9,opt,name=owes_webhook,json=owesWebhook,proto3" json:"owes_webhook,omitempty"`
+	OwesCancellation bool `protobuf:"varint,10,opt,name=owes_cancellation,json=owesCancellation,proto3" json:"owes_cancellation,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *KeptTask) Reset() {
+	*x = KeptTask{}
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeptTask) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeptTask) ProtoMessage() {}
+
+func (x *KeptTask) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeptTask.ProtoReflect.Descriptor instead.
+func (*KeptTask) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *KeptTask) GetTask() *Task {
+	if x != nil {
+		return x.Task
+	}
+	return nil
+}
+
+func (x *KeptTask) GetOwnerName() string {
+	if x != nil {
+		return x.OwnerName
+	}
+	return ""
+}
+
+func (x *KeptTask) GetAgentName() string {
+	if x != nil {
+		return x.AgentName
+	}
+	return ""
+}
+
+func (x *KeptTask) GetUserIssuer() string {
+	if x != nil {
+		return x.UserIssuer
+	}
+	return ""
+}
+
+func (x *KeptTask) GetUserSubject() string {
+	if x != nil {
+		return x.UserSubject
+	}
+	return ""
+}
+
+func (x *KeptTask) GetContextName() string {
+	if x != nil {
+		return x.ContextName
+	}
+	return ""
+}
+
+func (x *KeptTask) GetSize() uint64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *KeptTask) GetUnread() bool {
+	if x != nil {
+		return x.Unread
+	}
+	return false
+}
+
+func (x *KeptTask) GetOwesWebhook() bool {
+	if x != nil {
+		return x.OwesWebhook
+	}
+	return false
+}
+
+func (x *KeptTask) GetOwesCancellation() bool {
+	if x != nil {
+		return x.OwesCancellation
+	}
+	return false
+}
+
+type FindTasksRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Filter *TaskFilter            `protobuf:"bytes,1,opt,name=filter,proto3" json:"filter,omitempty"`
+	// The next of the page before; empty for the first page.
+	Cursor        string `protobuf:"bytes,2,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FindTasksRequest) Reset() {
+	*x = FindTasksRequest{}
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FindTasksRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FindTasksRequest) ProtoMessage() {}
+
+func (x *FindTasksRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FindTasksRequest.ProtoReflect.Descriptor instead.
+func (*FindTasksRequest) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *FindTasksRequest) GetFilter() *TaskFilter {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+func (x *FindTasksRequest) GetCursor() string {
+	if x != nil {
+		return x.Cursor
+	}
+	return ""
+}
+
+type FindTasksResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It may have none, and still not be the last.
+	Tasks []*KeptTask `protobuf:"bytes,1,rep,name=tasks,proto3" json:"tasks,omitempty"`
+	// Empty on the last page.
+	Next          string `protobuf:"bytes,2,opt,name=next,proto3" json:"next,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FindTasksResponse) Reset() {
+	*x = FindTasksResponse{}
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FindTasksResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FindTasksResponse) ProtoMessage() {}
+
+func (x *FindTasksResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FindTasksResponse.ProtoReflect.Descriptor instead.
+func (*FindTasksResponse) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *FindTasksResponse) GetTasks() []*KeptTask {
+	if x != nil {
+		return x.Tasks
+	}
+	return nil
+}
+
+func (x *FindTasksResponse) GetNext() string {
+	if x != nil {
+		return x.Next
+	}
+	return ""
+}
+
+type ShowTaskRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// How many of its last messages to return; at most 1,024.
+	Events        uint32 `protobuf:"varint,2,opt,name=events,proto3" json:"events,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ShowTaskRequest) Reset() {
+	*x = ShowTaskRequest{}
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ShowTaskRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ShowTaskRequest) ProtoMessage() {}
+
+func (x *ShowTaskRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ShowTaskRequest.ProtoReflect.Descriptor instead.
+func (*ShowTaskRequest) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *ShowTaskRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ShowTaskRequest) GetEvents() uint32 {
+	if x != nil {
+		return x.Events
+	}
+	return 0
+}
+
+type ShowTaskResponse struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Task     *KeptTask              `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	Webhooks []*KeptWebhook         `protobuf:"bytes,2,rep,name=webhooks,proto3" json:"webhooks,omitempty"`
+	// None for a task that only passes through this gateway.
+	Events        []*EventSummary `protobuf:"bytes,3,rep,name=events,proto3" json:"events,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ShowTaskResponse) Reset() {
+	*x = ShowTaskResponse{}
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ShowTaskResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ShowTaskResponse) ProtoMessage() {}
+
+func (x *ShowTaskResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ShowTaskResponse.ProtoReflect.Descriptor instead.
+func (*ShowTaskResponse) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *ShowTaskResponse) GetTask() *KeptTask {
+	if x != nil {
+		return x.Task
+	}
+	return nil
+}
+
+func (x *ShowTaskResponse) GetWebhooks() []*KeptWebhook {
+	if x != nil {
+		return x.Webhooks
+	}
+	return nil
+}
+
+func (x *ShowTaskResponse) GetEvents() []*EventSummary {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
+
+// A webhook, with only the host of its URL, since the rest can be a secret.
+type KeptWebhook struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Host  string                 `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
+	// How many events it is yet to be told of.
+	Owed          uint64 `protobuf:"varint,2,opt,name=owed,proto3" json:"owed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeptWebhook) Reset() {
+	*x = KeptWebhook{}
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeptWebhook) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeptWebhook) ProtoMessage() {}
+
+func (x *KeptWebhook) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeptWebhook.ProtoReflect.Descriptor instead.
+func (*KeptWebhook) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *KeptWebhook) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *KeptWebhook) GetOwed() uint64 {
+	if x != nil {
+		return x.Owed
+	}
+	return 0
+}
+
+// A message in a task's log, in brief.
+type EventSummary struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Number uint64                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	Time   *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
+	Sender uint64                 `protobuf:"varint,3,opt,name=sender,proto3" json:"sender,omitempty"`
+	// The task's, after it.
+	State TaskState `protobuf:"varint,4,opt,name=state,proto3,enum=uai.gateway.v1.TaskState" json:"state,omitempty"`
+	// Of its envelope, in bytes.
+	Size  uint64 `protobuf:"varint,5,opt,name=size,proto3" json:"size,omitempty"`
+	Parts uint32 `protobuf:"varint,6,opt,name=parts,proto3" json:"parts,omitempty"`
+	// The first 512 bytes of its text parts, or of the error that it reports.
+	Text          string `protobuf:"bytes,7,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EventSummary) Reset() {
+	*x = EventSummary{}
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EventSummary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EventSummary) ProtoMessage() {}
+
+func (x *EventSummary) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EventSummary.ProtoReflect.Descriptor instead.
+func (*EventSummary) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *EventSummary) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *EventSummary) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *EventSummary) GetSender() uint64 {
+	if x != nil {
+		return x.Sender
+	}
+	return 0
+}
+
+func (x *EventSummary) GetState() TaskState {
+	if x != nil {
+		return x.State
+	}
+	return TaskState_TASK_STATE_UNSPECIFIED
+}
+
+func (x *EventSummary) GetSize() uint64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *EventSummary) GetParts() uint32 {
+	if x != nil {
+		return x.Parts
+	}
+	return 0
+}
+
+func (x *EventSummary) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+type CancelTasksRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At most 1,024.
+	Ids []string `protobuf:"bytes,1,rep,name=ids,proto3" json:"ids,omitempty"`
+	// A task that does not meet this is left as it is.
+	Filter        *TaskFilter `protobuf:"bytes,2,opt,name=filter,proto3" json:"filter,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CancelTasksRequest) Reset() {
+	*x = CancelTasksRequest{}
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CancelTasksRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CancelTasksRequest) ProtoMessage() {}
+
+func (x *CancelTasksRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CancelTasksRequest.ProtoReflect.Descriptor instead.
+func (*CancelTasksRequest) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *CancelTasksRequest) GetIds() []string {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+func (x *CancelTasksRequest) GetFilter() *TaskFilter {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+type CancelTasksResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Outcomes      []*TaskOutcome         `protobuf:"bytes,1,rep,name=outcomes,proto3" json:"outcomes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CancelTasksResponse) Reset() {
+	*x = CancelTasksResponse{}
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CancelTasksResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CancelTasksResponse) ProtoMessage() {}
+
+func (x *CancelTasksResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CancelTasksResponse.ProtoReflect.Descriptor instead.
+func (*CancelTasksResponse) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *CancelTasksResponse) GetOutcomes() []*TaskOutcome {
+	if x != nil {
+		return x.Outcomes
+	}
+	return nil
+}
+
+type DropTasksRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At most 1,024.
+	Ids []string `protobuf:"bytes,1,rep,name=ids,proto3" json:"ids,omitempty"`
+	// A task that does not meet this is left as it is.
+	Filter        *TaskFilter `protobuf:"bytes,2,opt,name=filter,proto3" json:"filter,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DropTasksRequest) Reset() {
+	*x = DropTasksRequest{}
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DropTasksRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DropTasksRequest) ProtoMessage() {}
+
+func (x *DropTasksRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DropTasksRequest.ProtoReflect.Descriptor instead.
+func (*DropTasksRequest) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *DropTasksRequest) GetIds() []string {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+func (x *DropTasksRequest) GetFilter() *TaskFilter {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+type DropTasksResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Outcomes      []*TaskOutcome         `protobuf:"bytes,1,rep,name=outcomes,proto3" json:"outcomes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DropTasksResponse) Reset() {
+	*x = DropTasksResponse{}
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DropTasksResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DropTasksResponse) ProtoMessage() {}
+
+func (x *DropTasksResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DropTasksResponse.ProtoReflect.Descriptor instead.
+func (*DropTasksResponse) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *DropTasksResponse) GetOutcomes() []*TaskOutcome {
+	if x != nil {
+		return x.Outcomes
+	}
+	return nil
+}
+
+// What became of one task that a request has named.
+type TaskOutcome struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Set if the task was left as it is, or is not there.
+	Refusal       *Refusal `protobuf:"bytes,2,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TaskOutcome) Reset() {
+	*x = TaskOutcome{}
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TaskOutcome) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TaskOutcome) ProtoMessage() {}
+
+func (x *TaskOutcome) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TaskOutcome.ProtoReflect.Descriptor instead.
+func (*TaskOutcome) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *TaskOutcome) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *TaskOutcome) GetRefusal() *Refusal {
+	if x != nil {
+		return x.Refusal
+	}
+	return nil
+}
+
 type BackupRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -480,7 +1331,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_uai_gateway_v1_admin_proto_msgTypes[8]
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -492,7 +1343,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_uai_gateway_v1_admin_proto_msgTypes[8]
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -505,7 +1356,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{8}
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 type BackupResponse struct {
@@ -518,7 +1369,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_uai_gateway_v1_admin_proto_msgTypes[9]
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -530,7 +1381,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_uai_gateway_v1_admin_proto_msgTypes[9]
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -543,7 +1394,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{9}
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *BackupResponse) GetData() []byte {
@@ -561,7 +1412,7 @@ type CreateConsoleLinkRequest struct {
 
 func (x *CreateConsoleLinkRequest) Reset() {
 	*x = CreateConsoleLinkRequest{}
-	mi := &file_uai_gateway_v1_admin_proto_msgTypes[10]
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -573,7 +1424,7 @@ func (x *CreateConsoleLinkRequest) String() string {
 func (*CreateConsoleLinkRequest) ProtoMessage() {}
 
 func (x *CreateConsoleLinkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_uai_gateway_v1_admin_proto_msgTypes[10]
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -586,7 +1437,7 @@ func (x *CreateConsoleLinkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateConsoleLinkRequest.ProtoReflect.Descriptor instead.
 func (*CreateConsoleLinkRequest) Descriptor() ([]byte, []int) {
-	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 type CreateConsoleLinkResponse struct {
@@ -600,7 +1451,7 @@ type CreateConsoleLinkResponse struct {
 
 func (x *CreateConsoleLinkResponse) Reset() {
 	*x = CreateConsoleLinkResponse{}
-	mi := &file_uai_gateway_v1_admin_proto_msgTypes[11]
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -612,7 +1463,7 @@ func (x *CreateConsoleLinkResponse) String() string {
 func (*CreateConsoleLinkResponse) ProtoMessage() {}
 
 func (x *CreateConsoleLinkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_uai_gateway_v1_admin_proto_msgTypes[11]
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -625,7 +1476,7 @@ func (x *CreateConsoleLinkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateConsoleLinkResponse.ProtoReflect.Descriptor instead.
 func (*CreateConsoleLinkResponse) Descriptor() ([]byte, []int) {
-	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *CreateConsoleLinkResponse) GetUrl() string {
@@ -665,7 +1516,7 @@ type SuspendedAgent struct {
 
 func (x *SuspendedAgent) Reset() {
 	*x = SuspendedAgent{}
-	mi := &file_uai_gateway_v1_admin_proto_msgTypes[12]
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -677,7 +1528,7 @@ func (x *SuspendedAgent) String() string {
 func (*SuspendedAgent) ProtoMessage() {}
 
 func (x *SuspendedAgent) ProtoReflect() protoreflect.Message {
-	mi := &file_uai_gateway_v1_admin_proto_msgTypes[12]
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -690,7 +1541,7 @@ func (x *SuspendedAgent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SuspendedAgent.ProtoReflect.Descriptor instead.
 func (*SuspendedAgent) Descriptor() ([]byte, []int) {
-	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SuspendedAgent) GetName() string {
@@ -764,7 +1615,7 @@ type ListSuspendedRequest struct {
 
 func (x *ListSuspendedRequest) Reset() {
 	*x = ListSuspendedRequest{}
-	mi := &file_uai_gateway_v1_admin_proto_msgTypes[13]
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -776,7 +1627,7 @@ func (x *ListSuspendedRequest) String() string {
 func (*ListSuspendedRequest) ProtoMessage() {}
 
 func (x *ListSuspendedRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_uai_gateway_v1_admin_proto_msgTypes[13]
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -789,7 +1640,7 @@ func (x *ListSuspendedRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSuspendedRequest.ProtoReflect.Descriptor instead.
 func (*ListSuspendedRequest) Descriptor() ([]byte, []int) {
-	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 type ListSuspendedResponse struct {
@@ -804,7 +1655,7 @@ type ListSuspendedResponse struct {
 
 func (x *ListSuspendedResponse) Reset() {
 	*x = ListSuspendedResponse{}
-	mi := &file_uai_gateway_v1_admin_proto_msgTypes[14]
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -816,7 +1667,7 @@ func (x *ListSuspendedResponse) String() string {
 func (*ListSuspendedResponse) ProtoMessage() {}
 
 func (x *ListSuspendedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_uai_gateway_v1_admin_proto_msgTypes[14]
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -829,7 +1680,7 @@ func (x *ListSuspendedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSuspendedResponse.ProtoReflect.Descriptor instead.
 func (*ListSuspendedResponse) Descriptor() ([]byte, []int) {
-	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ListSuspendedResponse) GetAgents() []*SuspendedAgent {
@@ -858,7 +1709,7 @@ type PurgeAgentRequest struct {
 
 func (x *PurgeAgentRequest) Reset() {
 	*x = PurgeAgentRequest{}
-	mi := &file_uai_gateway_v1_admin_proto_msgTypes[15]
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -870,7 +1721,7 @@ func (x *PurgeAgentRequest) String() string {
 func (*PurgeAgentRequest) ProtoMessage() {}
 
 func (x *PurgeAgentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_uai_gateway_v1_admin_proto_msgTypes[15]
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -883,7 +1734,7 @@ func (x *PurgeAgentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeAgentRequest.ProtoReflect.Descriptor instead.
 func (*PurgeAgentRequest) Descriptor() ([]byte, []int) {
-	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *PurgeAgentRequest) GetAgent() string {
@@ -910,7 +1761,7 @@ type PurgeAgentResponse struct {
 
 func (x *PurgeAgentResponse) Reset() {
 	*x = PurgeAgentResponse{}
-	mi := &file_uai_gateway_v1_admin_proto_msgTypes[16]
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -922,7 +1773,7 @@ func (x *PurgeAgentResponse) String() string {
 func (*PurgeAgentResponse) ProtoMessage() {}
 
 func (x *PurgeAgentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_uai_gateway_v1_admin_proto_msgTypes[16]
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -935,7 +1786,7 @@ func (x *PurgeAgentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeAgentResponse.ProtoReflect.Descriptor instead.
 func (*PurgeAgentResponse) Descriptor() ([]byte, []int) {
-	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *PurgeAgentResponse) GetAgent() *SuspendedAgent {
@@ -964,7 +1815,7 @@ type Revocation struct {
 
 func (x *Revocation) Reset() {
 	*x = Revocation{}
-	mi := &file_uai_gateway_v1_admin_proto_msgTypes[17]
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -976,7 +1827,7 @@ func (x *Revocation) String() string {
 func (*Revocation) ProtoMessage() {}
 
 func (x *Revocation) ProtoReflect() protoreflect.Message {
-	mi := &file_uai_gateway_v1_admin_proto_msgTypes[17]
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -989,7 +1840,7 @@ func (x *Revocation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revocation.ProtoReflect.Descriptor instead.
 func (*Revocation) Descriptor() ([]byte, []int) {
-	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Revocation) GetSerial() string {
@@ -1040,7 +1891,7 @@ type RevokeRequest struct {
 
 func (x *RevokeRequest) Reset() {
 	*x = RevokeRequest{}
-	mi := &file_uai_gateway_v1_admin_proto_msgTypes[18]
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1052,7 +1903,7 @@ func (x *RevokeRequest) String() string {
 func (*RevokeRequest) ProtoMessage() {}
 
 func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_uai_gateway_v1_admin_proto_msgTypes[18]
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1065,7 +1916,7 @@ func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeRequest.ProtoReflect.Descriptor instead.
 func (*RevokeRequest) Descriptor() ([]byte, []int) {
-	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *RevokeRequest) GetCertificates() [][]byte {
@@ -1097,7 +1948,7 @@ type RevokeResponse struct {
 
 func (x *RevokeResponse) Reset() {
 	*x = RevokeResponse{}
-	mi := &file_uai_gateway_v1_admin_proto_msgTypes[19]
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1109,7 +1960,7 @@ func (x *RevokeResponse) String() string {
 func (*RevokeResponse) ProtoMessage() {}
 
 func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_uai_gateway_v1_admin_proto_msgTypes[19]
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1122,7 +1973,7 @@ func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeResponse.ProtoReflect.Descriptor instead.
 func (*RevokeResponse) Descriptor() ([]byte, []int) {
-	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *RevokeResponse) GetRevocation() *Revocation {
@@ -1165,7 +2016,7 @@ type Connections struct {
 
 func (x *Connections) Reset() {
 	*x = Connections{}
-	mi := &file_uai_gateway_v1_admin_proto_msgTypes[20]
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1177,7 +2028,7 @@ func (x *Connections) String() string {
 func (*Connections) ProtoMessage() {}
 
 func (x *Connections) ProtoReflect() protoreflect.Message {
-	mi := &file_uai_gateway_v1_admin_proto_msgTypes[20]
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1190,7 +2041,7 @@ func (x *Connections) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Connections.ProtoReflect.Descriptor instead.
 func (*Connections) Descriptor() ([]byte, []int) {
-	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Connections) GetAgent() string {
@@ -1222,7 +2073,7 @@ type ListRevocationsRequest struct {
 
 func (x *ListRevocationsRequest) Reset() {
 	*x = ListRevocationsRequest{}
-	mi := &file_uai_gateway_v1_admin_proto_msgTypes[21]
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1234,7 +2085,7 @@ func (x *ListRevocationsRequest) String() string {
 func (*ListRevocationsRequest) ProtoMessage() {}
 
 func (x *ListRevocationsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_uai_gateway_v1_admin_proto_msgTypes[21]
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1247,7 +2098,7 @@ func (x *ListRevocationsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevocationsRequest.ProtoReflect.Descriptor instead.
 func (*ListRevocationsRequest) Descriptor() ([]byte, []int) {
-	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 type ListRevocationsResponse struct {
@@ -1259,7 +2110,7 @@ type ListRevocationsResponse struct {
 
 func (x *ListRevocationsResponse) Reset() {
 	*x = ListRevocationsResponse{}
-	mi := &file_uai_gateway_v1_admin_proto_msgTypes[22]
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1271,7 +2122,7 @@ func (x *ListRevocationsResponse) String() string {
 func (*ListRevocationsResponse) ProtoMessage() {}
 
 func (x *ListRevocationsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_uai_gateway_v1_admin_proto_msgTypes[22]
+	mi := &file_uai_gateway_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1284,7 +2135,7 @@ func (x *ListRevocationsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevocationsResponse.ProtoReflect.Descriptor instead.
 func (*ListRevocationsResponse) Descriptor() ([]byte, []int) {
-	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_uai_gateway_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ListRevocationsResponse) GetRevocations() []*Revocation {
@@ -1298,7 +2149,7 @@ var File_uai_gateway_v1_admin_proto protoreflect.FileDescriptor
 
 const file_uai_gateway_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x1auai/gateway/v1/admin.proto\x12\x0euai.gateway.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1duai/gateway/v1/envelope.proto\"\xdb\x02\n" +
+	"\x1auai/gateway/v1/admin.proto\x12\x0euai.gateway.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1duai/gateway/v1/envelope.proto\x1a\x19uai/gateway/v1/task.proto\"\xdb\x02\n" +
 	"\n" +
 	"DeadLetter\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
@@ -1328,7 +2179,71 @@ const file_uai_gateway_v1_admin_proto_rawDesc = "" +
 	"\x16DropDeadLettersRequest\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\x04R\x03ids\"+\n" +
 	"\x17DropDeadLettersResponse\x12\x10\n" +
-	"\x03ids\x18\x01 \x03(\x04R\x03ids\"\x0f\n" +
+	"\x03ids\x18\x01 \x03(\x04R\x03ids\"\x9b\x02\n" +
+	"\n" +
+	"TaskFilter\x12\x14\n" +
+	"\x05agent\x18\x01 \x01(\tR\x05agent\x12\x14\n" +
+	"\x05owner\x18\x02 \x01(\tR\x05owner\x12!\n" +
+	"\fuser_subject\x18\x03 \x01(\tR\vuserSubject\x12\x18\n" +
+	"\acontext\x18\x04 \x01(\tR\acontext\x121\n" +
+	"\x06states\x18\x05 \x03(\x0e2\x19.uai.gateway.v1.TaskStateR\x06states\x128\n" +
+	"\n" +
+	"older_than\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\tolderThan\x12\x1f\n" +
+	"\vlarger_than\x18\a \x01(\x04R\n" +
+	"largerThan\x12\x16\n" +
+	"\x06unread\x18\b \x01(\bR\x06unread\"\xd5\x02\n" +
+	"\bKeptTask\x12(\n" +
+	"\x04task\x18\x01 \x01(\v2\x14.uai.gateway.v1.TaskR\x04task\x12\x1d\n" +
+	"\n" +
+	"owner_name\x18\x02 \x01(\tR\townerName\x12\x1d\n" +
+	"\n" +
+	"agent_name\x18\x03 \x01(\tR\tagentName\x12\x1f\n" +
+	"\vuser_issuer\x18\x04 \x01(\tR\n" +
+	"userIssuer\x12!\n" +
+	"\fuser_subject\x18\x05 \x01(\tR\vuserSubject\x12!\n" +
+	"\fcontext_name\x18\x06 \x01(\tR\vcontextName\x12\x12\n" +
+	"\x04size\x18\a \x01(\x04R\x04size\x12\x16\n" +
+	"\x06unread\x18\b \x01(\bR\x06unread\x12!\n" +
+	"\fowes_webhook\x18\t \x01(\bR\vowesWebhook\x12+\n" +
+	"\x11owes_cancellation\x18\n" +
+	" \x01(\bR\x10owesCancellation\"^\n" +
+	"\x10FindTasksRequest\x122\n" +
+	"\x06filter\x18\x01 \x01(\v2\x1a.uai.gateway.v1.TaskFilterR\x06filter\x12\x16\n" +
+	"\x06cursor\x18\x02 \x01(\tR\x06cursor\"W\n" +
+	"\x11FindTasksResponse\x12.\n" +
+	"\x05tasks\x18\x01 \x03(\v2\x18.uai.gateway.v1.KeptTaskR\x05tasks\x12\x12\n" +
+	"\x04next\x18\x02 \x01(\tR\x04next\"9\n" +
+	"\x0fShowTaskRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
+	"\x06events\x18\x02 \x01(\rR\x06events\"\xaf\x01\n" +
+	"\x10ShowTaskResponse\x12,\n" +
+	"\x04task\x18\x01 \x01(\v2\x18.uai.gateway.v1.KeptTaskR\x04task\x127\n" +
+	"\bwebhooks\x18\x02 \x03(\v2\x1b.uai.gateway.v1.KeptWebhookR\bwebhooks\x124\n" +
+	"\x06events\x18\x03 \x03(\v2\x1c.uai.gateway.v1.EventSummaryR\x06events\"5\n" +
+	"\vKeptWebhook\x12\x12\n" +
+	"\x04host\x18\x01 \x01(\tR\x04host\x12\x12\n" +
+	"\x04owed\x18\x02 \x01(\x04R\x04owed\"\xdd\x01\n" +
+	"\fEventSummary\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\x04R\x06number\x12.\n" +
+	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x16\n" +
+	"\x06sender\x18\x03 \x01(\x04R\x06sender\x12/\n" +
+	"\x05state\x18\x04 \x01(\x0e2\x19.uai.gateway.v1.TaskStateR\x05state\x12\x12\n" +
+	"\x04size\x18\x05 \x01(\x04R\x04size\x12\x14\n" +
+	"\x05parts\x18\x06 \x01(\rR\x05parts\x12\x12\n" +
+	"\x04text\x18\a \x01(\tR\x04text\"Z\n" +
+	"\x12CancelTasksRequest\x12\x10\n" +
+	"\x03ids\x18\x01 \x03(\tR\x03ids\x122\n" +
+	"\x06filter\x18\x02 \x01(\v2\x1a.uai.gateway.v1.TaskFilterR\x06filter\"N\n" +
+	"\x13CancelTasksResponse\x127\n" +
+	"\boutcomes\x18\x01 \x03(\v2\x1b.uai.gateway.v1.TaskOutcomeR\boutcomes\"X\n" +
+	"\x10DropTasksRequest\x12\x10\n" +
+	"\x03ids\x18\x01 \x03(\tR\x03ids\x122\n" +
+	"\x06filter\x18\x02 \x01(\v2\x1a.uai.gateway.v1.TaskFilterR\x06filter\"L\n" +
+	"\x11DropTasksResponse\x127\n" +
+	"\boutcomes\x18\x01 \x03(\v2\x1b.uai.gateway.v1.TaskOutcomeR\boutcomes\"P\n" +
+	"\vTaskOutcome\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x121\n" +
+	"\arefusal\x18\x02 \x01(\v2\x17.uai.gateway.v1.RefusalR\arefusal\"\x0f\n" +
 	"\rBackupRequest\"$\n" +
 	"\x0eBackupResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"\x1a\n" +
@@ -1379,11 +2294,15 @@ const file_uai_gateway_v1_admin_proto_rawDesc = "" +
 	"\x05count\x18\x03 \x01(\rR\x05count\"\x18\n" +
 	"\x16ListRevocationsRequest\"W\n" +
 	"\x17ListRevocationsResponse\x12<\n" +
-	"\vrevocations\x18\x01 \x03(\v2\x1a.uai.gateway.v1.RevocationR\vrevocations2\xce\x06\n" +
+	"\vrevocations\x18\x01 \x03(\v2\x1a.uai.gateway.v1.RevocationR\vrevocations2\x99\t\n" +
 	"\x05Admin\x12b\n" +
 	"\x0fListDeadLetters\x12&.uai.gateway.v1.ListDeadLettersRequest\x1a'.uai.gateway.v1.ListDeadLettersResponse\x12h\n" +
 	"\x11ReplayDeadLetters\x12(.uai.gateway.v1.ReplayDeadLettersRequest\x1a).uai.gateway.v1.ReplayDeadLettersResponse\x12b\n" +
-	"\x0fDropDeadLetters\x12&.uai.gateway.v1.DropDeadLettersRequest\x1a'.uai.gateway.v1.DropDeadLettersResponse\x12I\n" +
+	"\x0fDropDeadLetters\x12&.uai.gateway.v1.DropDeadLettersRequest\x1a'.uai.gateway.v1.DropDeadLettersResponse\x12P\n" +
+	"\tFindTasks\x12 .uai.gateway.v1.FindTasksRequest\x1a!.uai.gateway.v1.FindTasksResponse\x12M\n" +
+	"\bShowTask\x12\x1f.uai.gateway.v1.ShowTaskRequest\x1a .uai.gateway.v1.ShowTaskResponse\x12V\n" +
+	"\vCancelTasks\x12\".uai.gateway.v1.CancelTasksRequest\x1a#.uai.gateway.v1.CancelTasksResponse\x12P\n" +
+	"\tDropTasks\x12 .uai.gateway.v1.DropTasksRequest\x1a!.uai.gateway.v1.DropTasksResponse\x12I\n" +
 	"\x06Backup\x12\x1d.uai.gateway.v1.BackupRequest\x1a\x1e.uai.gateway.v1.BackupResponse0\x01\x12h\n" +
 	"\x11CreateConsoleLink\x12(.uai.gateway.v1.CreateConsoleLinkRequest\x1a).uai.gateway.v1.CreateConsoleLinkResponse\x12\\\n" +
 	"\rListSuspended\x12$.uai.gateway.v1.ListSuspendedRequest\x1a%.uai.gateway.v1.ListSuspendedResponse\x12S\n" +
@@ -1404,7 +2323,7 @@ func file_uai_gateway_v1_admin_proto_rawDescGZIP() []byte {
 	return file_uai_gateway_v1_admin_proto_rawDescData
 }
 
-var file_uai_gateway_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_uai_gateway_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
 var file_uai_gateway_v1_admin_proto_goTypes = []any{
 	(*DeadLetter)(nil),                // 0: uai.gateway.v1.DeadLetter
 	(*ListDeadLettersRequest)(nil),    // 1: uai.gateway.v1.ListDeadLettersRequest
@@ -1414,63 +2333,102 @@ var file_uai_gateway_v1_admin_proto_goTypes = []any{
 	(*RefusedReplay)(nil),             // 5: uai.gateway.v1.RefusedReplay
 	(*DropDeadLettersRequest)(nil),    // 6: uai.gateway.v1.DropDeadLettersRequest
 	(*DropDeadLettersResponse)(nil),   // 7: uai.gateway.v1.DropDeadLettersResponse
-	(*BackupRequest)(nil),             // 8: uai.gateway.v1.BackupRequest
-	(*BackupResponse)(nil),            // 9: uai.gateway.v1.BackupResponse
-	(*CreateConsoleLinkRequest)(nil),  // 10: uai.gateway.v1.CreateConsoleLinkRequest
-	(*CreateConsoleLinkResponse)(nil), // 11: uai.gateway.v1.CreateConsoleLinkResponse
-	(*SuspendedAgent)(nil),            // 12: uai.gateway.v1.SuspendedAgent
-	(*ListSuspendedRequest)(nil),      // 13: uai.gateway.v1.ListSuspendedRequest
-	(*ListSuspendedResponse)(nil),     // 14: uai.gateway.v1.ListSuspendedResponse
-	(*PurgeAgentRequest)(nil),         // 15: uai.gateway.v1.PurgeAgentRequest
-	(*PurgeAgentResponse)(nil),        // 16: uai.gateway.v1.PurgeAgentResponse
-	(*Revocation)(nil),                // 17: uai.gateway.v1.Revocation
-	(*RevokeRequest)(nil),             // 18: uai.gateway.v1.RevokeRequest
-	(*RevokeResponse)(nil),            // 19: uai.gateway.v1.RevokeResponse
-	(*Connections)(nil),               // 20: uai.gateway.v1.Connections
-	(*ListRevocationsRequest)(nil),    // 21: uai.gateway.v1.ListRevocationsRequest
-	(*ListRevocationsResponse)(nil),   // 22: uai.gateway.v1.ListRevocationsResponse
-	(*timestamppb.Timestamp)(nil),     // 23: google.protobuf.Timestamp
-	(*Envelope)(nil),                  // 24: uai.gateway.v1.Envelope
-	(*Refusal)(nil),                   // 25: uai.gateway.v1.Refusal
+	(*TaskFilter)(nil),                // 8: uai.gateway.v1.TaskFilter
+	(*KeptTask)(nil),                  // 9: uai.gateway.v1.KeptTask
+	(*FindTasksRequest)(nil),          // 10: uai.gateway.v1.FindTasksRequest
+	(*FindTasksResponse)(nil),         // 11: uai.gateway.v1.FindTasksResponse
+	(*ShowTaskRequest)(nil),           // 12: uai.gateway.v1.ShowTaskRequest
+	(*ShowTaskResponse)(nil),          // 13: uai.gateway.v1.ShowTaskResponse
+	(*KeptWebhook)(nil),               // 14: uai.gateway.v1.KeptWebhook
+	(*EventSummary)(nil),              // 15: uai.gateway.v1.EventSummary
+	(*CancelTasksRequest)(nil),        // 16: uai.gateway.v1.CancelTasksRequest
+	(*CancelTasksResponse)(nil),       // 17: uai.gateway.v1.CancelTasksResponse
+	(*DropTasksRequest)(nil),          // 18: uai.gateway.v1.DropTasksRequest
+	(*DropTasksResponse)(nil),         // 19: uai.gateway.v1.DropTasksResponse
+	(*TaskOutcome)(nil),               // 20: uai.gateway.v1.TaskOutcome
+	(*BackupRequest)(nil),             // 21: uai.gateway.v1.BackupRequest
+	(*BackupResponse)(nil),            // 22: uai.gateway.v1.BackupResponse
+	(*CreateConsoleLinkRequest)(nil),  // 23: uai.gateway.v1.CreateConsoleLinkRequest
+	(*CreateConsoleLinkResponse)(nil), // 24: uai.gateway.v1.CreateConsoleLinkResponse
+	(*SuspendedAgent)(nil),            // 25: uai.gateway.v1.SuspendedAgent
+	(*ListSuspendedRequest)(nil),      // 26: uai.gateway.v1.ListSuspendedRequest
+	(*ListSuspendedResponse)(nil),     // 27: uai.gateway.v1.ListSuspendedResponse
+	(*PurgeAgentRequest)(nil),         // 28: uai.gateway.v1.PurgeAgentRequest
+	(*PurgeAgentResponse)(nil),        // 29: uai.gateway.v1.PurgeAgentResponse
+	(*Revocation)(nil),                // 30: uai.gateway.v1.Revocation
+	(*RevokeRequest)(nil),             // 31: uai.gateway.v1.RevokeRequest
+	(*RevokeResponse)(nil),            // 32: uai.gateway.v1.RevokeResponse
+	(*Connections)(nil),               // 33: uai.gateway.v1.Connections
+	(*ListRevocationsRequest)(nil),    // 34: uai.gateway.v1.ListRevocationsRequest
+	(*ListRevocationsResponse)(nil),   // 35: uai.gateway.v1.ListRevocationsResponse
+	(*timestamppb.Timestamp)(nil),     // 36: google.protobuf.Timestamp
+	(*Envelope)(nil),                  // 37: uai.gateway.v1.Envelope
+	(*Refusal)(nil),                   // 38: uai.gateway.v1.Refusal
+	(TaskState)(0),                    // 39: uai.gateway.v1.TaskState
+	(*durationpb.Duration)(nil),       // 40: google.protobuf.Duration
+	(*Task)(nil),                      // 41: uai.gateway.v1.Task
 }
 var file_uai_gateway_v1_admin_proto_depIdxs = []int32{
-	23, // 0: uai.gateway.v1.DeadLetter.accepted:type_name -> google.protobuf.Timestamp
-	23, // 1: uai.gateway.v1.DeadLetter.died:type_name -> google.protobuf.Timestamp
-	24, // 2: uai.gateway.v1.DeadLetter.envelope:type_name -> uai.gateway.v1.Envelope
+	36, // 0: uai.gateway.v1.DeadLetter.accepted:type_name -> google.protobuf.Timestamp
+	36, // 1: uai.gateway.v1.DeadLetter.died:type_name -> google.protobuf.Timestamp
+	37, // 2: uai.gateway.v1.DeadLetter.envelope:type_name -> uai.gateway.v1.Envelope
 	0,  // 3: uai.gateway.v1.ListDeadLettersResponse.dead_letters:type_name -> uai.gateway.v1.DeadLetter
 	5,  // 4: uai.gateway.v1.ReplayDeadLettersResponse.refused:type_name -> uai.gateway.v1.RefusedReplay
-	25, // 5: uai.gateway.v1.RefusedReplay.refusal:type_name -> uai.gateway.v1.Refusal
-	23, // 6: uai.gateway.v1.CreateConsoleLinkResponse.expires:type_name -> google.protobuf.Timestamp
-	12, // 7: uai.gateway.v1.ListSuspendedResponse.agents:type_name -> uai.gateway.v1.SuspendedAgent
-	12, // 8: uai.gateway.v1.PurgeAgentResponse.agent:type_name -> uai.gateway.v1.SuspendedAgent
-	23, // 9: uai.gateway.v1.Revocation.time:type_name -> google.protobuf.Timestamp
-	17, // 10: uai.gateway.v1.RevokeResponse.revocation:type_name -> uai.gateway.v1.Revocation
-	20, // 11: uai.gateway.v1.RevokeResponse.cut:type_name -> uai.gateway.v1.Connections
-	20, // 12: uai.gateway.v1.RevokeResponse.remaining:type_name -> uai.gateway.v1.Connections
-	17, // 13: uai.gateway.v1.ListRevocationsResponse.revocations:type_name -> uai.gateway.v1.Revocation
-	1,  // 14: uai.gateway.v1.Admin.ListDeadLetters:input_type -> uai.gateway.v1.ListDeadLettersRequest
-	3,  // 15: uai.gateway.v1.Admin.ReplayDeadLetters:input_type -> uai.gateway.v1.ReplayDeadLettersRequest
-	6,  // 16: uai.gateway.v1.Admin.DropDeadLetters:input_type -> uai.gateway.v1.DropDeadLettersRequest
-	8,  // 17: uai.gateway.v1.Admin.Backup:input_type -> uai.gateway.v1.BackupRequest
-	10, // 18: uai.gateway.v1.Admin.CreateConsoleLink:input_type -> uai.gateway.v1.CreateConsoleLinkRequest
-	13, // 19: uai.gateway.v1.Admin.ListSuspended:input_type -> uai.gateway.v1.ListSuspendedRequest
-	15, // 20: uai.gateway.v1.Admin.PurgeAgent:input_type -> uai.gateway.v1.PurgeAgentRequest
-	18, // 21: uai.gateway.v1.Admin.Revoke:input_type -> uai.gateway.v1.RevokeRequest
-	21, // 22: uai.gateway.v1.Admin.ListRevocations:input_type -> uai.gateway.v1.ListRevocationsRequest
-	2,  // 23: uai.gateway.v1.Admin.ListDeadLetters:output_type -> uai.gateway.v1.ListDeadLettersResponse
-	4,  // 24: uai.gateway.v1.Admin.ReplayDeadLetters:output_type -> uai.gateway.v1.ReplayDeadLettersResponse
-	7,  // 25: uai.gateway.v1.Admin.DropDeadLetters:output_type -> uai.gateway.v1.DropDeadLettersResponse
-	9,  // 26: uai.gateway.v1.Admin.Backup:output_type -> uai.gateway.v1.BackupResponse
-	11, // 27: uai.gateway.v1.Admin.CreateConsoleLink:output_type -> uai.gateway.v1.CreateConsoleLinkResponse
-	14, // 28: uai.gateway.v1.Admin.ListSuspended:output_type -> uai.gateway.v1.ListSuspendedResponse
-	16, // 29: uai.gateway.v1.Admin.PurgeAgent:output_type -> uai.gateway.v1.PurgeAgentResponse
-	19, // 30: uai.gateway.v1.Admin.Revoke:output_type -> uai.gateway.v1.RevokeResponse
-	22, // 31: uai.gateway.v1.Admin.ListRevocations:output_type -> uai.gateway.v1.ListRevocationsResponse
-	23, // [23:32] is the sub-list for method output_type
-	14, // [14:23] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	38, // 5: uai.gateway.v1.RefusedReplay.refusal:type_name -> uai.gateway.v1.Refusal
+	39, // 6: uai.gateway.v1.TaskFilter.states:type_name -> uai.gateway.v1.TaskState
+	40, // 7: uai.gateway.v1.TaskFilter.older_than:type_name -> google.protobuf.Duration
+	41, // 8: uai.gateway.v1.KeptTask.task:type_name -> uai.gateway.v1.Task
+	8,  // 9: uai.gateway.v1.FindTasksRequest.filter:type_name -> uai.gateway.v1.TaskFilter
+	9,  // 10: uai.gateway.v1.FindTasksResponse.tasks:type_name -> uai.gateway.v1.KeptTask
+	9,  // 11: uai.gateway.v1.ShowTaskResponse.task:type_name -> uai.gateway.v1.KeptTask
+	14, // 12: uai.gateway.v1.ShowTaskResponse.webhooks:type_name -> uai.gateway.v1.KeptWebhook
+	15, // 13: uai.gateway.v1.ShowTaskResponse.events:type_name -> uai.gateway.v1.EventSummary
+	36, // 14: uai.gateway.v1.EventSummary.time:type_name -> google.protobuf.Timestamp
+	39, // 15: uai.gateway.v1.EventSummary.state:type_name -> uai.gateway.v1.TaskState
+	8,  // 16: uai.gateway.v1.CancelTasksRequest.filter:type_name -> uai.gateway.v1.TaskFilter
+	20, // 17: uai.gateway.v1.CancelTasksResponse.outcomes:type_name -> uai.gateway.v1.TaskOutcome
+	8,  // 18: uai.gateway.v1.DropTasksRequest.filter:type_name -> uai.gateway.v1.TaskFilter
+	20, // 19: uai.gateway.v1.DropTasksResponse.outcomes:type_name -> uai.gateway.v1.TaskOutcome
+	38, // 20: uai.gateway.v1.TaskOutcome.refusal:type_name -> uai.gateway.v1.Refusal
+	36, // 21: uai.gateway.v1.CreateConsoleLinkResponse.expires:type_name -> google.protobuf.Timestamp
+	25, // 22: uai.gateway.v1.ListSuspendedResponse.agents:type_name -> uai.gateway.v1.SuspendedAgent
+	25, // 23: uai.gateway.v1.PurgeAgentResponse.agent:type_name -> uai.gateway.v1.SuspendedAgent
+	36, // 24: uai.gateway.v1.Revocation.time:type_name -> google.protobuf.Timestamp
+	30, // 25: uai.gateway.v1.RevokeResponse.revocation:type_name -> uai.gateway.v1.Revocation
+	33, // 26: uai.gateway.v1.RevokeResponse.cut:type_name -> uai.gateway.v1.Connections
+	33, // 27: uai.gateway.v1.RevokeResponse.remaining:type_name -> uai.gateway.v1.Connections
+	30, // 28: uai.gateway.v1.ListRevocationsResponse.revocations:type_name -> uai.gateway.v1.Revocation
+	1,  // 29: uai.gateway.v1.Admin.ListDeadLetters:input_type -> uai.gateway.v1.ListDeadLettersRequest
+	3,  // 30: uai.gateway.v1.Admin.ReplayDeadLetters:input_type -> uai.gateway.v1.ReplayDeadLettersRequest
+	6,  // 31: uai.gateway.v1.Admin.DropDeadLetters:input_type -> uai.gateway.v1.DropDeadLettersRequest
+	10, // 32: uai.gateway.v1.Admin.FindTasks:input_type -> uai.gateway.v1.FindTasksRequest
+	12, // 33: uai.gateway.v1.Admin.ShowTask:input_type -> uai.gateway.v1.ShowTaskRequest
+	16, // 34: uai.gateway.v1.Admin.CancelTasks:input_type -> uai.gateway.v1.CancelTasksRequest
+	18, // 35: uai.gateway.v1.Admin.DropTasks:input_type -> uai.gateway.v1.DropTasksRequest
+	21, // 36: uai.gateway.v1.Admin.Backup:input_type -> uai.gateway.v1.BackupRequest
+	23, // 37: uai.gateway.v1.Admin.CreateConsoleLink:input_type -> uai.gateway.v1.CreateConsoleLinkRequest
+	26, // 38: uai.gateway.v1.Admin.ListSuspended:input_type -> uai.gateway.v1.ListSuspendedRequest
+	28, // 39: uai.gateway.v1.Admin.PurgeAgent:input_type -> uai.gateway.v1.PurgeAgentRequest
+	31, // 40: uai.gateway.v1.Admin.Revoke:input_type -> uai.gateway.v1.RevokeRequest
+	34, // 41: uai.gateway.v1.Admin.ListRevocations:input_type -> uai.gateway.v1.ListRevocationsRequest
+	2,  // 42: uai.gateway.v1.Admin.ListDeadLetters:output_type -> uai.gateway.v1.ListDeadLettersResponse
+	4,  // 43: uai.gateway.v1.Admin.ReplayDeadLetters:output_type -> uai.gateway.v1.ReplayDeadLettersResponse
+	7,  // 44: uai.gateway.v1.Admin.DropDeadLetters:output_type -> uai.gateway.v1.DropDeadLettersResponse
+	11, // 45: uai.gateway.v1.Admin.FindTasks:output_type -> uai.gateway.v1.FindTasksResponse
+	13, // 46: uai.gateway.v1.Admin.ShowTask:output_type -> uai.gateway.v1.ShowTaskResponse
+	17, // 47: uai.gateway.v1.Admin.CancelTasks:output_type -> uai.gateway.v1.CancelTasksResponse
+	19, // 48: uai.gateway.v1.Admin.DropTasks:output_type -> uai.gateway.v1.DropTasksResponse
+	22, // 49: uai.gateway.v1.Admin.Backup:output_type -> uai.gateway.v1.BackupResponse
+	24, // 50: uai.gateway.v1.Admin.CreateConsoleLink:output_type -> uai.gateway.v1.CreateConsoleLinkResponse
+	27, // 51: uai.gateway.v1.Admin.ListSuspended:output_type -> uai.gateway.v1.ListSuspendedResponse
+	29, // 52: uai.gateway.v1.Admin.PurgeAgent:output_type -> uai.gateway.v1.PurgeAgentResponse
+	32, // 53: uai.gateway.v1.Admin.Revoke:output_type -> uai.gateway.v1.RevokeResponse
+	35, // 54: uai.gateway.v1.Admin.ListRevocations:output_type -> uai.gateway.v1.ListRevocationsResponse
+	42, // [42:55] is the sub-list for method output_type
+	29, // [29:42] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_uai_gateway_v1_admin_proto_init() }
@@ -1479,13 +2437,14 @@ func file_uai_gateway_v1_admin_proto_init() {
 		return
 	}
 	file_uai_gateway_v1_envelope_proto_init()
+	file_uai_gateway_v1_task_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_uai_gateway_v1_admin_proto_rawDesc), len(file_uai_gateway_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   23,
+			NumMessages:   36,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -22,6 +22,10 @@ const (
 	Admin_ListDeadLetters_FullMethodName   = "/uai.gateway.v1.Admin/ListDeadLetters"
 	Admin_ReplayDeadLetters_FullMethodName = "/uai.gateway.v1.Admin/ReplayDeadLetters"
 	Admin_DropDeadLetters_FullMethodName   = "/uai.gateway.v1.Admin/DropDeadLetters"
+	Admin_FindTasks_FullMethodName         = "/uai.gateway.v1.Admin/FindTasks"
+	Admin_ShowTask_FullMethodName          = "/uai.gateway.v1.Admin/ShowTask"
+	Admin_CancelTasks_FullMethodName       = "/uai.gateway.v1.Admin/CancelTasks"
+	Admin_DropTasks_FullMethodName         = "/uai.gateway.v1.Admin/DropTasks"
 	Admin_Backup_FullMethodName            = "/uai.gateway.v1.Admin/Backup"
 	Admin_CreateConsoleLink_FullMethodName = "/uai.gateway.v1.Admin/CreateConsoleLink"
 	Admin_ListSuspended_FullMethodName     = "/uai.gateway.v1.Admin/ListSuspended"
@@ -43,6 +47,14 @@ type AdminClient interface {
 	ReplayDeadLetters(ctx context.Context, in *ReplayDeadLettersRequest, opts ...grpc.CallOption) (*ReplayDeadLettersResponse, error)
 	// Deletes dead letters, which frees their senders' shares.
 	DropDeadLetters(ctx context.Context, in *DropDeadLettersRequest, opts ...grpc.CallOption) (*DropDeadLettersResponse, error)
+	// Returns a page of anybody's tasks, by the time of their last message and oldest first.
+	FindTasks(ctx context.Context, in *FindTasksRequest, opts ...grpc.CallOption) (*FindTasksResponse, error)
+	// Returns a task with its last messages in brief. That does not count as reading its result.
+	ShowTask(ctx context.Context, in *ShowTaskRequest, opts ...grpc.CallOption) (*ShowTaskResponse, error)
+	// Cancels open tasks, and tells their agents.
+	CancelTasks(ctx context.Context, in *CancelTasksRequest, opts ...grpc.CallOption) (*CancelTasksResponse, error)
+	// Deletes finished tasks, read or not, which frees their room. It cannot be undone.
+	DropTasks(ctx context.Context, in *DropTasksRequest, opts ...grpc.CallOption) (*DropTasksResponse, error)
 	// Streams a backup of the store, which holds secrets. The file is the data of all
 	// responses, and is whole only if the call ends well. The call outlasts its token,
 	// but not its certificate or the grant of uai:admin.
@@ -93,6 +105,46 @@ func (c *adminClient) DropDeadLetters(ctx context.Context, in *DropDeadLettersRe
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DropDeadLettersResponse)
 	err := c.cc.Invoke(ctx, Admin_DropDeadLetters_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) FindTasks(ctx context.Context, in *FindTasksRequest, opts ...grpc.CallOption) (*FindTasksResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FindTasksResponse)
+	err := c.cc.Invoke(ctx, Admin_FindTasks_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) ShowTask(ctx context.Context, in *ShowTaskRequest, opts ...grpc.CallOption) (*ShowTaskResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ShowTaskResponse)
+	err := c.cc.Invoke(ctx, Admin_ShowTask_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) CancelTasks(ctx context.Context, in *CancelTasksRequest, opts ...grpc.CallOption) (*CancelTasksResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CancelTasksResponse)
+	err := c.cc.Invoke(ctx, Admin_CancelTasks_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) DropTasks(ctx context.Context, in *DropTasksRequest, opts ...grpc.CallOption) (*DropTasksResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DropTasksResponse)
+	err := c.cc.Invoke(ctx, Admin_DropTasks_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -181,6 +233,14 @@ type AdminServer interface {
 	ReplayDeadLetters(context.Context, *ReplayDeadLettersRequest) (*ReplayDeadLettersResponse, error)
 	// Deletes dead letters, which frees their senders' shares.
 	DropDeadLetters(context.Context, *DropDeadLettersRequest) (*DropDeadLettersResponse, error)
+	// Returns a page of anybody's tasks, by the time of their last message and oldest first.
+	FindTasks(context.Context, *FindTasksRequest) (*FindTasksResponse, error)
+	// Returns a task with its last messages in brief. That does not count as reading its result.
+	ShowTask(context.Context, *ShowTaskRequest) (*ShowTaskResponse, error)
+	// Cancels open tasks, and tells their agents.
+	CancelTasks(context.Context, *CancelTasksRequest) (*CancelTasksResponse, error)
+	// Deletes finished tasks, read or not, which frees their room. It cannot be undone.
+	DropTasks(context.Context, *DropTasksRequest) (*DropTasksResponse, error)
 	// Streams a backup of the store, which holds secrets. The file is the data of all
 	// responses, and is whole only if the call ends well. The call outlasts its token,
 	// but not its certificate or the grant of uai:admin.
@@ -215,6 +275,18 @@ func (UnimplementedAdminServer) ReplayDeadLetters(context.Context, *ReplayDeadLe
 }
 func (UnimplementedAdminServer) DropDeadLetters(context.Context, *DropDeadLettersRequest) (*DropDeadLettersResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DropDeadLetters not implemented")
+}
+func (UnimplementedAdminServer) FindTasks(context.Context, *FindTasksRequest) (*FindTasksResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method FindTasks not implemented")
+}
+func (UnimplementedAdminServer) ShowTask(context.Context, *ShowTaskRequest) (*ShowTaskResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ShowTask not implemented")
+}
+func (UnimplementedAdminServer) CancelTasks(context.Context, *CancelTasksRequest) (*CancelTasksResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CancelTasks not implemented")
+}
+func (UnimplementedAdminServer) DropTasks(context.Context, *DropTasksRequest) (*DropTasksResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DropTasks not implemented")
 }
 func (UnimplementedAdminServer) Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error {
 	return status.Error(codes.Unimplemented, "method Backup not implemented")
@@ -305,6 +377,78 @@ func _Admin_DropDeadLetters_Handler(srv interface{}, ctx context.Context, dec fu
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServer).DropDeadLetters(ctx, req.(*DropDeadLettersRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_FindTasks_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FindTasksRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).FindTasks(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_FindTasks_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).FindTasks(ctx, req.(*FindTasksRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_ShowTask_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ShowTaskRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).ShowTask(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_ShowTask_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).ShowTask(ctx, req.(*ShowTaskRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_CancelTasks_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CancelTasksRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).CancelTasks(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_CancelTasks_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).CancelTasks(ctx, req.(*CancelTasksRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_DropTasks_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DropTasksRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).DropTasks(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_DropTasks_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).DropTasks(ctx, req.(*DropTasksRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -428,6 +572,22 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DropDeadLetters",
 			Handler:    _Admin_DropDeadLetters_Handler,
+		},
+		{
+			MethodName: "FindTasks",
+			Handler:    _Admin_FindTasks_Handler,
+		},
+		{
+			MethodName: "ShowTask",
+			Handler:    _Admin_ShowTask_Handler,
+		},
+		{
+			MethodName: "CancelTasks",
+			Handler:    _Admin_CancelTasks_Handler,
+		},
+		{
+			MethodName: "DropTasks",
+			Handler:    _Admin_DropTasks_Handler,
 		},
 		{
 			MethodName: "CreateConsoleLink",

@@ -21,11 +21,73 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// What a room is for.
+type RoomKind int32
+
+const (
+	RoomKind_ROOM_KIND_UNSPECIFIED RoomKind = 0
+	// All the mail that waits for the receiver.
+	RoomKind_ROOM_KIND_MAILBOX RoomKind = 1
+	// One sender's mail and dead letters for it.
+	RoomKind_ROOM_KIND_SHARE RoomKind = 2
+	// Those of all the senders behind one peer.
+	RoomKind_ROOM_KIND_POOL RoomKind = 3
+	// The tasks with it of one owner, or of all the owners behind one peer.
+	RoomKind_ROOM_KIND_TASKS RoomKind = 4
+)
+
+// Enum value maps for RoomKind.
+var (
+	RoomKind_name = map[int32]string{
+		0: "ROOM_KIND_UNSPECIFIED",
+		1: "ROOM_KIND_MAILBOX",
+		2: "ROOM_KIND_SHARE",
+		3: "ROOM_KIND_POOL",
+		4: "ROOM_KIND_TASKS",
+	}
+	RoomKind_value = map[string]int32{
+		"ROOM_KIND_UNSPECIFIED": 0,
+		"ROOM_KIND_MAILBOX":     1,
+		"ROOM_KIND_SHARE":       2,
+		"ROOM_KIND_POOL":        3,
+		"ROOM_KIND_TASKS":       4,
+	}
+)
+
+func (x RoomKind) Enum() *RoomKind {
+	p := new(RoomKind)
+	*p = x
+	return p
+}
+
+func (x RoomKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (RoomKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_uai_gateway_v1_inspect_proto_enumTypes[0].Descriptor()
+}
+
+func (RoomKind) Type() protoreflect.EnumType {
+	return &file_uai_gateway_v1_inspect_proto_enumTypes[0]
+}
+
+func (x RoomKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use RoomKind.Descriptor instead.
+func (RoomKind) EnumDescriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_inspect_proto_rawDescGZIP(), []int{0}
+}
+
 type InspectRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The name or else the decimal ID of an agent or a group; empty for none. The
 	// caller needs the scope for sending to it, or uai:admin.
-	Receiver      string `protobuf:"bytes,1,opt,name=receiver,proto3" json:"receiver,omitempty"`
+	Receiver string `protobuf:"bytes,1,opt,name=receiver,proto3" json:"receiver,omitempty"`
+	// Also return the rooms that are short.
+	Rooms         bool `protobuf:"varint,2,opt,name=rooms,proto3" json:"rooms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -67,6 +129,13 @@ func (x *InspectRequest) GetReceiver() string {
 	return ""
 }
 
+func (x *InspectRequest) GetRooms() bool {
+	if x != nil {
+		return x.Rooms
+	}
+	return false
+}
+
 type InspectResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The caller, as its certificate is registered.
@@ -80,7 +149,9 @@ type InspectResponse struct {
 	// Set if the request names one.
 	Receiver *Receiver `protobuf:"bytes,6,opt,name=receiver,proto3" json:"receiver,omitempty"`
 	// The room that the gateway has for new mail.
-	Disk          *Disk `protobuf:"bytes,7,opt,name=disk,proto3" json:"disk,omitempty"`
+	Disk *Disk `protobuf:"bytes,7,opt,name=disk,proto3" json:"disk,omitempty"`
+	// Set if the request asks for it.
+	Rooms         *Rooms `protobuf:"bytes,8,opt,name=rooms,proto3" json:"rooms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -164,6 +235,273 @@ func (x *InspectResponse) GetDisk() *Disk {
 	return nil
 }
 
+func (x *InspectResponse) GetRooms() *Rooms {
+	if x != nil {
+		return x.Rooms
+	}
+	return nil
+}
+
+// The rooms that are full or nearly so. A caller without uai:admin is told of
+// those that would refuse it, and of those that hold its own mail and tasks.
+type Rooms struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At most 20, fullest first.
+	Short []*Room `protobuf:"bytes,1,rep,name=short,proto3" json:"short,omitempty"`
+	// How many are left out.
+	More uint32 `protobuf:"varint,2,opt,name=more,proto3" json:"more,omitempty"`
+	// Of the replica that answers.
+	Memory        *Memory `protobuf:"bytes,3,opt,name=memory,proto3" json:"memory,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rooms) Reset() {
+	*x = Rooms{}
+	mi := &file_uai_gateway_v1_inspect_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rooms) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rooms) ProtoMessage() {}
+
+func (x *Rooms) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_inspect_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rooms.ProtoReflect.Descriptor instead.
+func (*Rooms) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_inspect_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Rooms) GetShort() []*Room {
+	if x != nil {
+		return x.Short
+	}
+	return nil
+}
+
+func (x *Rooms) GetMore() uint32 {
+	if x != nil {
+		return x.More
+	}
+	return 0
+}
+
+func (x *Rooms) GetMemory() *Memory {
+	if x != nil {
+		return x.Memory
+	}
+	return nil
+}
+
+// How full one room is.
+type Room struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  RoomKind               `protobuf:"varint,1,opt,name=kind,proto3,enum=uai.gateway.v1.RoomKind" json:"kind,omitempty"`
+	// Names. A mailbox has neither a sender nor a peer, and any other room one of them.
+	Receiver string `protobuf:"bytes,2,opt,name=receiver,proto3" json:"receiver,omitempty"`
+	Sender   string `protobuf:"bytes,3,opt,name=sender,proto3" json:"sender,omitempty"`
+	Peer     string `protobuf:"bytes,4,opt,name=peer,proto3" json:"peer,omitempty"`
+	// In bytes. Tasks that will give way do not count as used.
+	Limit uint64 `protobuf:"varint,5,opt,name=limit,proto3" json:"limit,omitempty"`
+	Used  uint64 `protobuf:"varint,6,opt,name=used,proto3" json:"used,omitempty"`
+	// The part of used that waiting does not free: dead letters, or unread results.
+	Stuck uint64 `protobuf:"varint,7,opt,name=stuck,proto3" json:"stuck,omitempty"`
+	// It would refuse a small message, or one like the last that it refused.
+	Full bool `protobuf:"varint,8,opt,name=full,proto3" json:"full,omitempty"`
+	// It is full, and on the caller's way to the receiver in the request, or to any
+	// if there is none. For a caller with uai:admin, it is on anybody's way there.
+	Blocks bool `protobuf:"varint,9,opt,name=blocks,proto3" json:"blocks,omitempty"`
+	// For how long its owner is refused until tasks that it has read may give way.
+	WaitSeconds   uint32 `protobuf:"varint,10,opt,name=wait_seconds,json=waitSeconds,proto3" json:"wait_seconds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Room) Reset() {
+	*x = Room{}
+	mi := &file_uai_gateway_v1_inspect_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Room) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Room) ProtoMessage() {}
+
+func (x *Room) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_inspect_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Room.ProtoReflect.Descriptor instead.
+func (*Room) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_inspect_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Room) GetKind() RoomKind {
+	if x != nil {
+		return x.Kind
+	}
+	return RoomKind_ROOM_KIND_UNSPECIFIED
+}
+
+func (x *Room) GetReceiver() string {
+	if x != nil {
+		return x.Receiver
+	}
+	return ""
+}
+
+func (x *Room) GetSender() string {
+	if x != nil {
+		return x.Sender
+	}
+	return ""
+}
+
+func (x *Room) GetPeer() string {
+	if x != nil {
+		return x.Peer
+	}
+	return ""
+}
+
+func (x *Room) GetLimit() uint64 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+func (x *Room) GetUsed() uint64 {
+	if x != nil {
+		return x.Used
+	}
+	return 0
+}
+
+func (x *Room) GetStuck() uint64 {
+	if x != nil {
+		return x.Stuck
+	}
+	return 0
+}
+
+func (x *Room) GetFull() bool {
+	if x != nil {
+		return x.Full
+	}
+	return false
+}
+
+func (x *Room) GetBlocks() bool {
+	if x != nil {
+		return x.Blocks
+	}
+	return false
+}
+
+func (x *Room) GetWaitSeconds() uint32 {
+	if x != nil {
+		return x.WaitSeconds
+	}
+	return 0
+}
+
+// The budget of memory that large work draws on.
+type Memory struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Work waits for it, or most of it is in use.
+	Short bool `protobuf:"varint,1,opt,name=short,proto3" json:"short,omitempty"`
+	// 0 unless the caller has uai:admin.
+	Size          uint64 `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	Used          uint64 `protobuf:"varint,3,opt,name=used,proto3" json:"used,omitempty"`
+	Waiting       uint32 `protobuf:"varint,4,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Memory) Reset() {
+	*x = Memory{}
+	mi := &file_uai_gateway_v1_inspect_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Memory) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Memory) ProtoMessage() {}
+
+func (x *Memory) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_inspect_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Memory.ProtoReflect.Descriptor instead.
+func (*Memory) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_inspect_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Memory) GetShort() bool {
+	if x != nil {
+		return x.Short
+	}
+	return false
+}
+
+func (x *Memory) GetSize() uint64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *Memory) GetUsed() uint64 {
+	if x != nil {
+		return x.Used
+	}
+	return 0
+}
+
+func (x *Memory) GetWaiting() uint32 {
+	if x != nil {
+		return x.Waiting
+	}
+	return 0
+}
+
 // The disk of a gateway's store.
 type Disk struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -179,7 +517,7 @@ type Disk struct {
 
 func (x *Disk) Reset() {
 	*x = Disk{}
-	mi := &file_uai_gateway_v1_inspect_proto_msgTypes[2]
+	mi := &file_uai_gateway_v1_inspect_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -191,7 +529,7 @@ func (x *Disk) String() string {
 func (*Disk) ProtoMessage() {}
 
 func (x *Disk) ProtoReflect() protoreflect.Message {
-	mi := &file_uai_gateway_v1_inspect_proto_msgTypes[2]
+	mi := &file_uai_gateway_v1_inspect_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -204,7 +542,7 @@ func (x *Disk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Disk.ProtoReflect.Descriptor instead.
 func (*Disk) Descriptor() ([]byte, []int) {
-	return file_uai_gateway_v1_inspect_proto_rawDescGZIP(), []int{2}
+	return file_uai_gateway_v1_inspect_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Disk) GetFull() bool {
@@ -243,7 +581,7 @@ type Receiver struct {
 
 func (x *Receiver) Reset() {
 	*x = Receiver{}
-	mi := &file_uai_gateway_v1_inspect_proto_msgTypes[3]
+	mi := &file_uai_gateway_v1_inspect_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -255,7 +593,7 @@ func (x *Receiver) String() string {
 func (*Receiver) ProtoMessage() {}
 
 func (x *Receiver) ProtoReflect() protoreflect.Message {
-	mi := &file_uai_gateway_v1_inspect_proto_msgTypes[3]
+	mi := &file_uai_gateway_v1_inspect_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -268,7 +606,7 @@ func (x *Receiver) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receiver.ProtoReflect.Descriptor instead.
 func (*Receiver) Descriptor() ([]byte, []int) {
-	return file_uai_gateway_v1_inspect_proto_rawDescGZIP(), []int{3}
+	return file_uai_gateway_v1_inspect_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Receiver) GetName() string {
@@ -322,7 +660,7 @@ type Addressee struct {
 
 func (x *Addressee) Reset() {
 	*x = Addressee{}
-	mi := &file_uai_gateway_v1_inspect_proto_msgTypes[4]
+	mi := &file_uai_gateway_v1_inspect_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -334,7 +672,7 @@ func (x *Addressee) String() string {
 func (*Addressee) ProtoMessage() {}
 
 func (x *Addressee) ProtoReflect() protoreflect.Message {
-	mi := &file_uai_gateway_v1_inspect_proto_msgTypes[4]
+	mi := &file_uai_gateway_v1_inspect_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -347,7 +685,7 @@ func (x *Addressee) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Addressee.ProtoReflect.Descriptor instead.
 func (*Addressee) Descriptor() ([]byte, []int) {
-	return file_uai_gateway_v1_inspect_proto_rawDescGZIP(), []int{4}
+	return file_uai_gateway_v1_inspect_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Addressee) GetName() string {
@@ -410,9 +748,10 @@ var File_uai_gateway_v1_inspect_proto protoreflect.FileDescriptor
 
 const file_uai_gateway_v1_inspect_proto_rawDesc = "" +
 	"\n" +
-	"\x1cuai/gateway/v1/inspect.proto\x12\x0euai.gateway.v1\x1a\x1euai/gateway/v1/discovery.proto\",\n" +
+	"\x1cuai/gateway/v1/inspect.proto\x12\x0euai.gateway.v1\x1a\x1euai/gateway/v1/discovery.proto\"B\n" +
 	"\x0eInspectRequest\x12\x1a\n" +
-	"\breceiver\x18\x01 \x01(\tR\breceiver\"\xe8\x01\n" +
+	"\breceiver\x18\x01 \x01(\tR\breceiver\x12\x14\n" +
+	"\x05rooms\x18\x02 \x01(\bR\x05rooms\"\x95\x02\n" +
 	"\x0fInspectResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12\x16\n" +
@@ -420,7 +759,29 @@ const file_uai_gateway_v1_inspect_proto_rawDesc = "" +
 	"\x06grants\x18\x04 \x03(\tR\x06grants\x12!\n" +
 	"\fuser_subject\x18\x05 \x01(\tR\vuserSubject\x124\n" +
 	"\breceiver\x18\x06 \x01(\v2\x18.uai.gateway.v1.ReceiverR\breceiver\x12(\n" +
-	"\x04disk\x18\a \x01(\v2\x14.uai.gateway.v1.DiskR\x04disk\"_\n" +
+	"\x04disk\x18\a \x01(\v2\x14.uai.gateway.v1.DiskR\x04disk\x12+\n" +
+	"\x05rooms\x18\b \x01(\v2\x15.uai.gateway.v1.RoomsR\x05rooms\"w\n" +
+	"\x05Rooms\x12*\n" +
+	"\x05short\x18\x01 \x03(\v2\x14.uai.gateway.v1.RoomR\x05short\x12\x12\n" +
+	"\x04more\x18\x02 \x01(\rR\x04more\x12.\n" +
+	"\x06memory\x18\x03 \x01(\v2\x16.uai.gateway.v1.MemoryR\x06memory\"\x8b\x02\n" +
+	"\x04Room\x12,\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x18.uai.gateway.v1.RoomKindR\x04kind\x12\x1a\n" +
+	"\breceiver\x18\x02 \x01(\tR\breceiver\x12\x16\n" +
+	"\x06sender\x18\x03 \x01(\tR\x06sender\x12\x12\n" +
+	"\x04peer\x18\x04 \x01(\tR\x04peer\x12\x14\n" +
+	"\x05limit\x18\x05 \x01(\x04R\x05limit\x12\x12\n" +
+	"\x04used\x18\x06 \x01(\x04R\x04used\x12\x14\n" +
+	"\x05stuck\x18\a \x01(\x04R\x05stuck\x12\x12\n" +
+	"\x04full\x18\b \x01(\bR\x04full\x12\x16\n" +
+	"\x06blocks\x18\t \x01(\bR\x06blocks\x12!\n" +
+	"\fwait_seconds\x18\n" +
+	" \x01(\rR\vwaitSeconds\"`\n" +
+	"\x06Memory\x12\x14\n" +
+	"\x05short\x18\x01 \x01(\bR\x05short\x12\x12\n" +
+	"\x04size\x18\x02 \x01(\x04R\x04size\x12\x12\n" +
+	"\x04used\x18\x03 \x01(\x04R\x04used\x12\x18\n" +
+	"\awaiting\x18\x04 \x01(\rR\awaiting\"_\n" +
 	"\x04Disk\x12\x12\n" +
 	"\x04full\x18\x01 \x01(\bR\x04full\x12\x10\n" +
 	"\x03low\x18\x02 \x01(\bR\x03low\x12\"\n" +
@@ -442,7 +803,13 @@ const file_uai_gateway_v1_inspect_proto_rawDesc = "" +
 	"\brequires\x18\x06 \x03(\tR\brequires\x12-\n" +
 	"\x06skills\x18\a \x03(\v2\x15.uai.gateway.v1.SkillR\x06skills\x12\x1c\n" +
 	"\tsuspended\x18\b \x01(\bR\tsuspendedB\t\n" +
-	"\a_onlineBDZBgithub.com/uaigateway/uai-gateway/proto/uai/gateway/v1;gatewayv1b\x06proto3"
+	"\a_online*z\n" +
+	"\bRoomKind\x12\x19\n" +
+	"\x15ROOM_KIND_UNSPECIFIED\x10\x00\x12\x15\n" +
+	"\x11ROOM_KIND_MAILBOX\x10\x01\x12\x13\n" +
+	"\x0fROOM_KIND_SHARE\x10\x02\x12\x12\n" +
+	"\x0eROOM_KIND_POOL\x10\x03\x12\x13\n" +
+	"\x0fROOM_KIND_TASKS\x10\x04BDZBgithub.com/uaigateway/uai-gateway/proto/uai/gateway/v1;gatewayv1b\x06proto3"
 
 var (
 	file_uai_gateway_v1_inspect_proto_rawDescOnce sync.Once
@@ -456,25 +823,34 @@ func file_uai_gateway_v1_inspect_proto_rawDescGZIP() []byte {
 	return file_uai_gateway_v1_inspect_proto_rawDescData
 }
 
-var file_uai_gateway_v1_inspect_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_uai_gateway_v1_inspect_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_uai_gateway_v1_inspect_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_uai_gateway_v1_inspect_proto_goTypes = []any{
-	(*InspectRequest)(nil),  // 0: uai.gateway.v1.InspectRequest
-	(*InspectResponse)(nil), // 1: uai.gateway.v1.InspectResponse
-	(*Disk)(nil),            // 2: uai.gateway.v1.Disk
-	(*Receiver)(nil),        // 3: uai.gateway.v1.Receiver
-	(*Addressee)(nil),       // 4: uai.gateway.v1.Addressee
-	(*Skill)(nil),           // 5: uai.gateway.v1.Skill
+	(RoomKind)(0),           // 0: uai.gateway.v1.RoomKind
+	(*InspectRequest)(nil),  // 1: uai.gateway.v1.InspectRequest
+	(*InspectResponse)(nil), // 2: uai.gateway.v1.InspectResponse
+	(*Rooms)(nil),           // 3: uai.gateway.v1.Rooms
+	(*Room)(nil),            // 4: uai.gateway.v1.Room
+	(*Memory)(nil),          // 5: uai.gateway.v1.Memory
+	(*Disk)(nil),            // 6: uai.gateway.v1.Disk
+	(*Receiver)(nil),        // 7: uai.gateway.v1.Receiver
+	(*Addressee)(nil),       // 8: uai.gateway.v1.Addressee
+	(*Skill)(nil),           // 9: uai.gateway.v1.Skill
 }
 var file_uai_gateway_v1_inspect_proto_depIdxs = []int32{
-	3, // 0: uai.gateway.v1.InspectResponse.receiver:type_name -> uai.gateway.v1.Receiver
-	2, // 1: uai.gateway.v1.InspectResponse.disk:type_name -> uai.gateway.v1.Disk
-	4, // 2: uai.gateway.v1.Receiver.agents:type_name -> uai.gateway.v1.Addressee
-	5, // 3: uai.gateway.v1.Addressee.skills:type_name -> uai.gateway.v1.Skill
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	7, // 0: uai.gateway.v1.InspectResponse.receiver:type_name -> uai.gateway.v1.Receiver
+	6, // 1: uai.gateway.v1.InspectResponse.disk:type_name -> uai.gateway.v1.Disk
+	3, // 2: uai.gateway.v1.InspectResponse.rooms:type_name -> uai.gateway.v1.Rooms
+	4, // 3: uai.gateway.v1.Rooms.short:type_name -> uai.gateway.v1.Room
+	5, // 4: uai.gateway.v1.Rooms.memory:type_name -> uai.gateway.v1.Memory
+	0, // 5: uai.gateway.v1.Room.kind:type_name -> uai.gateway.v1.RoomKind
+	8, // 6: uai.gateway.v1.Receiver.agents:type_name -> uai.gateway.v1.Addressee
+	9, // 7: uai.gateway.v1.Addressee.skills:type_name -> uai.gateway.v1.Skill
+	8, // [8:8] is the sub-list for method output_type
+	8, // [8:8] is the sub-list for method input_type
+	8, // [8:8] is the sub-list for extension type_name
+	8, // [8:8] is the sub-list for extension extendee
+	0, // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_uai_gateway_v1_inspect_proto_init() }
@@ -483,20 +859,21 @@ func file_uai_gateway_v1_inspect_proto_init() {
 		return
 	}
 	file_uai_gateway_v1_discovery_proto_init()
-	file_uai_gateway_v1_inspect_proto_msgTypes[2].OneofWrappers = []any{}
-	file_uai_gateway_v1_inspect_proto_msgTypes[4].OneofWrappers = []any{}
+	file_uai_gateway_v1_inspect_proto_msgTypes[5].OneofWrappers = []any{}
+	file_uai_gateway_v1_inspect_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_uai_gateway_v1_inspect_proto_rawDesc), len(file_uai_gateway_v1_inspect_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   5,
+			NumEnums:      1,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_uai_gateway_v1_inspect_proto_goTypes,
 		DependencyIndexes: file_uai_gateway_v1_inspect_proto_depIdxs,
+		EnumInfos:         file_uai_gateway_v1_inspect_proto_enumTypes,
 		MessageInfos:      file_uai_gateway_v1_inspect_proto_msgTypes,
 	}.Build()
 	File_uai_gateway_v1_inspect_proto = out.File

@@ -1,0 +1,57 @@
+package gateway_test
+
+import (
+	"context"
+	"fmt"
+	"testing"
+
+	"github.com/a2aproject/a2a-go/v2/a2a"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/uaigateway/uai-gateway/client"
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// An answer of 100,000 chunks must fit in a task. This is that, a thousand times smaller and with a fifth to spare.
+func TestALongAnswerOfTinyChunksFitsInATask(t *testing.T) {
+	t.Parallel()
+	const chunks = 120
+	scaled := gt.With(fmt.Sprintf("limits: {task_size: %d}", gt.Prepare(t).Settings().Limits.TaskSize/1000))
+	ask := func(t *testing.T, from *client.Client, agent uai.ID) {
+		task, err := from.OpenTaskWith(t.Context(), from.NewMessage(agent, uai.ActRequest), provenance.Envelope{
+			Parts: []provenance.Part{text("x")}, Traceparent: "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01",
+		})
+		require.NoError(t, err)
+		outcome(t, task, provenance.Completed)
+		require.Len(t, artifactTexts(task), 1)
+		for _, all := range artifactTexts(task) {
+			assert.Len(t, all, 4*chunks)
+		}
+	}
+	t.Run("through a bridge", func(t *testing.T) {
+		t.Parallel()
+		_, alice := bridged(t, &gt.Upstream{Execute: func(e *gt.Execution) {
+			e.Open()
+			for i, id := 0, a2a.NewArtifactID(); i < chunks; i++ {
+				e.Chunk(id, i > 0, a2a.NewTextPart("word"))
+			}
+			e.Status(a2a.TaskStateCompleted)
+		}}, scaled)
+		ask(t, alice, gt.Remote)
+	})
+	t.Run("across two peers", func(t *testing.T) {
+		t.Parallel()
+		west, _, east := chain(t, scaled)
+		require.NoError(t, west.Reload(scaled))
+		east.Serve("bob", gt.Tasks(func(ctx context.Context, turn *client.Turn) (err error) {
+			for i, id := 0, string(a2a.NewArtifactID()); i < chunks && err == nil; i++ {
+				err = turn.Progress(ctx, provenance.Artifact{ID: id, Append: i > 0}.Of(text("word"))...)
+			}
+			return err
+		}))
+		ask(t, west.Client("alice"), east.ID("bob"))
+	})
+}

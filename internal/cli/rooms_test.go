@@ -1,0 +1,57 @@
+package cli
+
+import (
+	"context"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/uaigateway/uai-gateway/client"
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// awaitFinding waits out a survey of the rooms that is given out again.
+func (p patient) awaitFinding(want string, flags ...string) {
+	p.Helper()
+	gt.Eventually(p, func() bool { return strings.Contains(p.examine(flags...), want) })
+}
+
+func TestDoctorTellsOfAFullShareAndWhoCanEmptyIt(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.With("limits: {mailbox_size: 128KiB, refusals: 1}"))
+	send := func() error {
+		_, err := hub.Client("alice").SendEnvelope(t.Context(), provenance.Envelope{
+			Message: gt.Encode(t, gt.Numbered(gt.Alice, gt.Bob, 1)), Parts: []provenance.Part{provenance.TextPart(strings.Repeat("x", 40<<10))},
+		})
+		return err
+	}
+	require.NoError(t, send())
+	assert.NotContains(t, patientOf(t, hub, "operator").examine(), " room: ", "it has refused nothing, and is under 80%")
+	assert.Zero(t, gt.Refused(t, send(), uai.Busy, uai.AtReceiver).RetryAfter)
+	const full = "room: the share of alice in the mailbox of bob is 63% full, and refuses more | "
+	patientOf(t, hub, "alice").awaitFinding("failed "+full+"Start bob", "--to", "bob")
+	patientOf(t, hub, "alice").awaitFinding("warning "+full, "--to", "carol")
+	patientOf(t, hub, "bob").awaitFinding("warning " + full)
+	assert.NotContains(t, patientOf(t, hub, "carol").examine("--to", "bob"), " room: ", "it is none of carol's business")
+
+	hub.Run("bob", func(ctx context.Context, bob *client.Client) error {
+		return bob.Serve(ctx, func(context.Context, *client.Delivery) error { return assert.AnError })
+	})
+	patientOf(t, hub, "operator").awaitFinding("failed " + full + "Dead letters take most of it")
+	refusal := gt.Refused(t, send(), uai.Busy, uai.AtReceiver)
+	assert.Equal(t, uai.NeedsAction, refusal.RetryAfter)
+	assert.Contains(t, refusal.Revision, `"gateway dead-letters drop", since waiting does not help`)
+}
+
+func TestDoctorTellsOfAFullMailbox(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.With("limits: {mailbox_size: 8KiB, sender_share: 100%}"))
+	for err := error(nil); err == nil; {
+		_, err = hub.Client("alice").SendEnvelope(t.Context(), provenance.Envelope{Message: gt.Encode(t, gt.Numbered(gt.Alice, gt.Bob, 1))})
+	}
+	patientOf(t, hub, "carol").awaitFinding("failed room: the mailbox of bob is 9", "--to", "bob")
+}

@@ -1,0 +1,209 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/uaigateway/uai-gateway/internal/audit"
+	"github.com/uaigateway/uai-gateway/internal/store"
+	"github.com/uaigateway/uai-gateway/internal/task"
+	"github.com/uaigateway/uai-gateway/internal/wire"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// This file finds and shows anybody's tasks, for an operator.
+
+// A page of tasks ends once it has taskPage of them, or has looked at taskPageScan.
+const (
+	taskPage     = 256
+	taskPageScan = 16 * taskPage
+)
+
+// A TaskSelection has the conditions that a task must all meet. A zero field sets none.
+type TaskSelection struct {
+	Agent, Owner string // a name or a decimal ID; "peer:NAME" is all the agents behind a peer
+	User         string // the subject
+	Context      string // its ID, or its owner's name for it
+	States       []provenance.TaskState
+	OlderThan    time.Duration // since its last message
+	LargerThan   int64
+	Unread       bool // it has ended, and its owner has not been given the result
+}
+
+// A taskMatcher is a selection at one time, with its names looked up.
+type taskMatcher struct {
+	TaskSelection
+	agents, owners map[uai.ID]bool // nil for any
+	now            time.Time
+}
+
+func (r *Relay) matcher(s TaskSelection) (*taskMatcher, *uai.Error) {
+	agents, fault := r.partiesNamed(s.Agent)
+	if fault != nil {
+		return nil, fault
+	}
+	owners, fault := r.partiesNamed(s.Owner)
+	return &taskMatcher{s, agents, owners, time.Now()}, fault
+}
+
+// partiesNamed takes a number for an ID, unless it is a name. An ID need not be in use, since
+// tasks outlast a purge. A name that nobody has is refused, as it may well be mistyped.
+func (r *Relay) partiesNamed(name string) (map[uai.ID]bool, *uai.Error) {
+	if name == "" {
+		return nil, nil
+	}
+	ids := map[uai.ID]bool{}
+	for id, seat := range r.roster.all() {
+		if seat.Name == name || seat.Peer() != "" && audit.PeerName(seat.Peer()) == name {
+			ids[id] = true
+		}
+	}
+	if len(ids) > 0 {
+		return ids, nil
+	}
+	id, notNumber := uai.DecimalID(name)
+	if notNumber != nil {
+		return nil, uai.Errorf(uai.UnknownReceiver, "Give the name or the ID of an agent: there is none known as %.80q.", name)
+	}
+	return map[uai.ID]bool{id: true}, nil
+}
+
+func (m *taskMatcher) isOldEnough(t *task.Task) bool {
+	return m.OlderThan == 0 || m.now.Sub(t.Updated) > m.OlderThan
+}
+
+// matches does not take an earlier agent of an ID for the one that has been named.
+func (m *taskMatcher) matches(t *task.Task, seats map[uai.ID]store.Seat) bool {
+	is := func(ids map[uai.ID]bool, named string, id uai.ID, tenure uint64) bool {
+		return ids == nil || ids[id] && (seats[id].Tenure == tenure || named == decimal(uint64(id)))
+	}
+	return is(m.agents, m.Agent, t.Agent, t.Tenure) && is(m.owners, m.Owner, t.Owner.Agent, t.Owner.Tenure) &&
+		(m.User == "" || m.User == t.Owner.User.Subject) &&
+		(m.Context == "" || isInContext(t, m.Context)) &&
+		(len(m.States) == 0 || slices.Contains(m.States, t.State)) &&
+		(!m.Unread || t.State.Final() && !t.Given) &&
+		store.Held(t) > m.LargerThan && m.isOldEnough(t)
+}
+
+func isInContext(t *task.Task, nameOrID string) bool {
+	named, _ := t.Owner.Context(nameOrID)
+	return t.Context == nameOrID || t.Context == named
+}
+
+// FindTasks returns a page of the selected tasks, by the time of their last message and oldest first.
+// The page may be empty. Unless next is empty too, it is the cursor for the page after.
+func (r *Relay) FindTasks(ctx context.Context, s TaskSelection, cursor string) (found []*task.Task, next string, fault *uai.Error) {
+	m, fault := r.matcher(s)
+	if fault != nil {
+		return nil, "", fault
+	}
+	after, fault := parseTaskCursor(cursor)
+	if fault != nil {
+		return nil, "", fault
+	}
+	for scanned, seats := 0, r.roster.all(); scanned < taskPageScan && len(found) < taskPage; scanned += taskPage {
+		ages, err := r.Store.TasksByAge(after, taskPage)
+		if err != nil {
+			return nil, "", storeUnavailable()
+		}
+		for _, age := range ages {
+			after = age
+			t, err := r.Store.Task(ctx, age.ID)
+			switch {
+			case errors.Is(err, store.ErrNoTask) || err == nil && !t.Updated.Equal(age.Updated): // it has gone, or comes later
+			case err != nil:
+				return nil, "", storeUnavailable()
+			case !m.isOldEnough(t):
+				return found, "", nil
+			case m.matches(t, seats):
+				found = append(found, t)
+			}
+		}
+		if len(ages) < taskPage {
+			return found, "", nil
+		}
+	}
+	return found, fmt.Sprintf("%d/%s", after.Updated.UnixNano(), after.ID), nil
+}
+
+func parseTaskCursor(cursor string) (store.TaskAge, *uai.Error) {
+	if cursor == "" {
+		return store.TaskAge{}, nil
+	}
+	updated, id, _ := strings.Cut(cursor, "/")
+	nanos, err := strconv.ParseInt(updated, 10, 64)
+	if err != nil || nanos <= 0 || len(id) != task.IDSize {
+		return store.TaskAge{}, uai.Errorf(uai.BadValue, "Give the cursor of the page before, or none for the first page.")
+	}
+	return store.TaskAge{Updated: time.Unix(0, nanos), ID: id}, nil
+}
+
+// AnyTask returns a task whoever its parties are.
+func (r *Relay) AnyTask(ctx context.Context, id string) (*task.Task, *uai.Error) {
+	t, err := r.Store.Task(ctx, id)
+	if err == nil {
+		return t, nil
+	}
+	if !errors.Is(err, store.ErrNoTask) {
+		return nil, storeUnavailable()
+	}
+	if left, _ := r.tombstone(id); left != nil { // the refusal is true without it too
+		return nil, uai.Errorf(uai.UnknownReceiver, "Name a task that is kept: this one ended at %s, and was deleted to make room.", left.Ended.UTC().Format(time.RFC3339))
+	}
+	return nil, uai.Errorf(uai.UnknownReceiver, `Name a task that "gateway tasks list" shows: there is none with the ID %.80q.`, id)
+}
+
+// PartyName returns the name of a party to a task, or nothing if that was purged.
+func (r *Relay) PartyName(id uai.ID, tenure uint64) string {
+	if seat := r.roster.all()[id]; seat.Tenure == tenure {
+		return seat.Name
+	}
+	return ""
+}
+
+// An EventSummary is a message in a task's log, in brief.
+type EventSummary struct {
+	task.Event
+	Size  int
+	Parts int
+	Text  string // the start of its text parts, or of the error that it reports
+}
+
+// maxSummaryText is how many bytes of text a summary has.
+const maxSummaryText = 512
+
+// LastEvents returns up to count of the last messages of a task. It holds one frame of them at a time and
+// does not wait for the budget of memory, so that an operator can look while that is short.
+func (r *Relay) LastEvents(t *task.Task, count uint64) (summaries []EventSummary, fault *uai.Error) {
+	for after := t.Events - min(count, t.Events); after < t.Events && !t.Transit; {
+		events, err := r.Store.Events(t.ID, after, t.Events, store.Page{Count: wire.FrameItems, Size: wire.FrameSize})
+		if errors.Is(err, store.ErrNoTask) { // it has just been deleted
+			break
+		} else if err != nil {
+			return nil, storeUnavailable()
+		}
+		for _, e := range events {
+			summaries, after = append(summaries, summarize(e)), e.Number
+		}
+	}
+	return summaries, nil
+}
+
+func summarize(stored store.Event) EventSummary {
+	decoded, _ := wire.UnmarshalEnvelope(stored.Body) // a damaged one says nothing
+	e := wire.ToEnvelope(decoded)
+	text := e.Text()
+	if m, err := uai.Parse(e.Message); err == nil && text == "" {
+		if reported, _ := uai.ReadError(m); reported != nil {
+			text = reported.Revision
+		}
+	}
+	text = strings.Clone(strings.ToValidUTF8(text[:min(len(text), maxSummaryText)], ""))
+	return EventSummary{Event: stored.Event, Size: len(stored.Body), Parts: len(e.Parts), Text: text}
+}
