@@ -14,15 +14,12 @@ import (
 
 // This file reads a part of a task, at a cost that does not grow with its log.
 
+// noLast is past the end of any log.
+const noLast = math.MaxInt64
+
 // TaskStatus returns a task as it stands, without its log.
-func (c *Client) TaskStatus(ctx context.Context, id string) (t *provenance.Task, err error) {
-	err = follow(ctx, c, services.ReadTask, func() *pb.ReadTaskRequest {
-		return &pb.ReadTaskRequest{Id: id, After: math.MaxInt64}
-	}, func(page *pb.ReadTaskResponse) (more bool, err error) {
-		t = wire.ToTask(page.GetTask())
-		return false, nil
-	})
-	return t, err
+func (c *Client) TaskStatus(ctx context.Context, id string) (*provenance.Task, error) {
+	return c.readEvents(ctx, id, noLast, noLast, func(*Event) {})
 }
 
 // TaskEvent returns the event of a task that has a number, verified.
@@ -40,10 +37,16 @@ func (c *Client) TaskEvents(ctx context.Context, id string, after, last uint64, 
 	if after >= last {
 		return nil
 	}
-	return follow(ctx, c, services.ReadTask, func() *pb.ReadTaskRequest {
+	_, err := c.readEvents(ctx, id, after, last, visit)
+	return err
+}
+
+// readEvents is [Client.TaskEvents], and returns the task as it stood when they were read.
+func (c *Client) readEvents(ctx context.Context, id string, after, last uint64, visit func(*Event)) (t *provenance.Task, err error) {
+	err = follow(ctx, c, services.ReadTask, func() *pb.ReadTaskRequest {
 		return &pb.ReadTaskRequest{Id: id, After: after}
 	}, func(page *pb.ReadTaskResponse) (more bool, err error) {
-		t := wire.ToTask(page.GetTask())
+		t = wire.ToTask(page.GetTask())
 		for _, from := range page.GetEvents() {
 			e, err := c.openEvent(ctx, t, id, from)
 			if err != nil {
@@ -57,6 +60,7 @@ func (c *Client) TaskEvents(ctx context.Context, id string, after, last uint64, 
 		}
 		return true, nil
 	})
+	return t, err
 }
 
 // openEvent verifies an event, and that it belongs to the task that was asked for by an ID.

@@ -43,6 +43,10 @@ type ServeOptions struct {
 	// handler under "" serves the rest. Without Skills those go to the Handler.
 	Skills map[string]TaskHandler
 
+	// SkipHistory leaves each turn's History empty, so that no log is read or kept.
+	// Otherwise the logs of the latest tasks stay in memory, up to about 256 MiB.
+	SkipHistory bool
+
 	// Canceled is told when an owner cancels a task of those, after any turn of it
 	// that this replica runs has returned.
 	Canceled Handler
@@ -104,7 +108,7 @@ func (c *Client) ServeWith(ctx context.Context, o ServeOptions, handle Handler) 
 		o.Concurrency = defaultTasks
 	}
 	serving, stop := context.WithCancel(ctx)
-	tasks := &turns{client: c, options: &o, ctx: serving, byTask: map[string][]*flight{}, fresh: map[string]bool{}, known: map[string]bool{}}
+	tasks := newTurns(serving, c, &o)
 	defer tasks.running.Wait()
 	defer stop()
 

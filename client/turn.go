@@ -30,32 +30,27 @@ type TaskHandler func(context.Context, *Turn) error
 type Turn struct {
 	*Delivery
 
+	// Number is that of the message in the task's log, from 1.
+	Number uint64
+
 	// History is the task's log when the turn began. That has this message, and may
-	// have later ones.
+	// have later ones. Later turns share its events, so do not change them. It is
+	// empty with [ServeOptions.SkipHistory].
 	History []*Event
 
-	client  *Client
-	serving context.Context
-	settled atomic.Bool // the agent's last answer has ended the turn
-	marked  atomic.Bool // the log has an answer with the settlingID
+	client   *Client
+	serving  context.Context
+	settled  atomic.Bool   // the agent's last answer has ended the turn
+	marked   atomic.Bool   // the log has an answer with the settlingID
+	answered atomic.Uint64 // the length of the log, by the last receipt
 }
 
 // First reports whether this is the message that opened the task.
-func (t *Turn) First() bool { return t.History[0].Envelope.ID == t.Envelope.ID }
+func (t *Turn) First() bool { return t.Number == 1 }
 
-// recall finds in the history how far an earlier run of the turn has come. That may
-// have asked, and then gone on by itself.
-func (t *Turn) recall() {
-	id := settlingID(t.Envelope.ID)
-	for _, e := range t.History {
-		if byAgent := e.Message.Sender == t.Task.Agent; byAgent && (t.marked.Load() || e.Envelope.ID == id) {
-			t.marked.Store(true)
-			t.settled.Store(e.State.Settled())
-		} else if t.marked.Load() {
-			return
-		}
-	}
-}
+// Events returns how many events the task's log had when the turn's latest answer was
+// stored, or else when the turn began.
+func (t *Turn) Events() uint64 { return max(t.Task.Events, t.answered.Load()) }
 
 // Progress says that the agent is working, with any news of that and any chunks of
 // artifacts.
@@ -121,6 +116,9 @@ func (t *Turn) Answer(ctx context.Context, m *uai.Message, e provenance.Envelope
 		receipt, err := t.client.SendEnvelope(sending, e)
 		if e.ID = receipt.ID; !errors.Is(err, uai.Busy) {
 			if err == nil {
+				if receipt.Task != nil {
+					t.answered.Store(receipt.Task.Events)
+				}
 				t.settled.Store(settles)
 				t.marked.CompareAndSwap(false, settles)
 			}

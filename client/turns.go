@@ -32,6 +32,9 @@ type turns struct {
 	ctx     context.Context
 	running sync.WaitGroup
 
+	histories *histories
+	tailReads chan struct{} // has an element for each that is under way
+
 	mu     sync.Mutex
 	byTask map[string][]*flight // in order
 
@@ -42,6 +45,13 @@ type turns struct {
 	// known are the tasks that have had a turn here and have not ended. A new stream
 	// claims them too, so that an answer comes to the replica that asked.
 	known map[string]bool
+}
+
+func newTurns(ctx context.Context, c *Client, o *ServeOptions) *turns {
+	return &turns{
+		client: c, options: o, ctx: ctx, histories: newHistories(c, maxHistories), tailReads: make(chan struct{}, maxTailReads),
+		byTask: map[string][]*flight{}, fresh: map[string]bool{}, known: map[string]bool{},
+	}
 }
 
 // resume returns the tasks that have turns, and then those that wait, for the hello of a new stream.
@@ -101,6 +111,8 @@ func (s *turns) start(d *Delivery) (wait func(context.Context) error) {
 			cancel(nil)
 			close(f.done)
 		})
+	} else {
+		clear(d.Envelope.Parts) // the turn has its own, and the caller holds these until it ends
 	}
 	f := s.byTask[id][i]
 	return func(ctx context.Context) error {
@@ -128,6 +140,7 @@ func (s *turns) end(ids ...string) {
 	for _, id := range ids {
 		delete(s.fresh, id)
 		delete(s.known, id)
+		s.histories.take(id)
 		for _, f := range s.byTask[id] {
 			f.cancel(ErrTaskEnded)
 		}
@@ -142,21 +155,31 @@ func (s *turns) run(ctx context.Context, d *Delivery, fresh bool) error {
 		}
 		return s.options.Canceled(trace.ContextWithSpan(s.ctx, trace.SpanFromContext(ctx)), d)
 	}
-	turn := &Turn{Delivery: d, client: s.client, serving: s.ctx, History: []*Event{{Delivery: *d, Number: 1, State: d.Task.State}}}
-	var err error
-	if !d.Task.State.Final() && !fresh {
-		var t *Task
-		if t, err = s.client.Task(ctx, d.Task.ID); err == nil {
-			turn.History, d.Task = t.Log, &t.Task
-		}
-	}
-	if turn.recall(); err == nil && !d.Task.State.Final() && !turn.settled.Load() {
+	turn := &Turn{Delivery: d, client: s.client, serving: s.ctx}
+	err := s.prepare(ctx, turn, fresh)
+	if err == nil && !turn.Task.State.Final() && !turn.settled.Load() {
 		err = s.work(ctx, turn)
 	}
 	if errors.Is(context.Cause(ctx), ErrTaskEnded) || errors.Is(err, uai.Conflict) || errors.Is(err, uai.UnknownReceiver) {
 		return nil // whatever is left to say, nobody will hear it
 	}
 	return err
+}
+
+// prepare reads what a turn needs of its task.
+func (s *turns) prepare(ctx context.Context, turn *Turn, fresh bool) error {
+	switch {
+	case turn.Task.State.Final():
+		return nil
+	case !fresh && s.options.SkipHistory:
+		return turn.readTail(ctx, s.tailReads)
+	case !fresh:
+		return turn.readHistory(ctx, s.histories)
+	case !s.options.SkipHistory:
+		turn.History = []*Event{{Delivery: *turn.Delivery, Number: 1, State: turn.Task.State}}
+	}
+	turn.Number = 1
+	return nil
 }
 
 func (s *turns) handlerFor(skill string) TaskHandler {
