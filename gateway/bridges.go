@@ -45,7 +45,7 @@ func (r *runningBridge) serves(a *Agent, v *version) bool {
 		was[file], is[file] = old.seen[file], v.seen[file]
 	}
 	return r.agent.Name == a.Name && reflect.DeepEqual(r.agent.Upstream, a.Upstream) && was.Equal(is) &&
-		old.hopKey.Equal(v.hopKey) && old.Limits.TaskSize == v.Limits.TaskSize
+		old.hopKey.Equal(v.hopKey) && old.Limits.TaskSize == v.Limits.TaskSize && old.Limits.Stall == v.Limits.Stall
 }
 
 // update starts and stops bridges, which run until ctx ends. One whose settings have

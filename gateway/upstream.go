@@ -71,6 +71,7 @@ func (s *Settings) loadUpstreams() (map[*Agent]bridge.Options, error) {
 		if a := &s.Agents[i]; a.Upstream != nil {
 			o, err := a.loadUpstream()
 			o.MaxTaskSize, o.Grace = int(s.Limits.TaskSize), min(time.Duration(s.Limits.Shutdown)/5, 5*time.Second)
+			o.Stall = time.Duration(s.Limits.Stall)
 			all[a], faults = o, append(faults, err)
 		}
 	}

@@ -1,9 +1,8 @@
 package bridge
 
 import (
-	"bytes"
 	"context"
-	"slices"
+	"errors"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 
@@ -48,33 +47,50 @@ func (r *report) reconcile(ctx context.Context, t *a2a.Task) error {
 			shown = append(shown, c)
 		}
 	}
-	for _, c := range provenance.Assemble(shown) { // of several with one ID, the last
-		var have provenance.Chunk
-		if logged := provenance.Assemble(r.chunks[c.ID]); len(logged) > 0 {
-			have = logged[0]
-		}
-		n := len(have.Parts)
-		switch begun := n > 0 && n <= len(c.Parts) && slices.EqualFunc(have.Parts, c.Parts[:n], samePart); {
-		case begun && n < len(c.Parts):
-			c.Append, c.Parts = true, c.Parts[n:]
-		case begun && sameHead(&have.Artifact, &c.Artifact):
-			continue
-		}
+	shown = provenance.Assemble(shown) // of several with one ID, the last
+	if !r.ledger.unfold(shown) && !r.mayRepeat(shown) {
+		return errLedgerShort
+	}
+	for _, c := range shown {
 		c.Last = t.Status.State.Terminal()
-		if err := r.chunk(ctx, c); err != nil {
+		if err := r.chunk(ctx, missingOf(c, r.ledger.find(c.ID))); err != nil {
 			return err
 		}
 	}
+	r.unchecked = false
 	return nil
 }
 
-func samePart(a, b provenance.Part) bool {
-	return a.Kind == b.Kind && a.MediaType == b.MediaType && a.Filename == b.Filename && a.URL == b.URL &&
-		bytes.Equal(a.Data, b.Data) && bytes.Equal(a.Metadata, b.Metadata)
+// errLedgerShort asks for the ledger to be made anew from the whole log, and for another snapshot.
+var errLedgerShort = errors.New("the ledger cannot tell which artifacts are new")
+
+// mayRepeat reports whether the artifacts that the ledger cannot tell are so few and small
+// that it does no harm if the log gets them again. That spares reading the log for each turn
+// of a server which shows only its latest artifacts.
+func (r *report) mayRepeat(shown []provenance.Chunk) bool {
+	const mostArtifacts, mostBytes = 4, 64 << 10
+	count, size := 0, 0
+	for _, c := range shown {
+		if r.ledger.find(c.ID) == nil {
+			count, size = count+1, size+(&provenance.Envelope{Parts: c.Parts}).Size()
+		}
+	}
+	return count <= mostArtifacts && size <= mostBytes
 }
 
-func sameHead(a, b *provenance.Artifact) bool {
-	return a.Name == b.Name && a.Description == b.Description && bytes.Equal(a.Metadata, b.Metadata) && slices.Equal(a.Extensions, b.Extensions)
+// missingOf returns the chunk that makes an artifact of the log, or none, into a whole one.
+// It has no parts if the two are the same.
+func missingOf(whole provenance.Chunk, logged *artifactSum) provenance.Chunk {
+	if logged == nil || int(logged.Parts) > len(whole.Parts) {
+		return whole
+	}
+	var begun artifactSum
+	begun.addParts(whole.Parts[:logged.Parts])
+	begun.describe(&whole.Artifact)
+	if begun.Content == logged.Content && (int(logged.Parts) < len(whole.Parts) || begun.Head == logged.Head) {
+		whole.Append, whole.Parts = true, whole.Parts[logged.Parts:]
+	}
+	return whole
 }
 
 // chunk sends a chunk in as many envelopes as it takes. Half of each is left for the

@@ -74,6 +74,10 @@ type Options struct {
 	// Memory is what the server's replies and its callers' large inputs draw on.
 	Memory memory.Account
 
+	// Stall is how long a server may send nothing in the middle of a reply that holds
+	// memory, before the call counts as broken; 30 seconds by default.
+	Stall time.Duration
+
 	Log    *slog.Logger
 	Tracer trace.Tracer // or nil
 }
@@ -87,6 +91,11 @@ type bridge struct {
 	// underWay is held for reading by each send until its first reply is passed on. A
 	// bridge that is stopping locks it, to wait for those and begin no other.
 	underWay sync.RWMutex
+
+	// unreserved has an element while a job holds something large without a reservation,
+	// as it must when it waits for other memory. So only one does.
+	unreserved chan struct{}
+	logReads   chan struct{} // has an element for each reading of a log that is under way
 
 	server      atomic.Pointer[server]
 	name        atomic.Pointer[string] // the agent's at the gateway; set before server
@@ -108,8 +117,11 @@ func Run(ctx context.Context, agent *client.Client, o Options) error {
 		return err
 	}
 	o.Concurrency, o.MaxTaskSize, o.Refresh = cmp.Or(o.Concurrency, DefaultConcurrency), cmp.Or(o.MaxTaskSize, 64<<20), cmp.Or(o.Refresh, time.Minute)
-	o.Search = cmp.Or(o.Search, 30*time.Second)
-	b := &bridge{Options: o, agent: agent, http: newHTTPClient(o.TLS), doubt: make(chan struct{}, 1)}
+	o.Search, o.Stall = cmp.Or(o.Search, 30*time.Second), cmp.Or(o.Stall, 30*time.Second)
+	b := &bridge{
+		Options: o, agent: agent, http: newHTTPClient(o.TLS),
+		doubt: make(chan struct{}, 1), unreserved: make(chan struct{}, 1), logReads: make(chan struct{}, maxLogReads),
+	}
 	defer b.http.CloseIdleConnections()
 	defer b.replaceServer(nil)
 
@@ -173,16 +185,12 @@ func (b *bridge) useCard(ctx context.Context) error {
 		b.registered = listed
 	}
 	if old := b.server.Load(); old == nil || old.endpoint != at {
-		next, err := b.connect(at)
-		if err != nil {
-			return err
-		}
-		b.replaceServer(next)
+		b.replaceServer(b.connect(at))
 	}
 	return nil
 }
 
-// replaceServer may break calls to the server before, which are then made again.
+// replaceServer leaves the calls to the server before to end by themselves.
 func (b *bridge) replaceServer(next *server) {
 	if old := b.server.Swap(next); old != nil {
 		old.binding.close()

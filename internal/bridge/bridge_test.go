@@ -90,7 +90,7 @@ func TestAnyCardBecomesOneThatAGatewayTakes(t *testing.T) {
 func TestAnEventThatBreaksOffIsAnOutage(t *testing.T) {
 	var events []string
 	var last error
-	for event, err := range serverEvents(iotest.OneByteReader(strings.NewReader("id: 1\ndata:[1,\ndata: 2]\n\n: hi\n\ndata: [3")), 100) {
+	for event, err := range serverEvents(iotest.OneByteReader(strings.NewReader("id: 1\ndata:[1,\ndata: 2]\n\n: hi\n\ndata: [3")), testInbound(t, 100)) {
 		events, last = append(events, strings.Join(strings.Fields(string(event)), "")), err
 	}
 	assert.Equal(t, []string{"[1,2]", ""}, events)
@@ -141,7 +141,9 @@ func TestAStreamIsReadToItsEndWhileItsLastEventIsWorkedOn(t *testing.T) {
 		_, second := io.WriteString(server, ": the end\n")
 		written <- errors.Join(first, second)
 	}()
-	for data, err := range ahead(body, serverEvents(body, 100)) {
+	ahead, stop := readAhead(body)
+	defer stop()
+	for data, err := range serverEvents(ahead, testInbound(t, 100)) {
 		require.NoError(t, errors.Join(err, <-written))
 		assert.Equal(t, " 1\n", string(data))
 		break // although the server has not closed

@@ -54,7 +54,7 @@ func (b *bridge) fetchCard(ctx context.Context) (*card, error) {
 	}
 	header.Set(a2a.SvcParamVersion, string(a2a.Version))
 	header.Set("Accept", "application/json")
-	response, err := roundTrip(ctx, b.http, http.MethodGet, b.Card, header, nil, nil)
+	response, err := roundTrip(ctx, b.http, http.MethodGet, b.Card, header, body{}, nil)
 	if err != nil {
 		return nil, err
 	}

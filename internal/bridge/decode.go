@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
+	"iter"
 	"strings"
 	"time"
 
@@ -18,10 +18,6 @@ import (
 // This file reads JSON of A2A 1.0 or 0.3 into the SDK's types, with its numbers as
 // they are written.
 
-// maxValues bounds memory: a value takes a few bytes in JSON, and a hundred once it
-// is decoded.
-const maxValues = 1 << 20
-
 var exactly = json.WithUnmarshalers(json.JoinUnmarshalers(
 	json.UnmarshalFromFunc(readParts), json.UnmarshalFromFunc(readMetadata), json.UnmarshalFromFunc(readState), json.UnmarshalFromFunc(readTime),
 	json.UnmarshalFromFunc(skip[a2a.NamedSecuritySchemes]), json.UnmarshalFromFunc(skip[a2a.SecurityRequirementsOptions]),
@@ -29,31 +25,57 @@ var exactly = json.WithUnmarshalers(json.JoinUnmarshalers(
 
 func unmarshal[T any](encoded []byte, into *T) error { return json.Unmarshal(encoded, into, exactly) }
 
-func tooManyValues() error {
-	return &failure{sentence: fmt.Sprintf("Ask for less at once: a reply of the agent's server has over %d values.", maxValues)}
-}
-
-// countValues must pass a reply before anything decodes it.
-func countValues(encoded []byte) error {
-	tokens := jsontext.NewDecoder(bytes.NewBuffer(encoded))
-	for count := 0; ; count++ {
-		if _, err := tokens.ReadToken(); errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return malformed("%w", err)
-		} else if count > maxValues {
-			return tooManyValues()
-		}
-	}
-}
-
-// decode reads a reply.
+// decode reads a reply, without the parts that were lifted out of it.
 func decode[T any](encoded []byte) (*T, error) {
 	v := new(T)
 	if err := unmarshal(encoded, v); err != nil {
 		return nil, malformed("%w", err)
 	}
 	return v, nil
+}
+
+// task reads a reply that is a task.
+func (r reply) task() (*a2a.Task, error) {
+	lifted := r.lifted
+	t, err := decode[a2a.Task](r.json)
+	if err == nil {
+		restore(t, lifted)
+	}
+	return t, err
+}
+
+// event reads a reply that is an event.
+func (r reply) event() (a2a.Event, error) {
+	lifted := r.lifted
+	event, err := decodeEvent(r.json)
+	if err == nil {
+		restore(event, lifted)
+	}
+	return event, err
+}
+
+// restore puts back the parts that the bridge passes on, which those of a history are not.
+func restore(event a2a.Event, lifted a2aconv.Lifted) {
+	var message *a2a.Message
+	var artifacts []*a2a.Artifact
+	switch event := event.(type) {
+	case *a2a.Task:
+		message, artifacts = event.Status.Message, event.Artifacts
+	case *a2a.Message:
+		message = event
+	case *a2a.TaskStatusUpdateEvent:
+		message = event.Status.Message
+	case *a2a.TaskArtifactUpdateEvent:
+		artifacts = []*a2a.Artifact{event.Artifact}
+	}
+	if message != nil {
+		lifted.Restore(message.Parts)
+	}
+	for _, artifact := range artifacts {
+		if artifact != nil {
+			lifted.Restore(artifact.Parts)
+		}
+	}
 }
 
 // decodeEvent reads an event, which 1.0 puts under the name of its kind and 0.3
@@ -106,34 +128,52 @@ type writtenPart struct {
 	} `json:"file"`
 }
 
+// readParts reads one at a time, since a writtenPart is much larger than what it becomes.
 func readParts(d *jsontext.Decoder, parts *a2a.ContentParts) error {
-	var written []writtenPart
-	if err := json.UnmarshalDecode(d, &written); err != nil {
+	opening, err := d.ReadToken()
+	if err != nil || opening.Kind() == 'n' {
 		return err
 	}
-	for i, w := range written {
-		if f := w.File; f != nil {
-			w.Raw, w.URL, w.Filename, w.MediaType = f.Bytes, f.URI, f.Name, f.MimeType
-		}
-		var contents []a2a.PartContent
-		if w.Text != nil {
-			contents = append(contents, a2a.Text(*w.Text))
-		}
-		if w.Raw != nil {
-			contents = append(contents, a2a.Raw(w.Raw))
-		}
-		if w.URL != "" {
-			contents = append(contents, a2a.URL(w.URL))
-		}
-		if w.Data != nil && (w.Data.Kind() != 'n' || contents == nil) {
-			contents = append(contents, a2a.Data{Value: w.Data})
-		}
-		if len(contents) != 1 {
-			return fmt.Errorf("part %d needs one of text, raw, url and data", i+1)
-		}
-		*parts = append(*parts, &a2a.Part{Content: contents[0], Filename: w.Filename, MediaType: w.MediaType, Metadata: w.Metadata})
+	if opening.Kind() != '[' {
+		return errors.New("parts must be a list")
 	}
-	return nil
+	for d.PeekKind() != ']' {
+		var w writtenPart
+		if err := json.UnmarshalDecode(d, &w); err != nil {
+			return err
+		}
+		part := w.part()
+		if part == nil {
+			return fmt.Errorf("part %d needs one of text, raw, url and data", len(*parts)+1)
+		}
+		*parts = append(*parts, part)
+	}
+	_, err = d.ReadToken()
+	return err
+}
+
+// part returns nil unless there is just one content.
+func (w writtenPart) part() *a2a.Part {
+	if f := w.File; f != nil {
+		w.Raw, w.URL, w.Filename, w.MediaType = f.Bytes, f.URI, f.Name, f.MimeType
+	}
+	var contents []a2a.PartContent
+	if w.Text != nil {
+		contents = append(contents, a2a.Text(*w.Text))
+	}
+	if w.Raw != nil {
+		contents = append(contents, a2a.Raw(w.Raw))
+	}
+	if w.URL != "" {
+		contents = append(contents, a2a.URL(w.URL))
+	}
+	if w.Data != nil && (w.Data.Kind() != 'n' || contents == nil) {
+		contents = append(contents, a2a.Data{Value: w.Data})
+	}
+	if len(contents) != 1 {
+		return nil
+	}
+	return &a2a.Part{Content: contents[0], Filename: w.Filename, MediaType: w.MediaType, Metadata: w.Metadata}
 }
 
 func readMetadata(d *jsontext.Decoder, metadata *map[string]any) error {
@@ -163,3 +203,21 @@ func readTime(d *jsontext.Decoder, t *time.Time) error {
 }
 
 func skip[T any](d *jsontext.Decoder, _ *T) error { return d.SkipValue() }
+
+// members yields those of a JSON object that is known to be valid, or nothing for no bytes.
+// The values are as they are written, and share the object's memory.
+func members(object []byte) iter.Seq2[string, jsontext.Value] {
+	return func(yield func(string, jsontext.Value) bool) {
+		d := jsontext.NewDecoder(bytes.NewBuffer(object), jsontext.AllowDuplicateNames(true))
+		_, _ = d.ReadToken() // without the brace no name follows
+		for d.PeekKind() == '"' {
+			token, _ := d.ReadToken() // it is valid
+			name := token.String()
+			value, err := d.ReadValue()
+			end := int(d.InputOffset())
+			if err != nil || !yield(name, object[end-len(value):end:end]) {
+				return
+			}
+		}
+	}
+}

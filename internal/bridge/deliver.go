@@ -21,6 +21,10 @@ const (
 	// maxSends bounds the sends of a message to a server that breaks off each time.
 	maxSends = 3
 
+	// searchHistory is how many of a task's messages a search asks for. While a question
+	// stands, the answer to it is among the last.
+	searchHistory = 16
+
 	// idPatience is how long the bridge still waits for the server's ID of a task that
 	// has ended here, without which it could not be canceled there.
 	idPatience = 30 * time.Second
@@ -28,14 +32,32 @@ const (
 
 // deliver returns nil once the server has the message, or the turn is over.
 func (j *job) deliver(ctx context.Context) error {
-	if j.note.Message != j.messageID() {
-		if err := j.guardSkills(ctx); err != nil {
+	if j.note.Message == j.messageID() {
+		return j.deliverPrepared(ctx)
+	}
+	if err := j.guardSkills(ctx); err != nil {
+		return err
+	}
+	asked := j.note.Asked
+	j.note.Message, j.note.Heard, j.note.Question, j.note.Asked = "", false, question{}, question{}
+	if asked != (question{}) {
+		j.note.Question, j.report.unchecked = asked, true
+		err := j.deliverPrepared(ctx)
+		if f, ok := errors.AsType[*failure](err); !ok || !f.answered || !f.rejects || j.note.Heard {
 			return err
 		}
-		if err := j.prepare(ctx); err != nil || j.report.settled {
+		j.note.Question = question{} // the refusal may mean that the server's task has gone on
+		if err := j.noteMessage(ctx, ""); err != nil {
 			return err
 		}
 	}
+	if err := j.prepare(ctx); err != nil || j.report.settled {
+		return err
+	}
+	return j.deliverPrepared(ctx)
+}
+
+func (j *job) deliverPrepared(ctx context.Context) error {
 	sends := 0
 	return j.untilUp(ctx, func() error {
 		inDoubt := j.note.Message != ""
@@ -77,20 +99,18 @@ func (j *job) noteMessage(ctx context.Context, id string) error {
 // its owner, as after an authorization elsewhere, is first left to settle, and one
 // that has ended is sent nothing.
 func (j *job) prepare(ctx context.Context) error {
-	j.note.Message, j.note.Heard, j.note.Question = "", false, question{}
 	if j.note.Task == "" && j.note.Context != "" { // the context's next task reads it here
 		return j.save(ctx)
 	}
 	for pause := (backoff{most: longestPoll}); j.note.Task != ""; {
-		t, err := j.poll(ctx)
-		if err != nil {
-			return err
-		}
-		if a2aconv.FromState(t.Status.State).Interrupted() {
+		err := j.poll(ctx, func(t *a2a.Task) error {
+			if !a2aconv.FromState(t.Status.State).Interrupted() {
+				return j.take(ctx, t)
+			}
 			j.note.Question = questionIn(t.Status)
 			return j.report.reconcile(ctx, t)
-		}
-		if err := j.take(ctx, t); err != nil || j.report.settled {
+		})
+		if err != nil || j.report.settled || j.note.Question != (question{}) {
 			return err
 		}
 		if !pause.wait(ctx) {
@@ -105,8 +125,9 @@ func (j *job) prepare(ctx context.Context) error {
 func (j *job) search(ctx context.Context) error {
 	end := time.Now().Add(j.Search)
 	for pause := (backoff{most: longestRetry / 2}); ; {
+		isLast := time.Now().After(end) // not after the call, whose reply may have waited for memory
 		mayShow, err := j.inquire(ctx)
-		if err != nil || j.note.Heard || j.Resend || !mayShow || time.Now().After(end) {
+		if err != nil || j.note.Heard || j.Resend || !mayShow || isLast {
 			return err
 		}
 		if !pause.wait(ctx) {
@@ -125,14 +146,12 @@ func (j *job) inquire(ctx context.Context) (mayShow bool, err error) {
 		}
 		return true, j.heard(ctx, found)
 	}
-	t, err := j.getTask(ctx, j.note.Task, nil)
-	if err != nil {
-		return false, err
-	}
-	if !j.note.Question.standsIn(t.Status) || slices.ContainsFunc(t.History, func(m *a2a.Message) bool { return m != nil && m.ID == j.note.Message }) {
-		return true, j.heard(ctx, t.TaskInfo())
-	}
-	return true, nil
+	return true, j.getTask(ctx, searchHistory, func(t *a2a.Task) error {
+		if !j.note.Question.standsIn(t.Status) || slices.ContainsFunc(t.History, func(m *a2a.Message) bool { return m != nil && m.ID == j.note.Message }) {
+			return j.heard(ctx, t.TaskInfo())
+		}
+		return nil
+	})
 }
 
 func (j *job) heard(ctx context.Context, at a2a.TaskInfo) error {
@@ -143,23 +162,24 @@ func (j *job) heard(ctx context.Context, at a2a.TaskInfo) error {
 	return j.save(ctx)
 }
 
-func (j *job) send(ctx context.Context) error {
-	request, err := j.request(ctx)
+func (j *job) send(ctx context.Context) (err error) {
+	if j.message == nil {
+		j.message, err = j.newMessage(ctx)
+	}
 	if err != nil {
 		return err
 	}
 	if j.server.Load().streams {
-		err := j.sendBy(ctx, opStream, request)
+		err := j.sendBy(ctx, opStream)
 		if j.note.Heard || !errors.Is(err, a2a.ErrUnsupportedOperation) && !errors.Is(err, a2a.ErrMethodNotFound) {
 			return err
 		}
 	}
-	request.Config.ReturnImmediately = true
-	return j.sendBy(ctx, opSend, request)
+	return j.sendBy(ctx, opSend)
 }
 
 // sendBy passes on the events of the call, which outlasts ctx until the first is noted.
-func (j *job) sendBy(ctx context.Context, op operation, request a2a.SendMessageRequest) error {
+func (j *job) sendBy(ctx context.Context, op operation) error {
 	j.underWay.RLock()
 	replied := sync.OnceFunc(j.underWay.RUnlock)
 	defer replied()
@@ -169,8 +189,13 @@ func (j *job) sendBy(ctx context.Context, op operation, request a2a.SendMessageR
 	sending, cut := context.WithCancel(j.lingering)
 	defer cut()
 	defer after(ctx, idPatience, cut)()
-	announce := func() error { return j.noteMessage(sending, request.Message.ID) }
-	for event, err := range j.sendMessage(sending, op, request, announce) {
+	announce := func() error {
+		if ctx.Err() != nil && j.note.Message == "" { // while its input waited for memory
+			return context.Cause(ctx)
+		}
+		return j.noteMessage(sending, j.messageID())
+	}
+	for event, err := range j.sendMessage(sending, op, j.message, announce) {
 		if isAnswer(err) && j.note.Heard && j.note.Question == (question{}) {
 			return nil // the task's own state will tell
 		}
@@ -178,8 +203,12 @@ func (j *job) sendBy(ctx context.Context, op operation, request a2a.SendMessageR
 			err = j.heard(sending, event.TaskInfo())
 			defer context.AfterFunc(ctx, cut)()
 		}
+		if err == nil && j.report.unchecked && endsTask(event.Event) {
+			replied()
+			return j.takeLast(ctx, event, true)
+		}
 		if err == nil {
-			err = j.take(ctx, event)
+			err = j.take(ctx, event.Event)
 		}
 		if replied(); err != nil || j.report.settled {
 			return err
@@ -189,4 +218,10 @@ func (j *job) sendBy(ctx context.Context, op operation, request a2a.SendMessageR
 		return malformed("there is no reply to %s", op)
 	}
 	return nil
+}
+
+// endsTask reports whether an event ends its task and shows none of the artifacts.
+func endsTask(event a2a.Event) bool {
+	update, isUpdate := event.(*a2a.TaskStatusUpdateEvent)
+	return isUpdate && update.Status.State.Terminal()
 }

@@ -1,7 +1,7 @@
 package bridge
 
 import (
-	"bytes"
+	"context"
 	"errors"
 	"io"
 	"net"
@@ -21,7 +21,7 @@ type departure struct {
 	// These belong to the goroutine that makes the request.
 	announce  func() error // as in a [call]
 	connected bool
-	withheld  error // from announce
+	withheld  error // why the request has not left
 
 	// The transport writes in a goroutine of its own. Whichever comes first holds: its
 	// first read of the body, or stop.
@@ -30,12 +30,32 @@ type departure struct {
 	cutShort atomic.Bool
 }
 
-func (d *departure) gotConn(httptrace.GotConnInfo) {
-	if d.connected = true; d.announce != nil && d.withheld == nil {
-		if d.withheld = d.announce(); d.withheld != nil {
-			d.stop()
-		}
+func (d *departure) gotConn(ctx context.Context, conn net.Conn, b body) {
+	d.connected = true
+	if d.announce == nil || d.withheld != nil {
+		return
 	}
+	if plain, watched := conn.(*greetedConn); watched && !plain.awaitGreeting(ctx) {
+		d.withheld = outage{errors.New("it takes the connection, and does not speak HTTP/2 on it"), true}
+	}
+	if d.withheld == nil && b.ready != nil {
+		d.withheld = b.ready()
+	}
+	if d.withheld == nil {
+		d.withheld = d.announce()
+	}
+	if d.withheld != nil {
+		d.withheld = d.holdBack(d.withheld)
+	}
+}
+
+// holdBack stops the request. An earlier attempt of the transport may have sent it already.
+func (d *departure) holdBack(why error) error {
+	if down, ok := errors.AsType[outage](why); ok {
+		return outage{down.error, d.stop()}
+	}
+	d.stop()
+	return why
 }
 
 func (d *departure) wroteRequest(w httptrace.WroteRequestInfo) { d.cutShort.Store(w.Err != nil) }
@@ -59,18 +79,14 @@ func (d *departure) unheard(err error, size int) bool {
 	return d.cutShort.Load() && size <= smallBody
 }
 
-func (d *departure) watch(body []byte) io.ReadCloser {
-	return io.NopCloser(watchedBody{d, bytes.NewReader(body)})
-}
-
 type watchedBody struct {
 	*departure
-	body io.Reader
+	io.ReadCloser
 }
 
 func (w watchedBody) Read(p []byte) (int, error) {
 	if w.decide.Do(func() { w.begun = true }); !w.begun {
 		return 0, errors.New("the request is withheld")
 	}
-	return w.body.Read(p)
+	return w.ReadCloser.Read(p)
 }

@@ -123,7 +123,7 @@ func answer(code int, reason string, kind error, text string) error {
 			f.sentence, f.rejects = known.sentence, known.rejects
 		}
 	}
-	f.cause = fmt.Errorf("%w: %s", kind, text)
+	f.cause = fmt.Errorf("%w: %.*s", kind, maxErrorSize, text) // which outlasts the reply's memory
 	return f
 }
 

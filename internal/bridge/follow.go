@@ -16,10 +16,7 @@ func (j *job) follow(ctx context.Context) error {
 		if !pause.wait(ctx) {
 			return context.Cause(ctx)
 		}
-		t, err := j.poll(ctx) // a subscription need not tell what is over already
-		if err == nil {
-			err = j.take(ctx, t)
-		}
+		err := j.poll(ctx, func(t *a2a.Task) error { return j.take(ctx, t) }) // a subscription need not tell what is over already
 		if err != nil {
 			return err
 		}
@@ -34,12 +31,9 @@ func (j *job) follow(ctx context.Context) error {
 	return nil
 }
 
-func (j *job) poll(ctx context.Context) (t *a2a.Task, err error) {
-	err = j.untilUp(ctx, func() error {
-		t, err = j.getTask(ctx, j.note.Task, new(0))
-		return err
-	})
-	return t, err
+// poll calls use with the server's task, as [job.getTask] does.
+func (j *job) poll(ctx context.Context, use func(*a2a.Task) error) error {
+	return j.untilUp(ctx, func() error { return j.getTask(ctx, 0, use) })
 }
 
 // resubscribe does not rely on a server to join a snapshot and its updates without
@@ -51,7 +45,7 @@ func (j *job) resubscribe(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		switch event := event.(type) {
+		switch update := event.Event.(type) {
 		case *a2a.Task:
 			inStep = true
 		case *a2a.TaskArtifactUpdateEvent:
@@ -59,19 +53,41 @@ func (j *job) resubscribe(ctx context.Context) error {
 				continue
 			}
 		case *a2a.TaskStatusUpdateEvent:
-			if a2aconv.FromState(event.Status.State).Settled() {
-				t, err := j.poll(ctx)
-				if err == nil {
-					err = j.report.reconcile(ctx, t)
-				}
-				if err != nil && (!inStep || !isAnswer(err)) { // a server may forget a task as it ends
-					return err
-				}
+			if a2aconv.FromState(update.Status.State).Settled() {
+				return j.takeLast(ctx, event, inStep)
 			}
 		}
-		if err := j.take(ctx, event); err != nil || j.report.settled {
+		if err := j.take(ctx, event.Event); err != nil || j.report.settled {
 			return err
 		}
 	}
 	return nil
+}
+
+// maxAside is how much memory an event may take that any job can hold without a reservation.
+const maxAside = 1 << 20
+
+// takeLast passes on the event that ends the turn, after a last comparison of the artifacts.
+// mayBeGone allows for a server that forgets a task as it ends.
+//
+// The event gives up its reservation meanwhile, since the snapshot may have to wait for
+// memory. If it is large and another job holds something so, it is left for a poll to show.
+func (j *job) takeLast(ctx context.Context, last streamed, mayBeGone bool) error {
+	if last.inbound.cost > maxAside {
+		select {
+		case j.unreserved <- struct{}{}:
+			defer func() { <-j.unreserved }()
+		default:
+			return nil
+		}
+	}
+	last.inbound.memory.Release()
+	err := j.poll(ctx, func(t *a2a.Task) error { return j.report.reconcile(ctx, t) })
+	if err != nil && (!mayBeGone || !isAnswer(err)) {
+		return err
+	}
+	if err := last.inbound.memory.Wait(ctx, last.inbound.cost); err != nil {
+		return err
+	}
+	return j.take(ctx, last.Event)
 }

@@ -6,9 +6,9 @@ import (
 	"errors"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/uaigateway/uai-gateway/client"
-	"github.com/uaigateway/uai-gateway/internal/a2aconv"
 	"github.com/uaigateway/uai-gateway/internal/spans"
 	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
@@ -21,6 +21,9 @@ type job struct {
 	turn   *client.Turn
 	note   note
 	report *report
+
+	input   *input
+	message *message // nil until it is first sent
 }
 
 func (b *bridge) lineFor(ctx context.Context, d *client.Delivery) line {
@@ -32,14 +35,15 @@ func (b *bridge) lineFor(ctx context.Context, d *client.Delivery) line {
 }
 
 func (b *bridge) work(ctx context.Context, turn *client.Turn) error {
-	j := &job{line: b.lineFor(ctx, turn.Delivery), turn: turn, note: readNote(turn.Task.Note), report: newReport(turn, int(b.maxEnvelope.Load()))}
+	j := &job{line: b.lineFor(ctx, turn.Delivery), turn: turn, note: readNote(turn.Task.Note)}
 	j.note.Context = cmp.Or(j.note.Context, readNote(turn.Task.PreviousNote).Context)
-	err := contain(func() error {
-		if err := j.deliver(ctx); err != nil {
-			return err
-		}
-		return j.follow(ctx)
-	})
+	j.report = &report{
+		turn: turn, maxEnvelope: int(b.maxEnvelope.Load()), beforeAsking: j.noteQuestion,
+		state: turn.Task.State, unchecked: j.note.Unchecked, untold: map[string]jsontext.Value{},
+	}
+	j.input = j.takeInput()
+	err := contain(func() error { return j.run(ctx) })
+	j.input.drop()
 	switch {
 	case j.report.settled:
 		return nil
@@ -52,6 +56,22 @@ func (b *bridge) work(ctx context.Context, turn *client.Turn) error {
 		return errors.Join(client.ErrNotNow, err)
 	}
 	return j.fail(ctx, err)
+}
+
+func (j *job) run(ctx context.Context) error {
+	for known, events := j.note.Log, j.turn.Task.Events; ; {
+		if err := j.readLog(ctx, known, events); err != nil {
+			return err
+		}
+		err := j.deliver(ctx)
+		if err == nil {
+			err = j.follow(ctx)
+		}
+		if !errors.Is(err, errLedgerShort) {
+			return err
+		}
+		known, events = nil, j.turn.Events()
+	}
 }
 
 // hasEnded reports whether the gateway has refused something because the task is over.
@@ -78,10 +98,15 @@ func (j *job) fail(ctx context.Context, err error) error {
 	return j.turn.Fail(ctx, provenance.TextPart(f.sentence))
 }
 
-func (j *job) save(ctx context.Context) error { return j.turn.Note(ctx, a2aconv.JSON(j.note)) }
-
 // take passes on an event of the server.
 func (j *job) take(ctx context.Context, event a2a.Event) error {
+	if err := j.passOn(ctx, event); err != nil {
+		return err
+	}
+	return j.report.payOff(ctx)
+}
+
+func (j *job) passOn(ctx context.Context, event a2a.Event) error {
 	_, isMessage := event.(*a2a.Message)
 	if id := event.TaskInfo().TaskID; id != j.note.Task && (id != "" || !isMessage) || id == "" && !isMessage {
 		return malformed("in task %.80q, an event is for %.80q", j.note.Task, id)

@@ -21,6 +21,14 @@ type note struct {
 
 	// Question is what Message answers. A server may show it for a while yet.
 	Question question `json:"question,omitzero"`
+
+	// Log says what the task's log has up to some event, so that a turn reads only the rest.
+	Log *notedLedger `json:"log,omitzero"`
+
+	// Asked is the question with which a turn has ended, if the next need not ask the server for it.
+	// Unchecked says that a turn has done without that, so the server may have artifacts that the log lacks.
+	Asked     question `json:"asked,omitzero"`
+	Unchecked bool     `json:"unchecked,omitempty"`
 }
 
 // readNote gives an empty note for none, and for another program's.

@@ -7,18 +7,21 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
-	"strings"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/uaigateway/uai-gateway/capability"
 	"github.com/uaigateway/uai-gateway/client"
 	"github.com/uaigateway/uai-gateway/internal/a2aconv"
+	"github.com/uaigateway/uai-gateway/internal/memory"
 	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
 )
+
+// maxOwed is how much metadata may wait for the next message.
+const maxOwed = 64 << 10
 
 // A report turns a server's events into a task's messages. It knows what the task's
 // log has, and of a snapshot passes on only what is new.
@@ -26,67 +29,70 @@ type report struct {
 	turn        *client.Turn
 	maxEnvelope int
 
-	state   provenance.TaskState
-	settled bool                          // the turn is over
-	chunks  map[string][]provenance.Chunk // of each artifact, since it was last replaced
-	said    map[string]bool               // the digests of messages about progress
-	told    map[string]any                // the task's metadata
-	untold  map[string]any                // goes with the next message
-	owed    int                           // the size of untold
-}
+	// beforeAsking is called with the status that is about to end the turn with a question.
+	beforeAsking func(context.Context, a2a.TaskStatus) error
 
-func newReport(turn *client.Turn, maxEnvelope int) *report {
-	r := &report{
-		turn: turn, maxEnvelope: maxEnvelope, state: turn.Task.State,
-		chunks: map[string][]provenance.Chunk{}, said: map[string]bool{}, told: map[string]any{}, untold: map[string]any{},
-	}
-	for _, e := range turn.History {
-		if e.Message.Sender == turn.Task.Agent {
-			r.record(&e.Envelope)
-		}
-	}
-	return r
-}
+	ledger *ledger
+	events uint64 // of the log, that the ledger covers
+	inStep bool   // the ledger has nothing of later events
 
-// record takes in an envelope that the log has.
-func (r *report) record(e *provenance.Envelope) {
-	_, chunks := provenance.Split(e.Parts)
-	for _, c := range chunks {
-		if !c.Append {
-			delete(r.chunks, c.ID)
-		}
-		r.chunks[c.ID] = append(r.chunks[c.ID], c)
-	}
-	digest, _, _ := strings.Cut(e.ID, "-")
-	r.said[digest] = true
-	maps.Copy(r.told, a2aconv.Object(e.Task.Metadata))
+	state     provenance.TaskState
+	settled   bool                      // the turn is over
+	unchecked bool                      // as in a [note]
+	untold    map[string]jsontext.Value // of the task's metadata; goes with the next message
+	owed      int                       // the size of untold
 }
 
 // owe keeps metadata for the next message, as long as an envelope could hold it.
 func (r *report) owe(metadata map[string]any) error {
 	for key, value := range metadata {
 		if old, known := r.untold[key]; known {
-			r.owed -= len(a2aconv.JSON(old))
+			r.owed -= len(old)
 		} else {
 			r.owed += len(key) + len(`"":,`)
 		}
-		if r.untold[key], r.owed = value, r.owed+len(a2aconv.JSON(value)); r.owed > r.maxEnvelope {
+		r.untold[key] = a2aconv.JSON(value)
+		r.owed += len(r.untold[key])
+		if r.owed > r.maxEnvelope {
 			return replyTooLarge(r.maxEnvelope)
 		}
 	}
 	return nil
 }
 
+// payOff passes on metadata that is too large to keep once its reply's memory is given back.
+func (r *report) payOff(ctx context.Context) error {
+	if r.owed <= maxOwed {
+		return nil
+	}
+	return r.say(ctx, provenance.Working, provenance.Envelope{})
+}
+
+const messageDigestSize = 24 // in hexadecimal digits
+
+// digestOf has a digest stand for each large content, of which JSON would make several copies.
 func digestOf(m *a2a.Message) string {
-	sum := sha256.Sum256(a2aconv.JSON(a2a.Message{ID: m.ID, Parts: m.Parts}))
-	return fmt.Sprintf("%x", sum[:12])
+	parts := slices.Clone(m.Parts)
+	for i, p := range parts {
+		var content []byte
+		switch c := p.Content.(type) {
+		case a2a.Text:
+			content = []byte(c)
+		case a2a.Raw:
+			content = c
+		case a2a.Data:
+			content, _ = c.Value.(jsontext.Value)
+		}
+		if len(content) > memory.Tiny {
+			parts[i] = &a2a.Part{Content: a2a.Text(fmt.Sprint(digest(content))), Filename: p.Filename, MediaType: p.MediaType, Metadata: p.Metadata}
+		}
+	}
+	sum := sha256.Sum256(a2aconv.JSON(a2a.Message{ID: m.ID, Parts: parts}))
+	return fmt.Sprintf("%x", sum[:messageDigestSize/2])
 }
 
 func (r *report) snapshot(ctx context.Context, t *a2a.Task) error {
-	maps.DeleteFunc(t.Metadata, func(key string, value any) bool {
-		told, known := r.told[key]
-		return known && reflect.DeepEqual(told, value)
-	})
+	maps.DeleteFunc(t.Metadata, r.ledger.hasMetadata)
 	if err := r.owe(t.Metadata); err != nil {
 		return err
 	}
@@ -96,7 +102,7 @@ func (r *report) snapshot(ctx context.Context, t *a2a.Task) error {
 		}
 	}
 	status := t.Status
-	if status.State == a2a.TaskStateWorking && status.Message != nil && r.said[digestOf(status.Message)] {
+	if status.State == a2a.TaskStateWorking && status.Message != nil && slices.Contains(r.ledger.progress, digestOf(status.Message)) {
 		status.Message = nil
 	}
 	return r.status(ctx, status)
@@ -131,6 +137,10 @@ func (r *report) status(ctx context.Context, s a2a.TaskStatus) error {
 		return nil
 	case state == provenance.Canceled && r.state == provenance.Submitted: // or it would be rejected
 		if err := r.say(ctx, provenance.Working, provenance.Envelope{}); err != nil {
+			return err
+		}
+	case state.Interrupted():
+		if err := r.beforeAsking(ctx, s); err != nil {
 			return err
 		}
 	}
@@ -169,7 +179,11 @@ func isUAI(p provenance.Part) bool { return a2aconv.IsUAI(p.MediaType) }
 func asContent(parts []provenance.Part) []provenance.Part {
 	for i, p := range parts {
 		if isUAI(p) {
-			sum := sha256.Sum256(append([]byte(p.URL), p.Data...))
+			content := p.Data
+			if p.URL != "" {
+				content = []byte(p.URL)
+			}
+			sum := sha256.Sum256(content)
 			parts[i].Artifact = &provenance.Artifact{ID: fmt.Sprintf("uai-%x", sum[:12]), Name: "Unverified UAI-1 message", Last: true}
 		}
 	}
@@ -183,12 +197,17 @@ func (r *report) say(ctx context.Context, state provenance.TaskState, e provenan
 }
 
 func (r *report) send(ctx context.Context, state provenance.TaskState, m *uai.Message, e provenance.Envelope) error {
-	e.Task = &provenance.TaskRef{AuthRequired: state == provenance.AuthRequired, Metadata: a2aconv.Metadata(r.untold)}
+	e.Task = &provenance.TaskRef{AuthRequired: state == provenance.AuthRequired}
+	if len(r.untold) > 0 {
+		e.Task.Metadata = a2aconv.JSON(r.untold)
+	}
 	if err := r.turn.Answer(ctx, m, e); err != nil {
 		return err
 	}
-	r.record(&e)
+	r.ledger.record(&e)
+	r.events++
+	r.inStep = r.inStep && r.events == r.turn.Events() // or somebody else has written meanwhile
 	r.state, r.settled = state, state.Settled()
-	r.untold, r.owed = map[string]any{}, 0
+	r.untold, r.owed = map[string]jsontext.Value{}, 0
 	return nil
 }

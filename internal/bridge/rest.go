@@ -3,21 +3,18 @@ package bridge
 import (
 	"context"
 	"fmt"
+	"io"
 	"iter"
 	"net/http"
 	"net/url"
 	"strings"
 
-	"github.com/a2aproject/a2a-go/v2/a2a"
-
 	"github.com/uaigateway/uai-gateway/internal/a2aconv"
+	"github.com/uaigateway/uai-gateway/provenance"
 )
 
 // rest is the HTTP+JSON binding.
-type rest struct {
-	web
-	at endpoint
-}
+type rest struct{ web }
 
 var routes = map[operation]struct{ method, path string }{
 	opSend:      {http.MethodPost, "/message:send"},
@@ -28,43 +25,60 @@ var routes = map[operation]struct{ method, path string }{
 	opCancel:    {http.MethodPost, "/tasks/{id}:cancel"},
 }
 
-func (r rest) do(ctx context.Context, c call) iter.Seq2[[]byte, error] {
-	target, body, err := r.encode(c)
+func (r rest) do(ctx context.Context, c call) iter.Seq2[reply, error] {
+	target, request, err := r.encode(ctx, c)
 	if err != nil {
-		return func(yield func([]byte, error) bool) { yield(nil, err) }
+		return func(yield func(reply, error) bool) { yield(reply{}, err) }
 	}
-	return r.exchange(ctx, c, routes[c.op].method, target, body)
+	return r.exchange(ctx, c, routes[c.op].method, target, request)
 }
 
-// encode puts a request's tenant and ID into the path, and for GET the rest of it
-// into the query.
-func (r rest) encode(c call) (target string, body []byte, err error) {
-	route, base, body := routes[c.op], r.at.url, a2aconv.JSON(c.request)
+func (rest) encode(ctx context.Context, c call) (target string, request body, err error) {
+	m, isSend := c.request.(*message)
+	if !isSend {
+		encoded := a2aconv.JSON(c.request)
+		if routes[c.op].method != http.MethodGet {
+			request = bodyOf(encoded)
+		}
+		target, err = targetOf(c, a2aconv.Object(encoded))
+		return target, request, err
+	}
+	target, err = targetOf(c, nil)
+	if err != nil {
+		return "", body{}, err
+	}
+	request, err = m.body(ctx, c, func(out io.Writer, parts []provenance.Part) error {
+		w := a2aconv.NewWriter(out, false)
+		m.writeRequest(w, m.with(parts), c.at.tenant, m.config(c.op))
+		return w.Flush()
+	})
+	return target, request, err
+}
+
+// targetOf puts the tenant and a request's ID into the path, and for GET the rest of the
+// request into the query.
+func targetOf(c call, request map[string]any) (target string, err error) {
+	route, base := routes[c.op], c.at.url
 	query := base.Query()
-	if _, isSend := c.request.(*a2a.SendMessageRequest); !isSend {
-		for key, value := range a2aconv.Object(body) {
-			if key == "id" {
-				id, err := segment(fmt.Sprint(value))
-				if err != nil {
-					return "", nil, err
-				}
-				route.path = strings.Replace(route.path, "{id}", id, 1)
-			} else if key != "tenant" && route.method == http.MethodGet {
-				query.Set(key, fmt.Sprint(value))
+	for key, value := range request {
+		if key == "id" {
+			id, err := segment(fmt.Sprint(value))
+			if err != nil {
+				return "", err
 			}
+			route.path = strings.Replace(route.path, "{id}", id, 1)
+		} else if key != "tenant" && route.method == http.MethodGet {
+			query.Set(key, fmt.Sprint(value))
 		}
 	}
-	if r.at.tenant != "" {
-		tenant, err := segment(r.at.tenant)
+	if c.at.tenant != "" {
+		tenant, err := segment(c.at.tenant)
 		if err != nil {
-			return "", nil, err
+			return "", err
 		}
 		route.path = "/" + tenant + route.path
 	}
-	if route.method == http.MethodGet {
-		body = nil
-	}
 	base.RawPath, base.RawQuery = strings.TrimSuffix(base.EscapedPath(), "/")+route.path, query.Encode()
 	base.Path, err = url.PathUnescape(base.RawPath)
-	return base.String(), body, err
+	return base.String(), err
 }

@@ -41,11 +41,13 @@ const (
 	opCancel    operation = "CancelTask"
 )
 
-// A call is an operation with the SDK's request for it.
+// A call is an operation with its request: a [*message], or else the SDK's.
 type call struct {
+	at      endpoint
 	op      operation
 	request any
 	header  http.Header
+	inbound *inbound // takes in its replies
 
 	// announce, unless it is nil, is called once there is a connection, and may be
 	// called again. The request leaves only after it has returned nil.
@@ -55,7 +57,7 @@ type call struct {
 // A binding carries calls. It yields each reply as JSON, and ends at an error, which
 // is an outage or a failure.
 type binding interface {
-	do(context.Context, call) iter.Seq2[[]byte, error]
+	do(context.Context, call) iter.Seq2[reply, error]
 	close()
 }
 
@@ -65,16 +67,14 @@ type server struct {
 	binding binding
 }
 
-func (b *bridge) connect(at endpoint) (*server, error) {
-	web := web{client: b.http, maxReply: b.maxReply()}
+func (b *bridge) connect(at endpoint) *server {
 	switch at.binding {
 	case a2a.TransportProtocolJSONRPC:
-		return &server{at, jsonRPC{web, at}}, nil
+		return &server{at, jsonRPC{web{b.http}}}
 	case a2a.TransportProtocolHTTPJSON:
-		return &server{at, rest{web, at}}, nil
+		return &server{at, rest{web{b.http}}}
 	}
-	conn, err := dialGRPC(at, b.TLS, b.maxReply())
-	return &server{at, conn}, err
+	return &server{at, newGRPC(b.TLS, b.Memory)}
 }
 
 // A line makes calls to the server for one caller.
@@ -115,20 +115,21 @@ func (l *line) header(d dialect) (http.Header, error) {
 	return header, nil
 }
 
-// replies makes a call. The request is given the tenant that the card names.
-func (l *line) replies(ctx context.Context, op operation, request func(tenant string) any, announce func() error) iter.Seq2[[]byte, error] {
-	return func(yield func([]byte, error) bool) {
+// replies makes a call, and yields each reply while the inbound holds its memory. The request
+// is given the tenant that the card names.
+func (l *line) replies(ctx context.Context, in *inbound, op operation, request func(tenant string) any, announce func() error) iter.Seq2[reply, error] {
+	return func(yield func(reply, error) bool) {
 		s := l.server.Load()
 		header, err := l.header(s.dialect)
 		if err != nil {
-			yield(nil, l.observe(ctx, err))
+			yield(reply{}, l.observe(ctx, err))
 			return
 		}
 		span := l.traceCall(op, header)
 		defer func() { span.End(err) }()
-		var reply []byte
-		for reply, err = range s.binding.do(ctx, call{op, request(s.tenant), header, announce}) {
-			if !yield(reply, l.observe(ctx, withoutCredentials(err, header))) {
+		for r, fault := range s.binding.do(in.ctx, call{s.endpoint, op, request(s.tenant), header, in, announce}) {
+			err = withoutCredentials(fault, header)
+			if !yield(r, l.observe(ctx, err)) {
 				return
 			}
 		}
@@ -156,122 +157,4 @@ func (l *line) observe(ctx context.Context, err error) error {
 		l.Log.Info("the A2A server answers again")
 	}
 	return err
-}
-
-// reply makes a call that does no harm if it is repeated, as it is after an error
-// that may pass. A server that lists only a user's tasks refuses any credentials for that.
-func (l *line) reply(ctx context.Context, op operation, request func(tenant string) any) ([]byte, error) {
-	pause := backoff{most: longestRetry}
-	for tries := 1; ; tries++ {
-		reply, err := l.try(ctx, op, request)
-		mayPass := errors.Is(err, a2a.ErrInternalError) || errors.Is(err, a2a.ErrUnauthenticated) && op != opList
-		if !mayPass || tries == maxTries {
-			return reply, err
-		}
-		if !pause.wait(ctx) {
-			return nil, outage{error: context.Cause(ctx)}
-		}
-	}
-}
-
-func (l *line) try(ctx context.Context, op operation, request func(tenant string) any) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, callPatience)
-	defer cancel()
-	for reply, err := range l.replies(ctx, op, request, nil) {
-		return reply, err
-	}
-	return nil, malformed("there is no reply to %s", op)
-}
-
-func (l *line) events(ctx context.Context, op operation, request func(tenant string) any, announce func() error) iter.Seq2[a2a.Event, error] {
-	return func(yield func(a2a.Event, error) bool) {
-		for reply, err := range l.replies(ctx, op, request, announce) {
-			var event a2a.Event
-			if err == nil {
-				event, err = decodeEvent(reply)
-			}
-			if !yield(event, err) || err != nil {
-				return
-			}
-		}
-	}
-}
-
-func (l *line) sendMessage(ctx context.Context, op operation, r a2a.SendMessageRequest, announce func() error) iter.Seq2[a2a.Event, error] {
-	return l.events(ctx, op, func(tenant string) any {
-		r.Tenant = tenant
-		return &r
-	}, announce)
-}
-
-func (l *line) subscribe(ctx context.Context, id a2a.TaskID) iter.Seq2[a2a.Event, error] {
-	return l.events(ctx, opSubscribe, func(tenant string) any { return &a2a.SubscribeToTaskRequest{Tenant: tenant, ID: id} }, nil)
-}
-
-// getTask returns so many messages of a task's history, or with nil all.
-func (l *line) getTask(ctx context.Context, id a2a.TaskID, history *int) (*a2a.Task, error) {
-	reply, err := l.reply(ctx, opGet, func(tenant string) any { return &a2a.GetTaskRequest{Tenant: tenant, ID: id, HistoryLength: history} })
-	if err != nil {
-		return nil, err
-	}
-	t, err := decode[a2a.Task](reply)
-	if err == nil && t.ID != id {
-		return nil, malformed("asked for task %.80q, it gave %.80q", id, t.ID)
-	}
-	return t, err
-}
-
-func (l *line) cancelTask(ctx context.Context, id a2a.TaskID, metadata map[string]any) error {
-	_, err := l.reply(ctx, opCancel, func(tenant string) any { return &a2a.CancelTaskRequest{Tenant: tenant, ID: id, Metadata: metadata} })
-	return err
-}
-
-// A taskPage is what a search needs of a list of tasks, so that nothing else in
-// another's task can spoil it.
-type taskPage struct {
-	Tasks []struct {
-		ID        a2a.TaskID `json:"id"`
-		ContextID string     `json:"contextId"`
-		History   []struct {
-			ID string `json:"messageId"`
-		} `json:"history"`
-	} `json:"tasks"`
-	Next string `json:"nextPageToken"`
-}
-
-const (
-	searchPages    = 40
-	searchPageSize = 25
-)
-
-// findTask looks among the latest tasks for the one that has a message. It returns
-// no ID if there is none or the server lists none, and no error but an outage.
-func (l *line) findTask(ctx context.Context, contextID, messageID string) (found a2a.TaskInfo, lists bool, err error) {
-	page := new(taskPage)
-	for range searchPages {
-		reply, err := l.reply(ctx, opList, func(tenant string) any {
-			return &a2a.ListTasksRequest{Tenant: tenant, ContextID: contextID, PageSize: searchPageSize, PageToken: page.Next}
-		})
-		if err == nil {
-			page, err = decode[taskPage](reply)
-		}
-		if isDown(err) {
-			return found, lists, err
-		} else if err != nil {
-			l.Log.Debug("the A2A server does not list its tasks", "error", err)
-			break
-		}
-		lists = true
-		for _, t := range page.Tasks {
-			for _, m := range t.History {
-				if m.ID == messageID {
-					return a2a.TaskInfo{TaskID: t.ID, ContextID: t.ContextID}, true, nil
-				}
-			}
-		}
-		if page.Next == "" {
-			break
-		}
-	}
-	return found, lists, nil
 }

@@ -81,6 +81,6 @@ func (b *bridge) serve(ctx context.Context, drain <-chan struct{}) error {
 	defer aside.turns.Wait()
 	return b.agent.ServeWith(ctx, client.ServeOptions{
 		Skills: map[string]client.TaskHandler{"": aside.run}, Canceled: b.canceled, Concurrency: b.Concurrency, Drain: drain,
-		Connected: func(w client.Welcome) { b.maxEnvelope.Store(int64(w.MaxEnvelopeSize)) },
+		SkipHistory: true, Connected: func(w client.Welcome) { b.maxEnvelope.Store(int64(w.MaxEnvelopeSize)) },
 	}, nil)
 }

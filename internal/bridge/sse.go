@@ -10,69 +10,72 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// serverEvents yields the data of each server-sent event, which may be of any size
-// up to most.
-func serverEvents(body io.Reader, most int) iter.Seq2[[]byte, error] {
+// serverEvents yields the data of each server-sent event. Its memory is held until the
+// loop goes on.
+func serverEvents(body io.Reader, in *inbound) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
 		lines := bufio.NewReader(body)
-		var data, line []byte
 		for {
-			piece, err := lines.ReadSlice('\n')
-			if line = append(line, piece...); len(data)+len(line) > most {
-				yield(nil, replyTooLarge(most))
+			hasData, err := readEvent(lines, in)
+			ended := errors.Is(err, io.EOF)
+			switch {
+			case err != nil && !ended:
+				yield(nil, in.broken(err))
+				return
+			case hasData:
+				data, err := in.finish()
+				if err == nil && ended && !jsontext.Value(data).IsValid(jsontext.AllowDuplicateNames(true)) {
+					data, err = nil, outage{error: io.ErrUnexpectedEOF}
+				}
+				if !yield(data, err) || err != nil {
+					return
+				}
+			}
+			if ended {
 				return
 			}
-			if errors.Is(err, bufio.ErrBufferFull) {
-				continue
-			}
-			if more, isData := bytes.CutPrefix(line, []byte("data:")); isData {
-				data = append(data, more...) // JSON minds neither the space before it nor the line's end
-			}
-			blank := len(bytes.TrimRight(line, "\r\n")) == 0
-			pending := (blank || err != nil) && len(bytes.TrimSpace(data)) > 0 // once an event, since it may read all the data
-			switch line = line[:0]; {
-			case errors.Is(err, io.EOF) && !pending:
-				return
-			case errors.Is(err, io.EOF) && jsontext.Value(data).IsValid():
-				yield(data, nil)
-				return
-			case err != nil:
-				yield(nil, outage{error: err})
-				return
-			case blank && pending && !yield(data, nil):
-				return
-			case blank:
-				data = nil
-			}
+			in.release()
 		}
 	}
 }
 
-// ahead reads the next event while one is worked on. So a stream's end is read with its last
-// event, and its connection serves the next task, where leaving it unread would close that.
-func ahead(body io.Closer, events iter.Seq2[[]byte, error]) iter.Seq2[[]byte, error] {
-	return func(yield func([]byte, error) bool) {
-		type event struct {
-			data []byte
-			err  error
+// readEvent writes the data of the lines up to the next blank one, and reports whether
+// that is more than space. It keeps nothing of other lines.
+func readEvent(lines *bufio.Reader, data io.Writer) (hasData bool, err error) {
+	for beginsLine, isData := true, false; ; {
+		piece, err := lines.ReadSlice('\n')
+		if beginsLine && err == nil && len(bytes.TrimRight(piece, "\r\n")) == 0 {
+			return hasData, nil
 		}
-		next := make(chan event)
-		go func() {
-			defer close(next)
-			for data, err := range events {
-				next <- event{data, err}
-			}
-		}()
-		defer func() {
-			_ = body.Close() // which ends the reading
-			for more := true; more; {
-				_, more = <-next
-			}
-		}()
-		for e := range next {
-			if !yield(e.data, e.err) {
-				return
+		if beginsLine {
+			piece, isData = bytes.CutPrefix(piece, []byte("data:")) // JSON minds neither the space after it nor the line's end
+		}
+		if isData {
+			hasData = hasData || len(bytes.TrimSpace(piece)) > 0
+			if _, err := data.Write(piece); err != nil {
+				return false, err
 			}
 		}
+		beginsLine = err == nil
+		if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
+			return hasData, err
+		}
+	}
+}
+
+// readAhead reads the next piece of a body while the last is worked on. So a stream's end is
+// read with its last event, and its connection serves the next task, where leaving it unread
+// would close that. The caller owes a call of stop, which closes the body.
+func readAhead(body io.ReadCloser) (ahead io.Reader, stop func()) {
+	out, in := io.Pipe()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		_, err := io.CopyBuffer(in, body, make([]byte, 16<<10))
+		in.CloseWithError(err)
+	}()
+	return out, func() {
+		_, _ = body.Close(), out.Close() // which ends the reading
+		<-done
 	}
 }

@@ -1,7 +1,6 @@
 package bridge
 
 import (
-	"bytes"
 	"context"
 	"crypto/tls"
 	"fmt"
@@ -21,6 +20,9 @@ import (
 
 const maxErrorSize = 64 << 10
 
+// streamWindow is how much of a reply an HTTP/2 connection takes in while that waits for memory.
+const streamWindow = 1 << 20
+
 // idlePatience is shorter than any common server's. A message on a connection that its server
 // closes at that moment would count as one that may have arrived.
 const idlePatience = time.Second
@@ -31,7 +33,7 @@ func newHTTPClient(config *tls.Config) *http.Client {
 			TLSClientConfig: config.Clone(), TLSHandshakeTimeout: dialPatience, ForceAttemptHTTP2: true,
 			Proxy: http.ProxyFromEnvironment, DialContext: (&net.Dialer{Timeout: dialPatience}).DialContext,
 			MaxIdleConnsPerHost: 256, IdleConnTimeout: idlePatience, MaxResponseHeaderBytes: 64 << 10,
-			HTTP2: &http.HTTP2Config{SendPingTimeout: time.Minute},
+			HTTP2: &http.HTTP2Config{SendPingTimeout: time.Minute, MaxReceiveBufferPerStream: streamWindow},
 		},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
@@ -39,15 +41,25 @@ func newHTTPClient(config *tls.Config) *http.Client {
 
 // roundTrip gives an outage for any response by which a server, or a proxy before it,
 // says to come back later. The last argument is that of a [call].
-func roundTrip(ctx context.Context, c *http.Client, method, url string, header http.Header, body []byte, announce func() error) (*http.Response, error) {
+func roundTrip(ctx context.Context, c *http.Client, method, url string, header http.Header, b body, announce func() error) (*http.Response, error) {
 	d := &departure{announce: announce}
-	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: d.gotConn, WroteRequest: d.wroteRequest})
-	request, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
+	traced := httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GotConn: func(got httptrace.GotConnInfo) { d.gotConn(ctx, got.Conn, b) }, WroteRequest: d.wroteRequest,
+	})
+	request, err := http.NewRequestWithContext(traced, method, url, nil)
 	if err != nil {
 		return nil, err
 	}
-	if request.Header = header; announce != nil {
-		request.Body, request.GetBody = d.watch(body), func() (io.ReadCloser, error) { return d.watch(body), nil }
+	request.Header = header
+	if b.size > 0 {
+		request.GetBody = func() (io.ReadCloser, error) {
+			if announce == nil {
+				return b.open(), nil
+			}
+			return watchedBody{d, b.open()}, nil
+		}
+		request.ContentLength = int64(b.size)
+		request.Body, _ = request.GetBody() // which never fails
 	}
 	response, err := c.Do(request)
 	if d.withheld != nil {
@@ -56,7 +68,7 @@ func roundTrip(ctx context.Context, c *http.Client, method, url string, header h
 		}
 		return nil, d.withheld
 	} else if err != nil {
-		return nil, outage{err, d.unheard(err, len(body))}
+		return nil, outage{err, d.unheard(err, b.size)}
 	}
 	status := response.StatusCode
 	unheard := status == http.StatusServiceUnavailable || status == http.StatusTooManyRequests
@@ -77,63 +89,68 @@ func readAll(r io.Reader, most int) ([]byte, error) {
 	return data, nil
 }
 
-type web struct {
-	client   *http.Client
-	maxReply int
-}
+type web struct{ client *http.Client }
 
 func (web) close() {}
 
 // exchange yields the body of the response, or each of its events.
-func (w web) exchange(ctx context.Context, c call, method, url string, body []byte) iter.Seq2[[]byte, error] {
-	return func(yield func([]byte, error) bool) {
-		if c.header.Set("Accept", "application/json"); c.op == opStream || c.op == opSubscribe {
+func (w web) exchange(ctx context.Context, c call, method, url string, request body) iter.Seq2[reply, error] {
+	return func(yield func(reply, error) bool) {
+		c.header.Set("Accept", "application/json")
+		if c.op == opStream || c.op == opSubscribe {
 			c.header.Set("Accept", "text/event-stream, application/json")
 		}
-		if body != nil {
+		if request.size > 0 {
 			c.header.Set("Content-Type", "application/json")
 		}
-		response, err := roundTrip(ctx, w.client, method, url, c.header, body, c.announce)
+		response, err := roundTrip(ctx, w.client, method, url, c.header, request, c.announce)
 		if err != nil {
-			yield(nil, err)
+			yield(reply{}, err)
 			return
 		}
 		defer response.Body.Close() //nolint:errcheck // it was only read
 		switch mediaType, _, _ := mime.ParseMediaType(response.Header.Get("Content-Type")); {
 		case response.StatusCode/100 != 2:
-			var reply struct {
-				Error writtenError `json:"error"`
-			}
-			text, _ := readAll(response.Body, maxErrorSize)
-			if json.Unmarshal(text, &reply) != nil || reply.Error.Code == 0 { // the status must do
-				reply.Error = writtenError{Code: response.StatusCode, Message: response.Status}
-			}
-			yield(nil, reply.Error.failure())
+			yield(reply{}, errorIn(response))
 		case mediaType == "text/event-stream":
-			ahead(response.Body, serverEvents(response.Body, w.maxReply))(func(event []byte, err error) bool { return yield(checked(event, err)) })
+			stream, stop := readAhead(response.Body)
+			defer stop()
+			serverEvents(stream, c.inbound)(func(event []byte, err error) bool { return yield(c.inbound.checked(event, err)) })
 		default:
-			yield(checked(readAll(response.Body, w.maxReply)))
+			yield(c.inbound.checked(c.inbound.readBody(response.Body, response.ContentLength)))
 		}
 	}
 }
 
+// errorIn returns the failure of a response whose status is that of an error.
+func errorIn(response *http.Response) error {
+	var written struct {
+		Error writtenError `json:"error"`
+	}
+	text, _ := readAll(response.Body, maxErrorSize)
+	if json.Unmarshal(text, &written) != nil || written.Error.Code == 0 { // the status must do
+		written.Error = writtenError{Code: response.StatusCode, Message: response.Status}
+	}
+	return written.Error.failure()
+}
+
 // checked finds an error in a reply that came as HTTP 200.
-func checked(body []byte, err error) ([]byte, error) {
+func (in *inbound) checked(encoded []byte, err error) (r reply, _ error) {
 	if err == nil {
-		err = countValues(body)
+		r, err = in.readJSON(encoded)
 	}
 	if err != nil {
-		return nil, err
+		return reply{}, err
 	}
-	var reply struct {
+	var written struct {
 		Error *writtenError `json:"error"`
 	}
-	if err := json.Unmarshal(body, &reply); err != nil {
-		return nil, malformed("%w", err)
-	} else if reply.Error != nil {
-		return nil, reply.Error.failure()
+	if err := json.Unmarshal(r.json, &written); err != nil {
+		return reply{}, malformed("%w", err)
+	} else if written.Error != nil {
+		return reply{}, written.Error.failure()
 	}
-	return body, nil
+	return r, nil
 }
 
 // A writtenError has a code of JSON-RPC or of HTTP.

@@ -1,0 +1,222 @@
+package bridge
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/uaigateway/uai-gateway/internal/a2aconv"
+	"github.com/uaigateway/uai-gateway/provenance"
+)
+
+const (
+	// What a note has room for. The rest of the artifacts are folded into one digest, and
+	// the rest of the metadata is told again if a snapshot shows it.
+	notedArtifacts = 16
+	notedMetadata  = 32
+
+	maxMetadataKeys = 1 << 16 // that a ledger knows
+	maxProgress     = 4       // messages that it knows, since a snapshot shows only the latest
+)
+
+// A ledger says, in digests, what the agent has put into a task's log. That is enough to
+// tell what is new in a server's snapshot, so the log is neither read nor kept.
+type ledger struct {
+	artifacts map[uint64]*artifactEntry // by the digest of the ID
+	folded    fold                      // of the artifacts that have no entry
+	metadata  map[uint64]uint64         // the digests of the task's members, by those of their names
+	progress  []string                  // the digests of the latest messages
+	size      int                       // about that of a snapshot of the server's task
+	chunks    uint64                    // how many were recorded in this ledger
+}
+
+func newLedger() *ledger {
+	return &ledger{artifacts: map[uint64]*artifactEntry{}, metadata: map[uint64]uint64{}}
+}
+
+// An artifactSum stands for an artifact. Notes have it in binary, so it is a format.
+type artifactSum struct {
+	ID      uint64
+	Parts   uint32
+	Content uint64    // a chain of digests over the parts
+	Head    [4]uint32 // the digests of the name, description, metadata and extensions, or 0 for none
+}
+
+type artifactEntry struct {
+	artifactSum
+	partial bool   // it began with a chunk that may have added to a folded artifact
+	changed uint64 // the ledger's count of chunks at its last one
+}
+
+// A fold stands for a set of artifacts.
+type fold struct {
+	Count int    `json:"count"`
+	Sum   uint64 `json:"sum"`
+}
+
+func (f *fold) add(a artifactSum) {
+	f.Count++
+	f.Sum += digest(a.appendTo(nil))
+}
+
+func (a artifactSum) appendTo(b []byte) []byte {
+	b, _ = binary.Append(b, binary.BigEndian, a) // it has a fixed size
+	return b
+}
+
+// digest returns 64 bits of a SHA-256. A server that sought a collision would deceive only itself.
+func digest(fields ...[]byte) uint64 {
+	h := sha256.New()
+	var scratch [sha256.Size]byte
+	for _, field := range fields {
+		h.Write(binary.AppendUvarint(scratch[:0], uint64(len(field))))
+		h.Write(field)
+	}
+	return binary.BigEndian.Uint64(h.Sum(scratch[:0]))
+}
+
+func (a *artifactSum) addParts(parts []provenance.Part) {
+	for _, p := range parts {
+		before := append(binary.BigEndian.AppendUint64(nil, a.Content), byte(p.Kind))
+		a.Content = digest(before, []byte(p.MediaType), []byte(p.Filename), []byte(p.URL), p.Metadata, p.Data)
+		a.Parts++
+	}
+}
+
+// describe takes in what a chunk says of its artifact, as [provenance.Assemble] does.
+func (a *artifactSum) describe(head *provenance.Artifact) {
+	for i, field := range [...][]byte{[]byte(head.Name), []byte(head.Description), head.Metadata, []byte(strings.Join(head.Extensions, "\n"))} {
+		if len(field) > 0 {
+			a.Head[i] = uint32(digest(field)) | 1
+		}
+	}
+}
+
+// record takes in an envelope of the agent that the log has.
+func (l *ledger) record(e *provenance.Envelope) {
+	_, chunks := provenance.Split(e.Parts)
+	for i := range chunks {
+		l.recordChunk(&chunks[i])
+	}
+	if message, _, _ := strings.Cut(e.ID, "-"); len(message) == messageDigestSize {
+		l.progress = append(l.progress[max(len(l.progress)+1-maxProgress, 0):], message)
+	}
+	if len(e.Task.Metadata) == 0 {
+		return
+	}
+	for name, value := range members(e.Task.Metadata) {
+		key := digest([]byte(name))
+		if _, known := l.metadata[key]; known || len(l.metadata) < maxMetadataKeys {
+			l.metadata[key] = digest(value)
+		}
+	}
+}
+
+func (l *ledger) recordChunk(c *provenance.Chunk) {
+	const partOverhead = 64
+	id := digest([]byte(c.ID))
+	entry := l.artifacts[id]
+	if entry == nil || !c.Append {
+		entry = &artifactEntry{artifactSum: artifactSum{ID: id}, partial: c.Append && l.folded.Count > 0}
+		l.artifacts[id] = entry
+	}
+	entry.addParts(c.Parts)
+	entry.describe(&c.Artifact)
+	l.chunks++
+	entry.changed = l.chunks
+	l.size += (&provenance.Envelope{Parts: c.Parts}).Size() + partOverhead*len(c.Parts)
+}
+
+// hasMetadata reports whether the log has a member of the task's metadata with this value.
+func (l *ledger) hasMetadata(name string, value any) bool {
+	told, known := l.metadata[digest([]byte(name))]
+	return known && told == digest(a2aconv.JSON(value))
+}
+
+// unfold gives the folded artifacts their entries again, from a snapshot. It reports
+// false, and changes nothing, unless the first that have no entry are just those.
+func (l *ledger) unfold(shown []provenance.Chunk) bool {
+	var found fold
+	var sums []artifactSum
+	for i := 0; i < len(shown) && found.Count < l.folded.Count; i++ {
+		sum := artifactSum{ID: digest([]byte(shown[i].ID))}
+		if l.artifacts[sum.ID] == nil {
+			sum.addParts(shown[i].Parts)
+			sum.describe(&shown[i].Artifact)
+			found.add(sum)
+			sums = append(sums, sum)
+		}
+	}
+	if found != l.folded {
+		return false
+	}
+	for _, entry := range l.artifacts {
+		entry.partial = false
+	}
+	for _, sum := range sums {
+		l.artifacts[sum.ID] = &artifactEntry{artifactSum: sum}
+	}
+	l.folded = fold{}
+	return true
+}
+
+// find returns what the log has of an artifact, or nil if the ledger knows of nothing for certain.
+func (l *ledger) find(id string) *artifactSum {
+	if entry := l.artifacts[digest([]byte(id))]; entry != nil && !entry.partial {
+		return &entry.artifactSum
+	}
+	return nil
+}
+
+// A notedLedger is a ledger as a note has it. Gateways store it, so it is a format.
+type notedLedger struct {
+	Events    uint64   `json:"events"`              // of the log, that it covers
+	Artifacts []byte   `json:"artifacts,omitempty"` // of notedArtifact, the last changed last
+	Folded    fold     `json:"folded,omitzero"`
+	Metadata  []byte   `json:"metadata,omitempty"` // pairs of digests
+	Progress  []string `json:"progress,omitempty"`
+	Size      int      `json:"size,omitzero"`
+}
+
+type notedArtifact struct {
+	Sum     artifactSum
+	Partial bool
+}
+
+func (l *ledger) noted(events uint64) *notedLedger {
+	n := &notedLedger{Events: events, Folded: l.folded, Progress: slices.Clone(l.progress), Size: l.size}
+	entries := slices.SortedFunc(maps.Values(l.artifacts), func(a, b *artifactEntry) int { return cmp.Compare(a.changed, b.changed) })
+	for i, entry := range entries {
+		if i < len(entries)-notedArtifacts {
+			n.Folded.add(entry.artifactSum)
+		} else {
+			n.Artifacts, _ = binary.Append(n.Artifacts, binary.BigEndian, notedArtifact{entry.artifactSum, entry.partial}) // it has a fixed size
+		}
+	}
+	for name, value := range l.metadata {
+		if len(n.Metadata) == 16*notedMetadata {
+			break
+		}
+		n.Metadata = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(n.Metadata, name), value)
+	}
+	return n
+}
+
+func (n *notedLedger) ledger() *ledger {
+	l := newLedger()
+	l.folded, l.progress, l.size = n.Folded, slices.Clone(n.Progress), n.Size
+	for encoded := range slices.Chunk(n.Artifacts, binary.Size(notedArtifact{})) {
+		var a notedArtifact
+		if _, err := binary.Decode(encoded, binary.BigEndian, &a); err == nil {
+			l.chunks++
+			l.artifacts[a.Sum.ID] = &artifactEntry{a.Sum, a.Partial, l.chunks}
+		}
+	}
+	for rest := n.Metadata; len(rest) >= 16; rest = rest[16:] {
+		l.metadata[binary.BigEndian.Uint64(rest)] = binary.BigEndian.Uint64(rest[8:])
+	}
+	return l
+}

@@ -1,0 +1,105 @@
+package bridge
+
+import (
+	"context"
+	"errors"
+
+	"github.com/a2aproject/a2a-go/v2/a2a"
+
+	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/internal/a2aconv"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// This file carries what a turn knows to the next, by way of the task's note. So a turn
+// costs the same however long its task has grown, and also after a restart.
+
+const (
+	// maxLogReads is how many jobs read logs at once, since each has an event of any size in memory.
+	maxLogReads = 2
+
+	// A turn that has passed on more events than maxUnnoted notes them before it asks.
+	// For fewer, the next turn's reading costs less than the write.
+	maxUnnoted = 8
+
+	// cheapSnapshot is the size up to which every turn begins by asking the server for its task.
+	cheapSnapshot = 8 << 10
+)
+
+// readLog makes the report's ledger from a noted one, or from nothing, and the events after
+// that up to a number. The job must hold no reply.
+func (j *job) readLog(ctx context.Context, known *notedLedger, last uint64) error {
+	r, after := j.report, uint64(1) // the first event is the owner's
+	r.ledger, r.events, r.inStep = newLedger(), last, true
+	if known != nil {
+		r.ledger, after = known.ledger(), known.Events
+	}
+	own := j.turn.Number // which may be large, and is not needed
+	if err := j.recordEvents(ctx, after, own-1); err != nil {
+		return err
+	}
+	return j.recordEvents(ctx, max(after, own), last)
+}
+
+func (j *job) recordEvents(ctx context.Context, after, last uint64) error {
+	if after >= last {
+		return nil
+	}
+	err := j.whileReadingLog(ctx, func() error {
+		return j.agent.TaskEvents(ctx, j.turn.Task.ID, after, last, func(e *client.Event) {
+			if e.Message.Sender == j.turn.Task.Agent {
+				j.report.ledger.record(&e.Envelope)
+			}
+		})
+	})
+	if err != nil {
+		return errors.Join(client.ErrNotNow, err)
+	}
+	return nil
+}
+
+// whileReadingLog runs read once fewer than maxLogReads others do.
+func (b *bridge) whileReadingLog(ctx context.Context, read func() error) error {
+	select {
+	case b.logReads <- struct{}{}:
+		defer func() { <-b.logReads }()
+		return read()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// save stores the note. Where there is no room for the ledger it does without, and the
+// next turn reads the log.
+func (j *job) save(ctx context.Context) error {
+	r := j.report
+	j.note.Unchecked = r.unchecked
+	if r.inStep && r.events > 1 {
+		j.note.Log = r.ledger.noted(r.events)
+	}
+	err := j.turn.Note(ctx, a2aconv.JSON(j.note))
+	if errors.Is(err, uai.LimitExceeded) && j.note.Log != nil {
+		j.note.Log = nil
+		return j.turn.Note(ctx, a2aconv.JSON(j.note))
+	}
+	return err
+}
+
+// noteQuestion readies the note for the next turn, if that saves it much. A server that waits
+// for input does nothing until it gets some, so the next turn need not fetch a large task
+// only to see its question. One that waits for authorization may well go on by itself.
+func (j *job) noteQuestion(ctx context.Context, s a2a.TaskStatus) error {
+	noted := uint64(0)
+	if j.note.Log != nil {
+		noted = j.note.Log.Events
+	}
+	if s.State == a2a.TaskStateInputRequired && j.report.ledger.size > cheapSnapshot {
+		j.note.Asked = questionIn(s)
+	} else if j.report.events <= noted+maxUnnoted {
+		return nil
+	}
+	if err := j.save(ctx); !errors.Is(err, uai.LimitExceeded) {
+		return err
+	}
+	return nil // the note before still holds
+}
