@@ -22,7 +22,9 @@ import (
 
 func findTasks(t *testing.T, hub *gt.Hub, filter client.TaskFilter) (found []client.KeptTask) {
 	t.Helper()
-	for kept, err := range hub.Client("operator").FindTasks(t.Context(), filter) {
+	operator := hub.Client("operator")
+	defer operator.Close()
+	for kept, err := range operator.FindTasks(t.Context(), filter) {
 		require.NoError(t, err)
 		found = append(found, kept)
 	}

@@ -3,6 +3,7 @@ package cli
 import (
 	"bytes"
 	"encoding/json"
+	"net/http"
 	"testing"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
@@ -15,7 +16,7 @@ import (
 func TestATaskIsShownAsTextAndWithoutSecrets(t *testing.T) {
 	t.Parallel()
 	hub := gt.Start(t, gt.LoopbackWebhooks)
-	url, _ := gt.Webhook(t, nil)
+	url, _ := gt.Webhook(t, func(*http.Request) int { return http.StatusOK })
 	const hostile = "a\x1b[2J\nstate    completed\u202e"
 	message := a2a.NewMessage(a2a.MessageRoleUser, a2a.NewTextPart(hostile))
 	message.ContextID = hostile

@@ -104,8 +104,8 @@ func (l Limits) Step(e *Entry, before *task.Task, now time.Time, ledger Ledger) 
 	if !allowed || s.IfAt != 0 && s.IfAt != event.Number-1 {
 		return nil, task.Event{}, Forbidden
 	}
-	// The result for an owner behind a peer is mail by now, and that owner reads it at its own gateway.
-	after.Given = after.State.Final() && after.Peer != ""
+	// An owner that cancels wants no result. One behind a peer reads it at its own gateway, for which it is mail by now.
+	after.Given = after.State.Final() && (s.Role == task.ByCaller || after.Peer != "")
 	after.Canceling = after.State == provenance.Canceled && slices.ContainsFunc(e.Copies, func(c Copy) bool { return c.Receiver == after.Agent })
 	charge, result := int64(len(e.Body)+len(s.Tail))+Overhead, Stored
 	after.Size, after.Relayed = after.Size+charge, after.Relayed+s.Relayed

@@ -1,0 +1,271 @@
+package gateway_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/a2aproject/a2a-go/v2/a2a"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/gateway"
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// A caller's part of a tinyRoom is full after five tasks of longQuestion, and a window of a nanosecond has always passed.
+var (
+	tinyRoom     = gt.With("limits: {tasks_size: 128KiB, deduplication: 1ns}")
+	longQuestion = strings.Repeat("x", 15<<10)
+)
+
+func keptTask(t *testing.T, hub *gt.Hub, id string) client.KeptTask {
+	t.Helper()
+	shown, err := hub.Client("operator").ShowTask(t.Context(), id, 0)
+	require.NoError(t, err)
+	return shown.KeptTask
+}
+
+// awaitEnd does not read the task as its owner.
+func awaitEnd(t *testing.T, hub *gt.Hub, id string) {
+	t.Helper()
+	operator := hub.Client("operator")
+	gt.Eventually(t, func() bool {
+		shown, err := operator.ShowTask(t.Context(), id, 0)
+		return err == nil && shown.State.Final()
+	})
+}
+
+// churn has more tasks read, each in a context of its own, than a tinyRoom holds.
+func churn(t *testing.T, from *client.Client, agent uai.ID) {
+	t.Helper()
+	for range 10 {
+		outcome(t, openWith(t, from, agent, longQuestion), provenance.Completed)
+	}
+}
+
+func TestACallerThatReadsGoesOnAndLosesNothingUnread(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, tinyRoom)
+	hub.Serve("bob", gt.Tasks(completeAll))
+	alice, request := hub.Client("alice"), gt.Numbered(gt.Alice, gt.Bob, 1)
+	unread := open(t, alice, "x").ID
+	awaitEnd(t, hub, unread)
+	_, err := hub.Client("bob").Task(t.Context(), unread) // which is not its owner
+	require.NoError(t, err)
+	read, err := alice.OpenTaskWith(t.Context(), request, provenance.Envelope{ID: "once"})
+	require.NoError(t, err)
+	outcome(t, read, provenance.Completed)
+
+	churn(t, alice, gt.Bob)
+	assert.True(t, keptTask(t, hub, unread).Unread)
+	_, err = alice.Task(t.Context(), read.ID)
+	require.ErrorIs(t, err, uai.UnknownReceiver)
+	assert.GreaterOrEqual(t, scrape(t, hub)["uai_tasks_dropped_total"], 5.0)
+
+	_, err = alice.OpenTaskWith(t.Context(), request, provenance.Envelope{ID: "once"})
+	assert.Contains(t, gt.Refused(t, err, uai.Conflict, "").Revision, "was deleted to make room", "a late resend does not run it again")
+	refer := func(from *client.Client) error {
+		return errOf(from.OpenTaskWith(t.Context(), from.NewMessage(gt.Bob, uai.ActRequest), provenance.Envelope{Task: &provenance.TaskRef{References: []string{read.ID}}}))
+	}
+	require.NoError(t, refer(alice))
+	require.ErrorIs(t, refer(hub.Client("carol")), uai.UnknownReceiver)
+}
+
+func TestEveryWayOfReadingAResultCounts(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.LoopbackWebhooks)
+	hub.Serve("bob", gt.Tasks(completeAll))
+	caller, ctx := hub.A2A("alice", "bob", a2a.TransportProtocolJSONRPC), t.Context()
+	request := func(config *a2a.SendMessageConfig) *a2a.SendMessageRequest {
+		return &a2a.SendMessageRequest{Message: a2a.NewMessage(a2a.MessageRoleUser, a2a.NewTextPart("x")), Config: config}
+	}
+	send := func(config *a2a.SendMessageConfig) a2a.TaskID {
+		result, err := caller.SendMessage(ctx, request(config))
+		require.NoError(t, err)
+		return result.TaskInfo().TaskID
+	}
+	finished := func() a2a.TaskID {
+		id := send(&a2a.SendMessageConfig{ReturnImmediately: true})
+		awaitEnd(t, hub, string(id))
+		return id
+	}
+	requireUnread := func(want ...a2a.TaskID) {
+		t.Helper()
+		gt.Eventually(t, func() bool { return len(findTasks(t, hub, client.TaskFilter{Unread: true})) == len(want) })
+		for _, id := range want {
+			require.True(t, keptTask(t, hub, string(id)).Unread)
+		}
+	}
+
+	onlyListed := finished()
+	require.NoError(t, errOf(caller.ListTasks(ctx, &a2a.ListTasksRequest{})))
+	send(nil)
+	for _, err := range caller.SendStreamingMessage(ctx, request(nil)) {
+		require.NoError(t, err)
+	}
+	require.NoError(t, errOf(caller.GetTask(ctx, &a2a.GetTaskRequest{ID: finished()})))
+	require.NoError(t, errOf(hub.Client("alice").Task(ctx, string(finished()))))
+	url, _ := gt.Webhook(t, func(*http.Request) int { return http.StatusOK })
+	awaitEnd(t, hub, string(send(&a2a.SendMessageConfig{ReturnImmediately: true, PushConfig: &a2a.PushConfig{URL: url}})))
+	requireUnread(onlyListed)
+
+	require.NoError(t, errOf(caller.ListTasks(ctx, &a2a.ListTasksRequest{IncludeArtifacts: true})))
+	requireUnread()
+}
+
+func TestACanceledTaskStaysUntilItsAgentHasHeard(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, tinyRoom)
+	alice := hub.Client("alice")
+	var err error
+	for err == nil {
+		var task *client.Task
+		if task, err = alice.OpenTask(t.Context(), gt.Bob, "", text(longQuestion)); err == nil {
+			require.NoError(t, task.Cancel(t.Context()))
+		}
+	}
+	assert.Equal(t, uai.NeedsAction, gt.Refused(t, err, uai.Busy, uai.AtReceiver).RetryAfter)
+	gt.Take(t, hub.Client("bob"), len(findTasks(t, hub, client.TaskFilter{})))
+	gt.Eventually(t, func() bool { return errOf(alice.OpenTask(t.Context(), gt.Bob, "", text(longQuestion))) == nil })
+}
+
+// postUntilRefused returns the Retry-After and the body of the first answer that is not a task.
+func postUntilRefused(t *testing.T, hub *gt.Hub, immediately bool) (retryAfter []string, body string) {
+	t.Helper()
+	web, token := hub.HTTP("alice"), hub.Token("alice")
+	for i := range 20 {
+		request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, hub.URL()+"/agents/bob/rest/message:send", strings.NewReader(fmt.Sprintf(
+			`{"message": {"messageId": "m%d", "role": "ROLE_USER", "parts": [{"text": %q}]}, "configuration": {"returnImmediately": %t}}`, i, longQuestion, immediately)))
+		require.NoError(t, err)
+		request.Header = http.Header{"Authorization": {"Bearer " + token}, "A2a-Version": {"1.0"}, "Content-Type": {"application/json"}}
+		response, err := web.Do(request)
+		require.NoError(t, err)
+		answer, err := io.ReadAll(response.Body)
+		require.NoError(t, err)
+		require.NoError(t, response.Body.Close())
+		if response.StatusCode != http.StatusOK {
+			require.Equal(t, http.StatusServiceUnavailable, response.StatusCode, "%s", answer)
+			return response.Header.Values("Retry-After"), string(answer)
+		}
+		gt.Eventually(t, func() bool {
+			kept := findTasks(t, hub, client.TaskFilter{})
+			return kept[len(kept)-1].State.Final() && kept[len(kept)-1].Unread == immediately
+		})
+	}
+	require.Fail(t, "the room does not fill")
+	return nil, ""
+}
+
+func TestAFastCallerIsToldHowLongToWait(t *testing.T) {
+	t.Parallel()
+	hub, began := gt.Start(t, gt.With("limits: {tasks_size: 64KiB}")), time.Now()
+	hub.Serve("bob", gt.Tasks(completeAll))
+	retryAfter, body := postUntilRefused(t, hub, false)
+	require.Len(t, retryAfter, 1)
+	seconds, err := strconv.Atoi(retryAfter[0])
+	require.NoError(t, err)
+	assert.WithinRange(t, time.Now().Add(time.Duration(seconds)*time.Second), began.Add(10*time.Minute), time.Now().Add(10*time.Minute+time.Second))
+	assert.Contains(t, body, "Try again in "+(time.Duration(seconds)*time.Second).String())
+
+	_, err = hub.Client("alice").OpenTask(t.Context(), gt.Bob, "", text(longQuestion))
+	assert.WithinRange(t, time.Now().Add(gt.Refused(t, err, uai.Busy, uai.AtReceiver).RetryAfter), began.Add(10*time.Minute), time.Now().Add(10*time.Minute+time.Second))
+	awaitMetrics(t, hub, map[string]float64{`uai_room_refusals_total{room="tasks"}`: 2, `uai_tasks_fill_ratio{agent="bob"}`: 0})
+}
+
+func TestUnreadResultsNeedTheirOwnerOrAnOperator(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.With("limits: {tasks_size: 64KiB, deduplication: 1ns}"))
+	hub.Serve("bob", gt.Tasks(completeAll))
+	retryAfter, body := postUntilRefused(t, hub, true)
+	assert.Empty(t, retryAfter)
+	assert.Contains(t, body, "gateway tasks drop")
+
+	var ids []string
+	var size float64
+	for _, kept := range findTasks(t, hub, client.TaskFilter{}) {
+		ids, size = append(ids, kept.ID), size+float64(kept.Size)
+	}
+	awaitMetrics(t, hub, map[string]float64{
+		`uai_tasks_size_bytes{agent="bob"}`: size, `uai_tasks_fill_ratio{agent="bob"}`: size / (48 << 10),
+		`uai_room_fill_ratio{room="tasks"}`: size / (48 << 10), `uai_room_stuck_ratio{room="tasks"}`: size / (48 << 10),
+	})
+	require.NoError(t, errOf(hub.Client("operator").DropTasks(t.Context(), ids, client.TaskFilter{})))
+	open(t, hub.Client("alice"), longQuestion)
+}
+
+func TestAConversationKeepsItsUpstreamContextWhenItsTasksGiveWay(t *testing.T) {
+	t.Parallel()
+	server := &gt.Upstream{Execute: func(e *gt.Execution) {
+		e.Open()
+		e.Status(a2a.TaskStateCompleted, a2a.NewTextPart(e.ContextID))
+	}}
+	hub, alice := bridged(t, server, tinyRoom)
+	talk := func() (id, upstreamContext string) {
+		task, err := alice.OpenTaskWith(t.Context(), alice.NewMessage(gt.Remote, uai.ActRequest),
+			provenance.Envelope{Parts: []provenance.Part{text("x")}, Task: &provenance.TaskRef{Context: "talk"}})
+		require.NoError(t, err)
+		return task.ID, outcome(t, task, provenance.Completed)
+	}
+	first, before := talk()
+	churn(t, alice, gt.Remote)
+	require.ErrorIs(t, errOf(alice.Task(t.Context(), first)), uai.UnknownReceiver)
+
+	require.NoError(t, errOf(restoreInto(t, hub, backUp(t, hub), gateway.RestoreOptions{})))
+	hub.Start()
+	_, after := talk()
+	assert.Equal(t, before, after)
+}
+
+func TestTheNoteOfADeletedTaskIsDataUntilItIsPurgedOrExpires(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	stop := hub.Serve("bob", gt.Tasks(func(ctx context.Context, turn *client.Turn) error { return turn.Note(ctx, []byte("noted")) }))
+	var ids []string
+	for _, name := range []string{"alice", "carol"} {
+		task := open(t, hub.Client(name), "x")
+		outcome(t, task, provenance.Completed)
+		ids = append(ids, task.ID)
+	}
+	gt.Eventually(t, func() bool { return scrape(t, hub)[`uai_mailbox_depth{agent="bob"}`] == 0 })
+	stop()
+	require.NoError(t, errOf(hub.Client("operator").DropTasks(t.Context(), ids, client.TaskFilter{})))
+	contexts := func() map[string]int {
+		counts := map[string]int{}
+		for _, a := range hub.Suspended() {
+			counts[a.Name] = a.Contexts
+		}
+		return counts
+	}
+	require.NoError(t, hub.Reload(without("carol")))
+	assert.Equal(t, map[string]int{"carol": 1}, contexts())
+	hub.Purge("carol")
+	require.NoError(t, hub.Reload(without("bob")))
+	assert.Equal(t, map[string]int{"bob": 1}, contexts())
+	require.NoError(t, hub.Reload(gt.With("limits: {task_retention: 1ms}")))
+	gt.Eventually(t, func() bool { return len(contexts()) == 0 })
+}
+
+func TestACallerBehindPeersGoesOnInEveryGatewaysRoom(t *testing.T) {
+	t.Parallel()
+	west, hub, east := chain(t, tinyRoom)
+	require.NoError(t, west.Reload(tinyRoom))
+	require.NoError(t, hub.Reload(gt.With("limits: {tasks_size: 48KiB, deduplication: 1ns}"))) // where a task has no log
+	east.Serve("bob", gt.Tasks(completeAll))
+	alice := west.Client("alice")
+	unread := openWith(t, alice, east.ID("bob"), "x")
+	awaitEnd(t, west, unread.ID)
+	churn(t, alice, east.ID("bob"))
+	for _, gone := range []*gt.Hub{hub, east} {
+		require.ErrorContains(t, errOf(gone.Client("operator").ShowTask(t.Context(), unread.ID, 0)), "was deleted to make room")
+	}
+	outcome(t, unread, provenance.Completed)
+}
