@@ -40,6 +40,7 @@ linters:
           files: ["**/client/*.go", "!$test"]
           list-mode: lax
           allow:
+            - github.com/uaigateway/uai-gateway/internal/fairshare
             - github.com/uaigateway/uai-gateway/internal/spans
             - github.com/uaigateway/uai-gateway/internal/watch
             - github.com/uaigateway/uai-gateway/internal/wire
@@ -66,6 +67,7 @@ linters:
             - github.com/uaigateway/uai-gateway/internal/a2aconv
             - github.com/uaigateway/uai-gateway/internal/admin
             - github.com/uaigateway/uai-gateway/internal/bridge
+            - github.com/uaigateway/uai-gateway/internal/grpcmem
             - github.com/uaigateway/uai-gateway/internal/memory
             - github.com/uaigateway/uai-gateway/internal/spans
             - github.com/uaigateway/uai-gateway/internal/wire

@@ -34,8 +34,9 @@ var withListings = map[string]proto.Message{
 func (s *sidecar) adapter(method string, request *opaque) adapter {
 	switch kind := withListings[method]; {
 	case method == a2apb.A2AService_GetExtendedAgentCard_FullMethodName:
+		tenant := tenantOf(request)
 		return func(ctx context.Context, response *opaque) (proto.Message, error) {
-			return s.ownProtoCard(ctx, tenantOf(request), response)
+			return s.ownProtoCard(ctx, tenant, response)
 		}
 	case kind != nil && s.front.http != "" && (kind.ProtoReflect().Descriptor().ParentFile() != a2apb.File_a2av1_proto || tenantOf(request) == ""):
 		return func(_ context.Context, response *opaque) (proto.Message, error) {

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/uaigateway/uai-gateway/internal/memory"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 )
@@ -30,7 +31,7 @@ import (
 // to a leg that only sends.
 type session struct {
 	*sidecar
-	agent   pb.Gateway_ConnectServer
+	agent   agentStream
 	changed chan struct{}
 	writing sync.Mutex // to the agent
 
@@ -54,13 +55,23 @@ type delivery struct {
 	tag uint64
 }
 
-func (s *sidecar) connect(agent pb.Gateway_ConnectServer) error {
-	first, err := agent.Recv()
-	if errors.Is(err, io.EOF) { // the gateway says what is missing
-		first = new(pb.ConnectRequest)
-	} else if err != nil {
+// An agentFrame is one of the agent's, with its memory.
+type agentFrame struct {
+	*pb.ConnectRequest
+	held *memory.Reservation
+}
+
+func (s *sidecar) receiveFrame(agent agentStream) (agentFrame, error) {
+	frame := agentFrame{new(pb.ConnectRequest), s.accounts.calls.Reservation()}
+	return frame, agent.receive(frame.ConnectRequest, frame.held, false)
+}
+
+func (s *sidecar) connect(agent agentStream) error {
+	first, err := s.receiveFrame(agent)
+	if err != nil && !errors.Is(err, io.EOF) { // after which the gateway says what is missing
 		return err
 	}
+	defer first.held.Release()
 	c := &session{
 		sidecar: s, agent: agent, changed: make(chan struct{}, 1), hello: first.GetHello(), given: authorizationOf(agent.Context()),
 		out: map[uint64]delivery{}, tasks: map[string]bool{},
@@ -73,7 +84,9 @@ func (s *sidecar) connect(agent pb.Gateway_ConnectServer) error {
 		c.noteTask(id)
 	}
 	if c.current, err = c.open(c.hello); err == nil {
-		c.pass(first)
+		c.pass(first.ConnectRequest)
+		first.ConnectRequest = nil
+		first.held.Release()
 		err = c.run()
 	}
 	if errors.Is(err, io.EOF) {
@@ -88,14 +101,15 @@ func (c *session) stopped() error {
 
 // read gives the agent's frames, and closes the channel after the last. If the stream
 // breaks instead, its context ends, and the legs break with it.
-func (c *session) read() <-chan *pb.ConnectRequest {
-	frames := make(chan *pb.ConnectRequest)
+func (c *session) read() <-chan agentFrame {
+	frames := make(chan agentFrame)
 	c.running.Go(func() {
-		frame, err := c.agent.Recv()
-		for ; err == nil; frame, err = c.agent.Recv() {
+		frame, err := c.receiveFrame(c.agent)
+		for ; err == nil; frame, err = c.receiveFrame(c.agent) {
 			select {
 			case frames <- frame:
 			case <-c.agent.Context().Done():
+				frame.held.Release()
 			}
 		}
 		if errors.Is(err, io.EOF) {
@@ -129,7 +143,8 @@ func (c *session) run() error {
 			if !more {
 				return c.leave()
 			}
-			c.pass(frame)
+			c.pass(frame.ConnectRequest)
+			frame.held.Release()
 		case <-c.changed:
 		case <-replaced:
 			c.moving = true
@@ -291,7 +306,7 @@ func (c *session) take(l *leg, frame *pb.ConnectResponse) {
 	c.mu.Unlock()
 	c.signal()
 	if frame.GetWelcome() != nil || frame.GetGoingAway() || len(frame.GetReceipts())+len(frame.GetDeliveries())+len(frame.GetEndedTasks()) > 0 {
-		_ = c.agent.Send(frame) // a failure ends the stream's context
+		_ = c.agent.SendMsg(frame) // a failure ends the stream's context
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 
 	"github.com/uaigateway/uai-gateway/client"
 	"github.com/uaigateway/uai-gateway/internal/admin"
+	"github.com/uaigateway/uai-gateway/internal/memory"
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
@@ -87,13 +88,15 @@ type exchange struct {
 	route route
 	agent string // the one that is called; empty for the gateway itself
 
-	head []byte   // of the body
-	call *rpcCall // nil unless it is JSON-RPC
+	head  []byte   // of the body
+	whole bool     // there is no more than that
+	call  *rpcCall // nil unless it is JSON-RPC
 }
 
 func (e *exchange) serve() {
-	var err error
-	e.head, err = io.ReadAll(io.LimitReader(e.r.Body, maxHeld))
+	kept := e.accounts.resends.Reservation()
+	defer kept.Release()
+	err := e.readHead(kept)
 	if e.route == jsonrpcRoute {
 		e.call = readCall(e.head)
 		e.call.legacy = !strings.HasPrefix(e.r.Header.Get(a2a.SvcParamVersion)+e.r.URL.Query().Get(a2a.SvcParamVersion), "1")
@@ -120,6 +123,21 @@ func (e *exchange) serve() {
 	if err != nil {
 		e.failure(err).write(e.w, e.call)
 	}
+}
+
+// readHead reads as much of the body as there is memory to keep, up to maxHeld.
+func (e *exchange) readHead(kept *memory.Reservation) (err error) {
+	most := int64(maxHeld)
+	if length := e.r.ContentLength; length >= 0 {
+		most = min(most, length+1)
+	}
+	if !kept.TryGrow(int(most)) {
+		most = memory.Tiny
+	}
+	e.head, err = io.ReadAll(io.LimitReader(e.r.Body, most))
+	e.whole = int64(len(e.head)) < most
+	kept.Shrink(len(e.head))
+	return err
 }
 
 func (e *exchange) failure(err error) *failure {
@@ -159,16 +177,17 @@ func (e *exchange) forward() (line client.Line, response *http.Response, err err
 	if method == http.MethodHead && (e.route == cardRoute || e.route == extendedCardRoute) {
 		method = http.MethodGet
 	}
-	whole, sent := len(e.head) < maxHeld, false
+	sent := false
 	line, err = e.hub.call(e.r.Context(), e.r.Header.Values("Authorization"), func(line client.Line, authorization []string, token *oauth2.Token) error {
-		if sent && !whole {
-			return e.hub.busy("Send the request again: the sidecar has had to fetch a new token.")
+		if sent && !e.whole {
+			return e.hub.notResent()
 		}
 		request, err := http.NewRequestWithContext(e.r.Context(), method, url, bytes.NewReader(e.head))
 		if err != nil {
 			return err
 		}
-		if sent = true; !whole {
+		sent = true
+		if !e.whole {
 			request.Body, request.GetBody, request.ContentLength = io.NopCloser(io.MultiReader(request.Body, e.r.Body)), nil, e.r.ContentLength
 		}
 		copyHeaders(request.Header, e.r.Header, append([]string{"Content-Type", "Accept"}, callHeaders...))

@@ -217,6 +217,11 @@ func (h *hub) unavailable(cause error) *uai.Error {
 	return h.busy("Try again in a moment, or tell the operator: %.600v", cause)
 }
 
+// notResent is for a large request that the gateway has refused for its token, and that the sidecar has not kept.
+func (h *hub) notResent() *uai.Error {
+	return h.busy("Send the request again: the sidecar has had to fetch a new token.")
+}
+
 func (h *hub) outlasted() *uai.Error {
 	return h.busy("Follow it again, since any task goes on: the call has outlasted the sidecar's token or certificate.")
 }

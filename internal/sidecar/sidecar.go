@@ -23,6 +23,7 @@ import (
 	"github.com/uaigateway/uai-gateway/client"
 	"github.com/uaigateway/uai-gateway/internal/admin"
 	"github.com/uaigateway/uai-gateway/internal/bridge"
+	"github.com/uaigateway/uai-gateway/internal/memory"
 	"github.com/uaigateway/uai-gateway/internal/spans"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 )
@@ -49,6 +50,8 @@ type Options struct {
 	// bridge signs, logs, watches the server and stops.
 	Upstream bridge.Options
 
+	Memory int64 // the budget for large messages, in bytes; 0 for [memory.DefaultSize]
+
 	Shutdown time.Duration // the most that stopping takes
 	Linger   time.Duration // how long there must be no sign of the agent before it counts as gone
 
@@ -60,6 +63,7 @@ type Options struct {
 type sidecar struct {
 	Options
 	hub      *hub
+	accounts accounts
 	front    front
 	health   *health.Server
 	presence presence
@@ -83,6 +87,7 @@ func Run(ctx context.Context, o Options, listeners Listeners) error {
 	working, finish := context.WithCancel(context.WithoutCancel(ctx))
 	defer finish()
 	s := &sidecar{Options: o, front: listeners.front(), health: health.NewServer(), stopping: ctx.Done(), closing: working.Done()}
+	s.accounts = newAccounts(cmp.Or(o.Memory, memory.DefaultSize()))
 	s.hub = newHub(agent, o.Profile, o.Log, s.setHealth)
 	s.setHealth(false)
 	s.running.Go(func() { s.hub.watch(working) })
@@ -184,6 +189,7 @@ func (s *sidecar) setHealth(ready bool) {
 func (s *sidecar) runBridge(ctx context.Context) {
 	o := s.Upstream
 	o.Replica, o.GuardSkills, o.Drain, o.Grace, o.Log, o.Tracer = true, true, s.stopping, s.margin()/2, s.Log, s.Tracer
+	o.Memory = s.accounts.upstream
 	o.Refresh, o.Search = cmp.Or(o.Refresh, upstreamPulse), cmp.Or(o.Search, upstreamSearch)
 	o.Signer = bridge.CertificateSigner(func() tls.Certificate {
 		line := s.hub.agent.Line()

@@ -2,16 +2,13 @@ package sidecar
 
 import (
 	"context"
-	"errors"
-	"io"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/a2aproject/a2a-go/v2/a2apb/v1"
-	"golang.org/x/oauth2"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
@@ -22,6 +19,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/internal/grpcmem"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 )
@@ -42,14 +40,14 @@ var (
 // socketServer leaves out the service Admin, so that no grant makes the socket an
 // operator's.
 func (s *sidecar) socketServer() *grpc.Server {
-	server := grpc.NewServer(
-		grpc.MaxRecvMsgSize(maxRequestSize), grpc.MaxHeaderListSize(maxHeaderSize), grpc.MaxConcurrentStreams(maxStreamsPerConnection),
+	server := grpc.NewServer(append(grpcmem.ServerOptions(),
+		grpc.Creds(tracking{insecure.NewCredentials()}), grpc.MaxHeaderListSize(maxHeaderSize), grpc.MaxConcurrentStreams(maxStreamsPerConnection),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 		grpc.ConnectionTimeout(10*time.Second), grpc.WaitForHandlers(true),
 		grpc.UnknownServiceHandler(func(any, grpc.ServerStream) error {
 			return status.Error(codes.Unimplemented, "Call the gateway itself, with the operator's profile for Admin: a sidecar serves only Gateway and A2A.")
 		}),
-	)
+	)...)
 	server.RegisterService(s.relayed(&pb.Gateway_ServiceDesc, gatewayStatus), nil)
 	server.RegisterService(s.relayed(&a2apb.A2AService_ServiceDesc, a2aStatus), nil)
 	healthpb.RegisterHealthServer(server, namingHealth{s.health, metadata.Pairs(
@@ -78,9 +76,10 @@ func (s *sidecar) relayed(service *grpc.ServiceDesc, asStatus func(error) error)
 		connects := method == pb.Gateway_Connect_FullMethodName
 		out.Streams = append(out.Streams, grpc.StreamDesc{
 			StreamName: name, ServerStreams: true, ClientStreams: connects,
-			Handler: func(_ any, agent grpc.ServerStream) error {
+			Handler: func(_ any, stream grpc.ServerStream) error {
+				agent := newAgentStream(stream)
 				if connects {
-					return asStatus(s.connect(&grpc.GenericServerStream[pb.ConnectRequest, pb.ConnectResponse]{ServerStream: agent}))
+					return asStatus(s.connect(agent))
 				}
 				return asStatus(s.relay(method, agent))
 			},
@@ -113,51 +112,4 @@ func outgoing(ctx context.Context, authorization []string) context.Context {
 		header.Set(name, metadata.ValueFromIncomingContext(ctx, name)...)
 	}
 	return metadata.NewOutgoingContext(ctx, header)
-}
-
-// relay passes on a call that has one request.
-func (s *sidecar) relay(method string, agent grpc.ServerStream) (failed error) {
-	ctx, request, response := agent.Context(), new(opaque), new(opaque)
-	if err := agent.RecvMsg(request); err != nil {
-		return err
-	}
-	if header, _ := metadata.FromIncomingContext(ctx); strings.Contains(method, a2apb.A2AService_ServiceDesc.ServiceName) {
-		if span := s.traceCall(header.Get("traceparent")); span != nil {
-			header.Set("traceparent", span.Or(""))
-			ctx = metadata.NewIncomingContext(ctx, header)
-			defer func() { span.End(failed) }()
-		}
-	}
-	given := authorizationOf(ctx)
-	var stream grpc.ClientStream
-	line, err := s.hub.call(ctx, given, func(line client.Line, authorization []string, _ *oauth2.Token) (err error) {
-		if stream, err = line.GRPC().NewStream(outgoing(ctx, authorization), &grpc.StreamDesc{ServerStreams: true}, method); err != nil {
-			return err
-		}
-		_ = stream.SendMsg(request) // a failure comes out of RecvMsg
-		return stream.RecvMsg(response)
-	})
-	defer line.Release()
-	for adapt := s.adapter(method, request); err == nil; {
-		adapted, fault := adapt(ctx, response)
-		if fault == nil {
-			fault = agent.SendMsg(adapted)
-		}
-		if fault != nil {
-			return fault
-		}
-		response = new(opaque)
-		err = stream.RecvMsg(response)
-	}
-	if stream != nil {
-		trailer := metadata.MD{}
-		for _, name := range extensionHeaders {
-			trailer.Set(name, stream.Trailer().Get(name)...)
-		}
-		agent.SetTrailer(trailer)
-	}
-	if errors.Is(err, io.EOF) {
-		return nil
-	}
-	return s.hub.explain(err, len(given) == 0)
 }
