@@ -53,7 +53,7 @@ func (g generator) message() (*a2aconv.Message, *a2a.Message) {
 		role = a2a.MessageRoleUser
 	}
 	return m, &a2a.Message{
-		ID: "m", TaskID: "t", ContextID: "c", Role: role, Parts: a2aconv.ToParts(m.Parts...), Metadata: a2aconv.Object(m.Metadata),
+		ID: "m", TaskID: "t", ContextID: "c", Role: role, Parts: sdkParts(m.Parts...), Metadata: a2aconv.Object(m.Metadata),
 		Extensions: m.Extensions, ReferenceTasks: []a2a.TaskID{"r"},
 	}
 }
@@ -73,7 +73,7 @@ func (g generator) chunk() (provenance.Chunk, *a2a.Artifact) {
 		Append: pick(g, true, false), Last: pick(g, true, false),
 	}}
 	return c, &a2a.Artifact{
-		ID: "a", Name: c.Name, Description: c.Description, Metadata: a2aconv.Object(c.Metadata), Extensions: c.Extensions, Parts: a2aconv.ToParts(c.Parts...),
+		ID: "a", Name: c.Name, Description: c.Description, Metadata: a2aconv.Object(c.Metadata), Extensions: c.Extensions, Parts: sdkParts(c.Parts...),
 	}
 }
 

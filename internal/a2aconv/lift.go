@@ -21,10 +21,16 @@ const (
 	placeholderSize = 18
 )
 
-// contentPointer matches where a request, an answer or an event of either version has the text or the bytes of
-// a part. It names every step, so that nothing within data or metadata can match.
-var contentPointer = regexp.MustCompile(
-	`^(/(params|result|message|task|status|statusUpdate|artifactUpdate|artifact|artifacts/\d+|history/\d+))*/parts/\d+/(text|raw|file/bytes)$`)
+// contentPath matches where a request, an answer or an event of either version has the text or the bytes of
+// a part, with * for an element of a list. It names every step, so that nothing within data or metadata can match.
+var contentPath = regexp.MustCompile(
+	`^("(params|result|message|task|status|statusUpdate|artifactUpdate|artifact)"|"(artifacts|history)"\*)*"parts"\*("text"|"raw"|"file""bytes")$`)
+
+// No such path is deeper, or has a longer name.
+const (
+	maxPathDepth = 12
+	maxPathName  = 20
+)
 
 // Lifted are the contents that were taken out of one message, by their placeholders.
 type Lifted map[string]a2a.PartContent
@@ -44,15 +50,24 @@ func Lift(encoded []byte) (rest []byte, lifted Lifted) {
 	}
 	d, copied := jsontext.NewDecoder(bytes.NewBuffer(encoded)), 0
 	lifted = Lifted{}
+	var names [maxPathDepth + 1][]byte // the last at each depth
 	for {
 		value, err := nextString(d)
 		if err != nil {
 			break
 		}
-		if _, items := d.StackIndex(d.StackDepth()); len(value) < leastLifted || items%2 == 1 { // which is a name
+		depth := d.StackDepth()
+		if depth > maxPathDepth {
 			continue
 		}
-		content := contentAt(d.StackPointer(), value)
+		if kind, items := d.StackIndex(depth); kind == '{' && items%2 == 1 {
+			names[depth] = value[:min(len(value), maxPathName)]
+			continue
+		}
+		if len(value) < leastLifted {
+			continue
+		}
+		content := contentAt(pathOf(d, names[:]), value)
 		if content == nil {
 			continue
 		}
@@ -76,16 +91,28 @@ func nextString(d *jsontext.Decoder) (jsontext.Value, error) {
 	return d.ReadValue()
 }
 
+// pathOf returns where the decoder stands, in the form of contentPath.
+func pathOf(d *jsontext.Decoder, names [][]byte) (path []byte) {
+	for depth := 1; depth <= d.StackDepth(); depth++ {
+		if kind, _ := d.StackIndex(depth); kind == '{' {
+			path = append(path, names[depth]...)
+		} else {
+			path = append(path, '*')
+		}
+	}
+	return path
+}
+
 // contentAt decodes a string if it is the content of a part, and returns nil otherwise.
-func contentAt(pointer jsontext.Pointer, value jsontext.Value) a2a.PartContent {
-	if !contentPointer.MatchString(string(pointer)) {
+func contentAt(path []byte, value jsontext.Value) a2a.PartContent {
+	if !contentPath.Match(path) {
 		return nil
 	}
 	text := []byte(value[1 : len(value)-1])
 	if bytes.IndexByte(text, '\\') >= 0 {
 		text, _ = jsontext.AppendUnquote(make([]byte, 0, len(text)), value) // the decoder has checked it
 	}
-	if pointer.LastToken() == "text" {
+	if bytes.HasSuffix(path, []byte(`"text"`)) {
 		return a2a.Text(text)
 	}
 	file, err := base64.StdEncoding.AppendDecode(nil, text)

@@ -53,28 +53,7 @@ func IsUAI(mediaType string) bool {
 	return strings.EqualFold(strings.TrimSpace(name), uai.MediaType)
 }
 
-// ToParts returns parts as A2A has them.
-func ToParts(parts ...provenance.Part) a2a.ContentParts {
-	out := make(a2a.ContentParts, len(parts))
-	for i, p := range parts {
-		out[i] = &a2a.Part{Filename: p.Filename, MediaType: p.MediaType, Metadata: Object(p.Metadata)}
-		switch {
-		case p.Kind == provenance.Text:
-			out[i].Content = a2a.Text(p.Data)
-		case p.Kind == provenance.JSON:
-			out[i].Content = a2a.Data{Value: Value(p.Data)}
-		case p.URL != "":
-			out[i].Content = a2a.URL(p.URL)
-		case p.Data == nil:
-			out[i].Content = a2a.Raw{} // which is written as "", and not as null
-		default:
-			out[i].Content = a2a.Raw(p.Data)
-		}
-	}
-	return out
-}
-
-// FromParts undoes [ToParts], and fails on a part that has no content.
+// FromParts returns the SDK's parts as an envelope has them, and fails on a part that has no content.
 func FromParts(parts a2a.ContentParts) ([]provenance.Part, error) {
 	out := make([]provenance.Part, len(parts))
 	for i, p := range parts {
