@@ -129,14 +129,15 @@ func (s *Server) assemble(ctx context.Context, v *version) (err error) {
 		return err
 	}
 	s.a2a = a2a.New(a2a.Options{Relay: s.relay, Log: s.log, CheckWebhook: checkWebhook})
-	s.links = peer.New(peer.Options{Relay: s.relay, Door: s.door, Log: s.log, MaxEnvelope: int(v.Limits.EnvelopeSize)})
+	stall := func() time.Duration { return time.Duration(s.current.Load().Limits.Stall) }
+	s.links = peer.New(peer.Options{Relay: s.relay, Door: s.door, Log: s.log, MaxEnvelope: int(v.Limits.EnvelopeSize), Stall: stall})
 	s.console = console.New(s.relay, s.door)
 	if s.revoked, err = s.openRevocations(); err != nil {
 		return err
 	}
 	s.grpc = grpcapi.New(grpcapi.Options{
 		Relay: s.relay, Door: s.door, Log: s.log, A2A: s.a2a.GRPC(), Peer: s.links, MaxEnvelope: int(v.Limits.EnvelopeSize),
-		Stall: func() time.Duration { return time.Duration(s.current.Load().Limits.Stall) }, ConsoleLink: s.consoleLink,
+		Stall: stall, ConsoleLink: s.consoleLink,
 		Revocations: s.revoked,
 	})
 	s.enact(v)

@@ -306,8 +306,8 @@ func (s *session) deliver(ctx context.Context) {
 			s.intake.close(s.refuse(uai.Conflict, "Give each receiver its own instance name: a newer stream has taken this one's."))
 			return
 		}
-		if frame != nil {
-			s.send(frame)
+		if err == nil {
+			s.sendDeliveries(frame)
 		}
 	}
 	for delivering.Err() == nil { // an idle sender would go on refusing by the limits of before
@@ -324,9 +324,19 @@ func (s *session) deliver(ctx context.Context) {
 	}
 }
 
-// send gives a frame a welcome if the agent does not know the limits and keys of now.
+// sendDeliveries gives up the connection if it does not take the frame while other agents wait for memory.
+func (s *session) sendDeliveries(frame relay.Frame) {
+	defer frame.Held.Release()
+	defer frame.Held.Watch(s.server.Stall(), memory.OtherAccounts, s.call.Disconnect)()
+	s.write(frame.ConnectResponse, frame.Held)
+}
+
+// send writes a frame that has no deliveries.
+func (s *session) send(frame *pb.ConnectResponse) { s.write(frame, s.call.account.Reservation()) }
+
+// write gives a frame a welcome if the agent does not know the limits and keys of now.
 // Whatever is in the frame was signed before, so the agent has its key in time.
-func (s *session) send(frame *pb.ConnectResponse) {
+func (s *session) write(frame *pb.ConnectResponse, held *memory.Reservation) {
 	s.sending.Lock()
 	defer s.sending.Unlock()
 	now, told := s.server.Relay.Rules(), s.told
@@ -340,7 +350,7 @@ func (s *session) send(frame *pb.ConnectResponse) {
 	if frame.GetWelcome() == nil && !frame.GetGoingAway() && len(frame.GetReceipts())+len(frame.GetDeliveries())+len(frame.GetEndedTasks()) == 0 {
 		return
 	}
-	if err := s.stream.Send(frame); err != nil {
+	if err := s.stream.SendMsg(grpcmem.Message{Message: frame, Held: held}); err != nil {
 		s.end(err)
 	}
 }

@@ -10,14 +10,18 @@ var ErrShort = errors.New("the work needs more memory than it can have without w
 
 // A Meter counts the memory of work that learns its size only as it goes, such as the reading of a task.
 type Meter struct {
-	reservation  *Reservation
-	used, wanted int
+	reservation   *Reservation
+	used, lacking int
 }
+
+// Meter returns one that has taken nothing yet, and first uses up what the reservation holds.
+func (r *Reservation) Meter() *Meter { return &Meter{reservation: r} }
 
 // Take is called before each allocation.
 func (m *Meter) Take(bytes int) error {
-	if !m.reservation.TryGrow(m.used + bytes) {
-		m.wanted = m.used + bytes
+	size := (m.used + bytes + Tiny - 1) / Tiny * Tiny // in steps, so that most calls need no lock
+	if !m.reservation.TryGrow(size) {
+		m.lacking = max(m.lacking, size)
 		return ErrShort
 	}
 	m.used += bytes
@@ -27,19 +31,28 @@ func (m *Meter) Take(bytes int) error {
 // Give undoes a Take, once the bytes are garbage.
 func (m *Meter) Give(bytes int) { m.used -= bytes }
 
+// Split is Give for bytes that live on under a reservation of their own.
+func (m *Meter) Split(bytes int) *Reservation {
+	m.Give(bytes)
+	return m.reservation.Split(bytes)
+}
+
+// Lacking returns the largest total that Take could not have, or 0 if it has never failed.
+func (m *Meter) Lacking() int { return m.lacking }
+
 // Run runs work, which must be safe to give up and begin again. If that fails with [ErrShort], Run
 // waits for twice as much as it had asked for and begins again, so all attempts together cost about
 // twice the last. It leaves the reservation at what the work has taken and not given back. The error
 // is the work's, or the cause of ctx.
 func (r *Reservation) Run(ctx context.Context, work func(*Meter) error) error {
 	for {
-		m := &Meter{reservation: r}
+		m := r.Meter()
 		err := work(m)
 		if !errors.Is(err, ErrShort) {
 			r.Shrink(m.used)
 			return err
 		}
-		if err := r.Wait(ctx, 2*m.wanted); err != nil {
+		if err := r.Wait(ctx, 2*m.lacking); err != nil {
 			return err
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/uaigateway/uai-gateway/internal/door"
 	"github.com/uaigateway/uai-gateway/internal/relay"
@@ -26,6 +27,9 @@ type Options struct {
 	Door        *door.Door
 	Log         *slog.Logger
 	MaxEnvelope int // under any later settings too
+
+	// Stall returns how long a batch may go unanswered while others wait for its memory.
+	Stall func() time.Duration
 }
 
 // Links are those of one gateway, whichever side has dialled. They serve the Peer service.

@@ -188,7 +188,10 @@ func (s *session) pass(receipt *pb.BatchReceipt) error {
 }
 
 // carry is the link's [relay.Carrier].
-func (s *session) carry(turn context.Context, batch *pb.Batch) ([]*pb.Ruling, error) {
+func (s *session) carry(turn context.Context, batch *pb.Batch, held *memory.Reservation) ([]*pb.Ruling, error) {
+	defer held.Watch(s.Stall(), memory.OtherAccounts, func() {
+		s.end(uai.Errorf(uai.Busy, "Link again: a batch has gone unanswered while others waited for its memory."))
+	})()
 	awaited := make(chan []*pb.Ruling, 1)
 	s.mu.Lock()
 	s.awaited[batch.GetReceiver()] = awaited

@@ -47,6 +47,7 @@ func (f *forwarding) run(ctx context.Context, id uai.ID, seat store.Seat) {
 	// As one instance, it gets nothing from a queue while another replica has mail of that.
 	r := f.relay.mailbox(id).attach(seat, &intake{link: true}, "link", nil)
 	defer r.Close(false)
+	defer func() { r.frame.Release() }()
 	if f.relay.roster.leaving(id) { // from now on an eviction closes r
 		return
 	}
@@ -57,9 +58,11 @@ func (f *forwarding) run(ctx context.Context, id uai.ID, seat store.Seat) {
 			return
 		}
 		deliveries, retryAt, err := r.poll()
+		r.awaitMemory(ctx)
 		if len(deliveries) > 0 {
 			err = f.forward(ctx, r, deliveries)
 		}
+		r.frame.Release()
 		if <-f.window; errors.Is(err, ErrClosed) {
 			return
 		} else if err != nil {
@@ -104,7 +107,7 @@ func (f *forwarding) forward(ctx context.Context, r *Receiver, deliveries []*pb.
 	for _, rule := range sent {
 		batch.Mail = append(batch.Mail, rule.mail)
 	}
-	theirs, err := f.carry(ctx, batch)
+	theirs, err := f.carry(ctx, batch, r.frame)
 	if err != nil {
 		return err
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/uaigateway/uai-gateway/internal/audit"
 	"github.com/uaigateway/uai-gateway/internal/directory"
+	"github.com/uaigateway/uai-gateway/internal/memory"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 	"github.com/uaigateway/uai-gateway/provenance"
@@ -151,8 +152,8 @@ func (l *Link) under(v *version) *view {
 }
 
 // A Carrier takes a batch to the peer, and returns one ruling for each piece of mail in
-// it. It fails only when the link has ended.
-type Carrier func(context.Context, *pb.Batch) ([]*pb.Ruling, error)
+// it. It fails only when the link has ended. The reservation has the batch's memory.
+type Carrier func(context.Context, *pb.Batch, *memory.Reservation) ([]*pb.Ruling, error)
 
 // Serve puts the link's catalogue in force and forwards the mail for the peer's agents,
 // until ctx ends. Of one peer's links, only one at a time may be served, and of

@@ -215,8 +215,10 @@ func (q *queue) advance(mail *store.Mail) *held {
 }
 
 // body reads held mail again, and returns nil if the store no longer has it.
-func (c *change) body(h *held) ([]byte, error) {
-	mail, err := c.relay.Store.Read(store.Range{Queue: h.queue.Queue, After: h.seq - 1, Page: store.Page{Count: 1}})
+func (c *change) body(h *held) ([]byte, error) { return h.readBy(c.relay.Store.Read) }
+
+func (h *held) readBy(read func(store.Range) ([]store.Mail, error)) ([]byte, error) {
+	mail, err := read(store.Range{Queue: h.queue.Queue, After: h.seq - 1, Page: store.Page{Count: 1}})
 	if err != nil || len(mail) == 0 || mail[0].Seq != h.seq {
 		return nil, err
 	}

@@ -103,7 +103,7 @@ func (t *take) parkNew(q *queue, mail *store.Mail) *held {
 func (t *take) readAhead(q *queue, count int, pastPlain bool) error {
 	for count = min(count, maxParked-len(q.waiting)); count > 0 && q.unread && !t.hasReadEnough(); {
 		page := store.Page{Count: min(count, aheadPage), Size: t.ahead.Size}
-		mail, err := t.relay.Store.Read(store.Range{Queue: q.Queue, After: q.cursor, Page: page, Free: true})
+		mail, err := t.read(store.Range{Queue: q.Queue, After: q.cursor, Page: page, Free: true})
 		if err != nil {
 			return err
 		}

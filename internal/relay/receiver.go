@@ -5,9 +5,11 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/uaigateway/uai-gateway/internal/activity"
+	"github.com/uaigateway/uai-gateway/internal/memory"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
@@ -37,6 +39,14 @@ type Receiver struct {
 	wake     chan struct{}
 	over     <-chan struct{} // closed when the connection has ended, which is before it is detached; may be nil
 
+	// See framememory.go. The goroutine that polls owns frame and lacking.
+	account      memory.Account
+	frame        *memory.Reservation // of what the last poll has returned, or for the next to use
+	lacking      int
+	awaitsMemory atomic.Bool
+	granted      chan *memory.Reservation
+	handedMemory map[uint64]*memory.Reservation // by tag; guarded by mailbox.mu
+
 	// Guarded by mailbox.mu.
 	credit     int64
 	mostCredit int64            // that it has had at once
@@ -63,6 +73,8 @@ type Receiver struct {
 
 func (m *mailbox) attach(seat store.Seat, takes *intake, instance string, over <-chan struct{}) *Receiver {
 	r := &Receiver{mailbox: m, takes: takes, instance: instance, seat: seat, over: over, wake: make(chan struct{}, 1), out: map[uint64]*held{}, holds: map[string]bool{}}
+	r.account = m.relay.Memory.Account(m.relay.SourceOf(m.owner)).Deliveries()
+	r.frame, r.granted, r.handedMemory = r.account.Reservation(), make(chan *memory.Reservation), map[uint64]*memory.Reservation{}
 	m.change(func(c *change) {
 		if i := slices.IndexFunc(m.receivers, func(old *Receiver) bool { return old.instance == instance }); i >= 0 && instance != "" {
 			c.detach(m.receivers[i], true)
@@ -108,30 +120,34 @@ func (r *Receiver) takeEnded() (ended []string) {
 
 // Next waits until there is mail and credit for it, or a task has ended, and
 // returns a frame. It waits out a store that is unavailable.
-func (r *Receiver) Next(ctx context.Context) (*pb.ConnectResponse, error) {
+func (r *Receiver) Next(ctx context.Context) (Frame, error) {
+	defer func() { r.frame.Release() }()
 	for ctx.Err() == nil {
 		deliveries, retryAt, closed := r.poll()
 		if closed != nil {
-			return nil, closed
+			return Frame{}, closed
 		}
+		r.awaitMemory(ctx)
 		if ended := r.takeEnded(); len(deliveries)+len(ended) > 0 {
-			return &pb.ConnectResponse{Deliveries: deliveries, EndedTasks: ended}, nil
+			return Frame{&pb.ConnectResponse{Deliveries: deliveries, EndedTasks: ended}, r.frame.Detach()}, nil
 		}
 		r.await(ctx, retryAt)
 	}
-	return nil, ctx.Err()
+	return Frame{}, ctx.Err()
 }
 
-// poll returns the deliveries that there are now, and when to ask again at the latest.
+// poll returns the deliveries that there are now, whose memory r.frame has, and when to ask again at the latest.
 func (r *Receiver) poll() (deliveries []*pb.Delivery, retryAt time.Time, closed error) {
-	var t take
+	r.pickUpMemory()
+	t, size := take{meter: r.frame.Meter()}, 0
 	r.mailbox.change(func(c *change) {
 		c.evictIfUnseated(r)
-		t, closed = take{change: c, to: r, room: r.room(), ahead: store.Page{Count: wire.FrameItems, Size: wire.FrameSize}}, r.closed
+		t.change, t.to, t.room, t.ahead = c, r, r.room(), store.Page{Count: wire.FrameItems, Size: wire.FrameSize}
+		closed = r.closed
 		if closed != nil {
 			return
 		} else if len(r.handed) > 0 {
-			t.deliveries, r.handed = r.handed[:1], slices.Clone(r.handed[1:])
+			t.deliveries = r.takeHanded()
 		} else {
 			t.run()
 		}
@@ -141,9 +157,12 @@ func (r *Receiver) poll() (deliveries []*pb.Delivery, retryAt time.Time, closed 
 		for _, d := range t.deliveries {
 			if h := r.out[d.GetTag()]; h != nil {
 				c.note(h, activity.Delivered, "")
+				size += h.size
 			}
 		}
 	})
+	r.frame.Shrink(readCopies * size)
+	r.lacking = t.meter.Lacking()
 	return t.deliveries, t.retryAt, closed
 }
 
@@ -154,6 +173,7 @@ func (r *Receiver) await(ctx context.Context, retryAt time.Time) {
 	}
 	select {
 	case <-r.wake:
+	case r.frame = <-r.granted: // the poll before has left nothing in r.frame
 	case <-due:
 	case <-ctx.Done():
 	}

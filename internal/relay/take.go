@@ -7,6 +7,7 @@ import (
 
 	"github.com/uaigateway/uai-gateway/internal/activity"
 	"github.com/uaigateway/uai-gateway/internal/fairshare"
+	"github.com/uaigateway/uai-gateway/internal/memory"
 	"github.com/uaigateway/uai-gateway/internal/spans"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/wire"
@@ -27,6 +28,7 @@ type take struct {
 	*change
 	to         *Receiver
 	room       store.Page // what may still be offered
+	meter      *memory.Meter
 	deliveries []*pb.Delivery
 	retryAt    time.Time // when to take again even if nothing happens; may be zero
 
@@ -169,7 +171,7 @@ func (t *take) fromStore(q *queue) (parked bool, err error) {
 	if page.Count == 0 {
 		return false, nil
 	}
-	mail, err := t.relay.Store.Read(store.Range{Queue: q.Queue, After: q.cursor, Page: page, Free: true})
+	mail, err := t.read(store.Range{Queue: q.Queue, After: q.cursor, Page: page, Free: true})
 	if err != nil {
 		return false, err
 	}
@@ -281,8 +283,7 @@ func (t *take) deliver(h *held, d *pb.Delivery, span *spans.Span) bool {
 	if r == t.to {
 		t.deliveries = append(t.deliveries, d)
 	} else {
-		r.handed = append(r.handed, d)
-		r.wakeUp()
+		t.hand(r, d, h.size)
 	}
 	return true
 }
