@@ -41,7 +41,7 @@ func TestCluster(t *testing.T) {
 		"refusals add up": refusalsAddUp, "resends": resendsAcrossReplicas, "the directory": theDirectoryShowsEverywhere,
 		"a task and its webhook": aTaskAndItsWebhook, "holders": tasksStayWithTheirHolders, "a bridge": oneReplicaRunsABridge,
 		"rolling settings": rollingSettings, "peers": peersOfACluster, "a large envelope": aLargeEnvelopeToAGroup,
-		"many mailboxes": manyMailboxes, "a move from Pebble": aMoveFromPebble, "metrics": metricsFollowMail,
+		"many mailboxes": manyMailboxes, "a move from Pebble": aMoveFromPebble, "metrics": metricsFollowMail, "slots": slotsAreSharedInACluster,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

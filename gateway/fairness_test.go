@@ -14,6 +14,7 @@ import (
 	"github.com/uaigateway/uai-gateway/client"
 	"github.com/uaigateway/uai-gateway/internal/audit"
 	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 	"github.com/uaigateway/uai-gateway/provenance"
 )
 
@@ -119,4 +120,38 @@ func TestAConnectionBeyondTheLimitFetchesTokensAndNothingElseUntilAPlaceIsFree(t
 	gt.Eventually(t, func() bool { return status() == http.StatusOK })
 	_, err = healthpb.NewHealthClient(hub.Dial(hub.Profile("carol").TLS)).Check(t.Context(), new(healthpb.HealthCheckRequest))
 	requireLimited(t, err, "Close a connection")
+}
+
+func slotsAreSharedInACluster(t *testing.T, store gt.Edit) {
+	a, b := replicas(t, store)
+	alice := a.Client("alice")
+	var tasks []*client.Task
+	for range 20 {
+		tasks = append(tasks, open(t, alice, "x"))
+	}
+	bob := b.Connect("bob", receiving())
+	bob.Write(&pb.ConnectRequest{Credit: 16})
+	var held []*pb.Delivery
+	expect := func(want ...*client.Task) {
+		t.Helper()
+		from := len(held)
+		for len(held) < from+len(want) {
+			held = append(held, bob.Read().GetDeliveries()...)
+		}
+		require.Len(t, held, from+len(want))
+		for i, task := range want {
+			require.Equal(t, task.ID, held[from+i].GetTask().GetId())
+		}
+	}
+	expect(tasks[:13]...)
+	expect(open(t, a.Client("carol"), "x"))
+	require.NoError(t, tasks[0].Cancel(t.Context()))
+	expect(tasks[0])
+
+	answers := &pb.ConnectRequest{Credit: uint32(len(held))}
+	for _, d := range held {
+		answers.Acks = append(answers.Acks, d.GetTag())
+	}
+	bob.Write(answers)
+	expect(tasks[13:]...)
 }
