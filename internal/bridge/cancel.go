@@ -35,10 +35,13 @@ func (b *bridge) lineToCancel(ctx context.Context, d *client.Delivery, t *proven
 	if len(l.extensions) > 0 || n.Task == "" && n.Message == "" { // the server has nothing of the task
 		return l, nil
 	}
-	first, err := b.agent.TaskEvent(ctx, t.ID, 1)
-	if err == nil {
-		l.extensions = first.Envelope.Task.Extensions
-	}
+	err := b.whileReadingLog(ctx, func() error {
+		first, err := b.agent.TaskEvent(ctx, t.ID, 1)
+		if err == nil {
+			l.extensions = first.Envelope.Task.Extensions
+		}
+		return err
+	})
 	return l, err
 }
 

@@ -77,7 +77,7 @@ func (b *bridge) watchCard(ctx context.Context, usable chan<- bool) {
 }
 
 func (b *bridge) serve(ctx context.Context, drain <-chan struct{}) error {
-	aside := &background{bridge: b}
+	aside := newBackground(b)
 	defer aside.turns.Wait()
 	return b.agent.ServeWith(ctx, client.ServeOptions{
 		Skills: map[string]client.TaskHandler{"": aside.run}, Canceled: b.canceled, Concurrency: b.Concurrency, Drain: drain,
