@@ -12,7 +12,7 @@ import (
 // beyond the first few of each account.
 const (
 	waiterSize   = 2 << 20
-	firstWaiters = 4
+	firstWaiters = 16
 )
 
 // A Reservation is the memory of one piece of work. One goroutine uses it at a time.

@@ -1,0 +1,88 @@
+package gateway_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// Of this, one agent's deliveries may have 3 MiB.
+var littleMemory = gt.With("limits: {memory: 8MiB, stall: 1m}")
+
+func sendFile(t *testing.T, hub *gt.Hub, from string, sender, receiver uai.ID, number, size int) {
+	t.Helper()
+	e := provenance.Envelope{Message: gt.Encode(t, gt.Numbered(sender, receiver, number)), Parts: []provenance.Part{{Data: make([]byte, size)}}}
+	_, err := hub.Client(from).SendEnvelope(t.Context(), e)
+	require.NoError(t, err)
+}
+
+// narrowStream connects bob with credit for one delivery, and a window that a file does not fit into unread.
+func narrowStream(t *testing.T, hub *gt.Hub) pb.Gateway_ConnectClient {
+	t.Helper()
+	conn, err := grpc.NewClient(hub.Addresses.GRPC, grpc.WithStaticStreamWindowSize(64<<10),
+		grpc.WithTransportCredentials(credentials.NewTLS(hub.Profile("bob").TLS)))
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	stream, err := pb.NewGatewayClient(conn).Connect(gt.Bearer(t, hub.Token("bob")))
+	require.NoError(t, err)
+	require.NoError(t, stream.Send(&pb.ConnectRequest{Hello: &pb.Hello{Receive: true}, Credit: 1}))
+	_, err = stream.Recv()
+	require.NoError(t, err)
+	return stream
+}
+
+func TestLargeMailWaitsForMemoryWhileSmallMailPasses(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, littleMemory)
+	frozen := narrowStream(t, hub)
+	sendFile(t, hub, "alice", gt.Alice, gt.Bob, 1, 3<<20)
+	hub.AwaitMemory(3<<20, 0)
+
+	reading := hub.Connect("bob", &pb.Hello{Receive: true})
+	reading.Write(&pb.ConnectRequest{Credit: 10})
+	sendFile(t, hub, "alice", gt.Alice, gt.Bob, 2, 1<<20) // an upload does not wait for deliveries
+	sendFile(t, hub, "alice", gt.Alice, gt.Bob, 3, 1)
+	hub.AwaitMemory(3<<20, 1)
+	sendFile(t, hub, "carol", gt.Carol, gt.Bob, 4, 1)
+	_, numbers := reading.Fetch(1)
+	assert.Equal(t, []int{4}, numbers)
+
+	frame, err := frozen.Recv()
+	require.NoError(t, err)
+	assert.Len(t, frame.GetDeliveries(), 1)
+	_, numbers = reading.Fetch(2)
+	assert.Equal(t, []int{2, 3}, numbers)
+	hub.AwaitMemory(0, 0)
+}
+
+func TestAStreamThatBreaksLeavesNoMemoryReserved(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.With("limits: {memory: 8MiB, rate: 4}"))
+	stream := hub.Connect("alice", new(pb.Hello))
+	for n := range 8 { // which wait for her rate, in the gateway's hands
+		file := &pb.Envelope{Message: gt.Encode(t, gt.Numbered(gt.Alice, gt.Bob, n)), Parts: []*pb.Part{{Data: make([]byte, 50<<10)}}}
+		stream.Write(&pb.ConnectRequest{Envelopes: []*pb.Envelope{file, file, file, file}})
+	}
+	gt.Eventually(t, func() bool {
+		used, _ := hub.Memory()
+		return used > 512<<10
+	})
+	stream.Break()
+	hub.AwaitMemory(0, 0)
+}
+
+func TestTheBudgetOfMemoryIsCheckedAndReloaded(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, littleMemory)
+	require.ErrorContains(t, hub.Reload(gt.Replacing("memory: 8MiB", "memory: 512")), "limits.memory: make it 8MiB or more")
+	require.NoError(t, hub.Reload(gt.Replacing("memory: 512", "memory: 2GiB")))
+	assert.InDelta(t, 2<<30, scrape(t, hub)["uai_memory_budget_bytes"], 0)
+}
