@@ -3,6 +3,7 @@
 package deploy_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -101,6 +102,20 @@ func TestOnlyWhatCannotReloadRestartsThePod(t *testing.T) {
 	}
 }
 
+func TestGoGetsLessMemoryThanItsContainer(t *testing.T) {
+	t.Parallel()
+	for arg, expected := range map[string]string{
+		`--set=logLevel=info`:                           "[{GOMEMLIMIT 1717986918}]",
+		`--set=resources.limits.memory=1.25Gi`:          "[{GOMEMLIMIT 1073741824}]",
+		`--set=resources.limits.memory=500M`:            "[{GOMEMLIMIT 400000000}]",
+		`--set-json=resources.limits.memory=2000000000`: "[{GOMEMLIMIT 1600000000}]",
+		`--set=resources.limits=null`:                   "[]",
+	} {
+		pod := render(t, arg).get(t, "StatefulSet", "hub").Spec.Template
+		assert.Equal(t, expected, fmt.Sprint(pod.container(t, "gateway").Env), arg)
+	}
+}
+
 func TestTheChartSaysWhatToChange(t *testing.T) {
 	t.Parallel()
 	for arg, expected := range map[string]string{
@@ -111,6 +126,7 @@ func TestTheChartSaysWhatToChange(t *testing.T) {
 		`--set=settings.limits.shutdown=1m`:                 "set shutdownSeconds",
 		`--set=settings.name=My Hub`:                        "spiffe://NAME/gateway",
 		`--set=settings.agents[1].name=false`:               "string",
+		`--set=resources.limits.memory=2GB`:                 "write it as 512Mi or 2Gi",
 		`--set=replicas=2`:                                  "replicas",
 		`--set=files.gateway\.yaml=text`:                    "rename gateway.yaml",
 		`--set=files.key=-----BEGIN EC PRIVATE KEY-----`:    "move key into the Secret",

@@ -75,6 +75,7 @@ type pod struct {
 type container struct {
 	Name  string
 	Args  []string
+	Env   []struct{ Name, Value string }
 	Ports []struct {
 		Name   string
 		Number int `yaml:"containerPort"`

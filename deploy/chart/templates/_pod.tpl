@@ -71,8 +71,9 @@ spec:
       {{- include "gateway.containerBasics" . | nindent 6 }}
       args: [serve, --config, /etc/gateway/settings/gateway.yaml, --log-level, {{ .Values.logLevel }}]
       env:
-        - name: GOMEMLIMIT
-          valueFrom: {resourceFieldRef: {resource: limits.memory}}
+        {{- with include "gateway.goMemoryLimit" . }}
+        - {name: GOMEMLIMIT, value: {{ quote . }}}
+        {{- end }}
         {{- with .Values.extraEnv }}{{ toYaml . | nindent 8 }}{{ end }}
       ports:
         - {name: grpc, containerPort: 7443}
