@@ -21,7 +21,7 @@ type Insertion struct {
 // Append returns the insertion that adds an item, given as one line of YAML, to
 // the list under a key of this mapping.
 func (p Place) Append(key, item string) (Insertion, error) {
-	f, list := p.outline.edit.file, p.Key(key)
+	f, list := p.file, p.Key(key)
 	mapping, _ := withoutAnchor(p.node()).(*ast.MappingNode)
 	switch node := list.node().(type) {
 	case *ast.SequenceNode:
@@ -48,7 +48,7 @@ func (p Place) Replace(key, item string) (Insertion, error) {
 	if !ok {
 		return p.Append(key, item)
 	}
-	f := p.outline.edit.file
+	f := p.file
 	start := f.offset(list.Start)
 	if list.IsFlowStyle {
 		return Insertion{start + 1, item, f.offset(list.End) - start - 1}, nil

@@ -10,41 +10,53 @@ func Load[T any](name string, data []byte, v *T, long string, mayBeBlank ...stri
 	if err != nil {
 		return Place{}, err
 	}
-	r, decoded := newPlainReader(text), *v
-	if root, ok := r.document(); ok && r.decode(&root, reflect.ValueOf(&decoded).Elem()) {
-		*v = decoded
-		return topOf(name, root, nil), nil
+	l := findLongList(text, long)
+	index, isField := fieldsOf(reflect.TypeFor[T]())[long]
+	if len(l.items) == 0 || !isField {
+		return loadShort(&File{Name: name, text: text}, v, mayBeBlank)
 	}
-
-	l := &longList{reader: r}
-	var field, all reflect.Value
-	if index, has := fieldsOf(reflect.TypeFor[T]())[long]; has {
-		l, field = findLongList(text, long), reflect.ValueOf(v).Elem().FieldByIndex(index)
-		all = l.decodeTaken(field.Type())
-	}
+	field := reflect.ValueOf(v).Elem().FieldByIndex(index)
+	all := l.decode(field.Type())
 	f, root, err := l.parseRest(name)
 	if err != nil {
 		return Place{}, err
 	}
-	top := topOf(name, root, nil)
-	if err := f.decode(v, top, root, mayBeBlank); err != nil {
+	top := f.top(&root)
+	if err := f.decode(v, top, mayBeBlank); err != nil {
 		return Place{}, err
 	}
 	if l.anyTaken() {
 		l.fillIn(all, field)
 		field.Set(all)
 	}
-	return top, nil
+	return top.forErrors(), nil
 }
 
-// decodeTaken returns a slice with a place for each item. An item that it cannot decode is left
-// to the library, which says why.
-func (l *longList) decodeTaken(slice reflect.Type) reflect.Value {
-	all := reflect.MakeSlice(slice, len(l.items), len(l.items))
-	for i := range l.items {
-		item := &l.items[i]
-		item.taken = item.taken && l.reader.decode(&item.value, all.Index(i))
+// loadShort gives a whole file to the plain reader, or else to the library.
+func loadShort[T any](f *File, v *T, mayBeBlank []string) (Place, error) {
+	r, decoded := newPlainReader(f.text), *v
+	if root, ok := r.document(); ok && r.decode(&root, reflect.ValueOf(&decoded).Elem()) {
+		*v = decoded
+		return f.top(&root).forErrors(), nil
 	}
+	if err := f.parse(); err != nil {
+		return Place{}, err
+	}
+	top := f.Top()
+	return top.forErrors(), f.decode(v, top, mayBeBlank)
+}
+
+// decode returns a slice with a place for each item. An item that it cannot decode is left to the
+// library, which says why. It keeps only each item's outline, so that few trees are in memory at once.
+func (l *longList) decode(slice reflect.Type) reflect.Value {
+	all := reflect.MakeSlice(slice, len(l.items), len(l.items))
+	var outlines []outline
+	l.read(func(i int, item *value) bool {
+		decoded := l.reader.decode(item, all.Index(i))
+		outlines = outlinesIn(item, outlines)
+		item.holds, item.outlines = nil, outlines
+		return decoded
+	})
 	return all
 }
 
@@ -68,6 +80,8 @@ func loadValues(name string, data []byte, long string) (value, error) {
 	if root, ok := newPlainReader(text).document(); ok {
 		return root, nil
 	}
-	_, root, err := findLongList(text, long).parseRest(name)
+	l := findLongList(text, long)
+	l.read(func(int, *value) bool { return true })
+	_, root, err := l.parseRest(name)
 	return root, err
 }

@@ -5,23 +5,25 @@ import (
 	"strings"
 )
 
-// A longList is a block list at the top of a file that the plain reader cannot take whole. That
-// reader takes the items that it can, and the library parses the file with blank lines in their
-// place. So one unusual or faulty entry among thousands costs no more than it does alone.
+// A longList is a block list at the top of a file. The plain reader takes the items that it can,
+// and the library parses the file with blank lines in their place. So one unusual or faulty entry
+// among thousands costs no more than it does alone.
 type longList struct {
 	key    string
 	reader *plainReader
+	indent int // of the dashes
 	items  []listItem
+	values []value // one for each item, once they are read
 }
 
 type listItem struct {
-	value
 	start, end int // of its lines in the text
-	dashLine   int
+	line       int32
 	taken      bool // by the plain reader
 }
 
-// findLongList reads the items under a key. It finds none unless that begins a line.
+// findLongList tells the items under a key apart by their indents. It finds none unless the key
+// begins a line.
 func findLongList(text, key string) *longList {
 	r := newPlainReader(text)
 	l := &longList{key: key, reader: r}
@@ -33,12 +35,54 @@ func findLongList(text, key string) *longList {
 	if !r.skipBlank() {
 		return l
 	}
-	r.distrustAnchors(text[:r.at])
-	for indent := r.column(); r.column() == indent && r.atDash(); {
-		l.items = append(l.items, r.listItem())
+	l.indent = r.column()
+	for r.column() == l.indent && r.atDash() {
+		item := listItem{start: r.lineStart, line: r.line}
+		r.skipLine()
+		for r.column() > l.indent {
+			r.skipLine()
+		}
+		item.end = r.lineStart
+		l.items = append(l.items, item)
 	}
-	r.distrustAnchors(text[r.at:])
 	return l
+}
+
+// skipLine goes to the next line with content.
+func (r *plainReader) skipLine() {
+	line, _, _ := strings.Cut(r.text[r.at:], "\n")
+	r.at += len(line)
+	r.skipBlank()
+}
+
+// spareValues is more than most items hold.
+const spareValues = 256
+
+// read offers take each item that the plain reader can read.
+func (l *longList) read(take func(i int, item *value) bool) {
+	l.values = make([]value, len(l.items))
+	if len(l.items) == 0 {
+		return
+	}
+	r := l.reader
+	r.spare = make([]value, spareValues)
+	r.distrustAnchors(r.text[:l.items[0].start])
+	r.distrustAnchors(r.text[l.items[len(l.items)-1].end:])
+	for i := range l.items {
+		item, anchors, spare := &l.items[i], len(r.anchors), r.spare
+		r.at, r.line, r.lineStart = item.start+l.indent, item.line, item.start
+		var ok bool
+		l.values[i], ok = r.item()
+		if !ok || r.lineStart != item.end {
+			r.distrustAnchors(r.text[item.start:item.end])
+			continue
+		}
+		// An item with an anchor stays in the text, where other aliases may need it.
+		item.taken = len(r.anchors) == anchors && take(i, &l.values[i])
+		if l.values[i].outlines != nil { // which have replaced what it held
+			r.spare = spare
+		}
+	}
 }
 
 // distrustAnchors is for text that the reader passes over, which may give an anchor another value.
@@ -47,32 +91,6 @@ func (r *plainReader) distrustAnchors(passed string) {
 	for _, after := range strings.Split(passed, "&")[1:] {
 		r.anchors["*"+(&plainReader{text: after}).word()] = value{}
 	}
-}
-
-// skipLine goes to the next line with content.
-func (r *plainReader) skipLine() {
-	for r.at < len(r.text) && r.text[r.at] != '\n' {
-		r.at++
-	}
-	r.skipBlank()
-}
-
-// listItem reads an item, or else passes the lines that are indented under it.
-func (r *plainReader) listItem() listItem {
-	dash, indent, line, anchors := r.at, r.column(), r.line, len(r.anchors)
-	item := listItem{start: r.lineStart, dashLine: int(line)}
-	item.value, item.taken = r.item()
-	if !item.taken {
-		r.at, r.line, r.lineStart = dash, line, item.start
-		for r.skipLine(); r.column() > indent; {
-			r.skipLine()
-		}
-		r.distrustAnchors(r.text[dash:r.at])
-	}
-	item.end = r.lineStart
-	// Aliases in the rest of the file may need its anchors.
-	item.taken = item.taken && len(r.anchors) == anchors
-	return item
 }
 
 // leaveNeighbours leaves to the library the items beside any text that is its own. It then finds
@@ -116,18 +134,17 @@ func (l *longList) putBack(parsed *value) bool {
 	if parsed == nil || parsed.kind != list {
 		return false
 	}
-	all, left := make([]value, len(l.items)), parsed.holds
+	left := parsed.holds
 	for i, item := range l.items {
 		if item.taken {
-			all[i] = item.value
 			continue
 		}
-		if len(left) == 0 || int(left[0].line) < item.dashLine {
+		if len(left) == 0 || left[0].line < item.line {
 			return false
 		}
-		all[i], left = left[0], left[1:]
+		l.values[i], left = left[0], left[1:]
 	}
-	parsed.holds = all
+	parsed.holds = l.values
 	return len(left) == 0
 }
 

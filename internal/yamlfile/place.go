@@ -9,63 +9,62 @@ import (
 	"github.com/goccy/go-yaml/ast"
 )
 
-// An outline has the line of each value in a file. It is kept for as long as the settings
-// are, so it is one flat list that holds on to neither the text nor its tree.
+// An outline is where a value and all that it holds are written. It is kept for as long as the
+// settings are, so it holds on to neither the text nor its tree.
 type outline struct {
-	name  string
-	marks []mark // the first is the whole document
-	edit  *editable
-}
+	key unique.Handle[string]
 
-// An editable is what an outline needs to allow insertions.
-type editable struct {
-	file  *File
-	nodes []ast.Node // one for each mark
-}
-
-// A mark is one value.
-type mark struct {
-	key         unique.Handle[string]
-	line        int32
-	first, last int32 // it holds marks[first:last]
+	// below counts lines from the value that holds it. Entries that are written alike can
+	// so share what they hold.
+	below int32
+	holds []outline
 }
 
 var noKey = unique.Make("")
 
-// topOf returns the place of a whole document. edit is nil if that allows no insertions.
-func topOf(name string, root value, edit *editable) Place {
-	o := &outline{name: name, marks: make([]mark, 1, root.count()), edit: edit}
-	if edit != nil {
-		edit.nodes = make([]ast.Node, cap(o.marks))
+// outlinesIn returns those of what a value holds. It returns like itself if that is the same.
+func outlinesIn(v *value, like []outline) []outline {
+	if v.outlines != nil {
+		return v.outlines
 	}
-	o.set(0, &root)
-	return Place{outline: o, line: 1}
+	if isOutlined(v, like) {
+		return like
+	}
+	all := make([]outline, len(v.holds))
+	for i := range v.holds {
+		held := &v.holds[i]
+		all[i] = outline{key: unique.Make(held.key), below: held.line - v.line, holds: outlinesIn(held, nil)}
+	}
+	return all
 }
 
-func (o *outline) set(at int, v *value) {
-	first := len(o.marks)
-	o.marks = o.marks[:first+len(v.holds)]
-	o.marks[at] = mark{key: unique.Make(v.key), line: v.line, first: int32(first), last: int32(len(o.marks))}
-	if o.edit != nil {
-		o.edit.nodes[at] = v.node
-	}
-	for i := range v.holds {
-		o.set(first+i, &v.holds[i])
-	}
+func isOutlined(v *value, by []outline) bool {
+	return slices.EqualFunc(v.holds, by, func(held value, o outline) bool {
+		return held.key == o.key.Value() && held.line-v.line == o.below && isOutlined(&held, o.holds)
+	})
 }
 
 // A Place is a value in a file, which need not be there.
 type Place struct {
-	outline *outline
+	file    *File
 	path    string
-	mark    int32 // or unwritten
-	line    int32 // its own, or that of the nearest value that holds it
+	outline *outline // nil if it is not there
+	value   *value   // nil too if the place allows no insertion
+	line    int32    // its own, or that of the nearest value that holds it
 }
 
-const unwritten = -1
-
 // Top returns the whole document.
-func (f *File) Top() Place { return topOf(f.Name, valueOf("", 1, f.root), &editable{file: f}) }
+func (f *File) Top() Place { return f.top(new(valueOf("", 1, f.root))) }
+
+func (f *File) top(root *value) Place {
+	return Place{file: f, outline: &outline{holds: outlinesIn(root, nil)}, value: root, line: 1}
+}
+
+// forErrors returns the place without its file's text and tree, which take many times the memory.
+func (p Place) forErrors() Place {
+	p.file, p.value = &File{Name: p.file.Name}, nil
+	return p
+}
 
 // Key returns the value under a key.
 func (p Place) Key(key string) Place {
@@ -73,47 +72,52 @@ func (p Place) Key(key string) Place {
 	if p.path != "" {
 		path = p.path + "." + key
 	}
-	return p.child(path, slices.IndexFunc(p.holds(), func(m mark) bool { return m.key.Value() == key }))
+	return p.child(path, slices.IndexFunc(p.holds(), func(o outline) bool { return o.key.Value() == key }))
 }
 
 // Index returns an item of a list.
 func (p Place) Index(i int) Place {
 	path := p.path + "[" + strconv.Itoa(i) + "]"
 	if holds := p.holds(); i >= len(holds) || holds[i].key != noKey {
-		i = unwritten
+		i = -1
 	}
 	return p.child(path, i)
 }
 
+// child takes a negative index for a value that is not there.
 func (p Place) child(path string, i int) Place {
+	child := Place{file: p.file, path: path, line: p.line}
 	if i < 0 {
-		return Place{outline: p.outline, path: path, mark: unwritten, line: p.line}
+		return child
 	}
-	at := p.outline.marks[p.mark].first + int32(i)
-	return Place{outline: p.outline, path: path, mark: at, line: p.outline.marks[at].line}
+	child.outline = &p.outline.holds[i]
+	child.line += child.outline.below
+	if p.value != nil {
+		child.value = &p.value.holds[i]
+	}
+	return child
 }
 
-func (p Place) holds() []mark {
-	if !p.Written() {
+func (p Place) holds() []outline {
+	if p.outline == nil {
 		return nil
 	}
-	m := p.outline.marks[p.mark]
-	return p.outline.marks[m.first:m.last]
+	return p.outline.holds
 }
 
-// node returns nil if the value is not there. The place must come from [File.Top].
+// node returns nil unless the library has parsed the value.
 func (p Place) node() ast.Node {
-	if !p.Written() {
+	if p.value == nil {
 		return nil
 	}
-	return p.outline.edit.nodes[p.mark]
+	return p.value.node
 }
 
 // Written reports whether the file has the value.
-func (p Place) Written() bool { return p.outline != nil && p.mark != unwritten }
+func (p Place) Written() bool { return p.outline != nil }
 
 // File returns the name of the file that the place is in.
-func (p Place) File() string { return p.outline.name }
+func (p Place) File() string { return p.file.Name }
 
 // Errorf returns an error that starts with the file, the line and the setting.
 func (p Place) Errorf(format string, args ...any) error {
@@ -122,19 +126,20 @@ func (p Place) Errorf(format string, args ...any) error {
 
 // checkBlanks refuses a value that was left blank, as by a template's unset
 // variable. Taken as left out, it could drop a guard without a word.
-func (p Place) checkBlanks(v *value, except []string) error {
-	if v.node == nil { // the plain reader takes no blank value
-		return nil
-	}
+func (p Place) checkBlanks(except []string) error {
+	v := p.value
 	if (v.kind == nothing || v.kind == scalar && v.text == "") && !slices.Contains(except, p.path) {
 		return p.Errorf("this is blank: give it a value, write [] for an empty list, or remove it")
 	}
 	for i := range v.holds {
+		if v.holds[i].node == nil { // the plain reader takes no blank value
+			continue
+		}
 		held := p.Index(i)
 		if v.kind == mapping {
 			held = p.Key(v.holds[i].key)
 		}
-		if err := held.checkBlanks(&v.holds[i], except); err != nil {
+		if err := held.checkBlanks(except); err != nil {
 			return err
 		}
 	}

@@ -21,6 +21,7 @@ type plainReader struct {
 	anchors map[string]value // by their aliases, such as *name
 	open    []value          // what the mappings and lists that are being read hold so far
 	depth   int              // how many of those there are
+	spare   []value          // room that one item of a long list after another can use
 }
 
 // maxPlainDepth is more than any settings need, and bounds the recursion.
@@ -203,7 +204,17 @@ func (r *plainReader) collect(k kind, more func() bool, next func() (value, bool
 		}
 		r.open = append(r.open, v)
 	}
-	return value{kind: k, holds: slices.Clone(r.open[first:])}, true
+	return value{kind: k, holds: r.keep(r.open[first:])}, true
+}
+
+// keep returns a copy of some values, in the spare room if they fit.
+func (r *plainReader) keep(values []value) []value {
+	if len(values) > len(r.spare) {
+		return slices.Clone(values)
+	}
+	kept := r.spare[:len(values):len(values)]
+	r.spare = r.spare[copy(kept, values):]
+	return kept
 }
 
 // name reads an anchor or an alias, and returns it as an alias.

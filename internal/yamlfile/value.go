@@ -19,12 +19,13 @@ const (
 
 // A value is a part of a document in a form that is the same whichever parser has read it.
 type value struct {
-	key   string // empty for an item of a list
-	text  string // empty for a mapping or a list
-	holds []value
-	node  ast.Node // nil unless the library has parsed it
-	line  int32    // of its key, if it has one
-	kind  kind
+	key      string // empty for an item of a list
+	text     string // empty for a mapping or a list
+	holds    []value
+	node     ast.Node  // nil unless the library has parsed it
+	outlines []outline // in place of holds, once it has been decoded
+	line     int32     // of its key, if it has one
+	kind     kind
 }
 
 // valueOf converts what the library has parsed.
@@ -71,13 +72,4 @@ func (v value) under(key string) *value {
 // equal reports whether two values say the same, on whatever lines.
 func (v value) equal(to value) bool {
 	return v.kind == to.kind && v.key == to.key && v.text == to.text && slices.EqualFunc(v.holds, to.holds, value.equal)
-}
-
-// count returns how many values it is, with all that it holds.
-func (v value) count() int {
-	n := 1
-	for i := range v.holds {
-		n += v.holds[i].count()
-	}
-	return n
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/goccy/go-yaml"
 	"github.com/goccy/go-yaml/ast"
@@ -81,6 +82,9 @@ func normalize(name string, data []byte) (text string, crlf bool, err error) {
 
 // decodeText returns a file's content as UTF-8, without a byte-order mark.
 func decodeText(data []byte) (string, error) {
+	if utf8.Valid(data) { // which spares a long file a copy
+		return strings.TrimPrefix(string(data), "\uFEFF"), nil
+	}
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	return string(text), err
 }
@@ -89,11 +93,10 @@ func decodeText(data []byte) (string, error) {
 // a blank value, except under the named keys at the top. A field that is not a
 // string, a list or a struct needs an UnmarshalYAML method that calls [Scalar].
 func (f *File) Decode(v any, mayBeBlank ...string) error {
-	root := valueOf("", 1, f.root)
-	return f.decode(v, topOf(f.Name, root, nil), root, mayBeBlank)
+	return f.decode(v, f.Top(), mayBeBlank)
 }
 
-func (f *File) decode(v any, top Place, root value, mayBeBlank []string) error {
+func (f *File) decode(v any, top Place, mayBeBlank []string) error {
 	if f.root == nil {
 		return fmt.Errorf("%s is empty", f.Name)
 	}
@@ -101,7 +104,7 @@ func (f *File) decode(v any, top Place, root value, mayBeBlank []string) error {
 	if unknown, ok := errors.AsType[*yaml.UnknownFieldError](err); ok {
 		f.suggest(unknown, v)
 	}
-	return cmp.Or(f.locate(err), top.checkBlanks(&root, mayBeBlank))
+	return cmp.Or(f.locate(err), top.checkBlanks(mayBeBlank))
 }
 
 // Scalar sets *v from a node's text.
