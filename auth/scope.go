@@ -2,7 +2,6 @@ package auth
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 )
@@ -39,15 +38,13 @@ func CheckScope(scope string) error {
 }
 
 // Scopes is a set of OAuth scopes that never changes.
-type Scopes struct{ set map[string]struct{} }
+type Scopes struct{ sorted []string } // which takes a fifth of a map's memory
 
 // NewScopes returns the set of these scopes.
 func NewScopes(scopes ...string) Scopes {
-	set := make(map[string]struct{}, len(scopes))
-	for _, scope := range scopes {
-		set[scope] = struct{}{}
-	}
-	return Scopes{set}
+	sorted := append([]string(nil), scopes...)
+	slices.Sort(sorted)
+	return Scopes{slices.Compact(sorted)}
 }
 
 // ParseScopes reads scopes with spaces between them.
@@ -55,11 +52,12 @@ func ParseScopes(text string) Scopes { return NewScopes(strings.Fields(text)...)
 
 // Allows reports whether the set has the scope, or covers it by uai:send:*.
 func (s Scopes) Allows(scope string) bool {
-	if _, ok := s.set[scope]; ok {
-		return true
-	}
-	_, sendAny := s.set[ScopeSendAny]
-	return sendAny && strings.HasPrefix(scope, sendPrefix)
+	return s.has(scope) || strings.HasPrefix(scope, sendPrefix) && s.has(ScopeSendAny)
+}
+
+func (s Scopes) has(scope string) bool {
+	_, found := slices.BinarySearch(s.sorted, scope)
+	return found
 }
 
 // Missing returns those of the required scopes that the set does not allow.
@@ -73,7 +71,7 @@ func (s Scopes) Missing(required []string) (missing []string) {
 }
 
 // List returns the scopes in order.
-func (s Scopes) List() []string { return slices.Sorted(maps.Keys(s.set)) }
+func (s Scopes) List() []string { return slices.Clone(s.sorted) }
 
 // Foreign returns, in order, the scopes that are not the gateway's own.
 func (s Scopes) Foreign() []string {
@@ -81,21 +79,16 @@ func (s Scopes) Foreign() []string {
 }
 
 // String returns the scopes in order, with spaces between them.
-func (s Scopes) String() string { return strings.Join(s.List(), " ") }
+func (s Scopes) String() string { return strings.Join(s.sorted, " ") }
 
 // within cuts the uai: scopes down to what the ceiling allows. Other scopes
 // are the issuer's to give.
 func (s Scopes) within(ceiling Scopes) Scopes {
-	kept := NewScopes()
-	for scope := range s.set {
-		if !strings.HasPrefix(scope, ownPrefix) || ceiling.Allows(scope) {
-			kept.set[scope] = struct{}{}
-		}
-	}
-	for scope := range ceiling.set {
+	kept := slices.DeleteFunc(s.List(), func(scope string) bool { return strings.HasPrefix(scope, ownPrefix) && !ceiling.Allows(scope) })
+	for _, scope := range ceiling.sorted {
 		if s.Allows(scope) {
-			kept.set[scope] = struct{}{}
+			kept = append(kept, scope)
 		}
 	}
-	return kept
+	return NewScopes(kept...)
 }

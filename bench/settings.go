@@ -98,7 +98,10 @@ func (b *bench) admit(ctx context.Context, h *hub, n int, add func(n int) error)
 	if err != nil {
 		return err
 	}
-	_, err = c.Token(ctx)
+	if _, err := c.Token(ctx); err != nil {
+		return err
+	}
+	_, err = settle(ctx, h.process)
 	return err
 }
 

@@ -90,7 +90,10 @@ func (c *Card) Check() error {
 		return fmt.Errorf("it has more than %d skills", maxSkills)
 	}
 	for _, link := range []string{c.OrganizationURL, c.DocumentationURL, c.IconURL} {
-		if u, err := url.Parse(link); link != "" && (err != nil || u.Host == "" || u.Scheme != "https" && u.Scheme != "http") {
+		if link == "" {
+			continue
+		}
+		if u, err := url.Parse(link); err != nil || u.Host == "" || u.Scheme != "https" && u.Scheme != "http" {
 			return fmt.Errorf("%.80q is not an https or http URL", link)
 		}
 	}

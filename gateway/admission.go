@@ -41,14 +41,15 @@ func (s *Settings) loadAdmission() (admission, error) {
 
 // admit gives the usual CAs to the clients that have none.
 func admit(listed []*auth.Client, own tls.Certificate, usual []*x509.Certificate) admission {
-	a := admission{listed: listed, own: own, cas: slices.Clip(usual), byName: map[string]*auth.Client{}}
+	a := admission{listed: listed, own: own, cas: slices.Clip(usual), byName: make(map[string]*auth.Client, len(listed))}
 	a.chain, _ = x509.ParseCertificates(slices.Concat(own.Certificate...)) // it serves only for warnings
 	counted := map[*x509.Certificate]bool{}
 	for _, ca := range usual {
 		counted[ca] = true
 	}
 	for _, c := range listed {
-		if c = new(*c); c.CAs == nil {
+		if c.CAs == nil {
+			c = new(*c) // since the next answer of the Workload API may have others
 			c.CAs = usual
 		}
 		for _, ca := range c.CAs {
@@ -121,8 +122,9 @@ func (s *Settings) loadClients() ([]*auth.Client, []*x509.Certificate, error) {
 		return byFile[file]
 	}
 	usual := load(s.TLS.CA, s.at.Key("tls").Key("ca"))
-	var clients []*auth.Client
-	for _, a := range s.Agents {
+	clients := make([]*auth.Client, 0, len(s.Agents)+len(s.Peers))
+	for i := range s.Agents {
+		a := &s.Agents[i]
 		if a.Upstream != nil { // nobody may connect as it
 			continue
 		}

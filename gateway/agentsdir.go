@@ -42,6 +42,7 @@ type entry struct {
 type agentsDir struct {
 	*loader
 	main              *Settings
+	checker           *checker               // for one agent at a time
 	taken             map[uniqueValue]string // what the main file has, and who in it
 	grouped, exported map[string]bool        // by name
 	cas               map[string][]*x509.Certificate
@@ -121,7 +122,7 @@ func (l *loader) agentsInForce(s *Settings) map[string]*Agent {
 func newAgentsDir(l *loader, main *Settings) *agentsDir {
 	c := newChecker(main)
 	c.checkAll() // for what it takes: its faults are found again when the agents are known
-	d := &agentsDir{loader: l, main: main, taken: c.taken, grouped: map[string]bool{}, exported: map[string]bool{}, cas: map[string][]*x509.Certificate{}}
+	d := &agentsDir{loader: l, main: main, checker: newChecker(main), taken: c.taken, grouped: map[string]bool{}, exported: map[string]bool{}, cas: map[string][]*x509.Certificate{}}
 	for _, g := range main.Groups {
 		for _, name := range g.Members {
 			d.grouped[name] = true
@@ -212,11 +213,13 @@ func (d *agentsDir) keep(was *Agent) *entry {
 // check holds an agent against the main file.
 func (d *agentsDir) check(a Agent, text *source) (*entry, error) {
 	a.opened = nil
-	c := newChecker(d.main)
-	c.checkAgent(&a)
-	values := make([]uniqueValue, len(c.claims))
+	e, c := &entry{agent: a, source: text}, d.checker
+	c.faults = nil
+	clear(c.taken)
+	c.checkAgent(&e.agent)
+	e.values = make([]uniqueValue, len(c.claims))
 	for i, claim := range c.claims {
-		values[i] = claim.uniqueValue
+		e.values[i] = claim.uniqueValue
 		if owner, taken := d.taken[claim.uniqueValue]; taken {
 			c.faults = append(c.faults, claim.clash(owner, d.main.at.File()))
 		}
@@ -226,5 +229,5 @@ func (d *agentsDir) check(a Agent, text *source) (*entry, error) {
 			c.fail(a.at.Key("id"), "the peer %s has this ID already, in %s: an ID belongs to one gateway, so choose another", p.Name, d.main.at.File())
 		}
 	}
-	return &entry{agent: a, source: text, values: values}, errors.Join(c.faults...)
+	return e, errors.Join(c.faults...)
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/uaigateway/uai-gateway/internal/bridge"
@@ -21,7 +22,10 @@ type agentSecrets struct {
 
 // secretFiles returns those that the agent's entry names. Some names may be empty.
 func (a *Agent) secretFiles() []string {
-	files := append([]string{a.CA}, a.Keys...)
+	files := slices.Clone(a.Keys)
+	if a.CA != "" {
+		files = append(files, a.CA)
+	}
 	if a.Upstream != nil {
 		files = append(files, a.Upstream.secretFiles()...)
 	}
@@ -36,7 +40,13 @@ func (a *Agent) tokenFile() string {
 	return a.Upstream.TokenFile
 }
 
+// noSecrets are those of most agents, whose entries name no file.
+var noSecrets = new(agentSecrets)
+
 func (d *agentsDir) openSecrets(a *Agent) (*agentSecrets, error) {
+	if a.CA == "" && len(a.Keys) == 0 && a.Upstream == nil {
+		return noSecrets, nil
+	}
 	if err := refuseSpecialFiles(append(a.secretFiles(), a.tokenFile())...); err != nil {
 		d.seen.Look(a.tokenFile()) // which otherwise changes without a reload
 		return nil, fmt.Errorf("%s: %w", a.File(), err)
@@ -98,11 +108,9 @@ func (v *version) secretsOf(a *Agent) *agentSecrets {
 // withoutOpenedAgents returns a copy that has only the agents whose secrets are still to be read.
 func (s *Settings) withoutOpenedAgents() *Settings {
 	main := *s
-	main.Agents = nil
-	for _, a := range s.Agents {
-		if a.opened == nil {
-			main.Agents = append(main.Agents, a)
-		}
+	isOpened := func(a Agent) bool { return a.opened != nil }
+	if first := slices.IndexFunc(s.Agents, isOpened); first >= 0 { // those of agents_dir come last
+		main.Agents = s.Agents[:first:first]
 	}
 	return &main
 }

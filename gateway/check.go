@@ -79,6 +79,8 @@ func (s *Settings) check(allowAbsent bool) error {
 }
 
 func (c *checker) checkAll() {
+	const valuesOfAnAgent = 5 // its name, ID, identity and client ID, and mostly a skill
+	c.taken = make(map[uniqueValue]string, valuesOfAnAgent*len(c.Agents))
 	if !utf8.ValidString(c.Name) || len(c.Name) > maxNameSize {
 		c.fail(c.at.Key("name"), "keep it within %d bytes of UTF-8: it stands in every hop record", maxNameSize)
 	}
@@ -95,7 +97,9 @@ func (c *checker) checkAll() {
 	for i, g := range c.Groups {
 		c.checkGroup(c.at.Key("groups").Index(i), g)
 	}
-	c.checkPeers()
+	if len(c.Peers) > 0 {
+		c.checkPeers()
+	}
 }
 
 // mayBeAbsent reports whether a group or a peer may name an agent although there is none.
@@ -192,7 +196,7 @@ func (c *checker) checkReceiver(at yamlfile.Place, name string, id ID) {
 		c.fail(at.Key("id"), "IDs 20000 to 20999 are the gateway's own: choose another")
 	}
 	if id != 0 {
-		c.unique(at.Key("id"), "ID", fmt.Sprint(id), name)
+		c.unique(at.Key("id"), "ID", strconv.FormatUint(uint64(id), 10), name)
 	}
 }
 
@@ -231,7 +235,7 @@ func (c *checker) checkIdentity(at yamlfile.Place, identity, owner, from string)
 		c.fail(at, "give one whole name from the certificate: identities are compared letter for letter, so * matches nothing")
 		return
 	}
-	if u, err := url.Parse(identity); !certs.IsDNSName(identity) && (err != nil || !u.IsAbs() || u.String() != identity) {
+	if u, err := url.Parse(identity); (err != nil || !u.IsAbs() || u.String() != identity) && !certs.IsDNSName(identity) {
 		c.fail(at, "give a URI or a DNS name from %s", from)
 	} else {
 		c.unique(at, "identity", auth.IdentityKey(identity), owner)

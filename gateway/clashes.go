@@ -6,12 +6,22 @@ import "slices"
 // stays with the file that has it in force, unless that gives it up. Of several that claim
 // one that is free, it goes to the one that the store knows, or else to none.
 func (d *agentsDir) settleClashes(files []*agentFile) {
+	// Entries in force have no clash among themselves, so only what a changed file claims can have one.
 	holders, claimants := map[uniqueValue]*agentFile{}, map[uniqueValue][]*agentFile{}
+	for _, f := range files {
+		if f.fault == nil && f.next != f.kept {
+			for _, value := range f.next.values {
+				claimants[value] = nil
+			}
+		}
+	}
 	var fallen []*agentFile // whose entries in force take back what they have
 	for _, f := range files {
 		if f.kept != nil {
 			for _, value := range f.kept.values {
-				holders[value] = f
+				if _, claimed := claimants[value]; claimed {
+					holders[value] = f
+				}
 			}
 		}
 		if f.fault != nil {
@@ -19,7 +29,9 @@ func (d *agentsDir) settleClashes(files []*agentFile) {
 			continue
 		}
 		for _, value := range f.next.values {
-			claimants[value] = append(claimants[value], f)
+			if rivals, claimed := claimants[value]; claimed {
+				claimants[value] = append(rivals, f)
+			}
 		}
 	}
 	for value, rivals := range claimants {

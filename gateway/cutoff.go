@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
@@ -13,6 +14,7 @@ import (
 // A source is the text of a file that is in force: the main file, an agent's or an ontology.
 type source struct {
 	text []byte
+	file os.FileInfo // as it stood when it last had this text; nil for a draft
 
 	// uncut is the latest text that was no cut-off copy of the one before. A copy that stops after
 	// an agent is put in force, and may then go on into the middle of the next.

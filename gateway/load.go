@@ -110,6 +110,11 @@ func (l *loader) read(name, under string) (*source, error) {
 		l.seen.Look(name)
 		return newSource(draft), nil
 	}
+	was := l.inForce(name)
+	if was != nil && l.changes.Unchanged(name, was.file, l.seen) {
+		was.held = nil
+		return was, nil
+	}
 	// Only a start or a check may take the main file from a pipe, as a shell's <(…) gives one.
 	if l.old != nil || under != "" {
 		if err := refuseSpecialFiles(name); err != nil {
@@ -121,10 +126,19 @@ func (l *loader) read(name, under string) (*source, error) {
 	if err != nil {
 		return nil, err
 	}
-	if was := l.inForce(name); was != nil && l.changes != nil {
-		return was.followedBy(name, under, text)
+	var next *source
+	switch {
+	case was != nil && l.changes != nil:
+		if next, err = was.followedBy(name, under, text); err != nil {
+			return nil, err
+		}
+	case was != nil && bytes.Equal(text, was.text):
+		next = &source{text: was.text, uncut: was.text}
+	default:
+		next = newSource(text)
 	}
-	return newSource(text), nil
+	next.file = l.seen[name]
+	return next, nil
 }
 
 // parseOrKeep parses the main file or an ontology, or else its text in force.
@@ -177,11 +191,26 @@ func (l *loader) load(file string) (*Settings, error) {
 		l.agentFaults = append(l.agentFaults, fileFault{file: file, err: absent, restApplies: true})
 	}
 	s.faults = l.faults()
-	s.registry = s.registry.WithAgents(directory.New(s.directory()).Names())
+	s.registry = s.registry.WithAgents(s.names())
 	for _, p := range s.Peers {
 		s.registry = s.registry.WithAgentBlocks("behind "+p.Name, p.blocks()...)
 	}
 	return s, nil
+}
+
+// names returns the name of each ID that mail can be sent to.
+func (s *Settings) names() map[uai.ID]string {
+	names := make(map[uai.ID]string, 1+len(s.Agents)+len(s.Groups))
+	names[uai.Broadcast] = directory.Everyone
+	for i := range s.Agents {
+		if a := &s.Agents[i]; a.ID != 0 {
+			names[uai.ID(a.ID)] = a.Name
+		}
+	}
+	for _, g := range s.Groups {
+		names[uai.ID(g.ID)] = g.Name
+	}
+	return names
 }
 
 // complete resolves the main file's paths, and fills in the defaults that follow from other settings.
@@ -268,6 +297,9 @@ func (l *loader) readOntologies(s *Settings) (err error) {
 
 // dropAbsent takes the agents that are not served out of groups and exports. The error names each.
 func (s *Settings) dropAbsent() error {
+	if len(s.Groups)+len(s.Peers) == 0 {
+		return nil
+	}
 	served := make(map[string]bool, len(s.Agents))
 	for i := range s.Agents {
 		served[s.Agents[i].Name] = true

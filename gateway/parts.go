@@ -59,16 +59,18 @@ func (l *Limits) webhook() webhook.Retries {
 }
 
 func (s *Settings) directory() ([]*directory.Agent, []directory.Group) {
-	var agents []*directory.Agent
-	byName := map[string]*directory.Agent{}
-	for _, a := range s.Agents {
+	agents := make([]*directory.Agent, 0, len(s.Agents))
+	byName := make(map[string]*directory.Agent, len(s.Agents))
+	for i := range s.Agents {
+		a := &s.Agents[i]
 		if a.ID == 0 {
 			continue
 		}
+		grants := a.grants()
 		agent := &directory.Agent{
-			Name: a.Name, ID: uai.ID(a.ID), Identity: a.identity(), Grants: a.grants(),
+			Name: a.Name, ID: uai.ID(a.ID), Identity: a.identity(), Grants: grants,
 			OnlyGrants: cmp.Or(a.Issuer, s.PublicURL) == s.PublicURL, Requires: a.Requires, Settings: a.card(), DefaultSkill: a.DefaultSkill,
-			Receives: a.grants().Allows(auth.ScopeReceive), TasksOnly: a.Upstream != nil,
+			Receives: grants.Allows(auth.ScopeReceive), TasksOnly: a.Upstream != nil,
 			CardURL: s.cardURL(a.Name),
 		}
 		agents, byName[a.Name] = append(agents, agent), agent

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -54,6 +55,7 @@ func (s *Server) followSettings(ctx context.Context) {
 	s.reportFaults(s.current.Load().faults)
 	for seen := s.current.Load().seen; ctx.Err() == nil; {
 		s.links.Dial(s.current.Load().targets())
+		s.releaseGarbage()
 		waiting, stop := context.WithCancel(ctx)
 		changed := make(chan *watch.Changes, 1)
 		go func(seen watch.State) { changed <- seen.AwaitChanges(waiting, sayTheSame) }(seen)
@@ -73,6 +75,17 @@ func (s *Server) followSettings(ctx context.Context) {
 			s.reportFaults(s.current.Load().faults)
 		}
 		stop()
+	}
+}
+
+// manyAgents is from how many on the settings take more memory than the rest of an idle gateway.
+const manyAgents = 10_000
+
+// releaseGarbage follows a start or a reload. A collection during those finds two versions of the
+// settings in use, and would let the heap grow in proportion to both until the next.
+func (s *Server) releaseGarbage() {
+	if len(s.current.Load().Agents) >= manyAgents {
+		debug.FreeOSMemory()
 	}
 }
 
@@ -113,7 +126,7 @@ func (s *Server) reload(ctx context.Context, changes *watch.Changes) (watch.Stat
 // they stand, the ontologies stay as they are in force, and if that is not enough the main file too.
 // So a bad ontology holds up no change of the main file, and neither holds up one in agents_dir.
 func (l *loader) loadNext(started *Settings) (*version, error) {
-	file := started.at.File()
+	file := l.old.at.File()
 	attempt := func() (*version, error) {
 		s, err := l.load(file)
 		if err != nil {
@@ -160,6 +173,11 @@ func (s *Server) swap(ctx context.Context, old, next *version) error {
 	s.enact(next)
 	s.bridges.update(ctx, next)
 	return nil
+}
+
+// fixed returns what is read only at the start. It keeps none of the agents in memory.
+func (s *Settings) fixed() *Settings {
+	return &Settings{Name: s.Name, Listen: s.Listen, PublicURL: s.PublicURL, TLS: s.TLS, Store: s.Store, Audit: s.Audit, Webhooks: s.Webhooks, Limits: s.Limits}
 }
 
 // keptBy refuses a change to what is read only at the start.

@@ -53,7 +53,9 @@ func (s *Settings) filesToOpen() []string {
 	main, nats := s.withoutOpenedAgents(), s.Store.NATS
 	files := append(main.secretFiles(), s.Webhooks.CA, nats.CA, nats.Cert, nats.Key, nats.Credentials)
 	for i := range main.Agents {
-		files = append(files, main.Agents[i].tokenFile())
+		if file := main.Agents[i].tokenFile(); file != "" {
+			files = append(files, file)
+		}
 	}
 	return files
 }
@@ -64,10 +66,8 @@ func (s *Settings) secretFiles() []string {
 	for _, file := range s.Auth.files() {
 		files = append(files, *file)
 	}
-	for _, a := range s.Agents {
-		if files = append(append(files, a.CA), a.Keys...); a.Upstream != nil {
-			files = append(files, a.Upstream.secretFiles()...)
-		}
+	for i := range s.Agents {
+		files = append(files, s.Agents[i].secretFiles()...)
 	}
 	for _, p := range s.Peers {
 		files = append(files, p.CA)

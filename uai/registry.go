@@ -84,6 +84,7 @@ func NewRegistry(ontologies ...*Ontology) (*Registry, error) {
 // or not an ontology lists them.
 func (r *Registry) WithAgents(names map[ID]string) *Registry {
 	wider := r.clone()
+	wider.kinds[KindAgent] = slices.Grow(wider.kinds[KindAgent], len(names))
 	for _, id := range slices.Sorted(maps.Keys(names)) {
 		if !r.Has(KindAgent, id) {
 			wider.kinds[KindAgent] = append(wider.kinds[KindAgent], definition{from: id, to: id, label: names[id]})

@@ -47,12 +47,12 @@ func (d *Directory) Replace(agents []*Agent, groups []Group) *Edition {
 		}
 		a.online.Store(d.online[a.ID])
 		a.register(d.registered[a.ID])
-		if old == nil || !reflect.DeepEqual(old.Listing(), a.Listing()) {
+		if len(d.watchers) > 0 && (old == nil || !reflect.DeepEqual(old.Listing(), a.Listing())) {
 			d.announce(a)
 		}
 	}
 	for _, old := range before.agents {
-		if after.Named(old.Name) == nil {
+		if len(d.watchers) > 0 && after.Named(old.Name) == nil {
 			d.announce(old)
 		}
 	}
@@ -71,15 +71,6 @@ func (d *Directory) From(name string) []*Agent { return d.edition.Load().From(na
 
 // Named is [Edition.Named] for the edition in force.
 func (d *Directory) Named(name string) *Agent { return d.edition.Load().Named(name) }
-
-// Names returns the name of each address.
-func (d *Directory) Names() map[uai.ID]string {
-	names := map[uai.ID]string{}
-	for id, a := range d.edition.Load().addresses {
-		names[id] = a.Name
-	}
-	return names
-}
 
 // Register puts what an agent says of itself, or nil, under its settings.
 func (d *Directory) Register(id uai.ID, card *capability.Card) {

@@ -73,9 +73,13 @@ type Edition struct {
 	groups    map[string]uai.ID
 }
 
+// Everyone is the name of the broadcast address.
+const Everyone = "everyone"
+
 func newEdition(agents []*Agent, groups []Group) *Edition {
-	everyone := &Address{Name: "everyone", Scope: auth.ScopeBroadcast}
-	e := &Edition{addresses: map[uai.ID]*Address{uai.Broadcast: everyone}, groups: map[string]uai.ID{}}
+	everyone := &Address{Name: Everyone, Scope: auth.ScopeBroadcast}
+	e := &Edition{addresses: make(map[uai.ID]*Address, 1+len(agents)+len(groups)), groups: map[string]uai.ID{}}
+	e.addresses[uai.Broadcast] = everyone
 	for _, a := range agents {
 		e.addresses[a.ID] = &Address{a.Name, auth.SendScope(a.Name), []*Agent{a}, true}
 		// One that can never read its mail would turn each broadcast into a dead letter.
@@ -86,7 +90,8 @@ func newEdition(agents []*Agent, groups []Group) *Edition {
 	for _, g := range groups {
 		e.addresses[g.ID], e.groups[g.Name] = &Address{g.Name, auth.SendScope(g.Name), g.Members, false}, g.ID
 	}
-	e.agents = slices.SortedFunc(slices.Values(agents), func(a, b *Agent) int { return cmp.Compare(a.Name, b.Name) })
+	e.agents = slices.Clone(agents)
+	slices.SortFunc(e.agents, func(a, b *Agent) int { return cmp.Compare(a.Name, b.Name) })
 	return e
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"maps"
+	"slices"
 
 	"github.com/uaigateway/uai-gateway/internal/audit"
 	"github.com/uaigateway/uai-gateway/internal/store"
@@ -106,16 +107,15 @@ func (v *version) findAbsent() map[uai.ID]string {
 func (v *version) updateSeats(ctx context.Context) (changed, spared bool, err error) {
 	v.roster.mu.Lock()
 	defer v.roster.mu.Unlock()
-	seats, verdicts := v.roster.all(), map[uai.ID]verdict{}
-	for _, ids := range []func(func(uai.ID) bool){maps.Keys(seats), maps.Keys(v.entries), maps.Keys(v.offers)} {
-		for id := range ids {
-			verdicts[id] = v.judge(id, seats[id])
+	seats := v.roster.all()
+	changes, verdicts, holders := map[uai.ID]store.Seat{}, map[uai.ID]verdict{}, make(map[uai.ID]string, len(v.entries))
+	for _, id := range v.idsToJudge(seats) {
+		seat := seats[id]
+		judged := v.judge(id, seat)
+		next := judged.next
+		if v.entries[id] == nil && next.Name != "" && !next.Leaving && !next.Suspended {
+			holders[id] = next.Holder()
 		}
-	}
-	v.list(verdicts)
-	changes := map[uai.ID]store.Seat{}
-	for id, judged := range verdicts {
-		seat, next := seats[id], judged.next
 		switch {
 		case seat.Leaving:
 		case seat.Suspended && next.Suspended:
@@ -124,9 +124,10 @@ func (v *version) updateSeats(ctx context.Context) (changed, spared bool, err er
 			next, spared = seat, true
 		}
 		if next != seat {
-			changes[id] = next
+			changes[id], verdicts[id] = next, judged
 		}
 	}
+	v.list(holders)
 	if err := v.setSeats(ctx, changes); err != nil {
 		return false, spared, err
 	}
@@ -134,6 +135,14 @@ func (v *version) updateSeats(ctx context.Context) (changed, spared bool, err er
 		v.reportChange(id, seats[id], next, verdicts[id])
 	}
 	return len(changes) > 0, spared, nil
+}
+
+// idsToJudge returns each ID that has a seat, an entry or an offer.
+func (v *version) idsToJudge(seats map[uai.ID]store.Seat) []uai.ID {
+	ids := make([]uai.ID, 0, len(seats)+len(v.entries)+len(v.offers))
+	ids = slices.AppendSeq(slices.AppendSeq(slices.AppendSeq(ids, maps.Keys(seats)), maps.Keys(v.entries)), maps.Keys(v.offers))
+	slices.Sort(ids)
+	return slices.Compact(ids)
 }
 
 // afterSuspension returns what becomes of the seat of an agent that stays suspended.

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/uaigateway/uai-gateway/capability"
@@ -119,24 +120,19 @@ func (r *Relay) serves(peer string) bool {
 	return serving
 }
 
-// list tells the other replicas whom this version has, given its verdict on each ID.
-func (v *version) list(verdicts map[uai.ID]verdict) {
-	names := map[uai.ID]string{}
-	var settings []string
-	for id, judged := range verdicts {
-		if seat := judged.next; seat.Name != "" && !seat.Leaving && !seat.Suspended {
-			names[id] = seat.Holder()
-		}
-	}
+// list tells the other replicas whom this version has. names has the holder of each served
+// seat without an entry, and the entries are added to it.
+func (v *version) list(names map[uai.ID]string) {
+	settings := make([]string, 0, len(v.rules.Agents)+len(v.rules.Peers))
 	for _, agent := range v.rules.Agents {
 		names[agent.ID] = store.Seat{Name: agent.Name, Registration: store.Registration{Identity: agent.Identity}}.Holder()
-		settings = append(settings, fmt.Sprint(agent.Name, "=", uint64(agent.ID)))
+		settings = append(settings, agent.Name+"="+decimal(uint64(agent.ID)))
 	}
 	for _, p := range v.rules.Peers {
 		settings = append(settings, fmt.Sprintf("%s=%d", p.Name, p.Agents))
 	}
 	slices.Sort(settings)
-	v.Store.List(fmt.Sprint(settings), names)
+	v.Store.List("["+strings.Join(settings, " ")+"]", names)
 }
 
 // spares reports whether a seat that this version would change is left to other replicas. One

@@ -112,6 +112,16 @@ func (c *Changes) Read(name string, seen State) ([]byte, error) {
 	return v.data, v.err
 }
 
+// Unchanged reports whether a file still stands as it did when the caller read it, and if so notes
+// that in seen. It is always false for a nil *Changes, whose caller is to read every file anew.
+func (c *Changes) Unchanged(name string, read os.FileInfo, seen State) bool {
+	if c == nil || read == nil || c.files[name] != nil || !unchanged(read, stat(name)) {
+		return false
+	}
+	seen[name] = read
+	return true
+}
+
 // Confirm is for a file that the caller has read by itself, some time after start and after
 // noting it in seen. It returns [ErrChanging] unless what the caller has read was whole.
 func (c *Changes) Confirm(name string, start time.Time, seen State) error {
