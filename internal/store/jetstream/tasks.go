@@ -112,7 +112,7 @@ func (s *Store) EvictTasks(ctx context.Context, ids []string) error {
 	return err
 }
 
-// dropTasks returns how many it has found. A log goes from its end and before its task, so what
+// dropTasks returns how many it has deleted. A log goes from its end and before its task, so what
 // a failure leaves is still found, and dropped the next time.
 func (s *Store) dropTasks(ctx context.Context, ids []string, keepRemnants bool) (int64, error) {
 	tasks, err := s.tasks(ctx, ids)
@@ -132,12 +132,15 @@ func (s *Store) dropTasks(ctx context.Context, ids []string, keepRemnants bool) 
 			parts = append(parts, part{k, 0})
 		}
 	}
-	return int64(len(tasks)), s.await(ctx, 0, len(parts), func(t *txn, i int) {
+	deleted := map[int]bool{} // by part, as the last making of its batch has it
+	err = s.await(ctx, 0, len(parts), func(t *txn, i int) {
 		id, n := parts[i].task.ID, parts[i].event
+		delete(deleted, i)
 		if k := load[taskRecord](t, taskKey(id)); k != nil && !k.Updated.Equal(parts[i].task.Updated) {
 			return // it was dropped meanwhile, and opened again
 		} else if k != nil && n == 0 {
 			t.put(taskKey(id), nil)
+			deleted[i] = true
 			if keepRemnants {
 				t.keepRemnants(&k.Task)
 			}
@@ -151,6 +154,10 @@ func (s *Store) dropTasks(ctx context.Context, ids []string, keepRemnants bool) 
 			t.use(&e.letter, -1)
 		}
 	})
+	if err != nil {
+		return 0, err
+	}
+	return int64(len(deleted)), nil
 }
 
 // tasks returns those of them that there are. Mail is deleted on the word that its task is

@@ -3,6 +3,7 @@ package pebble
 import (
 	"bytes"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -100,8 +101,10 @@ func (t *txn) step(e *store.Entry) store.Result {
 	s, before := e.Task, t.task(e.Task.ID)
 	s.After = before
 	var known []byte
-	if before != nil {
-		t.get(stepKey(s.ID, s.Role, e.Key), func(value *fields) { known = value.rest })
+	if at := stepKey(s.ID, s.Role, e.Key); slices.Contains(t.longLogsGone, s.ID) { // a read would find the keys of the task that was deleted
+		known = t.written[string(at)]
+	} else if before != nil {
+		t.get(at, func(value *fields) { known = value.rest })
 	}
 	if result := e.Judge(known); result != store.Stored {
 		return result
@@ -161,15 +164,7 @@ func (t *txn) dropTask(id string) {
 
 func (t *txn) deleteTask(k *task.Task) {
 	id := k.ID
-	for n := range k.Events {
-		at := taskKey(tableEvent, id, n+1)
-		t.get(at, func(value *fields) {
-			size, e := len(value.rest), value.eventRecord()
-			t.delete(at, size)
-			t.delete(stepKey(id, e.Role, e.key), seenDigest)
-			t.release(&e.record)
-		})
-	}
+	t.deleteLog(k)
 	t.index(k, -1)
 	t.tasks[id] = nil
 	t.delete(taskKey(tableTask, id), 0)

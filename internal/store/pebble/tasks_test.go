@@ -2,6 +2,7 @@ package pebble
 
 import (
 	"context"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -54,6 +55,67 @@ func TestADroppedTaskLeavesNoKeyBehind(t *testing.T) {
 	})
 	require.NoError(t, err)
 	require.NoError(t, s.DropTasks(t.Context(), []string{storetest.TaskID("a")}))
+	requireNoKeys(t, s)
+}
+
+func TestAnEvictedLongLogLeavesNoKeyBehindOnceItsTimeHasCome(t *testing.T) {
+	s := open(t, options("store", vfs.NewMem()))
+	defer closing(t, s)
+	entries := []store.Entry{storetest.Open("a", "c", strings.Repeat("x", 2*maxInline))}
+	entries[0].Task.Opens.Note = []byte("note")
+	for i := range longLog {
+		entries = append(entries, storetest.Say("a", task.ByAgent, uai.ActAssert, strconv.Itoa(i), "chunk"))
+	}
+	entries = append(entries, storetest.Say("a", task.ByAgent, uai.ActReport, "end", ""))
+	_, err := s.Append(t.Context(), entries)
+	require.NoError(t, err)
+	s.MarkGiven(storetest.TaskID("a"), task.ByCaller)
+
+	results, err := await(t.Context(), s, func(t *txn) (results []store.Result) { // in one batch with the task's return
+		t.evictTask(storetest.TaskID("a"))
+		for _, again := range []store.Entry{entries[0], entries[1], entries[1], entries[len(entries)-1]} {
+			results = t.append(&again, results)
+		}
+		return results
+	})
+	require.NoError(t, err)
+	assert.Equal(t, []store.Result{store.Stored, store.Stored, store.Duplicate, store.Stored}, results)
+	require.NoError(t, s.EvictTasks(t.Context(), []string{storetest.TaskID("a")}))
+	require.NoError(t, s.ExpireRemnants(t.Context(), time.Now().Add(time.Second)))
+	requireNoKeys(t, s)
+}
+
+func TestMarkingAResultWaitsForNoDiskAndOutlastsAClose(t *testing.T) {
+	var holding atomic.Bool
+	held, release := make(chan struct{}), make(chan struct{})
+	o := options("store", errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if op.Kind == errorfs.OpFileSyncData && holding.Swap(false) {
+			close(held)
+			<-release
+		}
+		return nil
+	})))
+	s := open(t, o)
+	_, err := s.Append(t.Context(), []store.Entry{storetest.Open("a", "c", ""), storetest.Say("a", task.ByAgent, uai.ActReport, "1", "")})
+	require.NoError(t, err)
+	holding.Store(true)
+	go func() { _ = s.SetValue(t.Context(), "key", nil) }()
+	<-held
+	for range 2 * maxWaitingWrites {
+		s.MarkGiven(storetest.TaskID("a"), task.ByCaller)
+	}
+	close(release)
+	require.NoError(t, s.Close())
+	s = open(t, o)
+	defer closing(t, s)
+	kept, err := s.Task(t.Context(), storetest.TaskID("a"))
+	require.NoError(t, err)
+	assert.True(t, kept.Given)
+}
+
+// requireNoKeys takes all mail first.
+func requireNoKeys(t *testing.T, s *Store) {
+	t.Helper()
 	removeAll(t, s)
 	require.NoError(t, s.Sync(t.Context()))
 	it, err := s.engine.db.NewIter(nil)

@@ -24,6 +24,7 @@ type txn struct {
 	added   map[string]int64      // to each sum
 	start   uint64                // the engine's seq before it
 
+	longLogsGone       []string                    // the IDs of the tasks whose logs it has deleted as ranges
 	newlySpent         map[store.TaskRoom][][]byte // the keys that it has set in tableSpent, in order
 	evictions, evicted int64                       // tasks, and their bytes
 
