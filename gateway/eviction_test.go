@@ -69,7 +69,7 @@ func TestACallerThatReadsGoesOnAndLosesNothingUnread(t *testing.T) {
 	assert.True(t, keptTask(t, hub, unread).Unread)
 	_, err = alice.Task(t.Context(), read.ID)
 	require.ErrorIs(t, err, uai.UnknownReceiver)
-	assert.GreaterOrEqual(t, scrape(t, hub)["uai_tasks_dropped_total"], 5.0)
+	assert.GreaterOrEqual(t, scrape(t, hub)["uai_dropped_tasks_total"], 5.0)
 
 	_, err = alice.OpenTaskWith(t.Context(), request, provenance.Envelope{ID: "once"})
 	assert.Contains(t, gt.Refused(t, err, uai.Conflict, "").Revision, "was deleted to make room", "a late resend does not run it again")

@@ -105,7 +105,7 @@ groups:
 		MessageSize: 1 << 20, EnvelopeSize: 16 << 20, Claims: 10_000, Depth: 32, Hops: 8, MailboxSize: 2 << 30, SenderShare: 25,
 		Retention: gateway.Duration(720 * time.Hour), Refusals: 10, RetryMin: gateway.Duration(90 * time.Second),
 		RetryMax: gateway.Duration(5 * time.Minute), Deduplication: gateway.Duration(10 * time.Minute), Shutdown: gateway.Duration(10 * time.Second),
-		TaskSize: 64 << 20, TasksSize: 1 << 30, TaskSilence: gateway.Duration(168 * time.Hour), TaskRetention: gateway.Duration(168 * time.Hour),
+		TaskSize: 128 << 20, TasksSize: 1 << 30, TaskSilence: gateway.Duration(168 * time.Hour), TaskRetention: gateway.Duration(168 * time.Hour),
 		KeepAlive: gateway.Duration(15 * time.Second), Stall: gateway.Duration(30 * time.Second),
 	}, s.Limits)
 	assert.Equal(t, []string{filepath.Join("etc", "c.pem"), filepath.Join("etc", "data"), "https://localhost:8443"}, []string{s.TLS.Cert, s.Store.Dir, s.PublicURL})

@@ -47,7 +47,7 @@ func (s *sheet) rooms(r *Rooms) {
 		highest("agent", r.Tasks, func(t TaskRooms) float64 { return float64(t.Bytes) }, sum)...)
 	s.gauge("uai.tasks.fill", "1", "How full the fullest room of a caller with the agent is, without the tasks that will give way.",
 		highest("agent", r.Tasks, func(t TaskRooms) float64 { return t.Fill }, math.Max)...)
-	s.counter("uai.tasks.dropped", "{task}", "Tasks that were read, and were deleted early to make room.", at(r.Evictions))
+	s.counter("uai.dropped_tasks", "{task}", "Tasks that were read, and were deleted early to make room.", at(r.Evictions))
 
 	s.gauge("uai.memory.budget", "By", "The memory that large work may hold.", at(r.Memory.Size))
 	s.gauge("uai.memory.used", "By", "The part of that which it holds.", at(r.Memory.Used))
