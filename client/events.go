@@ -44,7 +44,7 @@ func (c *Client) TaskEvents(ctx context.Context, id string, after, last uint64, 
 // readEvents is [Client.TaskEvents], and returns the task as it stood when they were read.
 func (c *Client) readEvents(ctx context.Context, id string, after, last uint64, visit func(*Event)) (t *provenance.Task, err error) {
 	err = follow(ctx, c, services.ReadTask, func() *pb.ReadTaskRequest {
-		return &pb.ReadTaskRequest{Id: id, After: after}
+		return &pb.ReadTaskRequest{Id: id, After: after, Last: last}
 	}, func(page *pb.ReadTaskResponse) (more bool, err error) {
 		t = wire.ToTask(page.GetTask())
 		for _, from := range page.GetEvents() {

@@ -108,7 +108,7 @@ func (in *inbound) readProto(wire []byte, op operation) (r reply, err error) {
 	_, message := messagesOf(op)
 	var count fieldCount
 	count.add(wire, message.ProtoReflect().Descriptor(), protowire.DefaultRecursionLimit)
-	const escapeCost = 3 * len(`u0000`) // in each copy of the JSON
+	const escapeCost = 3 * len(`u0000`)                                                                        // in each copy of the JSON
 	if err := in.admitValues(count.fields, count.fields*bytesPerValue+count.controls*escapeCost); err != nil { // a field is a name and a value
 		return r, err
 	}
