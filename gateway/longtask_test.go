@@ -183,6 +183,7 @@ func TestBridgeReadsNeitherALongLogNorALargeTaskForATurn(t *testing.T) {
 	stop := meteredBridge(t, hub, &read, server.CardURL)
 	task := askBob(t, hub.Client("alice"), text("long"))
 	outcome(t, task, provenance.InputRequired)
+	reply(t, task, "short") // which may be delivered again, and is then read again
 	stop()
 
 	before := read.Load()
@@ -193,7 +194,7 @@ func TestBridgeReadsNeitherALongLogNorALargeTaskForATurn(t *testing.T) {
 	outcome(t, task, provenance.Completed)
 	assert.Len(t, server.Calls("GetTask"), 1, "the artifacts are compared at the end")
 	assert.Less(t, read.Load()-before, int64(len(longAnswer)/2))
-	assert.Len(t, task.Log, 3+3+2, "no artifact comes twice")
+	assert.Len(t, task.Log, 3+3+3+2, "no artifact comes twice")
 }
 
 func TestBridgeTellsWhatIsNewAmongMoreArtifactsThanItsNoteHolds(t *testing.T) {
