@@ -15,7 +15,7 @@ import (
 )
 
 // Of this, one agent's deliveries may have 3 MiB.
-var littleMemory = gt.With("limits: {memory: 8MiB, stall: 1m}")
+var littleMemory = gt.With("limits: {memory: 24MiB, stall: 1m}")
 
 func sendFile(t *testing.T, hub *gt.Hub, from string, sender, receiver uai.ID, number, size int) {
 	t.Helper()
@@ -24,8 +24,8 @@ func sendFile(t *testing.T, hub *gt.Hub, from string, sender, receiver uai.ID, n
 	require.NoError(t, err)
 }
 
-// narrowStream connects bob with credit for one delivery, and a window that a file does not fit into unread.
-func narrowStream(t *testing.T, hub *gt.Hub) pb.Gateway_ConnectClient {
+// narrowStream connects bob with some credit, and a window that a file does not fit into unread.
+func narrowStream(t *testing.T, hub *gt.Hub, credit uint32) pb.Gateway_ConnectClient {
 	t.Helper()
 	conn, err := grpc.NewClient(hub.Addresses.GRPC, grpc.WithStaticStreamWindowSize(64<<10),
 		grpc.WithTransportCredentials(credentials.NewTLS(hub.Profile("bob").TLS)))
@@ -33,7 +33,7 @@ func narrowStream(t *testing.T, hub *gt.Hub) pb.Gateway_ConnectClient {
 	t.Cleanup(func() { _ = conn.Close() })
 	stream, err := pb.NewGatewayClient(conn).Connect(gt.Bearer(t, hub.Token("bob")))
 	require.NoError(t, err)
-	require.NoError(t, stream.Send(&pb.ConnectRequest{Hello: &pb.Hello{Receive: true}, Credit: 1}))
+	require.NoError(t, stream.Send(&pb.ConnectRequest{Hello: &pb.Hello{Receive: true}, Credit: credit}))
 	_, err = stream.Recv()
 	require.NoError(t, err)
 	return stream
@@ -42,7 +42,7 @@ func narrowStream(t *testing.T, hub *gt.Hub) pb.Gateway_ConnectClient {
 func TestLargeMailWaitsForMemoryWhileSmallMailPasses(t *testing.T) {
 	t.Parallel()
 	hub := gt.Start(t, littleMemory)
-	frozen := narrowStream(t, hub)
+	frozen := narrowStream(t, hub, 1)
 	sendFile(t, hub, "alice", gt.Alice, gt.Bob, 1, 3<<20)
 	hub.AwaitMemory(3<<20, 0)
 
@@ -50,7 +50,10 @@ func TestLargeMailWaitsForMemoryWhileSmallMailPasses(t *testing.T) {
 	reading.Write(&pb.ConnectRequest{Credit: 10})
 	sendFile(t, hub, "alice", gt.Alice, gt.Bob, 2, 1<<20) // an upload does not wait for deliveries
 	sendFile(t, hub, "alice", gt.Alice, gt.Bob, 3, 1)
-	hub.AwaitMemory(3<<20, 1)
+	gt.Eventually(t, func() bool {
+		_, waiting := hub.Memory()
+		return waiting > 0
+	})
 	sendFile(t, hub, "carol", gt.Carol, gt.Bob, 4, 1)
 	_, numbers := reading.Fetch(1)
 	assert.Equal(t, []int{4}, numbers)
@@ -61,6 +64,40 @@ func TestLargeMailWaitsForMemoryWhileSmallMailPasses(t *testing.T) {
 	_, numbers = reading.Fetch(2)
 	assert.Equal(t, []int{2, 3}, numbers)
 	hub.AwaitMemory(0, 0)
+}
+
+func TestMailThatIsAcknowledgedBeforeItIsWrittenIsNotKept(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.With("limits: {memory: 96MiB}"))
+	holder := narrowStream(t, hub, 100)
+	task, err := hub.Client("alice").OpenTask(t.Context(), gt.Bob, "", provenance.Part{Data: make([]byte, 1<<20)})
+	require.NoError(t, err)
+	reserved := func(least int) func() bool {
+		return func() bool {
+			used, _ := hub.Memory()
+			return used > least
+		}
+	}
+	gt.Eventually(t, reserved(1<<20))
+	require.NoError(t, task.Continue(t.Context(), provenance.Part{Data: make([]byte, 1<<20)})) // whose frame the holder's stream is stuck on
+	gt.Eventually(t, reserved(4<<20))
+
+	hub.Connect("bob", &pb.Hello{Receive: true}).Write(&pb.ConnectRequest{Credit: 100}) // which reads the next for the holder
+	require.NoError(t, task.Continue(t.Context(), provenance.Part{Data: make([]byte, 1<<20)}))
+	gt.Eventually(t, reserved(7<<20))
+	require.NoError(t, holder.Send(&pb.ConnectRequest{Acks: []uint64{3}}))
+	gt.Eventually(t, func() bool { return !reserved(7 << 20)() })
+
+	require.NoError(t, task.Continue(t.Context(), provenance.TextPart("next")))
+	var tags []uint64
+	for len(tags) < 3 {
+		frame, err := holder.Recv()
+		require.NoError(t, err)
+		for _, d := range frame.GetDeliveries() {
+			tags = append(tags, d.GetTag())
+		}
+	}
+	assert.Equal(t, []uint64{1, 2, 4}, tags)
 }
 
 func TestAStreamThatBreaksLeavesNoMemoryReserved(t *testing.T) {
@@ -82,7 +119,7 @@ func TestAStreamThatBreaksLeavesNoMemoryReserved(t *testing.T) {
 func TestTheBudgetOfMemoryIsCheckedAndReloaded(t *testing.T) {
 	t.Parallel()
 	hub := gt.Start(t, littleMemory)
-	require.ErrorContains(t, hub.Reload(gt.Replacing("memory: 8MiB", "memory: 512")), "limits.memory: make it 8MiB or more")
+	require.ErrorContains(t, hub.Reload(gt.Replacing("memory: 24MiB", "memory: 512")), "limits.memory: make it 8MiB or more")
 	require.NoError(t, hub.Reload(gt.Replacing("memory: 512", "memory: 2GiB")))
 	assert.InDelta(t, 2<<30, scrape(t, hub)["uai_memory_budget_bytes"], 0)
 }

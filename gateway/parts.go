@@ -131,7 +131,7 @@ func (l *Limits) relay() relay.Limits {
 	return relay.Limits{
 		Message: l.Message(), Envelope: int(l.EnvelopeSize), Hops: int(l.Hops), Retention: time.Duration(l.Retention), Store: l.store(),
 		Refusals: int(l.Refusals), RetryMin: time.Duration(l.RetryMin), RetryMax: time.Duration(l.RetryMax),
-		TaskSilence: time.Duration(l.TaskSilence), TaskRetention: time.Duration(l.TaskRetention),
+		TaskSilence: time.Duration(l.TaskSilence), TaskRetention: time.Duration(l.TaskRetention), Stall: time.Duration(l.Stall),
 	}
 }
 

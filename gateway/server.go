@@ -85,7 +85,7 @@ func NewContext(starting context.Context, settings *Settings, log *slog.Logger) 
 		return nil, errors.Join(err, logs.close())
 	}
 	ctx, release := context.WithCancel(context.Background())
-	s := &Server{started: settings, reloads: make(chan chan<- error), log: log, logs: logs, store: mail, release: release}
+	s := &Server{started: settings.fixed(), reloads: make(chan chan<- error), log: log, logs: logs, store: mail, release: release}
 	first, err := s.settleWithSeats(&version{settings, secrets})
 	if err == nil {
 		err = s.assemble(ctx, first)
@@ -123,7 +123,7 @@ func (s *Server) assemble(ctx context.Context, v *version) (err error) {
 		owing, checkWebhook = s.webhooks.Owing, policy.CheckURL
 	}
 	if s.relay, err = relay.New(ctx, relay.Options{
-		Name: v.Name, Owing: owing, Store: s.store, Log: s.log, Audit: s.door.Audit, Activity: s.activity, Tracer: s.telemetry.Tracer(), CardURL: v.cardURL,
+		Name: v.Name, Owing: owing, Store: s.store, Log: s.log, Audit: s.door.Audit, Activity: s.activity, Tracer: s.telemetry.Tracer(), CardURL: s.started.cardURL,
 		Memory: s.memory,
 	}, v.rules()); err != nil {
 		return err

@@ -18,7 +18,7 @@ import (
 )
 
 // GRPC returns the gRPC binding, for a server that gives each call its
-// authenticated [door.Visit], and its request's memory by [memory.WithReservation]. The tenant is the agent's name.
+// authenticated [door.Visit], its [grpcmem.Call] and its [memory.Reservation]. The tenant is the agent's name.
 func (s *Server) GRPC() a2apb.A2AServiceServer { return grpcBinding{server: s} }
 
 type grpcBinding struct {

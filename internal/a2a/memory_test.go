@@ -11,20 +11,23 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
 
 	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
-// Of 8 MiB, large work has 6 and one agent 3, which is what one request of 1 MiB takes.
+// Of 12 MiB, large work has 6 and one agent 3, which is what one request of 1 MiB takes.
 const agentsPart = 3 << 20
 
 var largeText = strings.Repeat("x", 1<<20)
 
 func startWithLittleMemory(t *testing.T, stall string) *world {
-	return start(t, gt.With("limits: {memory: 8MiB, stall: "+stall+"}"))
+	return start(t, gt.With("limits: {memory: 12MiB, stall: "+stall+"}"))
 }
 
 // An openUpload is a request whose body the test writes.
@@ -174,4 +177,34 @@ func TestAReplacedArtifactKeepsItsPlaceAndMetadataItsLatestValue(t *testing.T) {
 	result := w.alice(t, rest).call("GetTask", fmt.Sprintf(`{"id":%q,"historyLength":1}`, turn.Task.ID)).result()
 	assert.Equal(t, "[final b] [news]", fmt.Sprint(decode[event](t, result).Artifacts, decode[event](t, result).History))
 	assert.Equal(t, map[string]int{"kept": 1, "step": 3}, decode[struct{ Metadata map[string]int }](t, result).Metadata)
+}
+
+func TestAResultThatItsClientRefusesAsTooLargeStaysUnread(t *testing.T) {
+	t.Parallel()
+	w := start(t)
+	admin, operator := pb.NewAdminClient(w.Dial(w.Profile("operator").TLS)), gt.Bearer(t, w.Token("operator"))
+	unread := func() (count int) {
+		found, err := admin.FindTasks(operator, new(pb.FindTasksRequest))
+		require.NoError(t, err)
+		for _, task := range found.GetTasks() {
+			if task.GetUnread() {
+				count++
+			}
+		}
+		return count
+	}
+	// The window is so small that the gateway cannot have written it all before the client resets the call.
+	narrow := w.alice(t, grpcAPI)
+	narrow.conn = must(grpc.NewClient(w.Addresses.GRPC, grpc.WithStaticStreamWindowSize(64<<10), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(100<<10)),
+		grpc.WithTransportCredentials(credentials.NewTLS(w.Profile("alice").TLS))))
+	defer func() { assert.NoError(t, narrow.conn.Close()) }()
+	assert.EqualValues(t, codes.ResourceExhausted, narrow.send(say(largeText)).fault().Code)
+	w.AwaitMemory(0, 0)
+
+	for _, binding := range everyBinding { // once these count as read, so would that have
+		w.alice(t, binding).send(say(largeText[:100<<10])).task()
+		w.alice(t, binding).stream(say("small")).drain() //nolint:errcheck // the count tells
+	}
+	gt.Eventually(t, func() bool { return unread() <= 1 })
+	assert.Equal(t, 1, unread())
 }

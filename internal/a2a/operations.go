@@ -9,6 +9,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/uaigateway/uai-gateway/internal/a2aconv"
+	"github.com/uaigateway/uai-gateway/internal/grpcmem"
 	"github.com/uaigateway/uai-gateway/internal/spans"
 )
 
@@ -107,14 +108,25 @@ func (s *Server) perform(ctx context.Context, c *call, op operation, params []by
 		if err := send(r); err != nil {
 			return err
 		}
-		for _, t := range c.given {
-			s.Relay.ResultGiven(c.caller, t)
-		}
-		c.given = nil
+		s.markGiven(ctx, c)
 		return nil
 	})
 	if err != nil {
 		return interrupted(err).audit(ctx)
 	}
 	return nil
+}
+
+// markGiven notes the results that the caller has just been sent, unless it has gone. gRPC has only queued them.
+func (s *Server) markGiven(ctx context.Context, c *call) {
+	for _, t := range c.given {
+		switch {
+		case !t.State.Final():
+		case c.overGRPC:
+			grpcmem.CallOf(ctx).AfterTaken(func() { s.Relay.ResultGiven(c.caller, t) })
+		case ctx.Err() == nil:
+			s.Relay.ResultGiven(c.caller, t)
+		}
+	}
+	c.given = nil
 }

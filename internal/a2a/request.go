@@ -59,8 +59,8 @@ func (s *Server) readBody(w http.ResponseWriter, r *http.Request, held *memory.R
 		return body{}, f
 	}
 	rest, lifted := a2aconv.Lift(whole)
-	if err := held.WaitToDecode(r.Context(), a2aconv.DecodingCost(len(rest), values)); err != nil {
-		return body{}, interrupted(err)
+	if err := held.AdmitToDecode(r.Context(), a2aconv.DecodingCost(len(rest), values), u.stall); err != nil {
+		return body{}, u.notAdmitted(err)
 	}
 	return body{rest, lifted}, nil
 }
@@ -131,11 +131,17 @@ func (u *upload) reserve(length int64) *failure {
 	_ = u.control.SetReadDeadline(time.Now().Add(u.stall))
 	if err == nil {
 		return nil
-	} else if !errors.Is(err, memory.ErrBusy) {
-		return interrupted(err)
 	}
-	if u.request.Header.Get("Expect") == "" {
+	if errors.Is(err, memory.ErrBusy) && u.request.Header.Get("Expect") == "" {
 		_, _ = io.CopyN(io.Discard, patientReader{u.request.Body, u.control, u.stall}, u.most) // the refusal stands either way
+	}
+	return u.notAdmitted(err)
+}
+
+// notAdmitted returns the failure for the error of a wait for memory.
+func (u *upload) notAdmitted(err error) *failure {
+	if !errors.Is(err, memory.ErrBusy) {
+		return interrupted(err)
 	}
 	f := refused(memory.Refusal()).audit(u.request.Context())
 	f.unread = true

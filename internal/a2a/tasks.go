@@ -57,11 +57,30 @@ func (s *Server) ownTask(ctx context.Context, c *call, tenant string, id a2a.Tas
 	return t, refused(fault)
 }
 
-// show returns a task with its artifacts. It waits for the memory of that, in place of the request's.
-func (s *Server) show(ctx context.Context, c *call, t *task.Task, historyLength *int) (shown *a2aconv.Task, err error) {
+// readLog runs a reading of tasks, which waits for its memory in place of the request's. The caller can
+// make that wait long, so after one it must still be admitted.
+func (c *call) readLog(ctx context.Context, read func(*memory.Meter) error) error {
 	c.lifted = nil
 	c.held.Release()
-	err = c.held.Run(ctx, func(meter *memory.Meter) (err error) {
+	attempts := 0
+	err := c.held.Run(ctx, func(meter *memory.Meter) error {
+		attempts++
+		return read(meter)
+	})
+	if err != nil || attempts == 1 {
+		return err
+	}
+	if fault := door.VisitOf(ctx).Recheck(ctx); fault != nil {
+		f := unauthenticated(fault)
+		f.unaudited = nil
+		return f
+	}
+	return nil
+}
+
+// show returns a task with its artifacts.
+func (s *Server) show(ctx context.Context, c *call, t *task.Task, historyLength *int) (shown *a2aconv.Task, err error) {
+	err = c.readLog(ctx, func(meter *memory.Meter) (err error) {
 		shown, err = s.view(c, t, meter).task(historyLength, true)
 		return err
 	})
@@ -118,8 +137,7 @@ func (s *Server) ListTasks(ctx context.Context, r *a2a.ListTasksRequest) (*a2aco
 	}
 	page.TotalSize = total
 	history, withArtifacts := cmp.Or(r.HistoryLength, new(0)), r.IncludeArtifacts
-	c.held.Release()
-	return page, c.held.Run(ctx, func(meter *memory.Meter) error {
+	return page, c.readLog(ctx, func(meter *memory.Meter) error {
 		page.Tasks, c.given = nil, nil
 		read := 0
 		for i, t := range tasks {

@@ -30,32 +30,27 @@ type guard struct {
 
 func (g guard) RegisterService(desc *grpc.ServiceDesc, service any) {
 	guarded := *desc
-	guarded.Methods, guarded.Streams = slices.Clone(desc.Methods), slices.Clone(desc.Streams)
-	for i, m := range desc.Methods {
+	guarded.Methods, guarded.Streams = nil, slices.Clone(desc.Streams)
+	for _, m := range desc.Methods { // on the wire a unary call is a stream, whose handler gets to see what becomes of its response
 		method := "/" + desc.ServiceName + "/" + m.MethodName
-		guarded.Methods[i].Handler = func(service any, ctx context.Context, _ func(any) error, next grpc.UnaryServerInterceptor) (response any, err error) {
-			err = g.server.serve(ctx, method, func(ctx context.Context, c *call) error {
-				defer c.held.Release()
-				answer, err := m.Handler(service, ctx, func(request any) error {
+		guarded.Streams = append(guarded.Streams, grpc.StreamDesc{StreamName: m.MethodName, Handler: func(service any, stream grpc.ServerStream) error {
+			return g.server.serve(stream.Context(), method, func(ctx context.Context, c *call) error {
+				response, err := m.Handler(service, ctx, func(request any) error {
 					return cmp.Or(c.receive(ctx, request.(proto.Message), c.held, true), g.server.stillValid(ctx))
-				}, next)
+				}, nil)
 				if err == nil {
-					response = c.Outgoing(answer.(proto.Message), c.held)
+					err = stream.SendMsg(c.Outgoing(response.(proto.Message), c.held))
 				}
-				return err
+				return c.finish(err)
 			})
-			return response, err
-		}
+		}})
 	}
 	for i, s := range desc.Streams {
 		method := "/" + desc.ServiceName + "/" + s.StreamName
 		guarded.Streams[i].Handler = func(service any, stream grpc.ServerStream) error {
 			return g.server.serve(stream.Context(), method, func(ctx context.Context, c *call) error {
 				rule := rules[method]
-				handle := func(stream grpc.ServerStream) error {
-					defer c.held.Release()
-					return s.Handler(service, stream)
-				}
+				handle := func(stream grpc.ServerStream) error { return c.finish(s.Handler(service, stream)) }
 				run := func(ctx context.Context) error {
 					admitted := admittedStream{ServerStream: stream, ctx: ctx, call: c, oneRequest: !s.ClientStreams}
 					if rule.follows {

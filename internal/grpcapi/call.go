@@ -6,7 +6,6 @@ import (
 	"github.com/a2aproject/a2a-go/v2/a2apb/v1"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/peer"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/uaigateway/uai-gateway/internal/door"
@@ -45,7 +44,7 @@ type callKey struct{}
 
 func callOf(ctx context.Context) *call { return ctx.Value(callKey{}).(*call) }
 
-// serve runs a call if it is admitted. Run owes a call of held.Release. The call counts against its
+// serve runs a call if it is admitted. Run owes a call of finish. The call counts against its
 // caller's quota of streams until its responses are written, so that unread ones cannot pile up.
 func (s *Server) serve(ctx context.Context, method string, run func(context.Context, *call) error) error {
 	from, _ := peer.FromContext(ctx)
@@ -57,8 +56,18 @@ func (s *Server) serve(ctx context.Context, method string, run func(context.Cont
 			c.requests = c.account
 		}
 		c.held = c.account.Reservation()
-		return run(memory.WithReservation(context.WithValue(ctx, callKey{}, c), c.held), c)
+		ctx = grpcmem.WithCall(context.WithValue(ctx, callKey{}, c), c.Call)
+		return run(memory.WithReservation(ctx, c.held), c)
 	})
+}
+
+// finish is what follows a handler, and returns its error.
+func (c *call) finish(err error) error {
+	c.held.Release()
+	if err == nil {
+		c.Confirm()
+	}
+	return err
 }
 
 func (c *call) receive(ctx context.Context, into proto.Message, held *memory.Reservation, only bool) error {
@@ -82,8 +91,8 @@ func (c *call) receiveUpTo(ctx context.Context, maxSize int, into proto.Message,
 		if fault != nil {
 			return wire.Status(fault)
 		}
-		if held.WaitToDecode(ctx, entries*entrySize) != nil {
-			return status.FromContextError(ctx.Err()).Err()
+		if err := c.ReserveToDecode(ctx, held, only, entries*entrySize); err != nil {
+			return err
 		}
 		if fault := wire.Unmarshal(encoded, into); fault != nil {
 			return wire.Status(fault)

@@ -40,8 +40,8 @@ func (g *gatewayService) ReadTask(r *pb.ReadTaskRequest, stream pb.Gateway_ReadT
 		if err != nil {
 			return err
 		}
-		if hadEvents && after == t.Events && r.GetLast() == 0 {
-			relay.ResultGiven(caller, t)
+		if hadEvents && after == t.Events && t.State.Final() && r.GetLast() == 0 {
+			callOf(ctx).AfterTaken(func() { relay.ResultGiven(caller, t) })
 		}
 		if after >= last || after >= t.Events && (t.State.Final() || !r.GetFollow()) {
 			return nil

@@ -86,6 +86,7 @@ func (s *session) receive() (frame, error) {
 		return frame{}, err
 	}
 	stop := held.Watch(s.server.Stall(), memory.OtherAccounts, func() {
+		s.excused.Store(true)
 		s.end(s.refuse(uai.Busy, "Connect again, and read the receipts as they come: the stream has held memory for which others wait."))
 	})
 	return frame{request, func() {
@@ -103,7 +104,7 @@ func (s *session) listen(ctx context.Context, first frame) {
 	}
 	<-ctx.Done()
 	if s.receiver != nil {
-		s.receiver.Close(s.server.closing.Err() == nil && !s.excused.Load())
+		s.receiver.Close(s.server.closing.Err() == nil && !s.excused.Load() && !s.call.Disconnected())
 		s.server.receiving.Done()
 	}
 	s.intake.close(ctx.Err()) // after which it starts no worker
@@ -112,6 +113,9 @@ func (s *session) listen(ctx context.Context, first frame) {
 // handshake answers the hello, and returns the frame that it came in.
 func (s *session) handshake(ctx context.Context) (frame, error) {
 	late := time.AfterFunc(openingPatience, func() {
+		if s.server.Relay.Memory.Usage().Waiting > 0 { // the frame may be there, and among those
+			s.end(wire.Status(memory.Refusal()))
+		}
 		s.end(s.refuse(uai.Malformed, "Open the stream with a hello, at once."))
 	})
 	first, err := s.receive()

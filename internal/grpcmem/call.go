@@ -20,6 +20,10 @@ import (
 // A proxy can then reserve memory before it reads the response.
 const SizeHeader = "uai-response-size"
 
+// maxUnwritten is how many responses of one call may wait to be written. gRPC bounds their bytes on
+// the wire, but a tiny one takes a hundred times those in memory.
+const maxUnwritten = 16
+
 // transportStream is what grpc-go's stream of a server offers beyond the interface that it is
 // handed out as. The tests of this package fail if a new version changes that.
 type transportStream interface {
@@ -45,7 +49,10 @@ type Call struct {
 
 	mu        sync.Mutex
 	unwritten int
-	over      func() // set once the handler has returned
+	large     bool          // a response was more than tiny
+	progress  chan struct{} // closed when the next response is written; nil unless somebody waits for that
+	taken     []func()      // see [Call.AfterTaken]
+	over      func()        // set once the handler has returned
 }
 
 // Begin returns the call that a handler's context belongs to. Stall is how long one of its
@@ -63,9 +70,13 @@ func (c *Conn) Begin(ctx context.Context, stall time.Duration) *Call {
 // held, and releases that once it is written. If the client leaves it unread while the budget is
 // exhausted, the connection is closed: nothing less makes gRPC let go of it.
 func (c *Call) Outgoing(message proto.Message, held *memory.Reservation) *Outgoing {
+	c.awaitUnwritten(maxUnwritten - 1)
 	o := &Outgoing{message: message, size: proto.Size(message)}
 	if o.size > memory.Tiny {
 		_ = grpc.SetHeader(c.ctx, metadata.Pairs(SizeHeader, strconv.Itoa(o.size))) // which is too late for all but the first
+		c.mu.Lock()
+		c.large = true
+		c.mu.Unlock()
 	}
 	own := held.Split(o.size)
 	stopWatching := own.Watch(c.stall, memory.OtherAccounts, c.Disconnect)
@@ -81,7 +92,68 @@ func (c *Call) Outgoing(message proto.Message, held *memory.Reservation) *Outgoi
 }
 
 // Disconnect closes the call's connection, with all the calls on it.
-func (c *Call) Disconnect() { _ = c.conn.Close() }
+func (c *Call) Disconnect() {
+	c.conn.disconnected.Store(true)
+	_ = c.conn.Close()
+}
+
+// Disconnected reports whether [Call.Disconnect] has closed the connection, for this call or another.
+func (c *Call) Disconnected() bool { return c.conn.disconnected.Load() }
+
+// awaitUnwritten returns once at most so many responses are unwritten, or the call has ended.
+func (c *Call) awaitUnwritten(most int) {
+	for c.ctx.Err() == nil {
+		c.mu.Lock()
+		if c.unwritten <= most {
+			c.mu.Unlock()
+			return
+		}
+		if c.progress == nil {
+			c.progress = make(chan struct{})
+		}
+		progress := c.progress
+		c.mu.Unlock()
+		select {
+		case <-progress:
+		case <-c.ctx.Done():
+		}
+	}
+}
+
+// AfterTaken has [Call.Confirm] call taken if the client takes all of the call's responses.
+func (c *Call) AfterTaken(taken func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.taken = append(c.taken, taken)
+}
+
+// Confirm is called by a handler that has succeeded, after its last response. If anybody wants to know
+// and a response was large, it waits until all are written: a client resets a call whose response is
+// over its limit. That is the most that a server can learn.
+func (c *Call) Confirm() {
+	c.mu.Lock()
+	taken, large := c.taken, c.large
+	c.mu.Unlock()
+	if len(taken) > 0 && large {
+		c.awaitUnwritten(0)
+	}
+	if c.ctx.Err() != nil || c.conn.isClosed() {
+		return
+	}
+	for _, f := range taken {
+		f()
+	}
+}
+
+type callKey struct{}
+
+// WithCall returns a context in which [CallOf] finds the call.
+func WithCall(ctx context.Context, c *Call) context.Context {
+	return context.WithValue(ctx, callKey{}, c)
+}
+
+// CallOf returns what [WithCall] has put into ctx.
+func CallOf(ctx context.Context) *Call { return ctx.Value(callKey{}).(*Call) }
 
 // End is called when the handler returns. It calls over once all responses are written, which is when
 // the call stops taking memory. That may be on a goroutine of gRPC's, so over must not block.
@@ -95,6 +167,10 @@ func (c *Call) End(over func()) {
 func (c *Call) count(change int) {
 	c.mu.Lock()
 	c.unwritten += change
+	if change < 0 && c.progress != nil {
+		close(c.progress)
+		c.progress = nil
+	}
 	var over func()
 	if c.unwritten == 0 {
 		over, c.over = c.over, nil

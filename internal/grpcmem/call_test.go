@@ -32,8 +32,8 @@ const (
 	mib     = 1 << 20
 	maxSize = 6 * mib
 
-	// Of 8 MiB, large work has 6 and one account 3.
-	budgetSize, accountsPart = 8 * mib, 3 * mib
+	// Of 12 MiB, large work has 6 and one account 3.
+	budgetSize, accountsPart = 12 * mib, 3 * mib
 )
 
 // An echo is a server that answers each call with its request, on the account that the method names.
@@ -43,6 +43,7 @@ type echo struct {
 	address string
 	budget  *memory.Budget
 	open    atomic.Int32 // calls that are not over
+	sent    atomic.Int32 // responses of the method "endless"
 }
 
 type tracked struct{ *grpcmem.Conn }
@@ -71,6 +72,10 @@ func serve(t *testing.T, stall time.Duration) *echo {
 		}})
 		if err != nil {
 			return err
+		}
+		for method == "/test/endless" && err == nil {
+			err = stream.SendMsg(call.Outgoing(message, held))
+			e.sent.Add(1)
 		}
 		return stream.SendMsg(call.Outgoing(message, held))
 	}))...)
@@ -120,6 +125,16 @@ func TestMessagesOfAnySizePassAndLeaveNothingBehind(t *testing.T) {
 	assert.Equal(t, codes.ResourceExhausted, status.Code(e.call("alice", maxSize)))
 	assert.Equal(t, codes.ResourceExhausted, status.Code(e.call("alice", maxSize, grpc.UseCompressor(gzip.Name))))
 	e.await(0, 0)
+}
+
+func TestTinyResponsesDoNotPileUpBehindAClientThatDoesNotRead(t *testing.T) {
+	e := serve(t, time.Minute)
+	stream, err := e.dial().NewStream(t.Context(), &grpc.StreamDesc{ServerStreams: true}, "/test/endless")
+	require.NoError(t, err)
+	require.NoError(t, stream.SendMsg(wrapperspb.Bytes(make([]byte, 57)))) // which makes 64 bytes on the wire
+	const inWindow = (64 << 10) / 64
+	require.Eventually(t, func() bool { return e.sent.Load() >= inWindow }, 20*time.Second, time.Millisecond)
+	assert.Never(t, func() bool { return e.sent.Load() > inWindow+20 }, 100*time.Millisecond, time.Millisecond)
 }
 
 func TestALargeResponseIsAnnounced(t *testing.T) {

@@ -9,6 +9,7 @@ package grpcmem
 import (
 	"net"
 	"sync"
+	"sync/atomic"
 
 	"google.golang.org/grpc"
 
@@ -32,6 +33,7 @@ func ServerOptions() []grpc.ServerOption {
 // those without a word when a connection ends, so Close releases them.
 type Conn struct {
 	net.Conn
+	disconnected atomic.Bool
 
 	mu        sync.Mutex
 	unwritten map[*Outgoing]struct{} // nil once it is closed
@@ -50,6 +52,12 @@ func (c *Conn) Close() error {
 		o.finish()
 	}
 	return c.Conn.Close()
+}
+
+func (c *Conn) isClosed() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.unwritten == nil
 }
 
 // track notes a message as unwritten. On a closed connection it is done with at once.

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/encoding"
+	_ "google.golang.org/grpc/encoding/gzip" // which requests may be compressed with
 	"google.golang.org/grpc/status"
 
 	"github.com/uaigateway/uai-gateway/internal/memory"
@@ -95,12 +96,23 @@ func readFailure(err error) error {
 	return status.Error(codes.Unavailable, "Send the whole request: it broke off.")
 }
 
-func (c *Call) reserve(ctx context.Context, r Request, size int) (err error) {
+func (c *Call) reserve(ctx context.Context, r Request, size int) error {
 	if r.Only {
-		err = r.Held.Admit(ctx, Copies*size, c.stall)
-	} else {
-		err = r.Held.Wait(ctx, Copies*size)
+		return waitFailure(ctx, r.Held.Admit(ctx, Copies*size, c.stall))
 	}
+	return waitFailure(ctx, r.Held.Wait(ctx, Copies*size))
+}
+
+// ReserveToDecode is for a request's Decode, once that knows what the decoded form will take.
+func (c *Call) ReserveToDecode(ctx context.Context, held *memory.Reservation, only bool, size int) error {
+	if only {
+		return waitFailure(ctx, held.AdmitToDecode(ctx, size, c.stall))
+	}
+	return waitFailure(ctx, held.WaitToDecode(ctx, size))
+}
+
+// waitFailure returns the status for the error of a wait for memory, or nil for nil.
+func waitFailure(ctx context.Context, err error) error {
 	switch {
 	case errors.Is(err, memory.ErrBusy):
 		return wire.Status(memory.Refusal())

@@ -2,11 +2,11 @@
 // about to allocate much, such as an upload or the reading of a task, reserves it first,
 // and waits if it must.
 //
-// Three rules keep one agent from harming the others:
+// The budget is cut into pools: for large work, large deliveries, small work and decoding.
+// Tiny work needs no reservation. In each pool, two rules keep one agent from harming the others:
 //
 //   - An agent gets more only while at least as much stays free as it then holds, so it never
 //     has more than half. Its first reservation needs only to fit.
-//   - An eighth of the budget is kept for small work and one for decoding, and tiny work needs no reservation.
 //   - Agents that hold nothing are served first come, first served.
 //
 // Work must not wait for a reservation while it holds another that only it can release.
@@ -59,6 +59,7 @@ type Budget struct {
 	refused uint64
 
 	large, small pool
+	deliveries   pool // takes the place of large; see [Account.Deliveries]
 	decoding     pool // see [Reservation.WaitToDecode]
 }
 
@@ -76,13 +77,13 @@ func New(size int64) *Budget {
 func (b *Budget) Resize(size int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.size, b.small.size, b.decoding.size, b.large.size = size, size/8, size/8, size-size/8*2
+	b.size, b.large.size, b.deliveries.size, b.small.size, b.decoding.size = size, size/2, size/4, size/8, size/8
 	for _, p := range b.pools() {
 		p.serveWaiters()
 	}
 }
 
-func (b *Budget) pools() []*pool { return []*pool{&b.large, &b.small, &b.decoding} }
+func (b *Budget) pools() []*pool { return []*pool{&b.large, &b.deliveries, &b.small, &b.decoding} }
 
 // Usage is the state of a budget at one moment.
 type Usage struct {
@@ -105,26 +106,36 @@ func (b *Budget) Usage() Usage {
 
 // An Account is one agent's or peer's way to draw on a budget. The zero Account has no limit.
 type Account struct {
-	budget *Budget
-	name   string
+	budget     *Budget
+	name       string
+	deliveries bool
 }
 
 // Account returns the account of a name. It needs no closing.
-func (b *Budget) Account(name string) Account { return Account{b, name} }
+func (b *Budget) Account(name string) Account { return Account{budget: b, name: name} }
 
 // Reservation returns one that holds nothing yet. The caller owes a call of its Release.
 func (a Account) Reservation() *Reservation {
-	return &Reservation{budget: a.budget, body: claim{account: a.name}, decoding: claim{account: a.name}}
+	return &Reservation{account: a, body: claim{account: a.name}, decoding: claim{account: a.name}}
 }
 
-// Deliveries returns a second account, for the mail that is sent to the same agent or peer. One that
-// writes before it reads would otherwise wait for memory that its unread mail holds.
-func (a Account) Deliveries() Account { return Account{a.budget, a.name + " deliveries"} }
+// Deliveries returns a second account, for the mail that is sent to the same agent or peer. Large mail
+// has a pool of its own, or one that writes before it reads would wait for memory that its unread mail holds.
+func (a Account) Deliveries() Account {
+	return Account{budget: a.budget, name: a.name + " deliveries", deliveries: true}
+}
+
+func (a Account) largePool() *pool {
+	if a.deliveries {
+		return &a.budget.deliveries
+	}
+	return &a.budget.large
+}
 
 // poolFor returns where work of a size belongs.
-func (b *Budget) poolFor(size int64) *pool {
-	if size <= b.small.size/8 {
-		return &b.small
+func (a Account) poolFor(size int64) *pool {
+	if small := &a.budget.small; size <= small.size/8 {
+		return small
 	}
-	return &b.large
+	return a.largePool()
 }

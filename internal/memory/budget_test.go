@@ -18,8 +18,8 @@ import (
 
 const mib = 1 << 20
 
-// Of 128 MiB, large work has 96 and one account 48. Small work is up to 2 MiB, and has 16.
-func newBudget() *memory.Budget { return memory.New(128 * mib) }
+// Of 192 MiB, large work has 96 and one account 48. Small work is up to 3 MiB, and has 24.
+func newBudget() *memory.Budget { return memory.New(192 * mib) }
 
 func hold(t *testing.T, b *memory.Budget, name string, size int) *memory.Reservation {
 	t.Helper()
@@ -64,7 +64,7 @@ func TestWorkLargerThanTheBudgetRunsAsHalfOfIt(t *testing.T) {
 	r := hold(t, b, "alice", 500*mib)
 	assert.True(t, r.TryGrow(600*mib))
 	assert.EqualValues(t, 48*mib, b.Usage().Used)
-	assert.False(t, couldHave(b, "alice", 3*mib))
+	assert.False(t, couldHave(b, "alice", 4*mib))
 	assert.True(t, couldHave(b, "bob", 500*mib))
 }
 
@@ -73,13 +73,13 @@ func TestSmallWorkPassesWhileLargeWorkWaits(t *testing.T) {
 		b := newBudget()
 		hold(t, b, "alice", 48*mib)
 		hold(t, b, "bob", 48*mib)
-		assert.Empty(t, wait(t, b, "carol", 3*mib))
+		assert.Empty(t, wait(t, b, "carol", 4*mib))
 		for range 4 {
-			hold(t, b, "alice", 2*mib)
+			hold(t, b, "alice", 3*mib)
 		}
-		assert.False(t, couldHave(b, "alice", 2*mib), "she has half of the room for small work")
+		assert.False(t, couldHave(b, "alice", 3*mib), "she has half of the room for small work")
 		assert.True(t, couldHave(b, "alice", memory.Tiny))
-		assert.True(t, couldHave(b, "dave", 2*mib))
+		assert.True(t, couldHave(b, "dave", 3*mib))
 	})
 }
 
@@ -122,7 +122,7 @@ func TestATransferMustHurryWhileTheBudgetIsExhausted(t *testing.T) {
 		b := newBudget()
 		r := hold(t, b, "alice", 48*mib)
 		hold(t, b, "bob", 48*mib)
-		wait(t, b, "carol", 3*mib)
+		wait(t, b, "carol", 4*mib)
 		assert.False(t, r.Progress(3*mib))
 		assert.True(t, r.Progress(mib))
 		assert.False(t, r.Progress(mib))
@@ -134,14 +134,14 @@ func TestARequestIsRefusedAfterItsTimeoutOrBehindTooMany(t *testing.T) {
 		b, began := newBudget(), time.Now()
 		hold(t, b, "alice", 48*mib)
 		hold(t, b, "bob", 48*mib)
-		for range 64 {
-			wait(t, b, "alice", 3*mib)
+		for range 96 {
+			wait(t, b, "alice", 4*mib)
 		}
-		require.ErrorIs(t, b.Account("alice").Reservation().Admit(t.Context(), 3*mib, time.Minute), memory.ErrBusy)
+		require.ErrorIs(t, b.Account("alice").Reservation().Admit(t.Context(), 4*mib, time.Minute), memory.ErrBusy)
 		assert.Zero(t, time.Since(began))
-		require.ErrorIs(t, b.Account("carol").Reservation().Admit(t.Context(), 3*mib, time.Minute), memory.ErrBusy)
+		require.ErrorIs(t, b.Account("carol").Reservation().Admit(t.Context(), 4*mib, time.Minute), memory.ErrBusy)
 		assert.Equal(t, time.Minute, time.Since(began))
-		assert.Equal(t, memory.Usage{Size: 128 * mib, Used: 96 * mib, Waiting: 64, Refused: 2}, b.Usage())
+		assert.Equal(t, memory.Usage{Size: 192 * mib, Used: 96 * mib, Waiting: 96, Refused: 2}, b.Usage())
 	})
 }
 
@@ -150,7 +150,7 @@ func TestALargerBudgetServesThoseWhoWait(t *testing.T) {
 		b := newBudget()
 		hold(t, b, "alice", 48*mib)
 		alices := wait(t, b, "alice", 48*mib)
-		b.Resize(256 * mib)
+		b.Resize(384 * mib)
 		synctest.Wait()
 		assert.Len(t, alices, 1)
 	})
@@ -185,13 +185,13 @@ func TestAnyMixOfWorkEndsWithinTheBudget(t *testing.T) {
 						_ = r.Wait(ctx, size) // either outcome must leave the books right
 						cancel()
 					}
-					assert.LessOrEqual(t, b.Usage().Used, int64(124*mib))
+					assert.LessOrEqual(t, b.Usage().Used, int64(144*mib), "all but the pool of deliveries")
 					time.Sleep(time.Duration(random.IntN(1000)) * time.Millisecond)
 				}
 			})
 		}
 		workers.Wait()
-		assert.Equal(t, memory.Usage{Size: 128 * mib}, b.Usage())
+		assert.Equal(t, memory.Usage{Size: 192 * mib}, b.Usage())
 	})
 }
 
@@ -210,7 +210,7 @@ func TestWorkThatHoldsAllOfItsPartCanStillDecode(t *testing.T) {
 	b := newBudget()
 	r := hold(t, b, "alice", 48*mib)
 	require.NoError(t, r.WaitToDecode(t.Context(), 100*mib))
-	assert.EqualValues(t, 56*mib, b.Usage().Used)
+	assert.EqualValues(t, 60*mib, b.Usage().Used)
 	r.Release()
 	assert.Zero(t, b.Usage().Used)
 }
@@ -226,13 +226,13 @@ func TestAWatchAbortsOnlyWorkThatKeepsSomebodyWaiting(t *testing.T) {
 		time.Sleep(time.Hour)
 		assert.Empty(t, aborted)
 
-		wait(t, b, "alice", 3*mib)
+		wait(t, b, "alice", 4*mib)
 		time.Sleep(time.Hour)
 		require.Len(t, aborted, 1)
 		assert.Equal(t, memory.AnyAccount, <-aborted)
 
 		hold(t, b, "bob", 48*mib)
-		wait(t, b, "carol", 3*mib)
+		wait(t, b, "carol", 4*mib)
 		assert.Equal(t, memory.OtherAccounts, <-aborted)
 	})
 }
@@ -255,6 +255,15 @@ func TestWorkThatRunsShortBeginsAgainOnceThereIsRoom(t *testing.T) {
 		assert.Equal(t, 2, attempts)
 		assert.EqualValues(t, 15*mib, b.Usage().Used)
 	})
+}
+
+func TestAnAgentsCallsAndDeliveriesTogetherLeaveRoomForOthers(t *testing.T) {
+	b := newBudget()
+	for _, name := range []string{"alice", "bob"} {
+		assert.True(t, b.Account(name).Reservation().TryGrow(500*mib), name)
+		assert.True(t, b.Account(name).Deliveries().Reservation().TryGrow(500*mib), name)
+	}
+	assert.EqualValues(t, 144*mib, b.Usage().Used)
 }
 
 func TestTheDefaultFollowsGOMEMLIMIT(t *testing.T) {

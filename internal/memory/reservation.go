@@ -18,10 +18,10 @@ const (
 // A Reservation is the memory of one piece of work. One goroutine uses it at a time.
 // Sizes are totals: each call says how much the work is to have from then on.
 type Reservation struct {
-	budget  *Budget // nil if there is no limit
-	size    int     // that the work may take
-	decodes bool    // it has had memory for decoding since its last release
-	moved   int     // since Progress last returned true
+	account Account
+	size    int  // that the work may take
+	decodes bool // it has had memory for decoding since its last release
+	moved   int  // since Progress last returned true
 
 	// Guarded by the budget's lock.
 	body, decoding claim
@@ -31,29 +31,29 @@ type Reservation struct {
 func (r *Reservation) Size() int { return r.size }
 
 // unmetered reports whether work of a size needs nothing of a budget.
-func (r *Reservation) unmetered(size int) bool { return size <= Tiny || r.budget == nil }
+func (r *Reservation) unmetered(size int) bool { return size <= Tiny || r.account.budget == nil }
 
 // TryGrow raises the reservation to a size without waiting. If it reports false, nothing has changed.
 func (r *Reservation) TryGrow(size int) bool {
-	granted := size <= r.size || r.unmetered(size) || r.budget.grow(&r.body, int64(size))
+	granted := size <= r.size || r.unmetered(size) || r.account.grow(&r.body, int64(size))
 	if granted {
 		r.size = max(r.size, size)
 	}
 	return granted
 }
 
-func (b *Budget) grow(c *claim, size int64) bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+func (a Account) grow(c *claim, size int64) bool {
+	a.budget.mu.Lock()
+	defer a.budget.mu.Unlock()
 	from, held := c.pool, c.charge
-	if from == &b.large && from.charge(size) <= held {
+	if from == a.largePool() && from.charge(size) <= held {
 		return true
 	}
 	if held > 0 {
 		from.setCharge(c, 0)
 	}
 	// Small work spills over into the large pool while that has room.
-	granted := b.poolFor(size).grant(c, size) || b.large.grant(c, size)
+	granted := a.poolFor(size).grant(c, size) || a.largePool().grant(c, size)
 	if held > 0 && !granted {
 		from.setCharge(c, held)
 	}
@@ -86,10 +86,10 @@ func (r *Reservation) Admit(ctx context.Context, size int, timeout time.Duration
 
 func (r *Reservation) queue(ctx context.Context, size int, refusable bool) error {
 	r.Release()
-	b := r.budget
+	b := r.account.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	p := b.poolFor(int64(size))
+	p := r.account.poolFor(int64(size))
 	if refusable && int64(len(p.waiters)) >= b.size/waiterSize && p.waitingOf(r.body.account) >= firstWaiters {
 		b.refused++
 		return ErrBusy
@@ -134,7 +134,7 @@ func (r *Reservation) WaitToDecode(ctx context.Context, size int) error {
 	if r.unmetered(size) {
 		return nil
 	}
-	b := r.budget
+	b := r.account.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	r.decodes = true
@@ -146,6 +146,17 @@ func (r *Reservation) WaitToDecode(ctx context.Context, size int) error {
 		return nil
 	}
 	return b.await(ctx, &b.decoding, &r.decoding, size)
+}
+
+// AdmitToDecode is [Reservation.WaitToDecode] for a request that its caller can make again. It returns
+// [ErrBusy] after the timeout.
+func (r *Reservation) AdmitToDecode(ctx context.Context, size int, timeout time.Duration) error {
+	if r.unmetered(size) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, ErrBusy)
+	defer cancel()
+	return r.WaitToDecode(ctx, size)
 }
 
 // Shrink lowers the reservation to a size, if it is larger.
@@ -161,8 +172,8 @@ func (r *Reservation) Shrink(size int) {
 	if r.unmetered(size) {
 		size = 0
 	}
-	r.budget.mu.Lock()
-	defer r.budget.mu.Unlock()
+	r.account.budget.mu.Lock()
+	defer r.account.budget.mu.Unlock()
 	r.body.lower(int64(size))
 }
 
@@ -172,8 +183,8 @@ func (r *Reservation) Release() {
 	if !r.decodes {
 		return
 	}
-	r.budget.mu.Lock()
-	defer r.budget.mu.Unlock()
+	r.account.budget.mu.Lock()
+	defer r.account.budget.mu.Unlock()
 	r.decodes = false
 	r.decoding.lower(0)
 }
@@ -181,13 +192,13 @@ func (r *Reservation) Release() {
 // Split moves up to size bytes to a new reservation, for a part of the work that outlasts the rest.
 // The caller owes a call of Release for that too.
 func (r *Reservation) Split(size int) *Reservation {
-	part := Account{r.budget, r.body.account}.Reservation()
+	part := r.account.Reservation()
 	size = min(size, r.size)
 	if r.unmetered(size) {
 		return part
 	}
-	r.budget.mu.Lock()
-	defer r.budget.mu.Unlock()
+	r.account.budget.mu.Lock()
+	defer r.account.budget.mu.Unlock()
 	if charge := min(r.body.charge, int64(size)); charge > 0 {
 		r.body.pool.setCharge(&part.body, charge)
 		r.body.pool.setCharge(&r.body, r.body.charge-charge)
@@ -201,9 +212,9 @@ func (r *Reservation) Split(size int) *Reservation {
 
 // Detach is [Reservation.Split] for all of it, with the memory for decoding.
 func (r *Reservation) Detach() *Reservation {
-	if r.budget != nil {
-		r.budget.mu.Lock()
-		defer r.budget.mu.Unlock()
+	if r.account.budget != nil {
+		r.account.budget.mu.Lock()
+		defer r.account.budget.mu.Unlock()
 	}
 	all := *r
 	r.size, r.decodes, r.body.charge, r.decoding.charge = 0, false, 0, 0

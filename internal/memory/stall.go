@@ -22,8 +22,8 @@ const (
 
 // holdsUp is safe to call beside the goroutine that uses the reservation.
 func (r *Reservation) holdsUp(whom Waiters) bool {
-	r.budget.mu.Lock()
-	defer r.budget.mu.Unlock()
+	r.account.budget.mu.Lock()
+	defer r.account.budget.mu.Unlock()
 	for _, c := range []claim{r.body, r.decoding} {
 		if c.charge > 0 && (c.pool.exhausted || whom == AnyAccount && c.pool.waitingOf(c.account) > 0) {
 			return true

@@ -1,12 +1,16 @@
 package relay
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"slices"
 	"time"
 
 	"github.com/uaigateway/uai-gateway/internal/memory"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/uai"
 )
 
 // Mail is read into memory that is reserved. If there is none for a queue's next mail, a take passes
@@ -46,30 +50,46 @@ func (t *take) read(want store.Range) ([]store.Mail, error) {
 // body is [change.body] within the take's memory.
 func (t *take) body(h *held) ([]byte, error) { return h.readBy(t.read) }
 
-// hand gives another connection a delivery that this take has read, with the memory of that.
+// A handover is a delivery that one connection's take has read for another, with the memory of that.
+type handover struct {
+	delivery     *pb.Delivery
+	held         *memory.Reservation
+	stopWatching func()
+}
+
+// hand gives another connection a delivery. If that leaves it lying while other agents wait for memory, it is closed.
 func (t *take) hand(to *Receiver, d *pb.Delivery, size int) {
-	to.handed = append(to.handed, d)
-	to.handedMemory[d.GetTag()] = t.meter.Split(readCopies * size)
+	held := t.meter.Split(readCopies * size)
+	to.handed = append(to.handed, handover{d, held, held.Watch(t.limits.Stall, memory.OtherAccounts, to.closeAsStalled)})
 	to.wakeUp()
+}
+
+func (r *Receiver) closeAsStalled() {
+	r.mailbox.change(func(c *change) {
+		if r.closed == nil {
+			c.detach(r, false)
+			r.closed = errors.Join(ErrClosed, uai.Errorf(uai.Busy, "Connect again, and read deliveries as they come: the stream has held memory for which others wait."))
+		}
+	})
 }
 
 // takeHanded returns the first delivery that was handed to the connection, and makes its memory the frame's.
 func (r *Receiver) takeHanded() []*pb.Delivery {
 	first := r.handed[0]
-	r.handed[0], r.handed = nil, r.handed[1:]
-	if held := r.handedMemory[first.GetTag()]; held != nil {
-		delete(r.handedMemory, first.GetTag())
-		r.frame.Release()
-		r.frame = held
-	}
-	return []*pb.Delivery{first}
+	r.handed[0], r.handed = handover{}, r.handed[1:]
+	first.stopWatching()
+	r.frame.Release()
+	r.frame = first.held
+	return []*pb.Delivery{first.delivery}
 }
 
-// releaseHanded gives back the memory of a delivery that was handed over and will not be written.
-func (r *Receiver) releaseHanded(tag uint64) {
-	if held := r.handedMemory[tag]; held != nil {
-		delete(r.handedMemory, tag)
-		held.Release()
+// dropHanded forgets a delivery if it was handed over and is not written yet. Tags ascend.
+func (r *Receiver) dropHanded(tag uint64) {
+	i, found := slices.BinarySearchFunc(r.handed, tag, func(h handover, tag uint64) int { return cmp.Compare(h.delivery.GetTag(), tag) })
+	if found {
+		r.handed[i].stopWatching()
+		r.handed[i].held.Release()
+		r.handed = slices.Delete(r.handed, i, i+1)
 	}
 }
 

@@ -45,7 +45,6 @@ type Receiver struct {
 	lacking      int
 	awaitsMemory atomic.Bool
 	granted      chan *memory.Reservation
-	handedMemory map[uint64]*memory.Reservation // by tag; guarded by mailbox.mu
 
 	// Guarded by mailbox.mu.
 	credit     int64
@@ -56,7 +55,7 @@ type Receiver struct {
 	trials     trials
 	lastTag    uint64
 	closed     error
-	handed     []*pb.Delivery // by other connections' takes, and out already
+	handed     []handover // by other connections' takes, and out already
 
 	// concurrent says that the agent does not wait for its credit to be used up before it answers.
 	// Only then can a part of that be kept from a sender of plain mail. Guarded by mailbox.mu.
@@ -74,7 +73,7 @@ type Receiver struct {
 func (m *mailbox) attach(seat store.Seat, takes *intake, instance string, over <-chan struct{}) *Receiver {
 	r := &Receiver{mailbox: m, takes: takes, instance: instance, seat: seat, over: over, wake: make(chan struct{}, 1), out: map[uint64]*held{}, holds: map[string]bool{}}
 	r.account = m.relay.Memory.Account(m.relay.SourceOf(m.owner)).Deliveries()
-	r.frame, r.granted, r.handedMemory = r.account.Reservation(), make(chan *memory.Reservation), map[uint64]*memory.Reservation{}
+	r.frame, r.granted = r.account.Reservation(), make(chan *memory.Reservation)
 	m.change(func(c *change) {
 		if i := slices.IndexFunc(m.receivers, func(old *Receiver) bool { return old.instance == instance }); i >= 0 && instance != "" {
 			c.detach(m.receivers[i], true)

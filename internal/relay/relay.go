@@ -40,6 +40,8 @@ type Limits struct {
 	// RetryMax, and becomes a dead letter at the given number of Refusals.
 	Refusals           int
 	RetryMin, RetryMax time.Duration
+
+	Stall time.Duration // how long a connection may leave a delivery lying while others wait for its memory
 }
 
 // Rules are one version of the settings that can change while a relay runs.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/uaigateway/uai-gateway/internal/store"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 )
 
 // This file shares a mailbox with other replicas. What memory has of a queue is then a
@@ -106,15 +107,8 @@ func (t *take) hold() {
 
 // revoke needs newsMu too.
 func (t *take) revoke(g gift) {
-	list := &g.to.handed
 	if g.to == t.to {
-		list = &t.deliveries
-	}
-	for i, d := range slices.Backward(*list) {
-		if d.GetTag() == g.tag {
-			*list = slices.Delete(*list, i, i+1)
-			break
-		}
+		t.deliveries = slices.DeleteFunc(t.deliveries, func(d *pb.Delivery) bool { return d.GetTag() == g.tag })
 	}
 	g.to.takeBack(g.tag)
 	g.span = nil

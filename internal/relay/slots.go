@@ -100,7 +100,7 @@ func (r *Receiver) takeBack(tag uint64) *held {
 	h := r.out[tag]
 	if h != nil {
 		delete(r.out, tag)
-		r.releaseHanded(tag)
+		r.dropHanded(tag)
 		r.count(h, -1)
 	}
 	return h

@@ -99,10 +99,10 @@ func (c *session) stopped() error {
 	return c.hub.busy("Connect again in a moment: the sidecar is stopping.")
 }
 
-// read gives the agent's frames, and closes the channel after the last. If the stream
-// breaks instead, its context ends, and the legs break with it.
-func (c *session) read() <-chan agentFrame {
-	frames := make(chan agentFrame)
+// read gives the agent's frames, and closes the channel after the last. If one cannot be read
+// instead, it gives that error.
+func (c *session) read() (frames chan agentFrame, failed chan error) {
+	frames, failed = make(chan agentFrame), make(chan error, 1)
 	c.running.Go(func() {
 		frame, err := c.receiveFrame(c.agent)
 		for ; err == nil; frame, err = c.receiveFrame(c.agent) {
@@ -114,13 +114,15 @@ func (c *session) read() <-chan agentFrame {
 		}
 		if errors.Is(err, io.EOF) {
 			close(frames)
+		} else {
+			failed <- err
 		}
 	})
-	return frames
+	return frames, failed
 }
 
 func (c *session) run() error {
-	for frames := c.read(); ; {
+	for frames, failed := c.read(); ; {
 		var replaced, stopping <-chan struct{}
 		if c.ownToken && !c.moving {
 			replaced = c.current.line.Replaced()
@@ -145,6 +147,8 @@ func (c *session) run() error {
 			}
 			c.pass(frame.ConnectRequest)
 			frame.held.Release()
+		case err := <-failed: // the legs break with the stream
+			return err
 		case <-c.changed:
 		case <-replaced:
 			c.moving = true

@@ -12,12 +12,17 @@ import (
 
 	"github.com/a2aproject/a2a-go/v2/a2apb/v1"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/uaigateway/uai-gateway/client"
 	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
 	"github.com/uaigateway/uai-gateway/internal/memory"
 	"github.com/uaigateway/uai-gateway/internal/sidecar"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 )
 
 // The budget has room for one of the requests at a time, and bob answers none before he has them all.
@@ -60,4 +65,19 @@ func TestLargeCallsThatWaitForTheirTasksLeaveTheSidecarsMemoryToOthers(t *testin
 		})
 	}
 	running.Wait()
+}
+
+func TestAFrameThatCannotBeReadEndsItsStream(t *testing.T) {
+	t.Parallel()
+	car := start(t, gt.Start(t), "alice")
+	car.awaitReady(http.StatusOK)
+	s := connect(t, pb.NewGatewayClient(car.dial()), &pb.ConnectRequest{Hello: new(pb.Hello)})
+	cut := new(emptypb.Empty)
+	cut.ProtoReflect().SetUnknown([]byte{0x0a, 0x05, 0x01})
+	require.NoError(t, s.SendMsg(cut))
+	var err error
+	for err == nil {
+		_, err = s.Recv()
+	}
+	assert.Equal(t, codes.InvalidArgument, status.Code(err))
 }
