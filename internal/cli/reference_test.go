@@ -61,17 +61,18 @@ func TestTheManualHasEveryCommandAndFlag(t *testing.T) {
 	t.Parallel()
 	all, listed := commands(), map[string][]string{}
 	for _, row := range manualtest.Read(t, "docs/commands.md").Rows() {
-		if row.Head == "Command" {
+		switch {
+		case row.Head == "Command":
 			for _, synopsis := range manualtest.Code(row.Cells[0]) {
 				for _, name := range namesIn(synopsis) {
 					listed[name] = append(listed[name], flagsIn(synopsis)...)
 				}
 			}
-		} else if strings.HasPrefix(row.Head, "Filter of ") {
+		case strings.HasPrefix(row.Head, "Filter of "):
 			for _, name := range manualtest.Code(row.Head) {
 				listed[name] = append(listed[name], flagsIn(strings.Join(manualtest.Code(row.Cells[0]), " "))...)
 			}
-		} else if strings.HasPrefix(row.Head, "Flag of ") {
+		case strings.HasPrefix(row.Head, "Flag of "):
 			name := manualtest.Code(row.Head)[0]
 			for usage, stated := range row.Defaults(t) {
 				flag := all[name].Flag(flagsIn(usage)[0])

@@ -52,7 +52,7 @@ func (s *subject) note(name, note string) {
 
 // kept returns those of the one-letter names whose tasks are there.
 func (s *subject) kept(names string) (found string) {
-	for _, name := range strings.Split(names, "") {
+	for name := range strings.SplitSeq(names, "") {
 		if _, err := s.Task(s.t.Context(), TaskID(name)); err == nil {
 			found += name
 		}
