@@ -170,14 +170,14 @@ func (r *Relay) Run(ctx context.Context) {
 // repeat sweeps after each interval, and after each change of the limits.
 func (r *Relay) repeat(ctx context.Context, sweep func(context.Context) error, interval func(*Limits) time.Duration) {
 	for failing := false; ; {
-		v := r.current.Load()
-		next := time.After(interval(&v.rules.Limits))
+		limits := r.current.Load().rules.Limits // a copy, or the wait would keep an old version's agents in memory
+		next := time.After(interval(&limits))
 		err := sweep(ctx)
 		if err != nil && !failing && ctx.Err() == nil {
 			r.Log.Error("what has expired or was purged has to wait", "error", err)
 		}
 		failing = err != nil
-		for now, due := v, false; !due && now.rules.Limits == v.rules.Limits; now = r.current.Load() {
+		for now, due := r.current.Load(), false; !due && now.rules.Limits == limits; now = r.current.Load() {
 			select {
 			case <-next:
 				due = true
