@@ -120,7 +120,7 @@ func (r *run) build(ctx context.Context) (err error) {
 	}
 	for _, s := range r.sites {
 		args := []string{"init", s.dir, "--grpc", s.grpc.address(), "--https", s.https.address()}
-		for _, m := range s.members {
+		for _, m := range slices.Concat(r.layout.guests(), s.members) {
 			args = append(args, "--agent", fmt.Sprintf("%s=%d", m.name, m.id))
 		}
 		if err := r.command(ctx, args...); err != nil {
@@ -197,7 +197,11 @@ limits:
   retry_min: 20ms
   retry_max: 200ms
   shutdown: 30s
-`, s.name, s.https.address(), s.grpc.address())
+  memory: %[4]d
+`, s.name, s.https.address(), s.grpc.address(), memoryLimit)
+	if r.layout.guests() != nil {
+		text.WriteString("  stall: 2s\n") // so that stalled uploads end soon
+	}
 	if r.soak > 0 {
 		text.WriteString(soakLimits)
 	}
@@ -220,7 +224,7 @@ limits:
 		}
 	}
 	fmt.Fprintf(&text, "agents:\n  - {name: operator, identity: \"spiffe://%s/operator\", grants: [\"uai:admin\"]}\n", s.name)
-	for _, m := range s.members {
+	for _, m := range slices.Concat(r.layout.guests(), s.members) {
 		fmt.Fprintf(&text, "  - {name: %s, id: %d, identity: \"spiffe://%s/agent/%[1]s\", grants: [\"uai:receive\", \"uai:discover\", \"uai:send:*\"]}\n", m.name, m.id, s.name)
 	}
 	return text.String()

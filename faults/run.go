@@ -52,7 +52,7 @@ type run struct {
 	reader   *history.Reader
 	events   []history.Event
 	counts   history.Counts
-	progress map[[2]uai.ID]int // receipts by sender and 0, and acknowledgements by sender and receiver
+	progress map[[2]uai.ID]int // receipts by sender and 0, deliveries by 0 and receiver, and acknowledgements by sender and receiver
 	auditor
 }
 
@@ -180,6 +180,8 @@ func (r *run) catchUp() int {
 		switch r.counts.Add(e); e.Kind {
 		case history.Receipt:
 			r.progress[[2]uai.ID{e.From}]++
+		case history.Delivered:
+			r.progress[[2]uai.ID{0, e.To}]++
 		case history.Acked:
 			r.progress[[2]uai.ID{e.From, e.To}]++
 		case history.Status, history.Audited:

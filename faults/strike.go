@@ -43,6 +43,7 @@ var kinds = []kind{
 	{"empty-agents-dir", (*blow).emptyAgentsDir, nil},
 	{"anothers-settings", (*blow).anothersSettings, nil},
 	{"cut-file", (*blow).cutFile, nil},
+	{"noisy-agent", (*blow).noisyAgent, []layout{single}},
 	{"missing-peer", (*blow).missingPeer, []layout{peers}},
 	{"missing-exports", (*blow).missingExports, []layout{peers}},
 	{"fail-disk", (*blow).failDisk, []layout{single, peers}},

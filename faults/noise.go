@@ -1,0 +1,189 @@
+//go:build linux
+
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// What the noisy agent does at once. Together it is many times limits.memory.
+const (
+	hangingTasks   = 2 * hostSlots
+	httpUploads    = 12
+	grpcUploads    = 4
+	stalledUploads = 2
+	largeReads     = 24
+
+	uploadSize = 4 << 20
+	resultSize = 8 << 20
+
+	// busyPause follows a refusal. A shorter one would spend the run's cores on bodies that are thrown away.
+	busyPause = time.Second
+)
+
+// A noise is an agent that asks too much of the gateway and of the host, which it shares with another.
+type noise struct {
+	profile string
+	client  *client.Client
+	host    *host
+	file    []byte
+
+	refusals atomic.Int64
+}
+
+// make returns once the gateway has got through all of it. The hanging tasks stay.
+func (n *noise) make(ctx context.Context) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("the noisy agent's work took over %s", patience))
+	defer cancel()
+	n.file = make([]byte, uploadSize)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(n.file) // it never fails
+	large, err := n.open(ctx, n.client, provenance.TextPart(answerAtLength))
+	if err != nil {
+		return err
+	}
+	if err := large.Wait(ctx); err != nil {
+		return err
+	}
+	for range hangingTasks {
+		if _, err := n.open(ctx, n.client, provenance.TextPart(neverAnswer)); err != nil {
+			return err
+		}
+	}
+	if err := await(ctx, "tasks to hang", func() bool { return n.host.hanging.Load() > hostSlots/2 }); err != nil {
+		return err
+	}
+
+	work, ctx := errgroup.WithContext(ctx)
+	atOnce := func(count int, what string, do func() error) {
+		for range count {
+			work.Go(func() error {
+				if err := do(); err != nil {
+					return fmt.Errorf("%s: %w", what, err)
+				}
+				return nil
+			})
+		}
+	}
+	encoded := base64.StdEncoding.AppendEncode(nil, n.file)
+	atOnce(stalledUploads, "a stalled upload", func() error { return n.stallUpload(ctx, encoded) })
+	atOnce(httpUploads, "an upload over HTTP", func() error { return n.uploadOverHTTP(ctx, encoded) })
+	atOnce(grpcUploads, "an upload over gRPC", func() error { return n.uploadOverGRPC(ctx) })
+	atOnce(largeReads, "a read", func() error { return n.read(ctx, large.ID) })
+	return work.Wait()
+}
+
+// insist tries until it is not refused as busy.
+func (n *noise) insist(ctx context.Context, try func() error) error {
+	for {
+		err := try()
+		if !errors.Is(err, uai.Busy) {
+			return err
+		}
+		n.refusals.Add(1)
+		if cause := sleep(ctx, busyPause); cause != nil {
+			return errors.Join(cause, err)
+		}
+	}
+}
+
+func (n *noise) open(ctx context.Context, c *client.Client, part provenance.Part) (task *client.Task, err error) {
+	err = n.insist(ctx, func() error {
+		task, err = c.OpenTask(ctx, hostID, "", part)
+		return err
+	})
+	return task, err
+}
+
+// uploadOverGRPC has a connection of its own, since one stream carries one frame at a time.
+func (n *noise) uploadOverGRPC(ctx context.Context) error {
+	c, err := openClient(n.profile)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	_, err = n.open(ctx, c, provenance.Part{Data: n.file})
+	return err
+}
+
+func uploadBody(encodedFile []byte) []byte {
+	head := fmt.Appendf(nil, `{"configuration": {"returnImmediately": true, "historyLength": 0}, "message": {"messageId": "m%d", "role": "ROLE_USER", "parts": [{"raw": "`, rand.Uint64())
+	return slices.Concat(head, encodedFile, []byte(`"}]}}`))
+}
+
+func (n *noise) uploadOverHTTP(ctx context.Context, encodedFile []byte) error {
+	body := uploadBody(encodedFile)
+	return n.insist(ctx, func() error {
+		_, err := n.call(ctx, http.MethodPost, "message:send", bytes.NewReader(body), len(body))
+		return err
+	})
+}
+
+// stallUpload sends half of a body and then nothing. It fails unless the gateway ends that request.
+func (n *noise) stallUpload(ctx context.Context, encodedFile []byte) error {
+	body := uploadBody(encodedFile)
+	silence, silent := io.Pipe()
+	defer func() { _ = silent.Close() }()
+	half := struct {
+		io.Reader
+		io.Closer
+	}{io.MultiReader(bytes.NewReader(body[:len(body)/2]), silence), silence}
+	if _, err := n.call(ctx, http.MethodPost, "message:send", half, len(body)); err == nil {
+		return errors.New("half of it was accepted")
+	}
+	return context.Cause(ctx)
+}
+
+func (n *noise) read(ctx context.Context, task string) error {
+	return n.insist(ctx, func() error {
+		size, err := n.call(ctx, http.MethodGet, "tasks/"+task, nil, 0)
+		if err == nil && size < resultSize {
+			return fmt.Errorf("the answer has only %d bytes", size)
+		}
+		return err
+	})
+}
+
+// call makes a request of the host over HTTP+JSON, and returns the size of the answer.
+func (n *noise) call(ctx context.Context, method, path string, body io.Reader, length int) (int64, error) {
+	token, err := n.client.Token(ctx)
+	if err != nil {
+		return 0, err
+	}
+	request, err := http.NewRequestWithContext(ctx, method, n.host.url+path, body)
+	if err != nil {
+		return 0, err
+	}
+	request.ContentLength = int64(length)
+	request.Header = http.Header{"Authorization": {"Bearer " + token.AccessToken}, "A2a-Version": {"1.0"}, "Content-Type": {"application/json"}}
+	line := n.client.Line()
+	defer line.Release()
+	response, err := line.HTTPS().RoundTrip(request)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	switch response.StatusCode {
+	case http.StatusOK:
+		return io.Copy(io.Discard, response.Body)
+	case http.StatusServiceUnavailable, http.StatusTooManyRequests, http.StatusUnauthorized: // a token can expire while its request waits
+		return 0, uai.Busy
+	}
+	text, _ := io.ReadAll(response.Body) // the status says enough if that fails
+	return 0, fmt.Errorf("%s: %s", response.Status, text)
+}
