@@ -31,7 +31,7 @@ const (
 	largeReads     = 24
 
 	uploadSize = 4 << 20
-	resultSize = 8 << 20
+	resultSize = 12 << 20
 
 	// busyPause follows a refusal. A shorter one would spend the run's cores on bodies that are thrown away.
 	busyPause = time.Second

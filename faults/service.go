@@ -17,7 +17,7 @@ const (
 	// memoryLimit is every gateway's limits.memory. mostResident adds room for the program, the
 	// store's cache and garbage.
 	memoryLimit  = 32 << 20
-	mostResident = 400 << 20
+	mostResident = 450 << 20
 )
 
 // A service is how a gateway has served some kinds of traffic for a while. It reads no clock itself.

@@ -23,7 +23,7 @@ func TestTrafficThatStandsStillAndTooMuchMemoryAreViolations(t *testing.T) {
 		"held up":               {20, func(s int) int { return min(s, 4) + max(s, 9) }, 0, "violation: starved: quiet stood still for 6s"},
 		"cut off":               {20, func(s int) int { return min(s, 10) }, 0, "violation: starved: quiet stood still for 10s"},
 		"only before the noise": {2, func(int) int { return 100 }, 0, "violation: starved: quiet got nothing in 2s"},
-		"swollen":               {20, steady, mostResident + 1<<20, "violation: swollen: the gateway had 401 MiB resident, past 400"},
+		"swollen":               {20, steady, mostResident + 1<<20, "violation: swollen: the gateway had 451 MiB resident, past 450"},
 	} {
 		s := newService()
 		for second := range c.seconds + 1 {
