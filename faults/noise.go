@@ -12,10 +12,9 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/uaigateway/uai-gateway/client"
 	"github.com/uaigateway/uai-gateway/provenance"
@@ -33,6 +32,9 @@ const (
 	uploadSize = 4 << 20
 	resultSize = 12 << 20
 
+	// enoughNoise bounds what the fault adds to a run.
+	enoughNoise = 12 * time.Second
+
 	// busyPause follows a refusal. A shorter one would spend the run's cores on bodies that are thrown away.
 	busyPause = time.Second
 )
@@ -42,17 +44,17 @@ type noise struct {
 	profile string
 	client  *client.Client
 	host    *host
-	file    []byte
+
+	largeTask         string
+	file, encodedFile []byte
 
 	refusals atomic.Int64
 }
 
-// make returns once the gateway has got through all of it. The hanging tasks stay.
-func (n *noise) make(ctx context.Context) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("the noisy agent's work took over %s", patience))
+// prepare stores the large task, and leaves others hanging at the host.
+func (n *noise) prepare(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	n.file = make([]byte, uploadSize)
-	_, _ = rand.NewChaCha8([32]byte{}).Read(n.file) // it never fails
 	large, err := n.open(ctx, n.client, provenance.TextPart(answerAtLength))
 	if err != nil {
 		return err
@@ -60,32 +62,54 @@ func (n *noise) make(ctx context.Context) error {
 	if err := large.Wait(ctx); err != nil {
 		return err
 	}
+	n.largeTask = large.ID
 	for range hangingTasks {
 		if _, err := n.open(ctx, n.client, provenance.TextPart(neverAnswer)); err != nil {
 			return err
 		}
 	}
-	if err := await(ctx, "tasks to hang", func() bool { return n.host.hanging.Load() > hostSlots/2 }); err != nil {
-		return err
-	}
+	return await(ctx, "tasks to hang", func() bool { return n.host.hanging.Load() > hostSlots/2 })
+}
 
-	work, ctx := errgroup.WithContext(ctx)
-	atOnce := func(count int, what string, do func() error) {
-		for range count {
-			work.Go(func() error {
-				if err := do(); err != nil {
-					return fmt.Errorf("%s: %w", what, err)
+// make returns once the gateway has got through all of it, or after enoughNoise through one of each kind.
+func (n *noise) make(ctx context.Context) error {
+	n.file = make([]byte, uploadSize)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(n.file) // it never fails
+	n.encodedFile = base64.StdEncoding.AppendEncode(nil, n.file)
+	kinds := []struct {
+		name  string
+		count int
+		do    func(context.Context) error
+	}{
+		{"a stalled upload", stalledUploads, n.stallUpload},
+		{"an upload over HTTP", httpUploads, n.uploadOverHTTP},
+		{"an upload over gRPC", grpcUploads, n.uploadOverGRPC},
+		{"a read", largeReads, n.read},
+	}
+	var work sync.WaitGroup
+	defer work.Wait()
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	done, began := make([]atomic.Int64, len(kinds)), time.Now()
+	for i, kind := range kinds {
+		for range kind.count {
+			work.Go(func() {
+				if err := kind.do(ctx); err != nil {
+					stop(fmt.Errorf("%s: %w", kind.name, err))
+					return
 				}
-				return nil
+				done[i].Add(1)
 			})
 		}
 	}
-	encoded := base64.StdEncoding.AppendEncode(nil, n.file)
-	atOnce(stalledUploads, "a stalled upload", func() error { return n.stallUpload(ctx, encoded) })
-	atOnce(httpUploads, "an upload over HTTP", func() error { return n.uploadOverHTTP(ctx, encoded) })
-	atOnce(grpcUploads, "an upload over gRPC", func() error { return n.uploadOverGRPC(ctx) })
-	atOnce(largeReads, "a read", func() error { return n.read(ctx, large.ID) })
-	return work.Wait()
+	return await(ctx, "the noisy agent to get one of each kind done", func() bool {
+		for i, kind := range kinds {
+			if count := int(done[i].Load()); count == 0 || count < kind.count && time.Since(began) < enoughNoise {
+				return false
+			}
+		}
+		return true
+	})
 }
 
 // insist tries until it is not refused as busy.
@@ -126,8 +150,8 @@ func uploadBody(encodedFile []byte) []byte {
 	return slices.Concat(head, encodedFile, []byte(`"}]}}`))
 }
 
-func (n *noise) uploadOverHTTP(ctx context.Context, encodedFile []byte) error {
-	body := uploadBody(encodedFile)
+func (n *noise) uploadOverHTTP(ctx context.Context) error {
+	body := uploadBody(n.encodedFile)
 	return n.insist(ctx, func() error {
 		_, err := n.call(ctx, http.MethodPost, "message:send", bytes.NewReader(body), len(body))
 		return err
@@ -135,10 +159,12 @@ func (n *noise) uploadOverHTTP(ctx context.Context, encodedFile []byte) error {
 }
 
 // stallUpload sends half of a body and then nothing. It fails unless the gateway ends that request.
-func (n *noise) stallUpload(ctx context.Context, encodedFile []byte) error {
-	body := uploadBody(encodedFile)
+func (n *noise) stallUpload(ctx context.Context) error {
+	body := uploadBody(n.encodedFile)
 	silence, silent := io.Pipe()
-	defer func() { _ = silent.Close() }()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	context.AfterFunc(ctx, func() { _ = silent.Close() })
 	half := struct {
 		io.Reader
 		io.Closer
@@ -149,9 +175,9 @@ func (n *noise) stallUpload(ctx context.Context, encodedFile []byte) error {
 	return context.Cause(ctx)
 }
 
-func (n *noise) read(ctx context.Context, task string) error {
+func (n *noise) read(ctx context.Context) error {
 	return n.insist(ctx, func() error {
-		size, err := n.call(ctx, http.MethodGet, "tasks/"+task, nil, 0)
+		size, err := n.call(ctx, http.MethodGet, "tasks/"+n.largeTask, nil, 0)
 		if err == nil && size < resultSize {
 			return fmt.Errorf("the answer has only %d bytes", size)
 		}

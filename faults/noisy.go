@@ -107,6 +107,9 @@ func (b *blow) noisyAgent(ctx context.Context) error {
 		options := client.ServeOptions{Concurrency: hostSlots, Skills: map[string]client.TaskHandler{"": h.takeTurn}}
 		stop(clients[hostName].ServeWith(ctx, options, nil))
 	})
+	if err := n.prepare(ctx); err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
 	calling, stopCalling := context.WithCancel(ctx)
 	defer stopCalling()
 	var completed atomic.Int64

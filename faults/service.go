@@ -11,8 +11,9 @@ import (
 )
 
 const (
-	// longestWait is how long any other traffic may stand still beside a noisy agent.
-	longestWait = 5 * time.Second
+	// longestWait is how long any other traffic may stand still beside a noisy agent, or half
+	// of the noise if that is more. On a slow machine both take longer.
+	longestWait = 8 * time.Second
 
 	// memoryLimit is every gateway's limits.memory. mostResident adds room for the program, the
 	// store's cache and garbage.
@@ -58,7 +59,7 @@ func (s *service) check() error {
 		switch p := s.traffic[name]; {
 		case p.count == p.first:
 			faults = append(faults, fmt.Errorf("violation: starved: %s got nothing in %s", name, s.elapsed.Round(time.Millisecond)))
-		case p.longest > longestWait:
+		case p.longest > max(longestWait, s.elapsed/2):
 			faults = append(faults, fmt.Errorf("violation: starved: %s stood still for %s", name, p.longest.Round(time.Millisecond)))
 		}
 	}

@@ -18,10 +18,11 @@ func TestTrafficThatStandsStillAndTooMuchMemoryAreViolations(t *testing.T) {
 		want     string
 	}{
 		"steady":                {20, steady, mostResident, ""},
-		"slow":                  {20, func(s int) int { return s / 5 }, 0, ""},
-		"late":                  {20, func(s int) int { return max(s, 7) }, 0, "violation: starved: quiet stood still for 8s"},
-		"held up":               {20, func(s int) int { return min(s, 4) + max(s, 9) }, 0, "violation: starved: quiet stood still for 6s"},
-		"cut off":               {20, func(s int) int { return min(s, 10) }, 0, "violation: starved: quiet stood still for 10s"},
+		"slow":                  {12, func(s int) int { return s / 8 }, 0, ""},
+		"a slow machine":        {40, func(s int) int { return s / 20 }, 0, ""},
+		"late":                  {12, func(s int) int { return max(s, 8) }, 0, "violation: starved: quiet stood still for 9s"},
+		"held up":               {20, func(s int) int { return min(s, 4) + max(s, 14) }, 0, "violation: starved: quiet stood still for 11s"},
+		"cut off":               {12, func(s int) int { return min(s, 2) }, 0, "violation: starved: quiet stood still for 10s"},
 		"only before the noise": {2, func(int) int { return 100 }, 0, "violation: starved: quiet got nothing in 2s"},
 		"swollen":               {20, steady, mostResident + 1<<20, "violation: swollen: the gateway had 451 MiB resident, past 450"},
 	} {
