@@ -26,7 +26,7 @@ type background struct {
 	*bridge
 	turns sync.WaitGroup
 
-	room  chan struct{} // has a value for each
+	room chan struct{} // has a value for each
 }
 
 func newBackground(b *bridge) *background {
@@ -56,7 +56,7 @@ func (b *background) run(ctx context.Context, turn *client.Turn) error {
 	case b.room <- struct{}{}:
 	}
 	b.turns.Go(func() {
-		<-done
+		_ = <-done // the task has ended, so nobody is told
 		b.cancelLate(id)
 		<-b.room
 	})

@@ -59,6 +59,7 @@ type queue struct {
 	unfitSince time.Time // since when it has had mail that no connection takes
 
 	// For sharing the receiver with other senders; see slots.go and stalled.go.
+	parked      parkedCounts
 	lastSize    int         // of the mail that was read last
 	inTasks     bool        // that mail was in a task
 	out         int         // its deliveries, with all connections
@@ -144,6 +145,7 @@ func (m *mailbox) change(f func(*change)) {
 	f(&c)
 	c.report()
 	c.forgetSettled()
+	c.uncountPurged()
 	m.relay.tell(c.burials, c.settled)
 	m.relay.Store.Settle(c.settled)
 	m.mu.Unlock()

@@ -54,15 +54,14 @@ func (t *take) park(h *held, body []byte) {
 	}
 	t.bodies[h] = body
 	t.ahead.Count, t.ahead.Size = t.ahead.Count-1, t.ahead.Size-len(body)
-	h.size, h.parked = len(body), true
-	mail, inTask := wire.PeekTask(body)
-	if !inTask || t.to.takes.link {
-		return
+	h.size = len(body)
+	if mail, inTask := wire.PeekTask(body); inTask && !t.to.takes.link {
+		h.task = taskKey(maphash.Bytes(keySeed, mail.ID))
+		h.user = userKey(maphash.Comparable(keySeed, [2]string{string(mail.UserIssuer), string(mail.UserSubject)}) | 1)
+		h.kind = t.kindOf(mail)
+		t.acquitIfKept(h, string(mail.ID))
 	}
-	h.task = taskKey(maphash.Bytes(keySeed, mail.ID))
-	h.user = userKey(maphash.Comparable(keySeed, [2]string{string(mail.UserIssuer), string(mail.UserSubject)}) | 1)
-	h.kind = t.kindOf(mail)
-	t.acquitIfKept(h, string(mail.ID))
+	h.setParked(true)
 }
 
 func (t *take) kindOf(mail wire.TaskMail) kind {
@@ -121,14 +120,13 @@ func (t *take) readAhead(q *queue, count int, pastPlain bool) error {
 
 func (t *take) hasReadEnough() bool { return t.ahead.Count <= 0 || t.ahead.Size <= 0 }
 
-func (q *queue) hasParkedPlain() bool {
-	return slices.ContainsFunc(q.waiting, func(h *held) bool { return h.parked && h.kind == plain })
-}
-
 // parkDue parks the waiting mail whose time has come, and buries what is dead. It stops at mail
 // that holds up the rest of its queue. It returns how many pieces stand before that, and
 // whether new mail may follow them.
 func (t *take) parkDue(q *queue) (ready int, open bool, err error) {
+	if q.postponed() == 0 && q.parked.unfit == 0 {
+		return len(q.waiting), true, nil
+	}
 	postponed := 0
 	open = true
 	q.waiting = slices.DeleteFunc(q.waiting, func(h *held) (gone bool) {
@@ -138,7 +136,7 @@ func (t *take) parkDue(q *queue) (ready int, open bool, err error) {
 		if !h.parked {
 			gone, err = t.parkIfDue(h)
 		} else if len(h.unfit) > 0 { // another connection has parked it
-			h.parked = t.due(h)
+			h.setParked(t.due(h))
 		}
 		switch {
 		case gone:

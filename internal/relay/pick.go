@@ -12,27 +12,38 @@ type pick struct {
 	// mail is the front of the queue's waiting mail, with nil in place of what has gone. It
 	// is cut short at mail that turns out to hold up the rest.
 	mail []*held
-}
-
-// A lane is the mail of one queue that keeps its order when slots are short.
-type lane struct {
-	kind kind
-	user userKey
+	gone int // the index past the last nil in mail, and in what was cut off it
 }
 
 // pick offers what it may of the first pieces that wait in a queue. It reports whether one of them
 // holds up the rest.
 func (t *take) pick(q *queue, ready int) (blocked bool, err error) {
 	p := pick{take: t, queue: q, mail: q.waiting[:ready]}
-	passes := []func(*held) bool{p.followsUp, p.holdsLittle, func(*held) bool { return true }}
-	if p.hasSlotsForAll() {
-		passes = passes[2:]
+	short := !p.hasSlotsForAll()
+	if short && q.parked.byKind[answer]+q.parked.byKind[cancellation] > 0 {
+		err = p.pass(p.followsUp)
 	}
-	for i := 0; i < len(passes) && err == nil; i++ {
-		err = p.pass(passes[i])
+	if short && err == nil {
+		err = p.pass(p.holdsLittle)
 	}
-	q.waiting = slices.DeleteFunc(q.waiting, func(h *held) bool { return h == nil })
+	if err == nil {
+		err = p.pass(func(*held) bool { return true })
+	}
+	p.closeGaps()
 	return len(p.mail) < ready, err
+}
+
+// closeGaps moves the mail before the gaps, which are mostly near the front, and not the backlog behind them.
+func (p *pick) closeGaps() {
+	waiting, start := p.queue.waiting, p.gone
+	for _, h := range slices.Backward(waiting[:p.gone]) {
+		if h != nil {
+			start--
+			waiting[start] = h
+		}
+	}
+	clear(waiting[:start])
+	p.queue.waiting = waiting[start:]
 }
 
 func (p *pick) hasSlotsForAll() bool {
@@ -54,23 +65,27 @@ func (p *pick) holdsLittle(h *held) bool {
 // pass goes through the mail once, and offers that of the wanted lanes.
 func (p *pick) pass(wanted func(*held) bool) error {
 	closed, lastClosed := map[lane]bool{}, lane{kind: kinds}
-	noOpenings := false
-	for i := 0; i < len(p.mail) && !p.full(); i++ {
+	parked, noOpenings := &p.queue.parked, false
+	for i := 0; i < len(p.mail) && !p.full() && len(closed) < len(parked.byLane); i++ {
 		h := p.mail[i]
 		if h == nil || !h.parked || noOpenings && h.kind == opening {
 			continue
 		}
-		in := lane{h.kind, h.user}
-		if in == lastClosed || closed[in] || h.behind != nil && h.behind.parked && h.kind != cancellation {
+		if h.lane() == lastClosed || closed[h.lane()] || h.behind != nil && h.behind.parked && h.kind != cancellation {
 			continue
 		}
 		if !wanted(h) || !p.admit(h) {
-			closed[in], lastClosed = true, in
+			closed[h.lane()], lastClosed = true, h.lane()
 			noOpenings = noOpenings || !p.admitsNewUser() // which spares a look at each of many users
+			if noOpenings && parked.byKind[opening] == parked.all {
+				break
+			}
 			continue
 		}
 		if p.awaitsTrial(h) {
-			closed[in] = h.kind == plain // mail of a task that was out before holds up only that task
+			if h.kind == plain { // mail of a task that was out before holds up only that task
+				closed[h.lane()] = true
+			}
 			continue
 		}
 		if err := p.offerInOrder(i); err != nil {
@@ -90,14 +105,16 @@ func (p *pick) admitsNewUser() bool {
 // cancellation is offered at once, since it will be dropped and takes no slot.
 func (p *pick) offerInOrder(i int) error {
 	h := p.mail[i]
-	if h.kind == plain {
+	if h.kind == plain || p.queue.parked.byTask[h.task] == 1 {
 		return p.offerAt(i)
 	}
 	for j := 0; j < len(p.mail); j++ {
 		switch other := p.mail[j]; {
 		case other == nil || other.task != h.task || !other.parked:
 		case j > i:
+			other.setParked(false)
 			other.kind = max(other.kind, answer) // its task has begun now
+			other.setParked(true)
 		case j < i && h.kind != cancellation:
 			h.behind = other
 			return nil
@@ -121,9 +138,10 @@ func (p *pick) offerAt(i int) (err error) {
 			return err
 		}
 	}
-	h.parked, h.behind = false, nil
+	h.setParked(false)
+	h.behind = nil
 	if body == nil || p.offer(h, body) {
-		p.mail[i] = nil
+		p.mail[i], p.gone = nil, max(p.gone, i+1)
 	} else if !h.seen {
 		p.mail = p.mail[:i]
 	}

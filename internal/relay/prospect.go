@@ -96,16 +96,6 @@ func (q *queue) isParked(seq uint64) bool {
 	return waits && q.waiting[at].parked || !waits && at > 0 && q.waiting[at-1].parked
 }
 
-// postponed returns how much of a queue waits for anything but a slot.
-func (q *queue) postponed() (count int) {
-	for _, h := range q.waiting {
-		if !h.parked {
-			count++
-		}
-	}
-	return count
-}
-
 // holdsUp reports whether waiting mail keeps back the rest of its queue by more than a moment.
 func (h *held) holdsUp() bool { return !h.seen && (len(h.unfit) > 0 || h.notBefore.After(time.Now())) }
 

@@ -143,11 +143,12 @@ func (r *Receiver) poll() (deliveries []*pb.Delivery, retryAt time.Time, closed 
 		c.evictIfUnseated(r)
 		t.change, t.to, t.room, t.ahead = c, r, r.room(), store.Page{Count: wire.FrameItems, Size: wire.FrameSize}
 		closed = r.closed
-		if closed != nil {
+		switch {
+		case closed != nil:
 			return
-		} else if len(r.handed) > 0 {
+		case len(r.handed) > 0:
 			t.deliveries = r.takeHanded()
-		} else {
+		default:
 			t.run()
 		}
 		if c.evictIfUnseated(r); r.closed != nil { // what it has just read may be the next agent's

@@ -42,9 +42,9 @@ func (c *change) align(q *queue, instance string) *store.Standing {
 		waiting[i] = q.advance(&standing.Waiting[i])
 		if at, found := q.find(waiting[i].seq); found && q.waiting[at].refusals == waiting[i].refusals {
 			waiting[i] = q.waiting[at] // with what only this replica knows of it
-			waiting[i].behind = nil
 		}
 	}
+	q.dropWaiting()
 	q.bereft, q.dead = q.bereft || q.dead != standing.Dead, standing.Dead
 	q.waiting, q.cursor, q.unread, q.turn, q.aligned = waiting, 0, true, standing.Turn, true
 	return standing

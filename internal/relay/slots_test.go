@@ -190,10 +190,10 @@ func TestWhatRunningTasksWaitForPassesTheirCallersNewTasks(t *testing.T) {
 func TestTheOneSlotOfAnAgentGoesToACancellationBeforeANewTask(t *testing.T) {
 	d := newDesk(t)
 	w := d.connect(1, relay.Hello{})
-	d.opens("alice", "a0")
+	d.opens("carol", "a0")
 	w.gets()
-	d.opens("alice", "a1", "a2")
-	d.cancels("alice", "a0", "stop")
+	d.opens("carol", "a1", "a2")
+	d.cancels("carol", "a0", "stop")
 	w.finishes("a0")
 	for _, id := range []string{"stop", "a1", "a2"} {
 		require.Equal(t, []string{id}, w.gets())
@@ -268,5 +268,23 @@ func TestAnyMixOfMailIsAllDeliveredInTheOrderOfItsLanesAndTasks(t *testing.T) {
 				assert.Equal(t, want, got, name)
 			}
 		})
+	}
+}
+
+func TestAPurgedCallersWaitingTasksLeaveNothingBehind(t *testing.T) {
+	d := newDesk(t)
+	d.opens("alice", series("a", 20)...)
+	d.letters("alice", series("plain", 5)...)
+	w := d.connect(16, relay.Hello{Concurrent: true})
+	w.gets()
+	d.reload(names{bob: "bob"})
+	d.purge("alice")
+	d.reload(both)
+	w.finishes(w.holds("")...)
+	w.gets()
+	for _, id := range series("new", 2) {
+		d.opens("alice", id)
+		require.Equal(t, []string{id}, w.gets())
+		w.finishes(id)
 	}
 }

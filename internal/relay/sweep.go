@@ -74,7 +74,7 @@ func (c *change) buryOverdue(due store.Due) (undated bool, err error) {
 	}
 	buried, err := c.buryIfDead(h)
 	if buried && waiting {
-		h.parked = false
+		h.setParked(false)
 		q.waiting = slices.Delete(q.waiting, i, i+1)
 		c.wakeAll()
 	}
@@ -126,7 +126,7 @@ func (c *change) expire(q *queue) (err error) {
 		if err == nil {
 			buried, err = c.buryIfDead(h)
 		}
-		h.parked = h.parked && !buried
+		h.setParked(h.parked && !buried)
 		return buried
 	})
 	if err != nil {

@@ -177,6 +177,7 @@ func TestLargePostsThatHangHoldFewBytesAndBlockNoOther(t *testing.T) {
 	gt.Eventually(t, func() bool { return s.rendered.Load() == 20 && s.hanging.Load() >= 2 })
 	s.told(t, s.owe(1, host, 10))
 	s.told(t, s.owe(1, s.host(t), 1<<20))
+	s.told(t, s.owe(2, host, 1<<20))
 	assert.EqualValues(t, 2, s.hanging.Load())
 	assert.EqualValues(t, 2*len(zeros), s.memory.Usage().Used)
 }
