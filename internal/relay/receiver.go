@@ -162,7 +162,7 @@ func (r *Receiver) poll() (deliveries []*pb.Delivery, retryAt time.Time, closed 
 		}
 	})
 	r.frame.Shrink(readCopies * size)
-	r.lacking = t.meter.Lacking()
+	r.lacking = t.lacking
 	return t.deliveries, t.retryAt, closed
 }
 

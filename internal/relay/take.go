@@ -29,6 +29,7 @@ type take struct {
 	to         *Receiver
 	room       store.Page // what may still be offered
 	meter      *memory.Meter
+	lacking    int // of memory, for mail that could have gone out
 	deliveries []*pb.Delivery
 	retryAt    time.Time // when to take again even if nothing happens; may be zero
 
@@ -60,6 +61,7 @@ func (t *take) run() {
 			t.retry(t.now)
 		}
 	}
+	t.lacking = t.meter.Lacking() // a mere look ahead does not queue for memory, but is tried again
 	t.watchStalls()
 }
 
