@@ -177,7 +177,7 @@ func seedDocuments() []string {
 }
 
 func TestLoadMeansWhatTheLibraryDoesAfterAnySlip(t *testing.T) {
-	random, seeds := rand.New(rand.NewPCG(1, 2)), seedDocuments()
+	random, seeds := rand.New(rand.NewPCG(1, 2)), seedDocuments() //nolint:gosec // the same slips in each run
 	const keys = " \n\t-:,#[]{}'\"\\&*!?|>%@~./a0"
 	for range 500 {
 		text := seeds[random.IntN(len(seeds))]

@@ -15,7 +15,7 @@ func (r *plainReader) decode(from *value, to reflect.Value) bool {
 	if from.kind == alias {
 		from = new(r.anchors[from.text])
 	}
-	if custom, ok := to.Addr().Interface().(yaml.NodeUnmarshaler); ok {
+	if custom, ok := reflect.TypeAssert[yaml.NodeUnmarshaler](to.Addr()); ok {
 		return from.kind == scalar && custom.UnmarshalYAML(&ast.StringNode{Value: from.text}) == nil
 	}
 	switch {
