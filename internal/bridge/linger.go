@@ -56,7 +56,7 @@ func (b *background) run(ctx context.Context, turn *client.Turn) error {
 	case b.room <- struct{}{}:
 	}
 	b.turns.Go(func() {
-		_ = <-done // the task has ended, so nobody is told
+		<-done //nolint:errcheck // the task has ended, so nobody is told
 		b.cancelLate(id)
 		<-b.room
 	})
