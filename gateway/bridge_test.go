@@ -6,12 +6,14 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
+	"github.com/a2aproject/a2a-go/v2/a2asrv"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -207,16 +209,37 @@ func TestBridgeMapsEveryState(t *testing.T) {
 	})
 }
 
+// stateAt asks a server of JSON-RPC for the state of one of its tasks.
+func stateAt(t *testing.T, server *gt.Upstream, id a2a.TaskID) a2a.TaskState {
+	url := strings.Replace(server.CardURL, a2asrv.WellKnownAgentCardPath, "/a2a", 1)
+	body := fmt.Sprintf(`{"jsonrpc": "2.0", "id": 1, "method": "GetTask", "params": {"id": %q}}`, id)
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, url, strings.NewReader(body))
+	require.NoError(t, err)
+	request.Close = true
+	request.Header.Set("Content-Type", "application/json")
+	request.Header.Set(a2a.SvcParamVersion, string(a2a.Version))
+	response, err := http.DefaultClient.Do(request)
+	require.NoError(t, err)
+	defer response.Body.Close() //nolint:errcheck // it was only read
+	var answer struct {
+		Result a2a.Task
+		Error  json.RawMessage
+	}
+	require.NoError(t, json.NewDecoder(response.Body).Decode(&answer))
+	require.Empty(t, string(answer.Error))
+	return answer.Result.Status.State
+}
+
 func TestBridgeCatchesUpWithATaskThatWasAuthorizedElsewhere(t *testing.T) {
 	t.Parallel()
-	authorized, resumed, finish := make(chan struct{}), make(chan struct{}), make(chan struct{})
+	authorized, resumed, finish := make(chan struct{}), make(chan a2a.TaskID, 1), make(chan struct{})
 	server := &gt.Upstream{Execute: func(e *gt.Execution) {
 		e.Open()
 		e.Status(a2a.TaskStateAuthRequired, a2a.NewTextPart("Sign in."))
 		e.Await(authorized)
 		e.Status(a2a.TaskStateWorking)
 		e.Chunk("result", false, a2a.NewTextPart("yours"))
-		close(resumed)
+		resumed <- e.TaskID
 		e.Await(finish)
 		e.Status(a2a.TaskStateCompleted)
 	}}
@@ -224,7 +247,8 @@ func TestBridgeCatchesUpWithATaskThatWasAuthorizedElsewhere(t *testing.T) {
 	task := openRemote(t, alice, "hi")
 	outcome(t, task, provenance.AuthRequired)
 	close(authorized)
-	gt.Await(t, resumed)
+	theirs := gt.Await(t, resumed)
+	gt.Eventually(t, func() bool { return stateAt(t, server, theirs) == a2a.TaskStateWorking }) // it stores an event after it has taken it
 	require.NoError(t, task.Continue(t.Context(), provenance.TextPart("I have.")))
 	awaitEvents(t, alice, task.ID, 4)
 	close(finish)

@@ -62,7 +62,9 @@ func runMetered(t *testing.T, hub *gt.Hub, m *meter, program func(context.Contex
 	go func() { ended <- program(ctx, bob) }()
 	stop = sync.OnceFunc(func() {
 		cancel()
-		<-ended
+		if err := <-ended; err != nil {
+			assert.ErrorIs(t, err, context.Canceled)
+		}
 		_ = listener.Close()
 	})
 	t.Cleanup(stop)
@@ -132,7 +134,9 @@ func TestATurnWithoutHistoryIsNotRunAgainOnceItHasAsked(t *testing.T) {
 			assert.Empty(t, turn.History)
 			numbers <- turn.Number
 			for range 5 {
-				assert.NoError(t, turn.Progress(ctx))
+				if err := turn.Progress(ctx); err != nil {
+					return err
+				}
 			}
 			_ = turn.Ask(ctx) // the agent may be stopped before it has the receipt
 			<-ctx.Done()

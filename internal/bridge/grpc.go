@@ -107,7 +107,7 @@ func checkResponse(response *http.Response) error {
 func receive(response *http.Response, c call) (reply, error) {
 	var prefix [prefixSize]byte
 	switch _, err := io.ReadFull(response.Body, prefix[:]); {
-	case err == io.EOF: //nolint:errorlint // only the stream's own end
+	case err == io.EOF:
 		return reply{}, endOfCall(response.Trailer, false)
 	case err != nil:
 		return reply{}, c.inbound.broken(err)

@@ -31,7 +31,7 @@ func startStream(t *testing.T, timeout time.Duration) *stream {
 	s := &stream{memory.New(64 << 20), server, make(chan int), make(chan error, 1)}
 	b := &bridge{Options: Options{Memory: s.budget.Account("remote"), MaxTaskSize: 64 << 20, Stall: 30 * time.Second}}
 	in := b.newInbound(t.Context(), timeout)
-	context.AfterFunc(in.ctx, func() { body.CloseWithError(context.Canceled) })
+	context.AfterFunc(in.ctx, func() { _ = body.CloseWithError(context.Canceled) })
 	go func() {
 		defer in.close()
 		for data, err := range serverEvents(body, in) {
@@ -97,7 +97,7 @@ func TestAServerThatStallsInALargeEventGivesItsMemoryBack(t *testing.T) {
 		require.Positive(t, s.used())
 		err := <-s.ended
 		assert.True(t, isDown(err))
-		assert.ErrorIs(t, err, errStalled)
+		require.ErrorIs(t, err, errStalled)
 		assert.Zero(t, s.used())
 	})
 }
