@@ -10,6 +10,7 @@ import (
 	"github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/a2aproject/a2a-go/v2/a2aclient"
 	"github.com/a2aproject/a2a-go/v2/a2asrv"
+	"github.com/a2aproject/a2a-go/v2/a2asrv/taskstore"
 
 	"github.com/uaigateway/uai-gateway/certs"
 )
@@ -26,7 +27,8 @@ func serveUpstream(args []string) error {
 		return errors.New("give an address and an agent's name")
 	}
 	mux := http.NewServeMux()
-	mux.Handle("/a2a", a2asrv.NewJSONRPCHandler(a2asrv.NewHandler(upstreamAgents[args[1]].execute, a2asrv.WithLogger(slog.New(slog.DiscardHandler)))))
+	mux.Handle("/a2a", a2asrv.NewJSONRPCHandler(a2asrv.NewHandler(upstreamAgents[args[1]].execute,
+		a2asrv.WithLogger(slog.New(slog.DiscardHandler)), a2asrv.WithTaskStore(forgetfulStore{taskstore.NewInMemory(nil)}))))
 	mux.Handle(a2asrv.WellKnownAgentCardPath, a2asrv.NewStaticAgentCardHandler(&a2a.AgentCard{
 		Name: args[1], Description: "An agent of the benchmark", Version: "1", Capabilities: a2a.AgentCapabilities{Streaming: true},
 		SupportedInterfaces: []*a2a.AgentInterface{jsonRPC("http://" + args[0] + "/a2a")}, Skills: []a2a.AgentSkill{{ID: args[1], Name: args[1]}},

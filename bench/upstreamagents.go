@@ -7,6 +7,7 @@ import (
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/a2aproject/a2a-go/v2/a2asrv"
+	"github.com/a2aproject/a2a-go/v2/a2asrv/taskstore"
 
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -25,6 +26,17 @@ var upstreamAgents = map[string]struct {
 	echoAgent:   {9002, echo},
 	filesAgent:  {9003, answerWithFile},
 	askingAgent: {9004, askBack},
+}
+
+// A forgetfulStore keeps only the end of each task's history. The SDK copies a whole task several times in
+// a turn, so with all of it a long conversation would spend minutes in the upstream.
+type forgetfulStore struct{ *taskstore.InMemory }
+
+func (s forgetfulStore) Update(ctx context.Context, update *taskstore.UpdateRequest) (taskstore.TaskVersion, error) {
+	request, task := *update, *update.Task
+	task.History = task.History[max(len(task.History)-2*shortHistory, 0):]
+	request.Task = &task
+	return s.InMemory.Update(ctx, &request)
 }
 
 // echo completes each task with an artifact of its parts.
