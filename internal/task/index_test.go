@@ -55,3 +55,13 @@ func TestATaskWithoutAnIndexGetsNoneThatLacksItsEarlierResults(t *testing.T) {
 	progress(k, task.ResultChange{Key: task.ArtifactKey("late")})
 	assert.Nil(t, k.Index)
 }
+
+func TestAWebhookThatIsSetAfterAResultHasMissedIt(t *testing.T) {
+	k := opened(t)
+	progress(k)
+	require.NoError(t, k.SetWebhook(task.Webhook{ID: "early"}))
+	progress(k, task.ResultChange{Key: task.ArtifactKey("file")})
+	require.NoError(t, k.SetWebhook(task.Webhook{ID: "late"}))
+	assert.False(t, k.Webhook("early").Missed)
+	assert.True(t, k.Webhook("late").Missed)
+}

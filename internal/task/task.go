@@ -106,6 +106,9 @@ type Webhook struct {
 	Legacy      bool   `json:"legacy,omitempty"` // it was set over A2A 0.3
 
 	Told uint64 `json:"told"` // the last event that it is done with
+
+	// Missed says that it may lack a part of the result: it was set after that, or has refused an event for good.
+	Missed bool `json:"missed,omitzero"`
 }
 
 // MaxWebhooks is how many one task may have.
@@ -118,14 +121,14 @@ var ErrTooManyWebhooks = errors.New("the task has all the webhooks that it may")
 // replaced, and what that was still owed goes to the new one.
 func (t *Task) SetWebhook(w Webhook) error {
 	if old := t.Webhook(w.ID); old != nil {
-		w.Told = old.Told
+		w.Told, w.Missed = old.Told, old.Missed
 		*old = w
 		return nil
 	}
 	if len(t.Webhooks) == MaxWebhooks {
 		return ErrTooManyWebhooks
 	}
-	w.Told = t.Events
+	w.Told, w.Missed = t.Events, t.Events > 1 && (t.Index == nil || len(t.Index.Entries) > 0)
 	t.Webhooks = append(t.Webhooks, w)
 	return nil
 }

@@ -199,3 +199,18 @@ func TestAResultThatAWebhookHasRefusedIsNotGiven(t *testing.T) {
 	s := newSite(t, 1<<30)
 	assert.False(t, s.told(t, s.owe(1, s.host(t)+"/refuse", 10)).Given)
 }
+
+func TestAWebhookThatHasMissedAnEventDoesNotGiveTheResultWithTheLast(t *testing.T) {
+	s := newSite(t, 1<<30)
+	host := s.host(t)
+	id := s.owe(1, host+"/refuse", 10)
+	s.told(t, id)
+	require.NoError(t, s.UpdateTask(t.Context(), id, func(k *task.Task) error {
+		k.Events++
+		return k.SetWebhook(task.Webhook{ID: "hook", URL: host})
+	}))
+	k, _ := s.Task(t.Context(), id)
+	s.dispatcher.Owing(k)
+	assert.False(t, s.told(t, id).Given)
+	assert.True(t, s.told(t, s.owe(1, host, 10)).Given)
+}

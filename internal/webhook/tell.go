@@ -53,12 +53,15 @@ func (d *Dispatcher) tell(ctx context.Context, j *job, render Render) (more bool
 		}
 	}
 	room.Release()
-	told, taken := hook.Told+1, len(notice.Bodies) > 0 && !j.passedOver
+	told, passedOver, posted := hook.Told+1, j.passedOver, len(notice.Bodies) > 0
 	return true, d.Store.UpdateTask(ctx, j.task, func(t *task.Task) error {
-		if current := t.Webhook(j.hook); current != nil {
-			current.Told = max(current.Told, told)
+		current := t.Webhook(j.hook)
+		if current == nil {
+			return nil
 		}
-		if taken && told == t.Events {
+		current.Told, current.Missed = max(current.Told, told), current.Missed || passedOver
+		hasResult := !current.Missed || current.Legacy && !passedOver // which is posted the whole task
+		if posted && hasResult && told == t.Events {
 			t.Give(task.ByCaller)
 		}
 		return nil
