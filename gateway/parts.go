@@ -141,6 +141,7 @@ func (l *Limits) store() store.Limits {
 		Share:         int64(l.MailboxSize) * int64(l.SenderShare) / 100,
 		Task:          int64(l.TaskSize),
 		Tasks:         int64(l.TasksSize),
+		Remnants:      4 * int64(max(l.TasksSize, 1<<30)), // so that a small room does not run short of it
 		Deduplication: time.Duration(l.Deduplication),
 	}
 }

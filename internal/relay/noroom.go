@@ -36,6 +36,9 @@ func noRoomForMail(result store.Result) *uai.Error {
 
 func noRoomForTask(role task.Role, short *store.Shortage) *uai.Error {
 	switch unread := short.Unread(); {
+	case short.OfRemnants:
+		return busyFor(time.Hour, "Try again in an hour, or have an operator raise limits.tasks_size or lower limits.task_retention: "+
+			"what is kept of the contexts of the caller's earlier tasks with this agent has reached its limit, and expires with time.")
 	case short.Growth > short.Limit:
 		return uai.Errorf(uai.LimitExceeded, "Send less at once, or have an operator raise limits.tasks_size: the message is larger than the room for the tasks of one caller with one agent.")
 	case role == task.ByAgent: // it could wait for days, and would hold up the tasks of others

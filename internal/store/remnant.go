@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"crypto/sha256"
+	"fmt"
 	"time"
 
 	"github.com/uaigateway/uai-gateway/internal/task"
@@ -10,7 +11,7 @@ import (
 )
 
 // Remnants is the part of a store that keeps what is left of evicted tasks. Remnants count
-// against no room, or they would lock an owner out in place of its tasks.
+// against Limits.Remnants and not Limits.Tasks, or they would lock an owner out in place of its tasks.
 type Remnants interface {
 	// Remnant returns the one with a key, or nil. It is there by the time that a read
 	// of tasks misses the task which has left it.
@@ -34,6 +35,24 @@ type Remnant struct {
 	RemnantKey
 	Ended time.Time // when its task did
 	Value []byte
+
+	// Room is what it counts against. A backup does not have that, so a restored one counts against none.
+	Room RoomID
+}
+
+// remnantOverhead is about what a remnant takes beside its value.
+const remnantOverhead = 128
+
+// Size returns what it counts for.
+func (r *Remnant) Size() int64 { return remnantOverhead + int64(len(r.Value)) }
+
+// A RoomID is a hash of a [TaskRoom].
+type RoomID [16]byte
+
+// ID returns the room's.
+func (r TaskRoom) ID() RoomID {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d %d %d %d %s", r.Agent, r.Owner, r.Tenures.Agent, r.Tenures.Owner, r.Peer))
+	return RoomID(sum[:])
 }
 
 // A RemnantKey comes from [TombstoneKey] or [LinkKey]. It holds for one tenure of each party.
@@ -53,12 +72,16 @@ func LinkKey(t *task.Task) RemnantKey {
 	return RemnantKey{Agent: t.Agent, Owner: t.Owner.Agent, Hash: [16]byte(t.Owner.Scope(t.Agent, t.Tenure, t.Context))}
 }
 
-// RemnantsOf returns what an evicted task leaves, given the present seats of its parties.
-func RemnantsOf(t *task.Task, owner, agent Seat) []Remnant {
-	left := []Remnant{{TombstoneKey(t.ID), t.Updated, t.Owner.Digest()}}
+// RemnantsOf returns what an evicted task leaves, given the present seats of its parties. It leaves no tombstone
+// once its room's remnants take a quarter of their limit: the rest is for links, which must not be lost.
+func (l Limits) RemnantsOf(t *task.Task, owner, agent Seat, ledger Ledger) (left []Remnant) {
+	room := RoomOf(t).ID()
+	if ledger.RemnantSize(room) < l.Remnants/4 {
+		left = append(left, Remnant{TombstoneKey(t.ID), t.Updated, t.Owner.Digest(), room})
+	}
 	purged := owner.Leaving || agent.Leaving || owner.Tenure != t.Owner.Tenure || agent.Tenure != t.Tenure
 	if note := t.LatestNote(); len(note) > 0 && !purged {
-		left = append(left, Remnant{LinkKey(t), t.Updated, note})
+		left = append(left, Remnant{LinkKey(t), t.Updated, note, room})
 	}
 	return left
 }

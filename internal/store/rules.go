@@ -85,6 +85,10 @@ type Ledger interface {
 	Evict(TaskRoom, SpentTask)
 	Evicted() int64
 
+	// HasRemnant reports whether there is one with a key, and RemnantSize returns the sum of a room's.
+	HasRemnant(RemnantKey) bool
+	RemnantSize(RoomID) int64
+
 	// Reserve reports whether the disk has room for more bytes.
 	Reserve(size int64) bool
 }
@@ -95,6 +99,11 @@ func (l Limits) Step(e *Entry, before *task.Task, now time.Time, ledger Ledger) 
 	s := e.Task
 	if before == nil && s.Opens == nil {
 		return nil, task.Event{}, NoTask
+	}
+	if before == nil {
+		if result := l.admitOpening(e, ledger); result != Stored {
+			return nil, task.Event{}, result
+		}
 	}
 	after := cmp.Or(before, s.Opens).Clone()
 	if s.Webhook != nil && after.SetWebhook(*s.Webhook) != nil {
@@ -116,6 +125,19 @@ func (l Limits) Step(e *Entry, before *task.Task, now time.Time, ledger Ledger) 
 		after.Size, after.Relayed = 0, 0
 	}
 	return after, event, result
+}
+
+// admitOpening refuses the resend of a message whose task has been evicted, perhaps in this very batch, and any
+// new task in a room whose remnants are at their limit.
+func (l Limits) admitOpening(e *Entry, ledger Ledger) Result {
+	switch {
+	case e.Key != "" && ledger.HasRemnant(TombstoneKey(e.Task.ID)):
+		return Conflict
+	case ledger.RemnantSize(RoomOf(e.Task.Opens).ID()) > l.Remnants:
+		e.Task.Shortage = &Shortage{OfRemnants: true}
+		return TasksFull
+	}
+	return Stored
 }
 
 func (l Limits) admitStep(e *Entry, after *task.Task, charge, growth int64, now time.Time, ledger Ledger) Result {

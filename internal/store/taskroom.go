@@ -70,6 +70,9 @@ type Shortage struct {
 	// Wait is how long it takes until enough spent tasks have left their window. It is 0 if
 	// all of them together would not make enough room.
 	Wait time.Duration
+
+	// OfRemnants says that it is Limits.Remnants that is reached. The rest is then not filled in.
+	OfRemnants bool
 }
 
 const (

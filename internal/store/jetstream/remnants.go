@@ -20,12 +20,15 @@ func (r *remnant) code(c *coder) {
 	copy(r.Hash[:], sum)
 	c.time(&r.Ended)
 	c.bytes(&r.Value)
+	room := r.Room[:]
+	c.bytes(&room)
+	copy(r.Room[:], room)
 }
 
 func remnantKey(k store.RemnantKey) string { return key(kindRemnant, hex.EncodeToString(k.Hash[:])) }
 
 func (t *txn) keepRemnants(k *task.Task) {
-	for _, r := range store.RemnantsOf(k, t.view.seats[k.Owner.Agent].Seat, t.view.seats[k.Agent].Seat) {
+	for _, r := range t.limits.RemnantsOf(k, t.view.seats[k.Owner.Agent].Seat, t.view.seats[k.Agent].Seat, t) {
 		t.keepRemnant(r)
 	}
 }
@@ -34,6 +37,30 @@ func (t *txn) keepRemnant(r store.Remnant) {
 	at := remnantKey(r.RemnantKey)
 	if earlier := load[remnant](t, at); earlier == nil || !earlier.Ended.After(r.Ended) {
 		t.putSized(at, new(remnant(r)), len(r.Value))
+	}
+}
+
+// HasRemnant implements store.Ledger.
+func (t *txn) HasRemnant(k store.RemnantKey) bool {
+	at := remnantKey(k)
+	if staged := t.records[at]; staged != nil && staged.written {
+		return staged.record != nil
+	}
+	return t.view.remnants[at] != nil
+}
+
+// RemnantSize implements store.Ledger. It leaves out what this txn has added.
+func (t *txn) RemnantSize(room store.RoomID) int64 { return t.view.remnantSizes[room] }
+
+// setRemnant takes nil for one that is gone.
+func (v *view) setRemnant(at string, r *remnant) {
+	if old := v.remnants[at]; old != nil {
+		v.remnantSizes[old.Room] -= (*store.Remnant)(old).Size()
+		delete(v.remnants, at)
+	}
+	if r != nil {
+		v.remnants[at] = r
+		v.remnantSizes[r.Room] += (*store.Remnant)(r).Size()
 	}
 }
 

@@ -27,6 +27,8 @@ type view struct {
 	tasks     taskIndex
 	remnants  map[string]*remnant // by key
 
+	remnantSizes map[store.RoomID]int64
+
 	seats    map[uai.ID]seat
 	cards    map[uai.ID][]byte
 	declared map[uai.ID]store.Declaration
@@ -69,7 +71,7 @@ func (a dueKey) compare(b dueKey) int {
 func newView() *view {
 	return &view{
 		mailboxes: map[uai.ID]map[uai.ID]*queue{}, due: btreemap.New[dueKey, struct{}](treeDegree, dueKey.compare), dueBy: map[string][]dueKey{},
-		unused: map[string]string{}, tasks: newTaskIndex(), remnants: map[string]*remnant{},
+		unused: map[string]string{}, tasks: newTaskIndex(), remnants: map[string]*remnant{}, remnantSizes: map[store.RoomID]int64{},
 		seats: map[uai.ID]seat{}, cards: map[uai.ID][]byte{}, declared: map[uai.ID]store.Declaration{}, values: map[string][]byte{},
 		members: map[string]bool{}, belongings: map[string]map[string]uint64{}, vouches: map[string]vouch{},
 		agents: map[string]agentList{}, lists: map[string]uint64{}, roles: map[string]role{},
@@ -149,10 +151,9 @@ func (v *view) apply(m stored, self string) (n news, err error) {
 		}
 		v.tasks.set(tokens[0], m.version, n.task)
 	case kindRemnant:
-		v.remnants[m.key], err = decode[remnant](m.data)
-		if v.remnants[m.key] == nil {
-			delete(v.remnants, m.key)
-		}
+		var r *remnant
+		r, err = decode[remnant](m.data)
+		v.setRemnant(m.key, r)
 	case kindBody:
 		var b *body
 		if b, err = decode[body](m.data); b != nil && b.uses == 0 {

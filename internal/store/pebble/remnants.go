@@ -44,7 +44,7 @@ func (t *txn) evictTask(id string) {
 		return
 	}
 	t.deleteTask(k)
-	for _, r := range store.RemnantsOf(k, t.seats[k.Owner.Agent].Seat, t.seats[k.Agent].Seat) {
+	for _, r := range t.limits.RemnantsOf(k, t.seats[k.Owner.Agent].Seat, t.seats[k.Agent].Seat, t) {
 		t.keepRemnant(r)
 	}
 }
@@ -57,11 +57,35 @@ func (t *txn) keepRemnant(r store.Remnant) {
 		return
 	}
 	if found {
-		t.delete(remnantAgeKey(r.RemnantKey, earlier), 0)
+		t.uncountRemnant(r.RemnantKey, earlier)
 	}
 	t.set(at, append(appendNumbers(nil, nanos(r.Ended)), r.Value...))
-	t.put(remnantAgeKey(r.RemnantKey, r.Ended), nil)
+	t.set(remnantAgeKey(r.RemnantKey, r.Ended), append(appendNumbers(nil, uint64(r.Size())), r.Room[:]...))
+	t.add(remnantSizeKey(r.Room), r.Size())
 }
+
+func remnantSizeKey(room store.RoomID) []byte { return append(key(tableRemnantSize), room[:]...) }
+
+// uncountRemnant takes one out of tableRemnantAge, and off its room's sum.
+func (t *txn) uncountRemnant(k store.RemnantKey, ended time.Time) {
+	at := remnantAgeKey(k, ended)
+	var size int64
+	var room store.RoomID
+	found := t.get(at, func(value *fields) {
+		size = int64(value.number())
+		copy(room[:], value.bytes(uint64(len(room))))
+	})
+	if found {
+		t.add(remnantSizeKey(room), -size)
+		t.delete(at, 0)
+	}
+}
+
+// HasRemnant implements store.Ledger.
+func (t *txn) HasRemnant(k store.RemnantKey) bool { return t.get(remnantKey(k), func(*fields) {}) }
+
+// RemnantSize implements store.Ledger.
+func (t *txn) RemnantSize(room store.RoomID) int64 { return t.add(remnantSizeKey(room), 0) }
 
 // Remnant implements store.Store.
 func (s *Store) Remnant(k store.RemnantKey) (found *store.Remnant, err error) {
@@ -100,7 +124,7 @@ func (s *Store) ExpireRemnants(ctx context.Context, before time.Time) error {
 // expireRemnants spares a link that a later task has renewed meanwhile.
 func (t *txn) expireRemnants(expired []store.Remnant) {
 	for _, r := range expired {
-		t.delete(remnantAgeKey(r.RemnantKey, r.Ended), 0)
+		t.uncountRemnant(r.RemnantKey, r.Ended)
 		at := remnantKey(r.RemnantKey)
 		t.get(at, func(value *fields) {
 			if value.time().Equal(r.Ended) {
@@ -164,7 +188,7 @@ func (s *Store) CountLinks(parties []uai.ID) (map[uai.ID]int, error) {
 	return counts, err
 }
 
-// DropLinks implements store.Store. Their keys in tableRemnantAge, which hold only a hash, are left to expire.
+// DropLinks implements store.Store. Their keys in tableRemnantAge, which hold only a hash and a size, are left to expire.
 func (s *Store) DropLinks(ctx context.Context, parties []uai.ID) error {
 	var pairs []store.RemnantKey
 	err := s.view(func(e *engine) (err error) {

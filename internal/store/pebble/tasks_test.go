@@ -72,7 +72,7 @@ func TestAnEvictedLongLogLeavesNoKeyBehindOnceItsTimeHasCome(t *testing.T) {
 	s.MarkGiven(storetest.TaskID("a"), task.ByCaller)
 
 	results, err := await(t.Context(), s, func(t *txn) (results []store.Result) { // in one batch with the task's return
-		t.evictTask(storetest.TaskID("a"))
+		t.dropTask(storetest.TaskID("a")) // which leaves no tombstone
 		for _, again := range []store.Entry{entries[0], entries[1], entries[1], entries[len(entries)-1]} {
 			results = t.append(&again, results)
 		}

@@ -21,7 +21,7 @@ import (
 type Opener func(store.Limits) store.Store
 
 // Roomy are limits that no test reaches by accident.
-var Roomy = store.Limits{Mailbox: 1 << 30, Share: 1 << 29, Task: 1 << 26, Tasks: 1 << 30, Deduplication: time.Hour}
+var Roomy = store.Limits{Mailbox: 1 << 30, Share: 1 << 29, Task: 1 << 26, Tasks: 1 << 30, Remnants: 1 << 30, Deduplication: time.Hour}
 
 // Run tests the stores that newOpener makes, a new one for each test.
 func Run(t *testing.T, newOpener func(*testing.T) Opener) {
@@ -32,7 +32,7 @@ func Run(t *testing.T, newOpener func(*testing.T) Opener) {
 		"task steps": taskSteps, "task race": taskRace, "task failures": taskFailures, "task limits": taskLimits, "task lists": taskLists,
 		"task webhooks": taskWebhooks, "cards": cards, "seats": seats, "later limits": laterLimits,
 		"marks": marks, "marks pass nothing": marksPassNothing, "transit": transit, "pools": pools,
-		"eviction": eviction, "eviction spares": evictionSpares, "eviction window": evictionWindow, "remnants": remnants, "rooms add up": roomsAddUp,
+		"eviction": eviction, "eviction spares": evictionSpares, "eviction window": evictionWindow, "remnants": remnants, "remnant limit": remnantLimit, "evicted resend": evictedResend, "rooms add up": roomsAddUp,
 		"survey": survey, "task counts": taskCounts, "values": values, "registrations": registrations,
 	} {
 		t.Run(name, func(t *testing.T) {
