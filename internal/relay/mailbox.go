@@ -34,6 +34,7 @@ type mailbox struct {
 	out    ledger            // deliveries, with all connections
 
 	suspects       map[store.Ref]*suspect // may be nil
+	isolated       *isolation             // or nil
 	nextStallCheck time.Time
 	waitLogged     time.Time // when any caller's wait for a slot last was
 

@@ -111,6 +111,8 @@ func (p *pick) offerInOrder(i int) error {
 	for j := 0; j < len(p.mail); j++ {
 		switch other := p.mail[j]; {
 		case other == nil || other.task != h.task || !other.parked:
+		case j > i && other.kind >= answer: // and so is all that follows it
+			return nil
 		case j > i:
 			other.setParked(false)
 			other.kind = max(other.kind, answer) // its task has begun now

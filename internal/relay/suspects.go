@@ -12,7 +12,7 @@ import (
 // breaks becomes a suspect. After a second break the suspects are accused, and go out on trial one
 // at a time. One passes when it is answered, or has been out for twice as long as it was at the
 // break, and then two more may go. A break counts as a refusal of the one that is alone on trial.
-// Other mail goes on all the while.
+// Other mail goes on all the while, except in an isolation; see isolation.go.
 
 const (
 	brokenReason = "the connection broke"
@@ -28,6 +28,8 @@ type suspect struct {
 	trial   time.Duration // how long it has to be out to pass
 	accused bool          // it goes out on trial, apart from other suspects
 	blamed  bool          // a break has been laid to it, so no other shares its trial
+
+	isolateFrom int // the number of breaks from which it may be isolated again
 }
 
 // A trial is a suspect that is out with a connection, and holds up others until a time.
@@ -48,12 +50,14 @@ type crash struct {
 	breaks  int           // the most that one of them has been through, with this one
 	onTrial []*held       // those that had not passed
 	delay   time.Duration // the longest that one of those had been out
+	newMail bool          // something was out that is no suspect yet, and may as well be the cause
 }
 
 func (c *change) examine(out []*held) (found crash) {
 	for _, h := range out {
 		s, age := c.suspects[h.ref()], c.now.Sub(h.since)
 		if s == nil {
+			found.newMail = found.newMail || h.kind != cancellation
 			continue
 		}
 		found.breaks = max(found.breaks, s.breaks)
@@ -71,12 +75,17 @@ func (c *change) blame(out []*held) {
 		return
 	}
 	found := c.examine(out)
+	c.isolated = nil
 	var guilty *held
 	switch {
 	case len(out) == 1:
 		guilty = out[0]
 	case len(found.onTrial) == 1 && c.suspects[found.onTrial[0].ref()].accused:
-		guilty = found.onTrial[0]
+		if likeliest := found.onTrial[0]; !found.newMail || c.suspects[likeliest.ref()].blamed {
+			guilty = likeliest
+		} else {
+			c.isolate(likeliest, found.breaks)
+		}
 	case found.breaks == 1 && out[0].refusals == 0 && c.limits.Refusals > 1:
 		guilty = out[0] // a guess, so it is made once and never takes the last attempt
 	}
@@ -154,11 +163,11 @@ func (t *take) acquitIfKept(h *held, task string) {
 	}
 }
 
-// awaitsTrial reports whether mail is a suspect that has to wait for the trials of others.
+// awaitsTrial reports whether mail has to wait for the trials of other mail.
 func (t *take) awaitsTrial(h *held) bool {
 	s := t.suspects[h.ref()]
 	if s == nil {
-		return false
+		return h.kind != cancellation && t.isolates()
 	}
 	trials := &t.to.trials
 	if !t.trialsChecked {
@@ -192,7 +201,11 @@ func (r *Receiver) endTrials(now time.Time) {
 func (c *change) beginTrial(r *Receiver, h *held, tag uint64) {
 	if s := c.suspects[h.ref()]; s != nil {
 		limit := doubled(firstTrialLimit*c.limits.RetryMin, s.breaks-2)
-		r.trials.running = append(r.trials.running, trial{s, tag, c.now.Add(min(s.trial, limit))})
+		until := c.now.Add(min(s.trial, limit))
+		r.trials.running = append(r.trials.running, trial{s, tag, until})
+		if c.isolated != nil && c.isolated.mail == h.ref() {
+			c.isolated.triedBy, c.isolated.until = r, until
+		}
 	}
 }
 

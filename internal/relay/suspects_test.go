@@ -139,3 +139,35 @@ func TestTasksThatAnAgentHasKeptWorkingOnAreNoSuspects(t *testing.T) {
 	w := d.connect(64, relay.Hello{Running: []string{d.tasks["a"], d.tasks["b"], d.tasks["c"]}})
 	assert.Equal(t, "a b c", strings.Join(w.gets(), " "))
 }
+
+func TestACallerThatRetriesACrashingTaskDoesNotHaveAnothersBlamed(t *testing.T) {
+	d := newDesk(t)
+	d.opens("carol", "long")
+	for i := range 20 {
+		w := d.connect(64, relay.Hello{})
+		for end := d.now.Add(20 * time.Second); d.now.Before(end); {
+			w.within(end.Sub(d.now), true)
+			w.finishes(w.holds("stop")...)
+		}
+		id := fmt.Sprint("poison", i)
+		d.opens("alice", id)
+		for began := d.now; len(w.holds(id)) == 0; w.within(time.Minute, true) {
+			require.Less(t, d.now.Sub(began), time.Minute, "new mail is held back for no longer than a trial")
+		}
+		w.Close(true)
+		d.cancels("alice", id, fmt.Sprint("stop", i))
+		d.now = d.now.Add(2 * time.Second)
+	}
+	require.NoError(t, d.mail.Sync(t.Context()))
+	assert.Empty(t, d.deadIDs())
+	assert.LessOrEqual(t, d.mostRefusals(), 1)
+}
+
+func TestAConnectionDoesNotSpinOnMailThatWaitsForItsTasksHolder(t *testing.T) {
+	d := newDesk(t)
+	d.opens("alice", "a")
+	d.connect(0, relay.Hello{Running: []string{d.tasks["a"]}})
+	deliveries, retryAt := d.connect(1, relay.Hello{}).Poll()
+	assert.Empty(t, deliveries)
+	assert.True(t, retryAt.IsZero() || retryAt.After(d.now))
+}

@@ -23,6 +23,9 @@ const maxWaiting = 1024
 // suspensionRetry is how soon a connection finds that a suspended sender is back.
 const suspensionRetry = 500 * time.Millisecond
 
+// holderRetry is how soon a connection goes on whose frame was taken up by mail that it had to leave for another.
+const holderRetry = 50 * time.Millisecond
+
 // A take gathers one frame of deliveries for one connection.
 type take struct {
 	*change
@@ -37,6 +40,7 @@ type take struct {
 	bodies        map[*held][]byte // of the mail that this take has parked; may be nil
 	counted       fairshare.Slots  // zero until take.slots has counted them
 	trialsChecked bool
+	awaitsHolder  bool // some mail was left for the connection that works on its task
 
 	// With replicas; see share.go.
 	shared bool
@@ -60,6 +64,9 @@ func (t *take) run() {
 		if t.full() || t.hasReadEnough() { // perhaps with nothing to deliver, all that was read being dead or parked
 			t.retry(t.now)
 		}
+	}
+	if t.awaitsHolder && len(t.deliveries) == 0 && !t.retryAt.IsZero() && !t.retryAt.After(t.now) {
+		t.retryAt = t.now.Add(holderRetry) // at once, it would only read the same mail again
 	}
 	t.lacking = t.meter.Lacking() // a mere look ahead does not queue for memory, but is tried again
 	t.watchStalls()
@@ -182,7 +189,7 @@ func (t *take) fromStore(q *queue) (parked bool, err error) {
 		page.Count, page.Size = page.Count-1, page.Size-len(body)
 		_, inTask := wire.PeekTask(body)
 		probe := held{queue: q, seq: mail[i].Seq, size: len(body)}
-		parked = parked || inTask && !t.to.takes.link || !t.admit(&probe) || t.suspects[probe.ref()] != nil
+		parked = parked || inTask && !t.to.takes.link || !t.admit(&probe) || t.suspects[probe.ref()] != nil || t.isolates()
 		if parked {
 			t.parkNew(q, &mail[i])
 		} else if h := q.advance(&mail[i]); !t.offer(h, body) {
@@ -257,6 +264,7 @@ func (t *take) deliver(h *held, d *pb.Delivery, span *spans.Span) bool {
 	if d.GetEnvelope().GetTask() != nil && !r.takes.link {
 		var err error
 		if r = t.holder(&g, d.GetEnvelope()); r == nil {
+			t.awaitsHolder = true
 			return false
 		}
 		if d.Task, err = t.taskOf(d.GetEnvelope()); err != nil {
