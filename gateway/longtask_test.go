@@ -63,7 +63,7 @@ func runMetered(t *testing.T, hub *gt.Hub, m *meter, program func(context.Contex
 	stop = sync.OnceFunc(func() {
 		cancel()
 		if err := <-ended; err != nil {
-			assert.ErrorIs(t, err, context.Canceled)
+			require.ErrorIs(t, err, context.Canceled)
 		}
 		_ = listener.Close()
 	})

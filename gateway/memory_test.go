@@ -17,9 +17,9 @@ import (
 // Of this, one agent's deliveries may have 3 MiB.
 var littleMemory = gt.With("limits: {memory: 24MiB, stall: 1m}")
 
-func sendFile(t *testing.T, hub *gt.Hub, from string, sender, receiver uai.ID, number, size int) {
+func sendFileToBob(t *testing.T, hub *gt.Hub, from string, sender uai.ID, number, size int) {
 	t.Helper()
-	e := provenance.Envelope{Message: gt.Encode(t, gt.Numbered(sender, receiver, number)), Parts: []provenance.Part{{Data: make([]byte, size)}}}
+	e := provenance.Envelope{Message: gt.Encode(t, gt.Numbered(sender, gt.Bob, number)), Parts: []provenance.Part{{Data: make([]byte, size)}}}
 	_, err := hub.Client(from).SendEnvelope(t.Context(), e)
 	require.NoError(t, err)
 }
@@ -43,18 +43,18 @@ func TestLargeMailWaitsForMemoryWhileSmallMailPasses(t *testing.T) {
 	t.Parallel()
 	hub := gt.Start(t, littleMemory)
 	frozen := narrowStream(t, hub, 1)
-	sendFile(t, hub, "alice", gt.Alice, gt.Bob, 1, 3<<20)
+	sendFileToBob(t, hub, "alice", gt.Alice, 1, 3<<20)
 	hub.AwaitMemory(3<<20, 0)
 
 	reading := hub.Connect("bob", &pb.Hello{Receive: true})
 	reading.Write(&pb.ConnectRequest{Credit: 10})
-	sendFile(t, hub, "alice", gt.Alice, gt.Bob, 2, 1<<20) // an upload does not wait for deliveries
-	sendFile(t, hub, "alice", gt.Alice, gt.Bob, 3, 1)
+	sendFileToBob(t, hub, "alice", gt.Alice, 2, 1<<20) // an upload does not wait for deliveries
+	sendFileToBob(t, hub, "alice", gt.Alice, 3, 1)
 	gt.Eventually(t, func() bool {
 		_, waiting := hub.Memory()
 		return waiting > 0
 	})
-	sendFile(t, hub, "carol", gt.Carol, gt.Bob, 4, 1)
+	sendFileToBob(t, hub, "carol", gt.Carol, 4, 1)
 	_, numbers := reading.Fetch(1)
 	assert.Equal(t, []int{4}, numbers)
 

@@ -24,9 +24,9 @@ type cost struct{ bytes, items int }
 
 func (c *cost) add(other cost) { c.bytes, c.items = c.bytes+other.bytes, c.items+other.items }
 
-// costOf returns that of items with so much content, of which some is this JSON.
-func (v *view) costOf(items, size int, json ...[]byte) cost {
-	c := cost{bytes: items*itemSize + size, items: items}
+// costOf returns that of one item with so much content, and this JSON beside it.
+func (v *view) costOf(size int, json ...[]byte) cost {
+	c := cost{bytes: itemSize + size, items: 1}
 	for _, value := range json {
 		c.bytes += len(value)
 	}
@@ -43,9 +43,9 @@ func (v *view) costOfParts(parts []provenance.Part) (c cost) {
 	for _, p := range parts {
 		size := len(p.MediaType) + len(p.Filename) + len(p.URL)
 		if p.Kind == provenance.JSON {
-			c.add(v.costOf(1, size, p.Metadata, p.Data))
+			c.add(v.costOf(size, p.Metadata, p.Data))
 		} else {
-			c.add(v.costOf(1, size+len(p.Data), p.Metadata))
+			c.add(v.costOf(size+len(p.Data), p.Metadata))
 		}
 	}
 	return c
@@ -53,14 +53,14 @@ func (v *view) costOfParts(parts []provenance.Part) (c cost) {
 
 func (v *view) costOfTexts(texts []string) (c cost) {
 	for _, text := range texts {
-		c.add(v.costOf(1, len(text)))
+		c.add(v.costOf(len(text)))
 	}
 	return c
 }
 
 // costOfHeading returns that of what a chunk says of its artifact.
 func (v *view) costOfHeading(a provenance.Artifact) cost {
-	c := v.costOf(1, len(a.ID)+len(a.Name)+len(a.Description), a.Metadata)
+	c := v.costOf(len(a.ID)+len(a.Name)+len(a.Description), a.Metadata)
 	c.add(v.costOfTexts(a.Extensions))
 	return c
 }
@@ -69,7 +69,7 @@ func (v *view) costOfMessage(m *a2aconv.Message) cost {
 	if m == nil {
 		return cost{}
 	}
-	c := v.costOf(1, len(m.ID), m.Metadata)
+	c := v.costOf(len(m.ID), m.Metadata)
 	c.add(v.costOfParts(m.Parts))
 	c.add(v.costOfTexts(m.Extensions))
 	c.add(v.costOfTexts(m.References))

@@ -203,7 +203,8 @@ func TestAResultThatItsClientRefusesAsTooLargeStaysUnread(t *testing.T) {
 
 	for _, binding := range everyBinding { // once these count as read, so would that have
 		w.alice(t, binding).send(say(largeText[:100<<10])).task()
-		w.alice(t, binding).stream(say("small")).drain() //nolint:errcheck // the count tells
+		_, err := w.alice(t, binding).stream(say("small")).drain()
+		require.NoError(t, err)
 	}
 	gt.Eventually(t, func() bool { return unread() <= 1 })
 	assert.Equal(t, 1, unread())

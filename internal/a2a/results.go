@@ -59,7 +59,7 @@ func (r *results) add(e *event) error {
 
 // costOfMember counts a value twice, since list joins them all.
 func (r *results) costOfMember(name string, value []byte) cost {
-	return r.costOf(1, 2*len(name)+len(value), value)
+	return r.costOf(2*len(name)+len(value), value)
 }
 
 func (r *results) addChunk(c provenance.Chunk) error {

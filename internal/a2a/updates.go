@@ -38,7 +38,7 @@ func (v *view) updates(e *event, final bool) (updates []a2aconv.Event, err error
 	if e.Role == task.ByAgent {
 		metadata = e.Task.Metadata
 	}
-	total := v.costOf(1, 0, metadata)
+	total := v.costOf(0, metadata)
 	for i, c := range e.chunks {
 		update := &a2aconv.ArtifactUpdate{TaskID: v.of.ID, ContextID: v.context(), Chunk: c}
 		if i == 0 { // on each, it would make a thousand times the event's size

@@ -92,9 +92,9 @@ func (e *echo) dial() *grpc.ClientConn {
 	return conn
 }
 
-func (e *echo) call(account string, size int, options ...grpc.CallOption) error {
+func (e *echo) call(size int, options ...grpc.CallOption) error {
 	request, response := wrapperspb.Bytes(make([]byte, size)), new(wrapperspb.BytesValue)
-	err := e.dial().Invoke(e.t.Context(), "/test/"+account, request, response, options...)
+	err := e.dial().Invoke(e.t.Context(), "/test/alice", request, response, options...)
 	if err == nil {
 		assert.True(e.t, proto.Equal(request, response))
 	}
@@ -102,8 +102,8 @@ func (e *echo) call(account string, size int, options ...grpc.CallOption) error 
 }
 
 // callWithoutReading returns a stream whose response is on its way.
-func (e *echo) callWithoutReading(ctx context.Context, conn *grpc.ClientConn, account string) grpc.ClientStream {
-	stream, err := conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, "/test/"+account)
+func (e *echo) callWithoutReading(ctx context.Context, conn *grpc.ClientConn) grpc.ClientStream {
+	stream, err := conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, "/test/alice")
 	require.NoError(e.t, err)
 	require.NoError(e.t, stream.SendMsg(wrapperspb.Bytes(make([]byte, 4*mib))))
 	_, err = stream.Header()
@@ -119,11 +119,11 @@ func (e *echo) await(used, open int) {
 func TestMessagesOfAnySizePassAndLeaveNothingBehind(t *testing.T) {
 	e := serve(t, time.Minute)
 	for _, size := range []int{0, 1, 30 << 10, 70 << 10, 5 * mib} {
-		require.NoError(t, e.call("alice", size))
-		require.NoError(t, e.call("alice", size, grpc.UseCompressor(gzip.Name)))
+		require.NoError(t, e.call(size))
+		require.NoError(t, e.call(size, grpc.UseCompressor(gzip.Name)))
 	}
-	assert.Equal(t, codes.ResourceExhausted, status.Code(e.call("alice", maxSize)))
-	assert.Equal(t, codes.ResourceExhausted, status.Code(e.call("alice", maxSize, grpc.UseCompressor(gzip.Name))))
+	assert.Equal(t, codes.ResourceExhausted, status.Code(e.call(maxSize)))
+	assert.Equal(t, codes.ResourceExhausted, status.Code(e.call(maxSize, grpc.UseCompressor(gzip.Name))))
 	e.await(0, 0)
 }
 
@@ -139,7 +139,7 @@ func TestTinyResponsesDoNotPileUpBehindAClientThatDoesNotRead(t *testing.T) {
 
 func TestALargeResponseIsAnnounced(t *testing.T) {
 	var header metadata.MD
-	require.NoError(t, serve(t, time.Minute).call("alice", mib, grpc.Header(&header)))
+	require.NoError(t, serve(t, time.Minute).call(mib, grpc.Header(&header)))
 	assert.Equal(t, []string{strconv.Itoa(mib + 4)}, header.Get(grpcmem.SizeHeader))
 }
 
@@ -148,7 +148,7 @@ func TestAResponseIsReservedUntilGRPCLetsGoOfIt(t *testing.T) {
 		e := serve(t, time.Minute)
 		ctx, cancel := context.WithCancel(t.Context())
 		conn := e.dial()
-		stream := e.callWithoutReading(ctx, conn, "alice")
+		stream := e.callWithoutReading(ctx, conn)
 		e.await(accountsPart, 1)
 		switch end {
 		case "read":
@@ -165,8 +165,8 @@ func TestAResponseIsReservedUntilGRPCLetsGoOfIt(t *testing.T) {
 
 func TestAClientThatDoesNotReadLosesItsConnectionOnceOthersWait(t *testing.T) {
 	e := serve(t, 50*time.Millisecond)
-	first := e.callWithoutReading(t.Context(), e.dial(), "alice")
-	assert.Equal(t, codes.Unavailable, status.Code(e.call("alice", mib)), "her own call is refused as busy")
+	first := e.callWithoutReading(t.Context(), e.dial())
+	assert.Equal(t, codes.Unavailable, status.Code(e.call(mib)), "her own call is refused as busy")
 	e.await(accountsPart, 1)
 
 	bobs, carols := e.budget.Account("bob").Reservation(), e.budget.Account("carol").Reservation()

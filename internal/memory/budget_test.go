@@ -170,7 +170,7 @@ func TestAnyMixOfWorkEndsWithinTheBudget(t *testing.T) {
 					case 4:
 						r.Split(size).Release()
 					case 5:
-						assert.NoError(t, r.WaitToDecode(t.Context(), size))
+						assert.NoError(t, r.WaitToDecode(t.Context(), size)) //nolint:testifylint // on another goroutine
 						time.Sleep(time.Second)
 						r.Release()
 					case 0:
@@ -178,7 +178,7 @@ func TestAnyMixOfWorkEndsWithinTheBudget(t *testing.T) {
 					case 1:
 						r.Shrink(size)
 					case 2:
-						assert.NoError(t, r.Wait(t.Context(), size))
+						assert.NoError(t, r.Wait(t.Context(), size)) //nolint:testifylint // on another goroutine
 						assert.GreaterOrEqual(t, r.Size(), size)
 					case 3:
 						ctx, cancel := context.WithTimeout(t.Context(), time.Second)

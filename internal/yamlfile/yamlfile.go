@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/goccy/go-yaml"
 	"github.com/goccy/go-yaml/ast"
@@ -82,9 +81,6 @@ func normalize(name string, data []byte) (text string, crlf bool, err error) {
 
 // decodeText returns a file's content as UTF-8, without a byte-order mark.
 func decodeText(data []byte) (string, error) {
-	if utf8.Valid(data) { // which spares a long file a copy
-		return strings.TrimPrefix(string(data), "\uFEFF"), nil
-	}
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	return string(text), err
 }
