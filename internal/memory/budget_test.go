@@ -145,6 +145,22 @@ func TestARequestIsRefusedAfterItsTimeoutOrBehindTooMany(t *testing.T) {
 	})
 }
 
+func TestARequestKeepsItsPlaceWhileItsAccountsQueueMoves(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBudget()
+		var requests sync.WaitGroup
+		for range 10 {
+			requests.Go(func() {
+				r := b.Account("alice").Reservation()
+				defer r.Release()
+				assert.NoError(t, r.Admit(t.Context(), 48*mib, time.Minute))
+				time.Sleep(50 * time.Second)
+			})
+		}
+		requests.Wait()
+	})
+}
+
 func TestALargerBudgetServesThoseWhoWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBudget()

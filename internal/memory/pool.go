@@ -1,6 +1,9 @@
 package memory
 
-import "slices"
+import (
+	"slices"
+	"time"
+)
 
 // A pool is one of a budget's parts. The budget's lock guards it, and its claims.
 type pool struct {
@@ -24,6 +27,8 @@ type waiter struct {
 	claim   *claim
 	size    int64
 	granted chan struct{}
+
+	advanced time.Time // when it came, or an earlier one of its account was last served
 }
 
 // charge returns what work of a size counts for. Work that is larger than any account's part
@@ -102,5 +107,11 @@ func (p *pool) serve(w *waiter) bool {
 	}
 	p.setCharge(w.claim, charge)
 	close(w.granted)
+	now := time.Now()
+	for _, other := range p.waiters {
+		if other.claim.account == w.claim.account {
+			other.advanced = now
+		}
+	}
 	return true
 }

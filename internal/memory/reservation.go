@@ -2,7 +2,6 @@ package memory
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 )
@@ -70,60 +69,70 @@ func (r *Reservation) Wait(ctx context.Context, size int) error {
 	if r.TryGrow(size) {
 		return nil
 	}
-	return r.queue(ctx, size, false)
+	return r.queue(ctx, size, 0)
 }
 
-// Admit is [Reservation.Wait] for a request that its caller can make again. It returns
-// [ErrBusy] after the timeout, or at once if too many requests wait already.
+// Admit is [Reservation.Wait] for a request that its caller can make again. It returns [ErrBusy] once none
+// of its account's work has been served for the timeout, or at once if too many requests wait already.
 func (r *Reservation) Admit(ctx context.Context, size int, timeout time.Duration) error {
 	if r.TryGrow(size) {
 		return nil
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, timeout, ErrBusy)
-	defer cancel()
-	return r.queue(ctx, size, true)
+	return r.queue(ctx, size, timeout)
 }
 
-func (r *Reservation) queue(ctx context.Context, size int, refusable bool) error {
+// queue never refuses if the timeout is 0.
+func (r *Reservation) queue(ctx context.Context, size int, timeout time.Duration) error {
 	r.Release()
 	b := r.account.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	p := r.account.poolFor(int64(size))
-	if refusable && int64(len(p.waiters)) >= b.size/waiterSize && p.waitingOf(r.body.account) >= firstWaiters {
+	if timeout > 0 && int64(len(p.waiters)) >= b.size/waiterSize && p.waitingOf(r.body.account) >= firstWaiters {
 		b.refused++
 		return ErrBusy
 	}
-	err := b.await(ctx, p, &r.body, size)
+	err := b.await(ctx, p, &r.body, size, timeout)
 	if err == nil {
 		r.size = size
 	}
 	return err
 }
 
-// await returns once a claim is granted or ctx has ended. It needs the lock, which it gives up meanwhile.
-func (b *Budget) await(ctx context.Context, p *pool, c *claim, size int) error {
-	w := &waiter{claim: c, size: int64(size), granted: make(chan struct{})}
+// await returns once a claim is granted, ctx has ended, or its account's queue has stood still for
+// the timeout, if that is not 0. It needs the lock, which it gives up meanwhile.
+func (b *Budget) await(ctx context.Context, p *pool, c *claim, size int, timeout time.Duration) error {
+	w := &waiter{claim: c, size: int64(size), granted: make(chan struct{}), advanced: time.Now()}
 	p.waiters = append(p.waiters, w)
 	p.serveWaiters()
-
-	b.mu.Unlock()
-	select {
-	case <-w.granted:
-	case <-ctx.Done():
+	for slices.Contains(p.waiters, w) {
+		var late <-chan time.Time
+		left := timeout - time.Since(w.advanced)
+		if ctx.Err() != nil || timeout > 0 && left <= 0 {
+			return b.abandon(ctx, p, w)
+		} else if timeout > 0 {
+			late = time.After(left)
+		}
+		b.mu.Unlock()
+		select {
+		case <-w.granted:
+		case <-late:
+		case <-ctx.Done():
+		}
+		b.mu.Lock()
 	}
-	b.mu.Lock()
+	return nil
+}
 
-	i := slices.Index(p.waiters, w)
-	if i < 0 {
-		return nil
-	}
-	p.waiters = slices.Delete(p.waiters, i, i+1)
+// abandon takes a waiter out of its queue, and returns why.
+func (b *Budget) abandon(ctx context.Context, p *pool, w *waiter) error {
+	p.waiters = slices.DeleteFunc(p.waiters, func(other *waiter) bool { return other == w })
 	p.serveWaiters()
-	if errors.Is(context.Cause(ctx), ErrBusy) {
-		b.refused++
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
 	}
-	return context.Cause(ctx)
+	b.refused++
+	return ErrBusy
 }
 
 // WaitToDecode adds the memory that a body will take as decoded values, which is known only
@@ -131,6 +140,11 @@ func (b *Budget) await(ctx context.Context, p *pool, c *claim, size int) error {
 // since it has a pool of its own. Release gives that back too, and should follow soon.
 // It fails only when ctx ends, with its cause.
 func (r *Reservation) WaitToDecode(ctx context.Context, size int) error {
+	return r.AdmitToDecode(ctx, size, 0)
+}
+
+// AdmitToDecode is [Reservation.WaitToDecode] with the timeout of [Reservation.Admit], unless that is 0.
+func (r *Reservation) AdmitToDecode(ctx context.Context, size int, timeout time.Duration) error {
 	if r.unmetered(size) {
 		return nil
 	}
@@ -145,18 +159,7 @@ func (r *Reservation) WaitToDecode(ctx context.Context, size int) error {
 	if b.decoding.grant(&r.decoding, int64(size)) {
 		return nil
 	}
-	return b.await(ctx, &b.decoding, &r.decoding, size)
-}
-
-// AdmitToDecode is [Reservation.WaitToDecode] for a request that its caller can make again. It returns
-// [ErrBusy] after the timeout.
-func (r *Reservation) AdmitToDecode(ctx context.Context, size int, timeout time.Duration) error {
-	if r.unmetered(size) {
-		return nil
-	}
-	ctx, cancel := context.WithTimeoutCause(ctx, timeout, ErrBusy)
-	defer cancel()
-	return r.WaitToDecode(ctx, size)
+	return b.await(ctx, &b.decoding, &r.decoding, size, timeout)
 }
 
 // Shrink lowers the reservation to a size, if it is larger.
