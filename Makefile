@@ -44,7 +44,7 @@ test-python: build
 	PATH="$(CURDIR)/bin:$$PATH" python3 -B examples/python/test_agent.py
 
 # The packages in which goroutines share state. RACE=./... takes twice as long.
-RACE := ./auth/... ./client ./gateway $(addprefix ./internal/,a2a audit bridge door logqueue relay sidecar store/jetstream)
+RACE := ./auth/... ./client ./gateway $(addprefix ./internal/,a2a audit bridge door grpcmem logqueue memory relay sidecar store/jetstream webhook)
 race:
 	CGO_ENABLED=1 go test -race -vet=off -short $(RACE)
 

@@ -153,7 +153,7 @@ func TestARequestKeepsItsPlaceWhileItsAccountsQueueMoves(t *testing.T) {
 			requests.Go(func() {
 				r := b.Account("alice").Reservation()
 				defer r.Release()
-				assert.NoError(t, r.Admit(t.Context(), 48*mib, time.Minute))
+				assert.NoError(t, r.Admit(t.Context(), 48*mib, time.Minute)) //nolint:testifylint // on another goroutine
 				time.Sleep(50 * time.Second)
 			})
 		}
