@@ -53,7 +53,6 @@ func (w *Writer) TaskPage(page *TaskPage) {
 func (t *Task) writeMembers(w *Writer) {
 	w.text("id", t.ID)
 	w.text("contextId", t.ContextID)
-	w.status(t.Status)
 	if len(t.Artifacts) > 0 {
 		list(w, "artifacts", t.Artifacts, w.artifact)
 	}
@@ -61,6 +60,7 @@ func (t *Task) writeMembers(w *Writer) {
 		list(w, "history", t.History, func(m *Message) { w.Bare(m) })
 	}
 	w.metadata(t.Metadata)
+	w.status(t.Status)
 }
 
 func (m *Message) writeMembers(w *Writer) {
