@@ -51,7 +51,7 @@ func (l *line) cancelAs(ctx context.Context, d *client.Delivery, t *provenance.T
 
 // cancelByLog passes on the cancellation that has ended a task, without its delivery, if that is done soon.
 func (b *bridge) cancelByLog(t *provenance.Task) {
-	ctx, cancel := context.WithTimeout(b.lingering, idPatience)
+	ctx, cancel := context.WithTimeout(b.lingering, idTimeout)
 	defer cancel()
 	var l line
 	last, err := b.agent.TaskEvent(ctx, t.ID, t.Events)
@@ -78,7 +78,7 @@ func (b *bridge) cancelLate(id string) {
 
 // abandon cancels at the server a task that has failed here, if that is done soon.
 func (j *job) abandon() {
-	ctx, cancel := context.WithTimeout(j.lingering, idPatience)
+	ctx, cancel := context.WithTimeout(j.lingering, idTimeout)
 	defer cancel()
 	_ = j.cancel(ctx, j.turn.Task.ID, j.note, nil) // it is logged
 }

@@ -46,7 +46,7 @@ func (c *card) interfaces() (all []a2a.AgentInterface) {
 }
 
 func (b *bridge) fetchCard(ctx context.Context) (*card, error) {
-	ctx, cancel := context.WithTimeout(ctx, dialPatience)
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	header, err := b.credentials()
 	if err != nil {

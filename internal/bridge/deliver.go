@@ -25,9 +25,9 @@ const (
 	// stands, the answer to it is among the last.
 	searchHistory = 16
 
-	// idPatience is how long the bridge still waits for the server's ID of a task that
+	// idTimeout is how long the bridge still waits for the server's ID of a task that
 	// has ended here, without which it could not be canceled there.
-	idPatience = 30 * time.Second
+	idTimeout = 30 * time.Second
 )
 
 // deliver returns nil once the server has the message, or the turn is over.
@@ -188,7 +188,7 @@ func (j *job) sendBy(ctx context.Context, op operation) error {
 	}
 	sending, cut := context.WithCancel(j.lingering)
 	defer cut()
-	defer after(ctx, idPatience, cut)()
+	defer after(ctx, idTimeout, cut)()
 	announce := func() error {
 		if ctx.Err() != nil && j.note.Message == "" { // while its input waited for memory
 			return context.Cause(ctx)

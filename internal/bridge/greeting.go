@@ -43,7 +43,7 @@ func (c *greetedConn) awaitGreeting(ctx context.Context) bool {
 	select {
 	case <-c.known:
 		return c.greeted
-	case <-time.After(dialPatience):
+	case <-time.After(dialTimeout):
 		_ = c.Close() // nothing was sent on it
 	case <-ctx.Done():
 	}

@@ -29,7 +29,7 @@ func (l *line) ask(ctx context.Context, op operation, request func(tenant string
 }
 
 func (l *line) try(ctx context.Context, op operation, request func(tenant string) any, use func(reply) error) error {
-	in := l.newInbound(ctx, callPatience)
+	in := l.newInbound(ctx, callTimeout)
 	defer in.close()
 	for r, err := range l.replies(ctx, in, op, request, nil) {
 		if err != nil {

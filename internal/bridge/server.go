@@ -17,10 +17,10 @@ import (
 )
 
 const (
-	dialPatience = 10 * time.Second
+	dialTimeout = 10 * time.Second
 
-	// callPatience is for the calls that wait for no work. The others have no timeout.
-	callPatience = 2 * time.Minute
+	// callTimeout is for the calls that wait for no work. The others have no timeout.
+	callTimeout = 2 * time.Minute
 
 	maxTries = 10
 
