@@ -4,8 +4,6 @@ import (
 	"context"
 	"sync"
 	"time"
-
-	"github.com/uaigateway/uai-gateway/client"
 )
 
 // A shift is one call of Serve, for as long as the server is there. One that has been
@@ -74,13 +72,4 @@ func (b *bridge) watchCard(ctx context.Context, usable chan<- bool) {
 		case <-ctx.Done():
 		}
 	}
-}
-
-func (b *bridge) serve(ctx context.Context, drain <-chan struct{}) error {
-	aside := newBackground(b)
-	defer aside.turns.Wait()
-	return b.agent.ServeWith(ctx, client.ServeOptions{
-		Skills: map[string]client.TaskHandler{"": aside.run}, Canceled: b.canceled, Concurrency: b.Concurrency, Drain: drain,
-		SkipHistory: true, Connected: func(w client.Welcome) { b.maxEnvelope.Store(int64(w.MaxEnvelopeSize)) },
-	}, nil)
 }
