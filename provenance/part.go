@@ -102,7 +102,7 @@ func (p *Part) fault() (revision string) {
 		return "give the kind as file, text or JSON"
 	case p.Kind == Text && !utf8.Valid(p.Data):
 		return "write the text in UTF-8"
-	case p.Kind == JSON && !isJSON(p.Data):
+	case p.Kind == JSON && !IsJSON(p.Data):
 		return "write one JSON value, in UTF-8, with no key twice and nested at most 100 deep"
 	case !IsMetadata(p.Metadata) || !IsMetadata(a.Metadata):
 		return "write the metadata as a JSON object, nested at most 100 deep"
@@ -114,11 +114,12 @@ func (p *Part) fault() (revision string) {
 
 // IsMetadata reports whether json is an object that is nested at most 100 deep, or empty.
 func IsMetadata(json jsontext.Value) bool {
-	return len(json) == 0 || json.Kind() == '{' && isJSON(json)
+	return len(json) == 0 || json.Kind() == '{' && IsJSON(json)
 }
 
-// isJSON refuses deep nesting, which readers of what holds the value would refuse.
-func isJSON(json []byte) bool {
+// IsJSON reports whether json is one value that a part can have: in UTF-8, with no key twice,
+// and nested at most 100 deep. Readers of what holds the value would refuse a deeper one.
+func IsJSON(json []byte) bool {
 	d := jsontext.NewDecoder(bytes.NewBuffer(json))
 	for {
 		if _, err := d.ReadToken(); err != nil || d.StackDepth() > maxNesting {

@@ -155,3 +155,22 @@ func (l Lifted) Restore(parts a2a.ContentParts) {
 		}
 	}
 }
+
+// text returns a copy of a part's text, or what it is the placeholder of.
+func (l Lifted) text(read []byte) []byte {
+	if content, found := l[string(read)].(a2a.Text); found {
+		return []byte(content)
+	}
+	return bytes.Clone(read)
+}
+
+// file returns a part's bytes, or what they are the placeholder of.
+func (l Lifted) file(read []byte) []byte {
+	if len(read) != placeholderSize {
+		return read
+	}
+	if content, found := l[base64.StdEncoding.EncodeToString(read)].(a2a.Raw); found {
+		return content
+	}
+	return read
+}

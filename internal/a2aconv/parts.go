@@ -7,12 +7,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 
 	"github.com/uaigateway/uai-gateway/provenance"
-	"github.com/uaigateway/uai-gateway/uai"
 )
 
 // Value reads JSON that is known to be valid, and keeps its numbers as they are
@@ -45,12 +43,6 @@ func Metadata(object map[string]any) []byte {
 		return nil
 	}
 	return JSON(object)
-}
-
-// IsUAI reports whether a media type is that of a UAI-1 message.
-func IsUAI(mediaType string) bool {
-	name, _, _ := strings.Cut(mediaType, ";")
-	return strings.EqualFold(strings.TrimSpace(name), uai.MediaType)
 }
 
 // FromParts returns the SDK's parts as an envelope has them, and fails on a part that has no content.

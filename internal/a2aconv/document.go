@@ -1,0 +1,242 @@
+package a2aconv
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// A Field is a value of a JSON document, or the absence of one. Reading never stops at a fault:
+// a method then returns a zero value, and [Field.Err] gives the document's first fault afterwards.
+// A document is for one goroutine.
+type Field struct {
+	parent   *Field
+	name     []byte // as written, without escapes; nil for an element of a list
+	index    int    // of an element
+	raw      jsontext.Value
+	children []Field
+	parsed   bool   // children is complete
+	fault    *Fault // the document's first, in the top field only
+}
+
+// A Fault names a field that cannot be read. Its problem may quote a short piece of the document.
+type Fault struct {
+	Path    string // such as message.parts[0].text, or empty for the whole document
+	Problem string // completes a sentence about the field: "must be a string"
+}
+
+func (f *Fault) Error() string {
+	if f.Path == "" {
+		return "the JSON " + f.Problem
+	}
+	return f.Path + " " + f.Problem
+}
+
+// lenient leaves repeated names and broken characters to the field in which they are met.
+var lenient = []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)}
+
+// ReadDocument parses one JSON value, after a byte order mark if there is one. The fields share
+// the memory of encoded, but what their methods return does not, except for [Field.Raw].
+func ReadDocument(encoded []byte) *Field {
+	top := &Field{raw: bytes.TrimPrefix(encoded, []byte("\ufeff"))}
+	top.parse()
+	return top
+}
+
+func (f *Field) parse() {
+	source := f.raw
+	d := jsontext.NewDecoder(bytes.NewBuffer(source), lenient...)
+	err := f.readFrom(d, source)
+	if err == nil {
+		if _, next := d.ReadToken(); !errors.Is(next, io.EOF) {
+			err = errors.New("more follows the first value")
+		}
+	}
+	if err == nil {
+		return
+	}
+	f.raw, f.children = nil, nil
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok && syntax.JSONPointer != "" {
+		f.Fail("is not valid at %.200q", syntax.JSONPointer)
+	} else {
+		f.Fail("is not one valid value")
+	}
+}
+
+// readFrom reads the decoder's next value in one pass. It does not look into data and metadata,
+// which are passed on whole and may have very many values.
+func (f *Field) readFrom(d *jsontext.Decoder, source []byte) error {
+	kind := d.PeekKind()
+	isOpaque := d.StackDepth() > 0 && (string(f.name) == "data" || string(f.name) == "metadata")
+	f.parsed = !isOpaque
+	if kind != '{' && kind != '[' || isOpaque {
+		value, err := d.ReadValue()
+		f.raw = source[int(d.InputOffset())-len(value) : d.InputOffset()]
+		return err
+	}
+	_, err := d.ReadToken()
+	start := d.InputOffset() - 1
+	for err == nil && d.PeekKind() != '}' && d.PeekKind() != ']' {
+		child := Field{index: len(f.children)}
+		if kind == '{' {
+			child.name, err = readName(d, source)
+		}
+		if err == nil {
+			err = child.readFrom(d, source)
+		}
+		f.children = append(f.children, child)
+	}
+	if err == nil {
+		_, err = d.ReadToken()
+	}
+	f.raw = source[start:d.InputOffset()]
+	return err
+}
+
+func readName(d *jsontext.Decoder, source []byte) ([]byte, error) {
+	quoted, err := d.ReadValue()
+	if err != nil {
+		return nil, err
+	}
+	if bytes.IndexByte(quoted, '\\') < 0 {
+		return source[int(d.InputOffset())-len(quoted)+1 : d.InputOffset()-1], nil
+	}
+	name, _ := jsontext.AppendUnquote(nil, quoted) // a broken character only keeps it from matching
+	return name, nil
+}
+
+// all yields the members of an object or the elements of a list.
+func (f *Field) all() iter.Seq[*Field] {
+	return func(yield func(*Field) bool) {
+		if !f.parsed && f.Given() {
+			f.parse()
+		}
+		for i := range f.children {
+			child := &f.children[i]
+			child.parent = f
+			if !yield(child) {
+				return
+			}
+		}
+	}
+}
+
+// Get returns the member of an object that has one of the names, which must all mean the same.
+// Case, underscores and hyphens do not count, so contextId finds context_id. It is a fault if
+// the field is no object, or if two such members have different values.
+func (f *Field) Get(names ...string) *Field {
+	var found *Field
+	for member := range f.Members() {
+		switch {
+		case !member.IsNamed(names...):
+		case found == nil || !found.Given():
+			found = member
+		case member.Given() && !bytes.Equal(member.raw, found.raw):
+			found.Fail("is given again as %.40q, with another value", member.name)
+		}
+	}
+	if found == nil {
+		return &Field{parent: f, name: []byte(names[0])}
+	}
+	return found
+}
+
+// Members yields those of an object. It is a fault if the field is given and is something else.
+func (f *Field) Members() iter.Seq[*Field] {
+	if f.Given() && f.Kind() != '{' {
+		f.Fail("must be an object")
+		return func(func(*Field) bool) {}
+	}
+	return f.all()
+}
+
+// List returns the elements of a list but for nulls. Any other value is a list of itself.
+func (f *Field) List() (elements []*Field) {
+	if f.Given() && f.Kind() != '[' {
+		return []*Field{f}
+	}
+	for element := range f.all() {
+		if element.Given() {
+			elements = append(elements, element)
+		}
+	}
+	return elements
+}
+
+// Name returns that of a member, as it is written.
+func (f *Field) Name() string { return string(f.name) }
+
+// IsNamed reports whether [Field.Get] would find this member by the names.
+func (f *Field) IsNamed(names ...string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return sameWord(f.name, name) })
+}
+
+// sameWord compares a word as it is written with one of ASCII letters, and ignores case, underscores, hyphens and spaces.
+func sameWord(written []byte, word string) bool {
+	const lowerCase = 'a' - 'A'
+	for _, b := range written {
+		if b == '_' || b == '-' || b == ' ' {
+			continue
+		}
+		if word == "" || b|lowerCase != word[0]|lowerCase {
+			return false
+		}
+		word = word[1:]
+	}
+	return word == ""
+}
+
+// Given reports whether the field is there, and not null.
+func (f *Field) Given() bool { return len(f.raw) > 0 && f.raw[0] != 'n' }
+
+// Kind returns that of the value, or 0 for none.
+func (f *Field) Kind() jsontext.Kind { return f.raw.Kind() }
+
+// Raw returns the value as it is written, in the document's memory.
+func (f *Field) Raw() jsontext.Value { return f.raw }
+
+// Fail records a fault of this field, unless the document has one already.
+func (f *Field) Fail(format string, args ...any) {
+	if top := f.top(); top.fault == nil {
+		top.fault = &Fault{f.path(), fmt.Sprintf(format, args...)}
+	}
+}
+
+// Err returns the first [*Fault] of the field's document, or nil.
+func (f *Field) Err() error {
+	if fault := f.top().fault; fault != nil {
+		return fault
+	}
+	return nil
+}
+
+// Detach makes a document of the field, so that its faults are no longer those of the one around it.
+func (f *Field) Detach() *Field {
+	detached := *f
+	detached.parent, detached.fault = nil, nil
+	return &detached
+}
+
+func (f *Field) top() *Field {
+	for f.parent != nil {
+		f = f.parent
+	}
+	return f
+}
+
+func (f *Field) path() string {
+	switch {
+	case f.parent == nil:
+		return ""
+	case f.name == nil:
+		return fmt.Sprintf("%s[%d]", f.parent.path(), f.index)
+	}
+	name := fmt.Sprintf("%.40q", f.name)
+	return strings.TrimPrefix(f.parent.path()+"."+name[1:len(name)-1], ".")
+}

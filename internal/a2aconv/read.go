@@ -1,0 +1,96 @@
+package a2aconv
+
+import (
+	"bytes"
+	"net/url"
+	"strconv"
+
+	"github.com/uaigateway/uai-gateway/provenance"
+)
+
+// A Reader reads A2A's messages and parts into their normal form. It takes the spellings of
+// every version in any of them, and whatever else has only one meaning. Its faults are those
+// of the document. One reader serves one request, or the replies of one call in their order.
+type Reader struct {
+	// Legacy is for version 0.3, in which [WrappedKey] has its meaning.
+	Legacy bool
+
+	// NestedData is for the protobuf of version 0.3, which has a part's data under "data" twice.
+	NestedData bool
+
+	// Base is what a relative URL is relative to. With nil, such a URL is left as it is.
+	Base *url.URL
+
+	// Lifted has the contents that were taken out of the document.
+	Lifted Lifted
+
+	// half is the escape of a surrogate with which the last text has ended.
+	half []byte
+}
+
+// Message reads one. Without a role it is the agent's: a caller that needs to tell asks [Field.Role].
+func (r *Reader) Message(f *Field) *Message {
+	return &Message{
+		ID: f.Get("messageId").ID(), TaskID: f.Get("taskId").ID(), ContextID: f.Get("contextId").ID(),
+		FromUser: f.Get("role").Role() == RoleUser, Parts: r.Parts(PartsOf(f)), Metadata: f.Get("metadata").Metadata(),
+		Extensions: f.Get("extensions").IDs(), References: f.Get("referenceTaskIds").IDs(),
+	}
+}
+
+// PartsOf returns the parts of a message or an artifact. The protobuf of 0.3 calls those of a message its content.
+func PartsOf(f *Field) *Field {
+	parts := f.Get("parts")
+	if content := f.Get("content"); parts.isEmpty() && content.Given() {
+		return content
+	}
+	return parts
+}
+
+// A Role says who has sent a message.
+type Role uint8
+
+// The roles, by their numbers in protobuf.
+const (
+	NoRole Role = iota
+	RoleUser
+	RoleAgent
+)
+
+var roleNames = [][]string{NoRole: {"", "unspecified"}, RoleUser: {"user"}, RoleAgent: {"agent", "assistant", "model"}}
+
+// Role reads one.
+func (f *Field) Role() Role {
+	return Role(f.enum("role", roleNames, "must be the role of the user or of the agent")) //nolint:gosec // an index of roleNames
+}
+
+// stateNames are in the order of protobuf's numbers, which is that of [provenance.TaskState].
+var stateNames = [][]string{
+	0: {"", "unknown", "unspecified"}, provenance.Submitted: {"submitted"}, provenance.Working: {"working"},
+	provenance.Completed: {"completed"}, provenance.Failed: {"failed"}, provenance.Canceled: {"canceled", "cancelled"},
+	provenance.InputRequired: {"inputRequired"}, provenance.Rejected: {"rejected"}, provenance.AuthRequired: {"authRequired"},
+}
+
+// State reads a task's state. It returns 0 for one that is not given, or is given as unknown.
+func (f *Field) State() provenance.TaskState {
+	return provenance.TaskState(f.enum("taskState", stateNames, "must be a state of A2A, such as TASK_STATE_WORKING")) //nolint:gosec // an index of stateNames
+}
+
+// enum returns the number of a value that is given by that, or by a name with or without the prefix.
+func (f *Field) enum(prefix string, names [][]string, problem string) int {
+	if !f.Given() {
+		return 0
+	}
+	written := []byte(f.scalar())
+	for number, spellings := range names {
+		if bytes.Equal(written, strconv.AppendInt(nil, int64(number), 10)) {
+			return number
+		}
+		for _, name := range spellings {
+			if sameWord(written, name) || sameWord(written, prefix+name) {
+				return number
+			}
+		}
+	}
+	f.Fail("%s, and not %.40q", problem, written)
+	return 0
+}

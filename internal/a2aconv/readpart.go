@@ -1,0 +1,156 @@
+package a2aconv
+
+import (
+	"bytes"
+	"cmp"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/uaigateway/uai-gateway/provenance"
+)
+
+// Parts reads a list of them.
+func (r *Reader) Parts(f *Field) []provenance.Part {
+	written := f.List()
+	parts := make([]provenance.Part, len(written))
+	for i, part := range written {
+		parts[i] = r.part(part)
+	}
+	return parts
+}
+
+// part goes by the content that a part has, so it needs no kind. One that it has must agree.
+func (r *Reader) part(f *Field) provenance.Part {
+	if f.Kind() == '"' {
+		return provenance.TextPart(string(r.text(f, "")))
+	}
+	if root := f.Get("root"); root.Kind() == '{' { // as pydantic has the part of a2a-python
+		f = root
+	}
+	file := f.Get("file")
+	p := provenance.Part{
+		Filename:  cmp.Or(f.Get("filename", "name").Text(), file.Get("name", "filename").Text()),
+		MediaType: MediaType(cmp.Or(f.Get("mediaType", "mimeType").Text(), file.Get("mimeType", "mediaType").Text())),
+		Metadata:  f.Get("metadata").Metadata(),
+	}
+	text, data := f.Get("text"), f.Get("data")
+	raw, address := f.Get("raw", "bytes"), f.Get("url", "uri")
+	fileBytes, fileAddress := file.Get("bytes", "fileWithBytes", "data"), file.Get("uri", "fileWithUri", "url")
+	kind := f.Get("kind", "type")
+	switch content := contentOf(f, kind, text, data, raw, fileBytes, address, fileAddress); content {
+	case text:
+		p.Kind, p.Data = provenance.Text, r.text(text, p.MediaType)
+	case data:
+		r.data(data, &p)
+	case raw, fileBytes:
+		p.Data = r.Lifted.file(content.Bytes())
+	case address, fileAddress:
+		p.URL = r.url(content)
+	}
+	if named, known := partKinds[strings.ToLower(kind.Text())]; known && named != p.Kind {
+		kind.Fail("must be that of the part's content")
+	}
+	return p
+}
+
+var partKinds = map[string]provenance.PartKind{"text": provenance.Text, "data": provenance.JSON, "file": provenance.File}
+
+// contentOf returns the one content of a part, or nil after a fault. Some writers add the
+// other members as null or empty, and some leave out a content that is empty.
+func contentOf(part, kind, text, data *Field, ofFile ...*Field) *Field {
+	given := slices.DeleteFunc(append([]*Field{text, data}, ofFile...), func(f *Field) bool { return !f.Given() })
+	switch filled := slices.DeleteFunc(slices.Clone(given), (*Field).isEmpty); {
+	case len(filled) > 1:
+		part.Fail("must have one content, and has both %.40s and %.40s", filled[0].name, filled[1].name)
+		return nil
+	case len(filled) == 1:
+		return filled[0]
+	case len(given) == 1:
+		return given[0]
+	}
+	switch kind := strings.ToLower(kind.Text()); {
+	case kind != "data" && text.Given(), kind == "text" && hasOnly(part, "kind", "type", "metadata", "text"):
+		return text
+	case data.raw != nil && (kind == "data" || kind == ""):
+		return data
+	}
+	part.Fail("must have one of text, data, raw, url and file")
+	return nil
+}
+
+func hasOnly(f *Field, names ...string) bool {
+	for member := range f.Members() {
+		if member.Given() && !member.IsNamed(names...) {
+			return false
+		}
+	}
+	return true
+}
+
+// JavaScript cuts a text by its UTF-16 code units, so a character can be split between two chunks.
+var (
+	endsWithHalf   = regexp.MustCompile(`(?i)^\\ud[89ab][0-9a-f]{2}"$`)
+	beginsWithHalf = regexp.MustCompile(`(?i)^"\\ud[c-f][0-9a-f]{2}`)
+)
+
+// text reads that of a part. A character that is split between two parts goes whole into the second.
+func (r *Reader) text(f *Field, mediaType string) []byte {
+	half := r.half
+	r.half = nil
+	text, whole := f.unquote()
+	switch {
+	case whole:
+		return r.Lifted.text(text)
+	case IsUAI(mediaType):
+		f.Fail("must be valid Unicode")
+		return nil
+	}
+	const escape = len(`\ud800`)
+	quoted := []byte(f.raw)
+	if half != nil && beginsWithHalf.Match(quoted[:min(len(quoted), 1+escape)]) {
+		quoted = slices.Concat(quoted[:1], half, quoted[1:])
+	}
+	if end := len(quoted) - 1 - escape; end > 0 && endsWithHalf.Match(quoted[end:]) && !endsInEscape(quoted[:end]) {
+		r.half, quoted = bytes.Clone(quoted[end:end+escape]), slices.Concat(quoted[:end], []byte(`"`))
+	}
+	text, _ = unquote(quoted)
+	return bytes.Clone(text)
+}
+
+// endsInEscape reports whether a piece of a JSON string ends with a backslash that escapes what follows.
+func endsInEscape(piece []byte) bool { return (len(piece)-len(bytes.TrimRight(piece, `\`)))%2 == 1 }
+
+func (r *Reader) data(f *Field, p *provenance.Part) {
+	p.Kind = provenance.JSON
+	if r.NestedData {
+		f = f.Get("data")
+		if !f.Given() {
+			p.Data = []byte("{}")
+			return
+		}
+	}
+	metadata := Object(p.Metadata)
+	if r.Legacy && metadata[WrappedKey] == true {
+		if f.Kind() != '{' || f.Get("value").raw == nil || !hasOnly(f, "value") {
+			f.Fail(`must have "value" alone, since the part's metadata has %s`, WrappedKey)
+			return
+		}
+		delete(metadata, WrappedKey)
+		f, p.Metadata = f.Get("value"), Metadata(metadata)
+	}
+	p.Data = f.JSON()
+}
+
+func (r *Reader) url(f *Field) string {
+	text := f.ID()
+	parsed, err := url.Parse(text)
+	switch {
+	case err != nil || text == "":
+		f.Fail("must be a URL")
+	case !parsed.IsAbs() && r.Base != nil:
+		return r.Base.ResolveReference(parsed).String()
+	}
+	return text
+}
