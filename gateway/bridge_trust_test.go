@@ -125,7 +125,7 @@ func TestBridgeRefusesAServerThatNoRootVouchesFor(t *testing.T) {
 	t.Parallel()
 	hub := gt.Start(t)
 	log := bridgeAsBob(hub, bridge.Options{Card: mutualUpstream(t, hub, "").CardURL})
-	gt.Eventually(t, func() bool { return log.count("failed to verify certificate") == 1 })
+	gt.Eventually(t, func() bool { return log.count("upstream.ca: give a file with the CA") == 1 })
 }
 
 func TestBridgeUsesOnlyACardThatItCanTrust(t *testing.T) {
@@ -169,7 +169,7 @@ func TestBridgeUsesOnlyACardThatItCanTrust(t *testing.T) {
 		{signed(other, unsigned("bad")), "no valid signature"},
 		{strings.Replace(signed(trusted, unsigned("good")), "good", "bad", 1), "no valid signature"},
 		{signed(trusted, `{"url": "file:///etc/passwd", "skills": [{"id": "bad"}]}`), "write the URL as https"},
-		{strings.Repeat(" ", 2<<20), "it is over"},
+		{strings.Repeat(" ", 2<<20), "answer is over"},
 		{"<html>", "not an agent card"},
 	} {
 		skill := fmt.Sprint("skill", i)

@@ -77,6 +77,7 @@ type endpoint struct {
 	streams bool
 }
 
+// choose returns the best interface that the bridge may call, or a [*SettingError].
 func (o *Options) choose(c *card) (endpoint, error) {
 	var faults []error
 	for _, d := range dialects {
@@ -88,17 +89,23 @@ func (o *Options) choose(c *card) (endpoint, error) {
 			if err == nil {
 				return endpoint{d, *u, offered.Tenant, c.Capabilities.Streaming}, nil
 			}
-			faults = append(faults, fmt.Errorf("for its %s interface, %w", d.binding, err))
+			faults = append(faults, err)
 		}
 	}
-	return endpoint{}, cmp.Or(append(faults, fmt.Errorf("it offers no %s interface that the bridge speaks", cmp.Or(o.Binding, "A2A")))...)
+	switch {
+	case len(faults) > 0:
+		return endpoint{}, faults[0]
+	case o.Binding != "":
+		return endpoint{}, o.settingError("binding", "leave it out, or give one that the card offers: it offers no %s interface that the bridge speaks", o.Binding)
+	}
+	return endpoint{}, o.settingError("card", "give the card of a server with JSONRPC, HTTP+JSON or GRPC: it offers no A2A interface that the bridge speaks")
 }
 
 // admit returns an interface's URL, if credentials may be sent there.
 func (o *Options) admit(i a2a.AgentInterface) (*url.URL, error) {
 	home, err := parseURL(o.Card)
 	if err != nil {
-		return nil, err
+		return nil, o.settingError("card", "%w", err)
 	}
 	if host, port, err := net.SplitHostPort(i.URL); err == nil && i.ProtocolBinding == a2a.TransportProtocolGRPC {
 		// Such an address does not say whether it has TLS, so it is taken to be as the card's.
@@ -110,13 +117,14 @@ func (o *Options) admit(i a2a.AgentInterface) (*url.URL, error) {
 	}
 	u, err := parseURL(i.URL)
 	if err != nil {
-		return nil, err
+		return nil, o.settingError("url", "give the address at which the server is reached, since that of the card's %s interface cannot be used: %w", i.ProtocolBinding, err)
 	}
 	same := func(host string) bool {
 		return strings.EqualFold(host, u.Hostname()) || isLoopback(host) && isLoopback(u.Hostname())
 	}
 	if !same(home.Hostname()) && !slices.ContainsFunc(o.Hosts, same) {
-		return nil, fmt.Errorf("add %.80q to hosts if it may have the bridge's credentials: it is not the card's host", u.Hostname())
+		return nil, o.settingError("url", "give the address at which the server is reached, or add %.80q to %s if it may have the bridge's credentials: it is not the card's host",
+			u.Hostname(), o.nameOf("hosts"))
 	}
 	return u, nil
 }

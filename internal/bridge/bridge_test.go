@@ -68,7 +68,7 @@ func TestTheChoiceOfAnInterface(t *testing.T) {
 		assert.Equal(t, "https://a.example"+want, at.url.String())
 	}
 	_, err := (&Options{Card: "https://b.example/card"}).choose(&c)
-	assert.ErrorContains(t, err, `add "a.example" to hosts`)
+	assert.ErrorContains(t, err, `add "a.example" to upstream.hosts`)
 }
 
 func TestAnyCardBecomesOneThatAGatewayTakes(t *testing.T) {

@@ -45,37 +45,49 @@ func (c *card) interfaces() (all []a2a.AgentInterface) {
 	return all
 }
 
+// fetchCard reads the card. Its error is an outage or a [*SettingError], and never both.
 func (b *bridge) fetchCard(ctx context.Context) (*card, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	header, err := b.credentials()
 	if err != nil {
-		return nil, err
+		return nil, b.lasting(err, "card")
 	}
 	header.Set(a2a.SvcParamVersion, string(a2a.Version))
 	header.Set("Accept", "application/json")
 	response, err := roundTrip(ctx, b.http, http.MethodGet, b.Card, header, body{}, nil)
 	if err != nil {
-		return nil, err
+		return nil, b.lasting(err, "card")
 	}
 	defer response.Body.Close() //nolint:errcheck // it was only read
 	if response.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("give the card's own URL, and any credentials that it takes: the answer is HTTP %d", response.StatusCode)
+		return nil, b.cardRefused(response.StatusCode)
 	}
 	encoded, err := readAll(response.Body, maxCardSize)
 	if isDown(err) {
 		return nil, err
 	} else if err != nil {
-		return nil, fmt.Errorf("it is over %d bytes", maxCardSize)
+		return nil, b.settingError("card", "give the URL of a card, or have the card shortened: the answer is over %d bytes", maxCardSize)
 	}
 	c := new(card)
 	if err := unmarshal(encoded, c); err != nil {
-		return nil, fmt.Errorf("it is not an agent card: %w", err)
+		return nil, b.settingError("card", "give the URL of the server's card: the answer is not an agent card: %w", err)
 	}
 	if len(b.Keys) > 0 && !SignedBy(ctx, b.Keys, encoded, c.Signatures) {
-		return nil, errors.New("it has no valid signature by one of the keys")
+		return nil, b.settingError("keys", "give the key that the server signs its card with: the card has no valid signature by one of these")
 	}
 	return c, nil
+}
+
+// cardRefused returns the error for a status other than 200.
+func (o *Options) cardRefused(status int) error {
+	switch {
+	case status == http.StatusRequestTimeout || status >= 500 && status != http.StatusNotImplemented:
+		return outage{error: fmt.Errorf("the answer is HTTP %d", status)}
+	case status == http.StatusUnauthorized || status == http.StatusForbidden:
+		return o.settingError("token_file", "give credentials that the server accepts: the answer for its card is HTTP %d", status)
+	}
+	return o.settingError("card", "give the card's own URL: the answer is HTTP %d", status)
 }
 
 // Answers reports whether the server of a card is there, whatever it says.

@@ -140,7 +140,7 @@ func (o *Options) credentials() (http.Header, error) {
 	}
 	token, err := ReadToken(o.TokenFile)
 	if err != nil {
-		return nil, outage{err, true}
+		return nil, outage{o.settingError("token_file", "%w", err), true}
 	}
 	return http.Header{"Authorization": {"Bearer " + token}}, nil
 }

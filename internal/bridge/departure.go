@@ -73,10 +73,13 @@ func (d *departure) unheard(err error, size int) bool {
 	}
 	// In TLS 1.3 a refused certificate shows only once the client writes: as an alert,
 	// for which package tls has no type, or as a write that fails.
-	if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Op == "remote error" && strings.Contains(alert.Err.Error(), "certificate") {
-		return true
-	}
-	return d.cutShort.Load() && size <= smallBody
+	return refusesCertificate(err) || d.cutShort.Load() && size <= smallBody
+}
+
+// refusesCertificate reports whether an error is a server's TLS alert about the client's certificate.
+func refusesCertificate(err error) bool {
+	alert, ok := errors.AsType[*net.OpError](err)
+	return ok && alert.Op == "remote error" && strings.Contains(alert.Err.Error(), "certificate")
 }
 
 type watchedBody struct {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/http"
 	"runtime/debug"
-	"strings"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 )
@@ -58,33 +57,6 @@ func replyTooLarge(most int) error {
 // unsendable is the failure of a request that the server's binding cannot carry.
 func unsendable(format string, args ...any) error {
 	return &failure{sentence: fmt.Sprintf(format, args...), rejects: true}
-}
-
-// A discreet error leaves out a call's credentials, which a server may repeat.
-type discreet struct {
-	error
-	header http.Header
-}
-
-func (d discreet) Error() string {
-	text := d.error.Error()
-	for _, secret := range []string{strings.TrimPrefix(d.header.Get("Authorization"), "Bearer "), d.header.Get(CallerHeader)} {
-		if secret != "" {
-			text = strings.ReplaceAll(text, secret, "[hidden]")
-		}
-	}
-	return text
-}
-
-func (d discreet) Unwrap() error { return d.error }
-
-func withoutCredentials(err error, header http.Header) error {
-	if f, ok := errors.AsType[*failure](err); ok && f.cause != nil {
-		f.cause = discreet{f.cause, header} // before a credential is cut short
-	} else if err != nil {
-		return discreet{err, header}
-	}
-	return err
 }
 
 var errTooLarge = errors.New("too large")

@@ -61,6 +61,10 @@ type Options struct {
 	// memory, before the call counts as broken; 30 seconds by default.
 	Stall time.Duration
 
+	// KeyName returns a key under upstream, such as "url", as the operator writes it. If it
+	// is nil, errors name the keys of a gateway's settings, such as upstream.url.
+	KeyName func(key string) string
+
 	Log    *slog.Logger
 	Tracer trace.Tracer // or nil
 }
