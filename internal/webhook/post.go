@@ -42,6 +42,14 @@ func newTransport(policy *Policy, roots *x509.CertPool, secure bool) *http.Trans
 	}
 }
 
+// contentType is the one that the webhook's version of A2A gives: 1.0 in its section 4.3.3.
+func contentType(hook *task.Webhook) string {
+	if hook.Legacy {
+		return "application/json"
+	}
+	return "application/a2a+json"
+}
+
 // post returns an error that holds neither credentials nor the URL's path.
 func (d *Dispatcher) post(ctx context.Context, hook *task.Webhook, body []byte, traceparent string) error {
 	ctx, cancel := context.WithTimeout(ctx, postPatience)
@@ -50,7 +58,7 @@ func (d *Dispatcher) post(ctx context.Context, hook *task.Webhook, body []byte, 
 	if err != nil {
 		return errRefused
 	}
-	request.Header.Set("Content-Type", "application/json")
+	request.Header.Set("Content-Type", contentType(hook))
 	if traceparent != "" {
 		request.Header.Set("Traceparent", traceparent)
 	}
