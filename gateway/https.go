@@ -11,6 +11,7 @@ import (
 	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/auth/issuer"
 	"github.com/uaigateway/uai-gateway/internal/a2a"
+	"github.com/uaigateway/uai-gateway/internal/a2aconv"
 	"github.com/uaigateway/uai-gateway/internal/door"
 )
 
@@ -54,6 +55,7 @@ func (s *Server) publicServer() *http.Server {
 				_ = r.Body.Close()
 			}
 		}
+		r = a2aconv.TrimSlashes(r)
 		_, route := mux.Handler(r) // a path is the caller's own text
 		if route == "/" && r.URL.Path == issuer.TokenPath {
 			route = issuer.TokenPath

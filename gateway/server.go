@@ -128,7 +128,7 @@ func (s *Server) assemble(ctx context.Context, v *version) (err error) {
 	}, v.rules()); err != nil {
 		return err
 	}
-	s.a2a = a2a.New(a2a.Options{Relay: s.relay, Log: s.log, CheckWebhook: checkWebhook})
+	s.a2a = a2a.New(a2a.Options{Relay: s.relay, Log: s.log, Store: s.store, CheckWebhook: checkWebhook})
 	stall := func() time.Duration { return time.Duration(s.current.Load().Limits.Stall) }
 	s.links = peer.New(peer.Options{Relay: s.relay, Door: s.door, Log: s.log, MaxEnvelope: int(v.Limits.EnvelopeSize), Stall: stall})
 	s.console = console.New(s.relay, s.door)

@@ -31,6 +31,9 @@ const verify = verifyAgentCardSignature(async (kid, jku) => {
 
 const resolve = (agent) => new DefaultAgentCardResolver({ fetchImpl: hub.assistant.fetch }).resolve(hub.assistant.cardUrl(agent), "");
 
+/** Returns a card as it is served to a client that names this version, or none. */
+const served = (agent, version) => hub.assistant.json(hub.assistant.cardUrl(agent), { headers: version ? { "A2A-Version": version } : {} });
+
 const changes = [
   (card) => (card.description += "!"),
   (card) => (card.supportedInterfaces[0].url += "/other"),
@@ -55,7 +58,7 @@ describe("cards", () => {
   before(() => register(hub.rich, hub.grpc, rich));
 
   test("the SDK reads what was registered, and where to get a token", async () => {
-    const card = AgentCard.fromJSON(await resolve("rich"));
+    const card = await resolve("rich");
     assert.equal(card.description, rich.description);
     assert.deepEqual(card.provider, { organization: rich.organization, url: rich.organizationUrl });
     assert.deepEqual(card.capabilities.extensions[1].params, params);
@@ -64,7 +67,11 @@ describe("cards", () => {
   });
 
   for (const [agent, kind] of Object.entries(kinds)) {
-    test(`${kind} verifies until it is changed`, async (t) => assertSigned(t, await resolve(agent)));
+    test(`${kind} verifies until it is changed`, async (t) => {
+      await assertSigned(t, await served(agent, "1.0"));
+      await assertSigned(t, await served(agent));
+      await assertSigned(t, AgentCard.toJSON(await resolve(agent)));
+    });
 
     for (const binding of bindings) {
       test(`${kind} does so as the extended card over ${binding}`, async (t) => {
@@ -72,8 +79,7 @@ describe("cards", () => {
         // Given a card that the SDK has parsed, the verifier loses its security schemes.
         const extended = AgentCard.toJSON(await client.getAgentCard());
         await assertSigned(t, extended);
-        const served = AgentCard.toJSON(AgentCard.fromJSON(await resolve(agent)));
-        assert.deepEqual({ ...extended, signatures: [] }, { ...served, signatures: [] });
+        assert.deepEqual(extended, AgentCard.toJSON(await resolve(agent)));
       });
     }
   }

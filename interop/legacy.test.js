@@ -52,6 +52,13 @@ describe("a client of version 0.3", () => {
     await assert.rejects(airline.sendMessage(say("Oslo to Rome")), /booking:create/);
   });
 
+  test("is told why a stream is refused", async () => {
+    const airline = await client("airline");
+    await assert.rejects(collect(airline.resubscribeTask({ id: randomUUID() })), (error) => error.cause instanceof TaskNotFoundError);
+    const unscoped = await client("airline", ["uai:send:airline"]);
+    await assert.rejects(collect(unscoped.sendMessageStream(say("Oslo to Rome"))), /403.*booking:create/s);
+  });
+
   test("books with blocking calls", async () => {
     const airline = await client("airline");
     const task = await airline.sendMessage(say("Oslo to Rome"));

@@ -45,6 +45,7 @@ for (const binding of bindings) {
       const events = [];
       for await (const [event, headers] of posts) {
         assert.deepEqual([headers.authorization, headers["x-a2a-notification-token"]], ["Bearer secret", "ours"]);
+        assert.equal(headers["content-type"], "application/a2a+json");
         events.push(outline(event));
         if (events.includes("TASK_STATE_COMPLETED")) break;
       }

@@ -21,6 +21,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/memory"
 	"github.com/uaigateway/uai-gateway/internal/relay"
 	"github.com/uaigateway/uai-gateway/internal/spans"
+	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/task"
 	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
@@ -30,6 +31,7 @@ import (
 type Options struct {
 	Relay *relay.Relay
 	Log   *slog.Logger
+	Store store.Values // keeps when each card last changed
 
 	// CheckWebhook refuses a URL that is not to be posted to. If it is nil, there
 	// are no webhooks.
@@ -119,13 +121,12 @@ func (s *Server) begin(ctx context.Context, caller *auth.Caller, tenant string, 
 			return nil, noAgent()
 		}
 	}
-	switch version := strings.Join(header(a2a.SvcParamVersion), ","); majorMinor(version) {
-	case string(a2a.Version):
-	case "", "0.3":
-		if c.legacy = true; !hasLegacy {
-			return nil, fail(a2a.ErrVersionNotSupported, `Send "A2A-Version: 1.0": without it a call is of version 0.3, which only JSON-RPC has here.`)
-		}
-	default:
+	version := strings.Join(header(a2a.SvcParamVersion), ",")
+	c.legacy = isLegacy(version)
+	switch {
+	case c.legacy && !hasLegacy:
+		return nil, fail(a2a.ErrVersionNotSupported, `Send "A2A-Version: 1.0": without it a call is of version 0.3, which only JSON-RPC has here.`)
+	case !c.legacy && majorMinor(version) != string(a2a.Version):
 		return nil, fail(a2a.ErrVersionNotSupported, "Use A2A version 1.0, or 0.3 over JSON-RPC, and not %.20q.", version)
 	}
 	if parents := header("traceparent"); len(parents) == 1 && provenance.IsTraceparent(parents[0]) {
@@ -148,6 +149,9 @@ func (s *Server) agentNamed(name string) *directory.Agent {
 	}
 	return s.Relay.Unserved(name)
 }
+
+// isLegacy reports whether the value of A2A-Version means 0.3, as an empty one does.
+func isLegacy(version string) bool { return majorMinor(version) == "" || majorMinor(version) == "0.3" }
 
 // majorMinor drops the patch number, which does not count.
 func majorMinor(version string) string {

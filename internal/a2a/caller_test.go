@@ -145,7 +145,21 @@ func (c caller) call(operation, params string) *reply {
 	case legacy:
 		operation, params = op.legacy, c.legacyParams(op.legacy, params)
 	}
-	return c.http(http.MethodPost, "/jsonrpc", fmt.Sprintf(`{"jsonrpc":"2.0","id":1,"method":%q,"params":%s}`, operation, params))
+	return c.rpc(operation, params)
+}
+
+// accepting asks for nothing but events if a method of version 0.3 streams, as the stock clients do.
+func (c caller) accepting(method string) caller {
+	if method == "message/stream" || method == "tasks/resubscribe" {
+		return c.with("Accept", "text/event-stream")
+	}
+	return c
+}
+
+// rpc makes a call of JSON-RPC as it is given.
+func (c caller) rpc(method, params string) *reply {
+	c.t.Helper()
+	return c.accepting(method).http(http.MethodPost, "/jsonrpc", fmt.Sprintf(`{"jsonrpc":"2.0","id":1,"method":%q,"params":%s}`, method, params))
 }
 
 func (c caller) legacyParams(method, params string) string {

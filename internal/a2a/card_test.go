@@ -24,12 +24,18 @@ func onlyToBob(settings string) string {
 	return regexp.MustCompile(`(/agent/carol"\n    grants: ).*`).ReplaceAllString(settings, `$1["uai:discover", "uai:send:bob"]`)
 }
 
-func (c caller) card() *reply { return c.with("Authorization", "").http(http.MethodGet, cardPath, "") }
+func (c caller) card() *reply { return c.cardAt(cardPath) }
+
+// cardAt asks in the version of the caller's binding.
+func (c caller) cardAt(path string) *reply {
+	c.binding = rest // a card comes without JSON-RPC's frame
+	return c.with("Authorization", "").http(http.MethodGet, path, "")
+}
 
 func TestACardsURLsComeFromTheSettings(t *testing.T) {
 	t.Parallel()
 	w := start(t)
-	alice := w.alice(t, rest).with("Host", "elsewhere.invalid").with("X-Forwarded-Host", "elsewhere.invalid").with("Origin", "https://elsewhere.invalid")
+	alice := w.alice(t, legacy).with("Host", "elsewhere.invalid").with("X-Forwarded-Host", "elsewhere.invalid").with("Origin", "https://elsewhere.invalid")
 	for agent, base := range map[string]string{"bob": w.URL() + "/agents/bob", "": w.URL()} {
 		r := alice.to(agent).card()
 		card := r.result()
@@ -42,7 +48,7 @@ func TestACardsURLsComeFromTheSettings(t *testing.T) {
 		assert.Equal(t, base+"/jsonrpc", decode[struct{ URL string }](t, card).URL, "for version 0.3")
 		assert.NotContains(t, card, "elsewhere")
 		assert.Empty(t, r.header.Get("Access-Control-Allow-Origin"))
-		assert.Equal(t, card, alice.to(agent).http(http.MethodGet, "/.well-known/agent.json", "").result())
+		assert.Equal(t, card, alice.to(agent).cardAt("/.well-known/agent.json").result())
 	}
 }
 
@@ -85,7 +91,8 @@ func TestEveryFormOfACardVerifiesWithTheGatewaysKeys(t *testing.T) {
 			return verifier.Verify(t.Context(), []byte(card), &s) == nil
 		})
 	}
-	published := w.alice(t, rest).card().result()
+	assert.True(t, verifies(w.alice(t, rest).card().result()))
+	published := w.alice(t, legacy).card().result()
 	assert.True(t, verifies(published))
 	assert.False(t, verifies(strings.Replace(published, "booking:create", "booking:delete", 1)))
 	assert.NotContains(t, published, `""`, "which some verifiers leave out")

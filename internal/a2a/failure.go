@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/uaigateway/uai-gateway/internal/a2aconv"
 	"github.com/uaigateway/uai-gateway/internal/door"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -189,6 +190,11 @@ func (f *failure) jsonrpcBody(id json.RawMessage, legacy bool) map[string]any {
 }
 
 func (f *failure) write(w http.ResponseWriter, httpStatus int, body map[string]any) {
+	f.writeAs(w, httpStatus, "application/json", append(a2aconv.JSON(body), '\n'))
+}
+
+// writeAs states the answer's length, so that a caller has all of it while [Server.discardBody] goes on.
+func (f *failure) writeAs(w http.ResponseWriter, httpStatus int, contentType string, body []byte) {
 	switch f.http {
 	case http.StatusUnauthorized:
 		w.Header().Set("WWW-Authenticate", `Bearer realm="uai-gateway", error="invalid_token"`)
@@ -199,7 +205,9 @@ func (f *failure) write(w http.ResponseWriter, httpStatus int, body map[string]a
 			w.Header().Set("Retry-After", strconv.Itoa(max(1, int(math.Ceil(f.retryAfter.Seconds())))))
 		}
 	}
-	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Content-Type", contentType)
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.WriteHeader(httpStatus)
-	_ = json.NewEncoder(w).Encode(body) //nolint:errchkjson // the caller has gone
+	_, _ = w.Write(body) // the caller has gone
 }

@@ -47,7 +47,7 @@ func FuzzHTTP(f *testing.F) {
 			result, err := r.receive()
 			if refusal, isFault := err.(*fault); isFault { //nolint:errorlint // it is never wrapped
 				require.NotEqual(t, "INTERNAL_ERROR", refusal.Reason, refusal.Message)
-				require.False(t, r.streams)
+				require.False(t, r.streams && alice.binding != legacy)
 			} else {
 				require.NoError(t, err)
 				require.True(t, json.Valid([]byte(result)))

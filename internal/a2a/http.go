@@ -1,50 +1,45 @@
 package a2a
 
 import (
-	"bytes"
 	"net/http"
 	"strings"
-	"time"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 	"google.golang.org/grpc/codes"
 
 	"github.com/uaigateway/uai-gateway/auth"
-	"github.com/uaigateway/uai-gateway/internal/directory"
+	"github.com/uaigateway/uai-gateway/internal/a2aconv"
 	"github.com/uaigateway/uai-gateway/internal/door"
 	"github.com/uaigateway/uai-gateway/internal/memory"
-	"github.com/uaigateway/uai-gateway/internal/relay"
 )
 
-// The paths under an agent's URL, or under the gateway's for its own.
-const (
-	CardPath       = "/.well-known/agent-card.json"
-	legacyCardPath = "/.well-known/agent.json"
-	jsonrpcPath    = "/jsonrpc"
-	restPath       = "/rest"
+const agentsPath = "/agents"
 
-	agentsPath = "/agents"
-)
+// CardPath is where a card is, under an agent's URL or under the gateway's for its own.
+const CardPath = a2aconv.CardPath
 
 // AgentURL returns where an agent lives under a gateway's public URL.
 func AgentURL(publicURL, name string) string { return publicURL + agentsPath + "/" + name }
 
 // Mount adds the HTTP bindings, the cards and discovery to the mux of a server
-// that gives each request its [door.Visit].
+// that gives each request its [door.Visit], and passes it through [a2aconv.TrimSlashes].
 func (s *Server) Mount(mux *http.ServeMux) {
 	handle := func(pattern string, serve http.HandlerFunc) {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) { patiently(serve, s.edition.Load().Stall)(w, r) })
 	}
 	for _, base := range []string{"", agentsPath + "/{name}"} {
-		handle("GET "+base+CardPath, s.serveCard)
-		handle("GET "+base+legacyCardPath, s.serveCard)
-		handle("POST "+base+jsonrpcPath, s.serveJSONRPC)
-		handle(base+restPath+"/", s.serveREST(nil))
+		for _, path := range a2aconv.CardPaths() {
+			handle("GET "+base+path, s.serveCard)
+		}
+		handle("POST "+base+a2aconv.JSONRPCPath, s.serveJSONRPC)
+		handle(base+a2aconv.RESTPath, s.serveREST(nil)) // or the mux would redirect it to the next
+		handle(base+a2aconv.RESTPath+"/", s.serveREST(nil))
 		for pattern, verbs := range routes {
-			handle(strings.Replace(pattern, " ", " "+base+restPath, 1), s.serveREST(verbs))
+			handle(strings.Replace(pattern, " ", " "+base+a2aconv.RESTPath, 1), s.serveREST(verbs))
 		}
 	}
-	handle("GET "+agentsPath+"/{name}", s.serveCard) // the Go SDK takes a URL with a path for the card's own
+	handle("GET "+agentsPath+"/{name}", s.serveCard)     // the Go SDK takes a URL with a path for the card's own
+	handle("POST "+agentsPath+"/{name}", s.serveJSONRPC) // as clients do that are given a URL and read no card
 	handle("GET "+agentsPath, s.serveDiscover)
 	handle("GET "+agentsPath+":watch", s.serveWatch)
 }
@@ -55,11 +50,21 @@ func Refuse(w http.ResponseWriter, r *http.Request, refusal *door.Refusal) {
 	if refusal.RetryAfter > 0 {
 		f.http, f.grpc = http.StatusTooManyRequests, codes.ResourceExhausted
 	}
-	if r.Method == http.MethodPost && strings.HasSuffix(r.URL.Path, jsonrpcPath) {
-		f.write(w, f.http, f.jsonrpcBody([]byte("null"), false))
-	} else {
+	if !a2aconv.IsJSONRPC(r) {
 		f.writeREST(w)
+		return
 	}
+	out := response{writer: w, legacy: isLegacy(versionOf(r)), streams: a2aconv.AcceptsOnlyEvents(r)}
+	out.fail(f, f.http, f.jsonrpcBody([]byte("null"), out.legacy))
+}
+
+// versionOf returns the version of A2A that a request asks for, in its header or else in its query.
+func versionOf(r *http.Request) string {
+	values := r.Header.Values(a2a.SvcParamVersion)
+	if len(values) == 0 {
+		values = r.URL.Query()[a2a.SvcParamVersion]
+	}
+	return strings.Join(values, ",")
 }
 
 func authenticate(r *http.Request) (*auth.Caller, *failure) {
@@ -68,28 +73,6 @@ func authenticate(r *http.Request) (*auth.Caller, *failure) {
 		return nil, unauthenticated(fault)
 	}
 	return visit.Caller, nil
-}
-
-// serveCard needs no token, so it goes by what the certificate's agent is granted.
-func (s *Server) serveCard(w http.ResponseWriter, r *http.Request) {
-	peer := door.VisitOf(r.Context()).Peer
-	var agent *directory.Agent
-	if name := r.PathValue("name"); name != "" {
-		agent = s.agentNamed(name)
-		if agent == nil || !relay.Sees(peer.Client, peer.Grants, agent) {
-			noAgent().writeREST(w)
-			return
-		}
-	}
-	card, f := s.cardOf(r.Context(), agent)
-	if f != nil {
-		f.writeREST(w)
-		return
-	}
-	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("Cache-Control", "private, max-age=60")
-	w.Header().Set("ETag", card.etag)
-	http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(card.json))
 }
 
 // open begins a call. The caller is known before any of the body is read, and is
@@ -107,10 +90,10 @@ func (s *Server) open(w http.ResponseWriter, r *http.Request, held *memory.Reser
 		return nil, nil, unauthenticated(fault)
 	}
 	c, f = s.begin(r.Context(), caller, r.PathValue("name"), func(name string) []string {
-		if values := r.Header.Values(name); len(values) > 0 || name != a2a.SvcParamVersion {
-			return values
+		if name == a2a.SvcParamVersion {
+			return []string{versionOf(r)}
 		}
-		return r.URL.Query()[name]
+		return r.Header.Values(name)
 	}, jsonrpc)
 	if f != nil {
 		return nil, read.json, f

@@ -78,12 +78,18 @@ func (s *Server) serveJSONRPC(w http.ResponseWriter, r *http.Request) {
 	}
 	id := request.ID // the rest of the request is not to be kept for as long as the call
 	out := s.newResponse(w, held)
-	out.streams, out.legacy = op.streams, c != nil && c.legacy
+	legacy := isLegacy(versionOf(r))
+	out.streams, out.legacy = op.streams, legacy
+	if f != nil { // A stream of 0.3 is then known by its method, or by its headers if the body was not read.
+		out.streams = s.legacy[request.Method].streams || request.Method == "" && legacy && a2aconv.AcceptsOnlyEvents(r)
+		out.legacy = out.streams
+	}
 	defer out.close()
 	if f == nil {
 		f = s.perform(r.Context(), c, op, request.Params, func(r result) error { return out.send(rpcResult{r, id}) })
 	}
 	if f != nil {
-		out.fail(f, f.jsonrpcStatus(), f.jsonrpcBody(id, out.legacy))
+		out.fail(f, f.jsonrpcStatus(), f.jsonrpcBody(id, legacy))
+		s.discardBody(w, r, held, f)
 	}
 }

@@ -1,9 +1,6 @@
 package a2a
 
 import (
-	"context"
-	"encoding/json"
-
 	"github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/a2aproject/a2a-go/v2/a2acompat/a2av0"
 )
@@ -24,7 +21,7 @@ func (s *Server) legacyOperations() map[string]operation {
 		"tasks/pushNotificationConfig/list":   single(readLegacy(a2av0.ToV1ListTaskPushConfigRequest), s.ListTaskPushConfigs, asLegacyJSON(legacyWebhooks)),
 		"tasks/pushNotificationConfig/delete": single(readLegacy(a2av0.ToV1DeleteTaskPushConfigRequest), s.deleteWebhook, func(struct{}) result { return jsonResult("null") }),
 
-		"agent/getAuthenticatedExtendedCard": single(read, s.legacyCard, asJSON),
+		"agent/getAuthenticatedExtendedCard": single(read, s.GetExtendedAgentCard, asJSON),
 	}
 }
 
@@ -52,14 +49,4 @@ func legacyWebhooks(list *a2a.ListTaskPushConfigResponse) []any {
 		shown[i] = a2av0.FromV1PushConfig(config)
 	}
 	return shown
-}
-
-// legacyCard returns the card as it is published. The SDK's conversion would drop
-// the security schemes and break the signature.
-func (s *Server) legacyCard(ctx context.Context, _ *struct{}) (json.RawMessage, error) {
-	signed, f := s.cardOf(ctx, callOf(ctx).agent)
-	if f != nil {
-		return nil, f
-	}
-	return signed.json, nil
 }

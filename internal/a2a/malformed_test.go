@@ -69,7 +69,7 @@ func TestEveryMethodRefusesParametersOfTheWrongType(t *testing.T) {
 				name = op.legacy
 			}
 			call := func(params string) *reply {
-				return alice.http(http.MethodPost, "/jsonrpc", fmt.Sprintf(`{"jsonrpc":"2.0","id":1,"method":%q%s}`, name, params))
+				return alice.accepting(name).http(http.MethodPost, "/jsonrpc", fmt.Sprintf(`{"jsonrpc":"2.0","id":1,"method":%q%s}`, name, params))
 			}
 			call(`,"params":[1]`).refused("INVALID_PARAMS")
 			for _, none := range []string{``, `,"params":null`} {
@@ -115,7 +115,7 @@ func TestAJSONRPCRequestIsOneObjectWhoseIDComesBackAsItWasWritten(t *testing.T) 
 func TestABadPathOrQueryGetsAnA2AError(t *testing.T) {
 	t.Parallel()
 	alice := start(t).alice(t, rest)
-	for _, request := range []string{"GET /", "GET /nothing", "GET /tasks/", "GET /message:send", "PUT /tasks/x", "POST /tasks/x", "POST /tasks/x:pause"} {
+	for _, request := range []string{"GET /", "GET /nothing", "GET ", "GET /message:send", "PUT /tasks/x", "POST /tasks/x", "POST /tasks/x:pause"} {
 		method, path, _ := strings.Cut(request, " ")
 		alice.http(method, "/rest"+path, "").refused("METHOD_NOT_FOUND")
 	}

@@ -155,7 +155,7 @@ func (r *reply) breaksOff(reason string) fault {
 }
 
 // refused is breaksOff for a call without results, which must not have become a
-// stream either.
+// stream either, unless it is one of version 0.3.
 func (r *reply) refused(reason string) fault {
 	t := r.caller.t
 	t.Helper()
@@ -167,6 +167,10 @@ func (r *reply) refused(reason string) fault {
 		status = http.StatusOK
 	}
 	assert.Equal(t, status, r.status, f.Message)
-	assert.Equal(t, "application/json", r.header.Get("Content-Type"), f.Message)
+	contentType := "application/json"
+	if r.caller.binding == legacy {
+		contentType = cmp.Or(r.caller.header["Accept"], contentType)
+	}
+	assert.Equal(t, contentType, r.header.Get("Content-Type"), f.Message)
 	return f
 }

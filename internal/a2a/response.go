@@ -85,11 +85,15 @@ func (r *response) flush(format string, args ...any) error {
 	return cmp.Or(err, http.NewResponseController(r.writer).Flush())
 }
 
-// fail writes a failure in place of the response, or as the last event of a stream.
+// fail writes a failure in place of the response, or as the last event of a stream. In version 0.3 a
+// refused stream has it as its only event, since those clients read nothing else in reply to a streaming call.
 func (r *response) fail(f *failure, status int, body map[string]any) {
 	switch {
 	case r.cut:
 		panic(http.ErrAbortHandler) // so that a part does not pass for the whole
+	case !r.begun && r.streams && r.legacy:
+		// The event has no name, or a2a-python 1.x would not read its code.
+		f.writeAs(r.writer, status, "text/event-stream", fmt.Appendf(nil, "data: %s\n\n", a2aconv.JSON(body)))
 	case !r.begun:
 		f.write(r.writer, status, body)
 	case r.streams:

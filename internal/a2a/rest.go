@@ -57,6 +57,7 @@ func (s *Server) serveREST(verbs route) http.HandlerFunc {
 		}
 		if f != nil {
 			out.fail(f, f.http, f.restBody())
+			s.discardBody(w, r, held, f)
 		}
 	}
 }

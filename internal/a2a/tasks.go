@@ -98,11 +98,12 @@ func (s *Server) GetTask(ctx context.Context, r *a2a.GetTaskRequest) (*a2aconv.T
 	return s.show(ctx, c, t, r.HistoryLength)
 }
 
-// CancelTask sends the agent a deny. Canceling twice is no error.
+// CancelTask sends the agent a deny. Canceling twice is an error only in version 0.3.
 func (s *Server) CancelTask(ctx context.Context, r *a2a.CancelTaskRequest) (*a2aconv.Task, error) {
 	c := callOf(ctx)
 	t, f := s.ownTask(ctx, c, r.Tenant, r.ID)
-	if f == nil && !t.State.Final() {
+	hadEnded := f == nil && t.State.Final()
+	if f == nil && !hadEnded {
 		_, fault := s.Relay.Submit(ctx, c.caller, relay.Submission{To: t.Agent, Act: uai.ActDeny, Envelope: provenance.Envelope{
 			Task: &provenance.TaskRef{ID: t.ID, Metadata: a2aconv.Metadata(r.Metadata)}, Traceparent: c.traceparent,
 		}})
@@ -110,7 +111,7 @@ func (s *Server) CancelTask(ctx context.Context, r *a2a.CancelTaskRequest) (*a2a
 			f = refusedByRelay(fault)
 		}
 	}
-	if f == nil && t.State != provenance.Canceled {
+	if f == nil && (t.State != provenance.Canceled || hadEnded && c.legacy) {
 		f = fail(a2a.ErrTaskNotCancelable, "There is nothing to cancel: the task has ended, as %s.", t.State)
 	}
 	if f != nil {
