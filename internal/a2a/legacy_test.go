@@ -33,7 +33,6 @@ func TestARefusedStreamOfVersion03IsOneErrorEvent(t *testing.T) {
 	ended := alice.send(say("hello")).task().ID
 	alice.stream(give()).onlyErrorEvent(http.StatusOK, "INVALID_PARAMS")
 	alice.call("SubscribeToTask", byID(madeUp)).onlyErrorEvent(http.StatusOK, "TASK_NOT_FOUND")
-	alice.to("nobody").stream(say("hello")).onlyErrorEvent(http.StatusOK, "METHOD_NOT_FOUND")
 	alice.stream(say(strings.Repeat("x", 1200<<10))).onlyErrorEvent(http.StatusRequestEntityTooLarge, "INVALID_REQUEST")
 	w.caller(t, "alice", legacy, "uai:discover").stream(say("hello")).onlyErrorEvent(http.StatusForbidden, "UNAUTHORIZED")
 

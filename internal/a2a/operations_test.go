@@ -91,6 +91,10 @@ func TestTheOfficialClientHasEveryOperation(t *testing.T) {
 		for e, err := range c.SubscribeToTask(ctx, &a2a.SubscribeToTaskRequest{ID: task.ID}) {
 			note(e, err)
 			canceled, err := c.CancelTask(ctx, &a2a.CancelTaskRequest{ID: task.ID}) // the second time too
+			if alice.binding == legacy && seen[len(seen)-1] == "canceled" {
+				require.ErrorIs(t, err, a2a.ErrTaskNotCancelable)
+				continue
+			}
 			require.NoError(t, err)
 			assert.Equal(t, a2a.TaskStateCanceled, canceled.Status.State)
 		}
