@@ -1,6 +1,15 @@
 package provenance
 
-import "cmp"
+import (
+	"cmp"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// NoContent is the media type of a part that has no data, and is there only to carry a chunk
+// without parts: one that ends its artifact, for example. [Artifact.Of] adds it, and [Split] takes it out.
+const NoContent = "application/x-uai-no-content"
 
 // A Chunk is an artifact with some or all of its parts.
 type Chunk struct {
@@ -21,37 +30,82 @@ func Split(parts []Part) (said []Part, chunks []Chunk) {
 		if !known {
 			i, index[p.Artifact.ID], chunks = len(chunks), len(chunks), append(chunks, Chunk{Artifact: *p.Artifact})
 		}
-		chunks[i].Parts = append(chunks[i].Parts, p)
+		if p.MediaType != NoContent || len(p.Data) > 0 || p.URL != "" {
+			chunks[i].Parts = append(chunks[i].Parts, p)
+		}
 	}
 	return said, chunks
 }
 
-// Assemble puts chunks together, in order, into whole artifacts. What a later
-// chunk says of its artifact's name, description, metadata or extensions replaces
-// what an earlier one said.
+// Assemble puts chunks together, in order, into whole artifacts, as an [Assembly] does for each.
 func Assemble(chunks []Chunk) (artifacts []Chunk) {
-	index := map[string]int{}
+	byID := map[string]*Assembly{}
+	var inOrder []*Assembly
 	for _, c := range chunks {
-		i, known := index[c.ID]
-		if !known {
-			i, index[c.ID], artifacts = len(artifacts), len(artifacts), append(artifacts, Chunk{})
+		if byID[c.ID] == nil {
+			byID[c.ID] = new(Assembly)
+			inOrder = append(inOrder, byID[c.ID])
 		}
-		artifacts[i].Add(c)
+		byID[c.ID].Add(c)
+	}
+	for _, a := range inOrder {
+		artifacts = append(artifacts, a.Whole())
 	}
 	return artifacts
 }
 
-// Add is one step of [Assemble]: it puts the next chunk of an artifact to what there is of it so far.
-func (c *Chunk) Add(next Chunk) {
+// An Assembly puts one artifact together from its chunks. A chunk that appends adds its parts, its
+// extensions and the members of its metadata, and a name or a description in it replaces the one
+// before. Any other chunk replaces all. The zero value is ready for use.
+type Assembly struct {
+	whole Chunk
+
+	// metadata is nil until a second chunk has some.
+	metadata   map[string]jsontext.Value
+	extensions map[string]bool
+}
+
+// Add takes the next chunk.
+func (a *Assembly) Add(next Chunk) {
 	if !next.Append {
-		*c = Chunk{}
+		*a = Assembly{}
 	}
+	c := &a.whole
 	c.ID, c.Last, c.Parts = next.ID, next.Last, append(c.Parts, next.Parts...)
 	c.Name, c.Description = cmp.Or(next.Name, c.Name), cmp.Or(next.Description, c.Description)
 	if len(next.Metadata) > 0 {
-		c.Metadata = next.Metadata
+		a.addMetadata(next.Metadata)
 	}
-	if len(next.Extensions) > 0 {
-		c.Extensions = next.Extensions
+	for _, uri := range next.Extensions {
+		a.addExtension(uri)
 	}
+}
+
+func (a *Assembly) addMetadata(object []byte) {
+	if a.whole.Metadata == nil {
+		a.whole.Metadata = object
+		return
+	}
+	if a.metadata == nil {
+		_ = json.Unmarshal(a.whole.Metadata, &a.metadata) // the envelope's check has found it to be an object
+	}
+	_ = json.Unmarshal(object, &a.metadata)
+}
+
+func (a *Assembly) addExtension(uri string) {
+	if a.extensions == nil {
+		a.extensions = map[string]bool{}
+	}
+	if !a.extensions[uri] {
+		a.extensions[uri], a.whole.Extensions = true, append(a.whole.Extensions, uri)
+	}
+}
+
+// Whole returns the artifact as it stands.
+func (a *Assembly) Whole() Chunk {
+	whole := a.whole
+	if len(a.metadata) > 0 {
+		whole.Metadata, _ = json.Marshal(a.metadata, json.Deterministic(true)) // it was JSON before
+	}
+	return whole
 }

@@ -61,8 +61,12 @@ type Artifact struct {
 	Last   bool // no more chunks follow
 }
 
-// Of returns the parts as one chunk of the artifact.
+// Of returns the parts as one chunk of the artifact. One that appends needs no parts, and then
+// says only what the artifact's fields do, as that it is the last.
 func (a Artifact) Of(parts ...Part) []Part {
+	if len(parts) == 0 && a.Append {
+		return []Part{{MediaType: NoContent, Artifact: &a}}
+	}
 	chunk := make([]Part, len(parts))
 	for i, p := range parts {
 		if p.Artifact = &a; i > 0 {

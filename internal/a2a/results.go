@@ -22,9 +22,10 @@ type results struct {
 }
 
 type artifact struct {
-	provenance.Chunk
-	heading, parts cost
-	position       int // in the task's index
+	provenance.Assembly
+	id       string
+	cost     cost
+	position int // in the task's index
 }
 
 func newResults(v *view, withArtifacts bool) *results {
@@ -65,25 +66,24 @@ func (r *results) costOfMember(name string, value []byte) cost {
 func (r *results) addChunk(c provenance.Chunk) error {
 	a := r.byID[c.ID]
 	if a == nil {
-		a = new(artifact)
+		a = &artifact{id: c.ID}
 		r.byID[c.ID], r.artifacts = a, append(r.artifacts, a)
 	}
 	if !c.Append {
-		r.drop(a.parts)
-		a.parts = cost{}
+		r.drop(a.cost)
+		a.cost = cost{}
 	}
 	for i := range c.Parts {
 		c.Parts[i].Artifact = nil // which would double what a small chunk takes
 	}
-	headed := a.heading.items == 0 || !c.Append || len(c.Name)+len(c.Description)+len(c.Metadata)+len(c.Extensions) > 0
 	a.Add(c)
 	more := r.costOfParts(c.Parts)
-	a.parts.add(more)
-	if headed {
-		r.drop(a.heading)
-		a.heading = r.costOfHeading(a.Artifact)
-		more.add(a.heading)
+	if a.cost.items == 0 {
+		more.add(r.costOfHeading(c.Artifact))
+	} else if len(c.Name)+len(c.Description)+len(c.Metadata)+len(c.Extensions) > 0 {
+		more.bytes += r.costOfHeading(c.Artifact).bytes // the most that it can add to the heading
 	}
+	a.cost.add(more)
 	return r.keep(more)
 }
 
@@ -92,12 +92,12 @@ func (r *results) addChunk(c provenance.Chunk) error {
 func (r *results) list(index *task.Index) (artifacts []provenance.Chunk, metadata []byte) {
 	if index != nil && len(r.artifacts) > 1 {
 		for _, a := range r.artifacts {
-			a.position = index.Position(task.ArtifactKey(a.ID))
+			a.position = index.Position(task.ArtifactKey(a.id))
 		}
 		slices.SortStableFunc(r.artifacts, func(a, b *artifact) int { return cmp.Compare(a.position, b.position) })
 	}
 	for _, a := range r.artifacts {
-		artifacts = append(artifacts, a.Chunk)
+		artifacts = append(artifacts, a.Whole())
 	}
 	if len(r.metadata) > 0 {
 		metadata = a2aconv.JSON(r.metadata)
