@@ -22,6 +22,10 @@ type Card struct {
 	OutputModes Modes       `json:"output_modes,omitempty"`
 	Extensions  []Extension `json:"extensions,omitempty"`
 	Skills      []Skill     `json:"skills,omitempty"`
+
+	// AdvisoryModes, in a card that an agent registers, says that its modes and those of
+	// its skills only inform callers. The gateway then enforces only those in its settings.
+	AdvisoryModes bool `json:"advisory_modes,omitempty"`
 }
 
 // An Extension is an A2A extension that an agent supports.
@@ -51,6 +55,15 @@ func (c *Card) Modes(skill string) (input, output Modes) {
 		input, output = input.widen(s.InputModes), output.widen(s.OutputModes)
 	}
 	return input, output
+}
+
+// OnlyModes returns a card that has nothing but the modes of this one and of its skills.
+func (c *Card) OnlyModes() *Card {
+	modes := &Card{InputModes: c.InputModes, OutputModes: c.OutputModes}
+	for _, s := range c.Skills {
+		modes.Skills = append(modes.Skills, Skill{ID: s.ID, InputModes: s.InputModes, OutputModes: s.OutputModes})
+	}
+	return modes
 }
 
 func orElse[S ~[]E, E any](list, fallback S) S {

@@ -15,6 +15,10 @@ type Listing struct {
 	Requires []string `json:"requires,omitempty"` // scopes, on top of uai:send:NAME
 	CardURL  string   `json:"card_url"`           // of its A2A agent card
 	Card
+
+	// Unusable is set while new tasks are refused because the agent's A2A server cannot be
+	// used. It is the setting that the operator has to change, such as upstream.url.
+	Unusable string `json:"unusable,omitempty"`
 }
 
 // A Query selects the agents that meet all that is set in it.

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"reflect"
 	"sync"
+	"sync/atomic"
 
 	"go.opentelemetry.io/otel/trace"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/bridge"
 	"github.com/uaigateway/uai-gateway/internal/grpcapi"
 	"github.com/uaigateway/uai-gateway/internal/memory"
+	"github.com/uaigateway/uai-gateway/internal/relay"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/watch"
 	"github.com/uaigateway/uai-gateway/uai"
@@ -34,8 +36,17 @@ type bridges struct {
 type runningBridge struct {
 	agent   *Agent
 	version *version
-	stop    context.CancelFunc
+	cancel  context.CancelFunc
 	ended   chan struct{}
+	reports atomic.Pointer[relay.Bridge] // nil until it has begun
+}
+
+// stop withdraws the bridge's report at once, so that a call just after a reload is judged by the next bridge.
+func (r *runningBridge) stop() {
+	r.cancel()
+	if reports := r.reports.Load(); reports != nil {
+		reports.Close()
+	}
 }
 
 // serves reports whether the bridge is as a version would start it.
@@ -62,7 +73,7 @@ func (b *bridges) update(ctx context.Context, v *version) {
 			continue
 		}
 		ctx, stop := context.WithCancel(ctx)
-		r := &runningBridge{a, v, stop, make(chan struct{})}
+		r := &runningBridge{agent: a, version: v, cancel: stop, ended: make(chan struct{})}
 		b.byID[id] = r
 		o.Signer, o.Log, o.Tracer = bridge.HopSigner(v.PublicURL, v.hopKey), b.log.With("agent", a.Name), b.tracer
 		o.Memory = b.memory.Account(a.Name)
@@ -75,8 +86,8 @@ func (b *bridges) update(ctx context.Context, v *version) {
 				return
 			}
 			b.replicas.Lead(ctx, fmt.Sprint("bridge ", a.ID), func(ctx context.Context) {
-				if err := b.run(ctx, a, o); err != nil && ctx.Err() == nil {
-					o.Log.Error("the bridge to an A2A server has stopped", "error", err)
+				if err := b.run(ctx, r, o); err != nil {
+					o.Log.Error("the bridge to an A2A server cannot start", "error", err)
 				}
 			})
 		})
@@ -86,7 +97,12 @@ func (b *bridges) update(ctx context.Context, v *version) {
 	}
 }
 
-func (b *bridges) run(ctx context.Context, a *Agent, o bridge.Options) error {
+// run returns when ctx ends, or else with an error that a check of the settings has missed.
+func (b *bridges) run(ctx context.Context, r *runningBridge, o bridge.Options) error {
+	a := r.agent
+	reports := b.grpc.Relay.OpenBridge(uai.ID(a.ID))
+	defer reports.Close()
+	r.reports.Store(reports)
 	dial, hangUp := b.grpc.Local(auth.Local(&auth.Client{Name: a.Name, ID: uai.ID(a.ID), Grants: a.grants()}))
 	defer hangUp()
 	agent, err := client.New(client.Profile{Name: a.Name, ID: uai.ID(a.ID), Dial: dial}, client.Options{Log: b.log, Tracer: b.tracer})
@@ -94,5 +110,5 @@ func (b *bridges) run(ctx context.Context, a *Agent, o bridge.Options) error {
 		return err
 	}
 	defer agent.Close()
-	return bridge.Run(ctx, agent, o)
+	return bridge.RunReporting(ctx, agent, o, reports)
 }

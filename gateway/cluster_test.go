@@ -42,6 +42,7 @@ func TestCluster(t *testing.T) {
 		"a task and its webhook": aTaskAndItsWebhook, "holders": tasksStayWithTheirHolders, "a bridge": oneReplicaRunsABridge,
 		"rolling settings": rollingSettings, "peers": peersOfACluster, "a large envelope": aLargeEnvelopeToAGroup,
 		"many mailboxes": manyMailboxes, "a move from Pebble": aMoveFromPebble, "metrics": metricsFollowMail, "slots": slotsAreSharedInACluster,
+		"an unusable upstream": anUnusableUpstreamIsRefusedAtEachReplica,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

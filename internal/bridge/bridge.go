@@ -11,6 +11,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"reflect"
 	"slices"
@@ -20,6 +21,7 @@ import (
 
 	"github.com/uaigateway/uai-gateway/capability"
 	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/uai"
 )
 
 type bridge struct {
@@ -41,27 +43,26 @@ type bridge struct {
 	name        atomic.Pointer[string] // the agent's at the gateway; set before server
 	maxEnvelope atomic.Int64
 	outage      condition
-	away        atomic.Bool   // the card of a replica's server gets no answer
+	calls       callRecord
+	away        atomic.Bool   // a replica's server is out of reach or unusable
 	doubt       chan struct{} // has the card read at once
 
 	// These belong to the goroutine that reads the card.
 	registered *capability.Card
-	cardFault  condition
+	reporter   Reporter
+	logged     condition
 }
 
-// Run serves an agent's tasks until ctx ends, and then returns nil. It connects once
-// it has the server's card, and until then tasks wait at the gateway. It returns an
+// run is one life of a bridge. It returns nil once ctx has ended or all is drained, and an
 // error if the gateway refuses the agent.
-func Run(ctx context.Context, agent *client.Client, o Options) error {
-	if err := CheckCardURL(o.Card); err != nil {
-		return err
-	}
+func run(ctx context.Context, agent *client.Client, o Options, reporter Reporter) error {
 	o.Concurrency, o.MaxTaskSize, o.Refresh = cmp.Or(o.Concurrency, DefaultConcurrency), cmp.Or(o.MaxTaskSize, 64<<20), cmp.Or(o.Refresh, time.Minute)
 	o.Search, o.Stall = cmp.Or(o.Search, 30*time.Second), cmp.Or(o.Stall, 30*time.Second)
 	b := &bridge{
-		Options: o, agent: agent, http: newHTTPClient(o.TLS),
+		Options: o, agent: agent, http: newHTTPClient(o.TLS), reporter: reporter,
 		doubt: make(chan struct{}, 1), unreserved: make(chan struct{}, 1), logReads: make(chan struct{}, maxLogReads),
 	}
+	b.calls.changed, b.http.Transport = b.doubt, headRecorder{b.http.Transport.(*http.Transport)}
 	defer b.http.CloseIdleConnections()
 	defer b.replaceServer(nil)
 
@@ -84,26 +85,7 @@ func Run(ctx context.Context, agent *client.Client, o Options) error {
 	return nil
 }
 
-// refresh reads the card. If it cannot be used, the one before stays in use.
-func (b *bridge) refresh(ctx context.Context) {
-	err := contain(func() error { return b.useCard(ctx) })
-	if ctx.Err() != nil {
-		return
-	}
-	b.away.Store(b.Replica && isDown(err))
-	fault := ""
-	if isDown(err) {
-		fault = "down"
-	} else if err != nil {
-		fault = err.Error()
-	}
-	if changed := b.cardFault.set(fault); changed && err != nil {
-		b.Log.Warn("the A2A server's card cannot be used; trying again", "error", err)
-	} else if changed {
-		b.Log.Info("the A2A server's card is in use")
-	}
-}
-
+// useCard reads the card. If it cannot be used, the one before stays in force.
 func (b *bridge) useCard(ctx context.Context) error {
 	card, err := b.fetchCard(ctx)
 	if err != nil {
@@ -115,8 +97,10 @@ func (b *bridge) useCard(ctx context.Context) error {
 	}
 	if listed := listing(card); !reflect.DeepEqual(listed, b.registered) {
 		found, err := b.agent.Register(ctx, *listed)
-		if err != nil {
-			return errors.Join(errors.New("the gateway does not take it"), err)
+		if errors.Is(err, uai.BadValue) || errors.Is(err, uai.LimitExceeded) {
+			return b.settingError("card", "have the card mended: the gateway does not take it: %w", err)
+		} else if err != nil {
+			return fmt.Errorf("the gateway does not register the card: %w", err)
 		}
 		if len(found.Skills) > 1 && slices.ContainsFunc(found.Skills, func(s capability.Skill) bool { return len(s.Requires) > 0 }) {
 			b.Log.Warn("every task needs what any skill requires, since an A2A server cannot be held to one skill: move those scopes to the agent's own requires")
@@ -134,6 +118,7 @@ func (b *bridge) useCard(ctx context.Context) error {
 func (b *bridge) replaceServer(next *server) {
 	if old := b.server.Swap(next); old != nil {
 		old.binding.close()
+		b.calls.forget()
 	}
 }
 

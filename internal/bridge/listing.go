@@ -3,11 +3,9 @@ package bridge
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/uaigateway/uai-gateway/capability"
 	"github.com/uaigateway/uai-gateway/internal/a2aconv"
-	"github.com/uaigateway/uai-gateway/provenance"
 )
 
 // maxListing is a size in JSON at which a gateway certainly takes a card.
@@ -18,7 +16,7 @@ const maxListing = 60 << 10
 func listing(c *card) *capability.Card {
 	listed := &capability.Card{
 		Description: fmt.Sprintf("%.4000s", c.Description), Version: fmt.Sprintf("%.100s", c.Version),
-		InputModes: modes(c.DefaultInputModes), OutputModes: modes(c.DefaultOutputModes),
+		InputModes: modes(c.DefaultInputModes), OutputModes: modes(c.DefaultOutputModes), AdvisoryModes: true,
 	}
 	for _, e := range c.Capabilities.Extensions {
 		if e.URI != "" {
@@ -59,20 +57,10 @@ func shorten(c *capability.Card) {
 	}
 }
 
-// modeWords are what cards say in place of media types.
-var modeWords = map[string]string{
-	"text": "text/plain", "data": "application/json", "json": "application/json", "image": "image/*", "audio": "audio/*", "video": "video/*",
-}
-
-// modes takes what it cannot read for any media type, and so leaves the decision
-// to the server.
+// modes returns the media types that a card means, each once.
 func modes(written []string) (m capability.Modes) {
 	for _, mode := range written {
-		if meant, isWord := modeWords[strings.ToLower(mode)]; isWord {
-			mode = meant
-		} else if !provenance.IsMediaType(mode) {
-			mode = "*/*"
-		}
+		mode = a2aconv.Mode(mode)
 		if !slices.Contains(m, mode) {
 			m = append(m, mode)
 		}

@@ -61,6 +61,9 @@ func printListing(out output, l *capability.Listing) error {
 		return fmt.Sprintf(" [needs %s]", strings.Join(scopes, " "))
 	}
 	presence := map[bool]string{true: "online", false: "offline"}[l.Online]
+	if l.Unusable != "" {
+		presence = "offline, unusable by " + l.Unusable
+	}
 	err := out.result(l, "%s", strings.TrimSpace(fmt.Sprintf("%s (%d), %s%s  %s", l.Name, l.ID, presence, needs(l.Requires), l.Description)))
 	for i := 0; i < len(l.Skills) && err == nil && !out.json; i++ {
 		skill := &l.Skills[i]

@@ -114,6 +114,8 @@ func (l *look) whyOffline(id uai.ID) string {
 		return name + " is not served by this gateway."
 	case foreign && !l.relay.Linked(peer):
 		return "The link to the peer " + peer + " is down."
+	case agent.Presence().Unusable != "":
+		return name + " refuses new tasks: its A2A server is unusable until its operator mends " + agent.Presence().Unusable + "."
 	case foreign:
 		return name + " is offline at its own gateway."
 	case !agent.Receives:

@@ -22,12 +22,12 @@ type Directory struct {
 
 	// These are kept by ID, so they outlast a new name, and a time out of the edition.
 	registered map[uai.ID]*capability.Card
-	online     map[uai.ID]bool
+	presence   map[uai.ID]Presence
 }
 
 // New returns the directory of these agents and groups, whose IDs must differ.
 func New(agents []*Agent, groups []Group) *Directory {
-	d := &Directory{watchers: map[*Watcher]struct{}{}, registered: map[uai.ID]*capability.Card{}, online: map[uai.ID]bool{}}
+	d := &Directory{watchers: map[*Watcher]struct{}{}, registered: map[uai.ID]*capability.Card{}, presence: map[uai.ID]Presence{}}
 	d.edition.Store(newEdition(nil, nil))
 	d.Replace(agents, groups)
 	return d
@@ -45,7 +45,7 @@ func (d *Directory) Replace(agents []*Agent, groups []Group) *Edition {
 		if old == a {
 			continue
 		}
-		a.online.Store(d.online[a.ID])
+		a.presence.Store(new(d.presence[a.ID]))
 		a.register(d.registered[a.ID])
 		if len(d.watchers) > 0 && (old == nil || !reflect.DeepEqual(old.Listing(), a.Listing())) {
 			d.announce(a)
@@ -86,14 +86,14 @@ func (d *Directory) Register(id uai.ID, card *capability.Card) {
 	}
 }
 
-// SetOnline says whether an agent has a connection that takes deliveries.
-func (d *Directory) SetOnline(id uai.ID, online bool) {
+// SetPresence says whether an agent is there to take work.
+func (d *Directory) SetPresence(id uai.ID, p Presence) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	before := d.online[id]
-	d.online[id] = online
-	if a := d.Agent(id); a != nil && before != online {
-		a.online.Store(online)
+	before := d.presence[id]
+	d.presence[id] = p
+	if a := d.Agent(id); a != nil && before != p {
+		a.presence.Store(&p)
 		d.announce(a)
 	}
 }

@@ -25,18 +25,55 @@ type Agent struct {
 	DefaultSkill string
 	CardURL      string
 
-	card   atomic.Pointer[capability.Card] // nil until it registers
-	online atomic.Bool
+	// EnforcedModes, for an agent behind a peer, has the modes that its own gateway
+	// enforces. It is nil if those are the ones in Settings.
+	EnforcedModes *capability.Card
+
+	card     atomic.Pointer[capability.Card] // nil until it registers
+	modes    atomic.Pointer[capability.Card] // nil unless what it has registered is advisory
+	presence atomic.Pointer[Presence]        // nil until it is in a directory
+}
+
+// A Presence says whether an agent is there to take work.
+type Presence struct {
+	Online   bool
+	Unusable string // as in a [capability.Listing]
+}
+
+// Presence returns the agent's as it is now.
+func (a *Agent) Presence() Presence {
+	if p := a.presence.Load(); p != nil {
+		return *p
+	}
+	return Presence{}
 }
 
 // Card returns the agent's settings over what it has registered. The caller must
 // not change it.
 func (a *Agent) Card() *capability.Card { return cmp.Or(a.card.Load(), &a.Settings) }
 
-func (a *Agent) register(card *capability.Card) {
-	if card != nil {
-		card = new(a.Settings.Over(card))
+// Enforced returns the card by whose modes messages are refused. That is the agent's own,
+// unless some of its modes only inform callers. The caller must not change it.
+func (a *Agent) Enforced() *capability.Card {
+	if a.EnforcedModes != nil {
+		return a.EnforcedModes
 	}
+	card := a.Card() // first, since register stores it last
+	return cmp.Or(a.modes.Load(), card)
+}
+
+func (a *Agent) register(registered *capability.Card) {
+	var card, modes *capability.Card
+	if registered != nil {
+		card = new(a.Settings.Over(registered))
+	}
+	if registered != nil && (registered.AdvisoryModes || a.TasksOnly) {
+		modes = a.Settings.OnlyModes()
+		for _, skill := range card.Skills[len(modes.Skills):] { // each has the settings' default modes, and no other skill's
+			modes.Skills = append(modes.Skills, capability.Skill{ID: skill.ID})
+		}
+	}
+	a.modes.Store(modes)
 	a.card.Store(card)
 }
 
@@ -47,7 +84,8 @@ func (a *Agent) Skills() capability.Skills {
 
 // Listing returns the agent as it is now.
 func (a *Agent) Listing() capability.Listing {
-	return capability.Listing{Name: a.Name, ID: a.ID, Online: a.online.Load(), Requires: a.Requires, CardURL: a.CardURL, Card: *a.Card()}
+	p := a.Presence()
+	return capability.Listing{Name: a.Name, ID: a.ID, Online: p.Online, Unusable: p.Unusable, Requires: a.Requires, CardURL: a.CardURL, Card: *a.Card()}
 }
 
 // A Group is a name for several agents.

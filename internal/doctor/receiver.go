@@ -15,7 +15,11 @@ import (
 func (e *exam) checkDelivery(ctx context.Context) []Finding {
 	rooms := e.checkRooms(ctx)
 	e.noRoom = fails(rooms)
-	return slices.Concat(e.checkDisk(), rooms, e.checkSuspended(ctx), e.checkReceiver())
+	found, upstream := slices.Concat(e.checkDisk(), rooms, e.checkSuspended(ctx)), e.checkUpstream(ctx)
+	if !fails(upstream) { // or that says more of the receiver
+		found = append(found, e.checkReceiver()...)
+	}
+	return append(found, upstream...)
 }
 
 func (e *exam) checkReceiver() (found []Finding) {

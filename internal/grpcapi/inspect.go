@@ -6,10 +6,17 @@ import (
 	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/uai"
 )
 
 func (g *gatewayService) Inspect(ctx context.Context, r *pb.InspectRequest) (*pb.InspectResponse, error) {
-	found, fault := g.server.Relay.Inspect(auth.CallerOf(ctx), r)
+	var found *pb.InspectResponse
+	var fault *uai.Error
+	if r.GetCheckUpstream() {
+		found, fault = g.server.Relay.InspectUpstream(ctx, auth.CallerOf(ctx), r)
+	} else {
+		found, fault = g.server.Relay.Inspect(auth.CallerOf(ctx), r)
+	}
 	if fault != nil {
 		return nil, wire.Status(fault)
 	}

@@ -16,7 +16,7 @@ type rule struct {
 	scope   string
 	follows bool // it is a stream of news, which ends with its token or when its reader stalls
 
-	outlasts bool // it follows, but goes on after its token, and checks its caller itself
+	outlasts bool // it goes on after its token, for as long as its certificate counts
 }
 
 // rules has a row for every call. One without a row is refused to everybody.
@@ -31,6 +31,8 @@ var rules = map[string]rule{
 	pb.Gateway_Watch_FullMethodName:     {token: true, follows: true},
 	pb.Gateway_ReadTask_FullMethodName:  {token: true, follows: true},
 	pb.Gateway_NoteTask_FullMethodName:  {token: true},
+
+	pb.Gateway_ReportUpstream_FullMethodName: {token: true, scope: auth.ScopeReceive, outlasts: true},
 
 	// Each of these needs the scope for sending to its tenant.
 	a2apb.A2AService_SendMessage_FullMethodName:                      {token: true},

@@ -36,7 +36,7 @@ type admission struct {
 	trace    uai.TraceID
 	single   bool
 	outcomes []provenance.Outcome // those without a refusal go to the store
-	late     *uai.Error           // the refusal of each copy, unless it was stored before a constraint turned false
+	late     *uai.Error           // the refusal of each copy, unless it was stored before a constraint turned false or its agent unusable
 	step     *store.TaskStep
 	span     *spans.Span
 	weight   int // how many copies the rewriting of its task counts for

@@ -36,7 +36,7 @@ type catalogue struct {
 
 type offer struct {
 	*foreign
-	online bool
+	presence directory.Presence
 }
 
 func (c *catalogue) remove(id uai.ID) {
@@ -55,9 +55,9 @@ func (l *Link) Hear(news *pb.Catalogue) {
 		c.remove(uai.ID(id))
 	}
 	for _, e := range news.GetExports() {
-		id, online := uai.ID(e.GetListing().GetId()), e.GetListing().GetOnline()
-		if online {
-			e.Listing.Online = false
+		id, presence := uai.ID(e.GetListing().GetId()), presenceIn(e.GetListing())
+		if e.GetListing() != nil { // these last only as long as the link, so they are not stored
+			e.Listing.Online, e.Listing.Unusable = false, ""
 		}
 		encoded, _ := proto.MarshalOptions{Deterministic: true}.Marshal(e) // it was just unmarshalled
 		old := c.offers[id]
@@ -72,7 +72,7 @@ func (l *Link) Hear(news *pb.Catalogue) {
 			l.audit(id, fault)
 			continue
 		}
-		c.offers[id], c.size = offer{f, online}, c.size+len(f.export)
+		c.offers[id], c.size = offer{f, presence}, c.size+len(f.export)
 	}
 	if c.whole = news.GetCurrent(); c.whole {
 		signal(l.heard)
@@ -155,7 +155,7 @@ func (r *Relay) learn(ctx context.Context, peer string, offers map[uai.ID]offer,
 	known := r.current.Load().offers
 	for id, f := range known {
 		if f.peer == peer {
-			r.mailbox(id).setPresence(offers[id].online)
+			r.mailbox(id).setExported(offers[id].presence)
 		}
 	}
 	if err == nil {
@@ -252,7 +252,7 @@ func (r *Relay) loseTouch(peer string) {
 	r.Store.Show(store.Sign{Peer: peer}, false)
 	for id, f := range r.current.Load().offers {
 		if f.peer == peer {
-			r.mailbox(id).setPresence(false)
+			r.mailbox(id).setExported(directory.Presence{})
 		}
 	}
 }

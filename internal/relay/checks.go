@@ -106,7 +106,7 @@ func (v *version) check(caller *auth.Caller, agent *directory.Agent, c *candidat
 			At(uai.AtReceiver, m.Receiver).About(m)
 	}
 	if purpose != nil {
-		takes, _ := agent.Card().Modes(*purpose)
+		takes, _ := agent.Enforced().Modes(*purpose)
 		for i := range c.Parts {
 			if mediaType := c.Parts[i].Type(); !takes.Covers(mediaType) {
 				return uai.Errorf(uai.UnsupportedCapability, "Give part %d as one of %s: %s does not take %.80q.",

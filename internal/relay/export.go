@@ -97,8 +97,12 @@ func (v *view) export(name string) *pb.Export {
 	m := capability.Of(shared, limits.Message).Intersect(declared.Declaration).Within(shared).Message(agent.ID, uai.Gateway, uai.ActCapability)
 	m.Provenance.Time, m.Provenance.Trace = time.Unix(0, 0).UTC(), uai.TraceID{} // so that the same declaration has the same bytes
 	capabilities, _ := m.Encode()                                                // it holds only what valid messages held
+	var enforcedModes *pb.Card
+	if enforced := agent.Enforced(); enforced != agent.Card() {
+		enforcedModes = wire.FromCard(enforced.OnlyModes())
+	}
 	return &pb.Export{
 		Listing: listing, DefaultSkill: agent.DefaultSkill, TasksOnly: agent.TasksOnly, Holder: fromRemote(holderOf(agent, seat).Remote), Purged: seat.Purged,
-		Capabilities: capabilities, MaxEnvelopeSize: uint32(min(cmp.Or(declared.maxEnvelope, limits.Envelope), limits.Envelope)),
+		Capabilities: capabilities, MaxEnvelopeSize: uint32(min(cmp.Or(declared.maxEnvelope, limits.Envelope), limits.Envelope)), EnforcedModes: enforcedModes,
 	}
 }

@@ -2,12 +2,14 @@ package relay
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"maps"
 	"slices"
 
 	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/capability"
 	"github.com/uaigateway/uai-gateway/internal/directory"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/wire"
@@ -53,6 +55,11 @@ func (r *Relay) readForeign(peer string, encoded []byte) (*foreign, *uai.Error) 
 	for _, skill := range listing.Skills {
 		scopes = append(scopes, skill.Requires...)
 	}
+	var enforcedModes *capability.Card
+	if e.GetEnforcedModes() != nil {
+		enforcedModes = new(wire.ToCard(e.GetEnforcedModes()))
+		err = cmp.Or(err, enforcedModes.Check())
+	}
 	switch {
 	case !directory.IsRoute(name):
 		err = errors.New("its name is none that an agent can have")
@@ -69,7 +76,7 @@ func (r *Relay) readForeign(peer string, encoded []byte) (*foreign, *uai.Error) 
 	}
 	agent := &directory.Agent{
 		Name: name, ID: listing.ID, TasksOnly: e.GetTasksOnly(), Requires: listing.Requires, Settings: listing.Card, DefaultSkill: e.GetDefaultSkill(),
-		CardURL: r.CardURL(name),
+		CardURL: r.CardURL(name), EnforcedModes: enforcedModes,
 	}
 	return &foreign{
 		id: listing.ID, name: name, peer: peer, export: encoded, takes: takes, agent: agent, holder: toHolder(listing.Name, e.GetHolder()), purged: e.GetPurged(),

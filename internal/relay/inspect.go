@@ -93,6 +93,7 @@ func (v *version) addressee(caller *auth.Caller, agent *directory.Agent) *pb.Add
 		return a
 	}
 	listing := agent.Listing()
+	a.Unusable = listing.Unusable
 	if caller.Scopes.Allows(auth.ScopeAdmin) || caller.Scopes.Allows(auth.ScopeDiscover) {
 		_, foreign := directory.PeerIn(agent.Name)
 		a.Online, a.Barred = &listing.Online, !foreign && !agent.Receives

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/uaigateway/uai-gateway/internal/activity"
+	"github.com/uaigateway/uai-gateway/internal/directory"
 	"github.com/uaigateway/uai-gateway/internal/spans"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/uai"
@@ -45,7 +46,12 @@ type mailbox struct {
 	newsMu    sync.Mutex
 	news      map[uai.ID]struct{} // senders
 	receivers []*Receiver
-	here      bool // the agent is online through this replica
+
+	// See presence.go and upstream.go. Guarded by newsMu.
+	bridges  []*Bridge
+	exported directory.Presence // what its peer says of it, if it is behind one
+	judged   bool               // a bridge has reported, at any replica
+	verdict  chan struct{}      // is closed when judged turns true; nil while nobody waits for that
 }
 
 // A queue is one sender's mail. Senders take turns, so that one's backlog does

@@ -61,6 +61,10 @@ type Receiver struct {
 	// Only then can a part of that be kept from a sender of plain mail. Guarded by mailbox.mu.
 	concurrent bool
 
+	// draining says that its credit was revoked, and none given since. Changing it takes
+	// mailbox.mu and mailbox.newsMu.
+	draining bool
+
 	// With replicas, and guarded by mailbox.mu too; see vouch.go.
 	question uint64 // its first, or 0
 	askAgain time.Time
@@ -81,9 +85,7 @@ func (m *mailbox) attach(seat store.Seat, takes *intake, instance string, over <
 		m.newsMu.Lock()
 		defer m.newsMu.Unlock()
 		m.receivers = append(m.receivers, r)
-		if !takes.link {
-			m.showPresence(true)
-		}
+		m.showPresence()
 	})
 	return r
 }
@@ -202,6 +204,9 @@ func (r *Receiver) Answer(acks []uint64, nacks []Nack, credit uint32) {
 		r.concurrent = r.concurrent || len(c.settled) > 0 && r.credit > 0
 		r.credit = min(r.credit+int64(credit), 1<<40)
 		r.mostCredit = max(r.mostCredit, r.credit)
+		if credit > 0 && r.draining {
+			r.setDraining(false)
+		}
 		r.wakeUp()
 		if len(nacks) > 0 || len(acks) > int(credit) && len(c.turns) > 0 { // a sender's share may have room that only another connection can use
 			c.wakeAll()
@@ -220,6 +225,7 @@ func (r *Receiver) RevokeCredit() {
 	r.mailbox.mu.Lock()
 	defer r.mailbox.mu.Unlock()
 	r.credit, r.mostCredit = 0, 0
+	r.setDraining(true)
 }
 
 // Unanswered returns how many deliveries are out with the connection.
@@ -269,9 +275,7 @@ func (c *change) detach(r *Receiver, broken bool) {
 	defer c.newsMu.Unlock()
 	c.wakeAll()
 	c.receivers = slices.DeleteFunc(c.receivers, func(other *Receiver) bool { return other == r })
-	if !r.takes.link {
-		c.showPresence(len(c.receivers) > 0)
-	}
+	c.showPresence()
 	for task := range r.holds {
 		c.showHolders(task)
 	}

@@ -59,7 +59,7 @@ func (r *Relay) takeUpRumours(ctx context.Context) {
 		}
 		m.vouch()
 		m.newsMu.Lock()
-		m.showPresence(m.here)
+		m.showPresence()
 		m.wakeAll() // a receiver may have lost its seat
 		m.newsMu.Unlock()
 	}

@@ -146,17 +146,3 @@ func (m *mailbox) showHolders(task string) {
 		return holds
 	}))
 }
-
-// showPresence says whether the agent is online through this replica. It needs newsMu.
-func (m *mailbox) showPresence(here bool) {
-	sign := store.Sign{Agent: m.owner}
-	m.here = here
-	m.relay.Store.Show(sign, here)
-	m.relay.Directory.SetOnline(m.owner, here || m.relay.Store.Elsewhere(sign))
-}
-
-func (m *mailbox) setPresence(here bool) {
-	m.newsMu.Lock()
-	defer m.newsMu.Unlock()
-	m.showPresence(here)
-}

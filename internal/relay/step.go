@@ -67,6 +67,10 @@ func (v *version) admitStep(ctx context.Context, b *batch, c *candidate, a *admi
 	} else if scope, fault = v.checkCaller(b.caller, t, c); fault != nil {
 		return fault
 	}
+	if step.Opens != nil && a.late == nil {
+		a.late = v.refuseUnusable(ctx, v.edition.Agent(t.Agent), b.time)
+		c.entry.ResendOnly = a.late != nil
+	}
 	if byAgent {
 		ref.OutputModes = nil
 	} else if len(ref.OutputModes) == 0 {
@@ -228,7 +232,7 @@ func (v *version) checkCaller(caller *auth.Caller, t *task.Task, c *candidate) (
 	if t.Events == 0 && t.Skill == capability.Every { // so the caller has the scopes of whichever it is
 		t.Skill = agent.Skills().Likeliest(c.message)
 	}
-	if _, output := agent.Card().Modes(t.Skill); !capability.Modes(c.Task.OutputModes).Covers(uai.MediaType) && !output.Meets(c.Task.OutputModes) {
+	if _, output := agent.Enforced().Modes(t.Skill); !capability.Modes(c.Task.OutputModes).Covers(uai.MediaType) && !output.Meets(c.Task.OutputModes) {
 		return "", uai.Errorf(uai.UnsupportedCapability, "Accept one of the media types that %s gives: %s.", agent.Name, strings.Join(output, ", ")).About(c.message)
 	}
 	c.entry.Copies = []store.Copy{{Receiver: agent.ID}}

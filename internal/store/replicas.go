@@ -101,7 +101,15 @@ type Sign struct {
 	Agent uai.ID
 	Task  string // or empty
 	Peer  string // or empty
+
+	Trouble string // with only an agent: UpstreamOut or UpstreamUnusable, in place of its being online
 }
+
+// The troubles that a [Sign] can tell of.
+const (
+	UpstreamOut      = "out"      // a bridge's server does not work, but may again by itself
+	UpstreamUnusable = "unusable" // it will not until something is changed
+)
 
 // Alone is [Replicas] for a store that one gateway has to itself.
 type Alone struct{}

@@ -18,6 +18,7 @@ func FromCard(c *capability.Card) *pb.Card {
 	out := &pb.Card{
 		Description: c.Description, Version: c.Version, Organization: c.Organization, OrganizationUrl: c.OrganizationURL,
 		DocumentationUrl: c.DocumentationURL, IconUrl: c.IconURL, InputModes: c.InputModes, OutputModes: c.OutputModes,
+		AdvisoryModes: c.AdvisoryModes,
 	}
 	for _, e := range c.Extensions {
 		out.Extensions = append(out.Extensions, &pb.Extension{Uri: e.URI, Description: e.Description, Required: e.Required, Params: e.Params})
@@ -36,6 +37,7 @@ func ToCard(c *pb.Card) capability.Card {
 	out := capability.Card{
 		Description: c.GetDescription(), Version: c.GetVersion(), Organization: c.GetOrganization(), OrganizationURL: c.GetOrganizationUrl(),
 		DocumentationURL: c.GetDocumentationUrl(), IconURL: c.GetIconUrl(), InputModes: c.GetInputModes(), OutputModes: c.GetOutputModes(),
+		AdvisoryModes: c.GetAdvisoryModes(),
 	}
 	for _, e := range c.GetExtensions() {
 		out.Extensions = append(out.Extensions, capability.Extension{
@@ -54,7 +56,9 @@ func ToCard(c *pb.Card) capability.Card {
 // FromListings returns the protobuf form of each.
 func FromListings(listings ...capability.Listing) (out []*pb.Listing) {
 	for _, l := range listings {
-		out = append(out, &pb.Listing{Name: l.Name, Id: uint64(l.ID), Online: l.Online, Requires: l.Requires, Card: FromCard(&l.Card), CardUrl: l.CardURL})
+		out = append(out, &pb.Listing{
+			Name: l.Name, Id: uint64(l.ID), Online: l.Online, Requires: l.Requires, Card: FromCard(&l.Card), CardUrl: l.CardURL, Unusable: l.Unusable,
+		})
 	}
 	return out
 }
@@ -64,6 +68,7 @@ func ToListings(listings ...*pb.Listing) (out []capability.Listing) {
 	for _, l := range listings {
 		out = append(out, capability.Listing{
 			Name: l.GetName(), ID: uai.ID(l.GetId()), Online: l.GetOnline(), Requires: l.GetRequires(), Card: ToCard(l.GetCard()), CardURL: l.GetCardUrl(),
+			Unusable: l.GetUnusable(),
 		})
 	}
 	return out

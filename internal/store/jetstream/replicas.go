@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/uai"
@@ -45,11 +46,15 @@ func (s *Store) Lead(ctx context.Context, name string, work func(context.Context
 }
 
 func signKey(session string, sign store.Sign) string {
-	return key(kindSign, session, sign.Agent, hash(sign.Task+" "+sign.Peer))
+	return key(kindSign, session, sign.Agent, hash(sign.Task+" "+sign.Peer+sign.Trouble))
 }
 
-// presence ends the key of a sign that names only an agent.
-var presence = hash(" ")
+// presences end the keys of the signs that name only an agent, or its trouble too.
+var presences = []string{hash(" "), hash(" " + store.UpstreamOut), hash(" " + store.UpstreamUnusable)}
+
+func isPresence(key string) bool {
+	return slices.ContainsFunc(presences, func(end string) bool { return strings.HasSuffix(key, end) })
+}
 
 // Show implements store.Store.
 func (s *Store) Show(sign store.Sign, up bool) {

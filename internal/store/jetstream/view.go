@@ -3,7 +3,6 @@ package jetstream
 import (
 	"cmp"
 	"strconv"
-	"strings"
 
 	"github.com/RaduBerinde/btreemap"
 
@@ -285,7 +284,7 @@ func (v *view) applySession(kind string, tokens []string, m stored, self string,
 			err = v.applyVouch(m)
 		}
 	case kindSign:
-		if session != self && strings.HasSuffix(m.key, presence) {
+		if session != self && isPresence(m.key) {
 			n.agents = []uai.ID{uai.ID(numberIn(tokens, 1))}
 		}
 	}
@@ -305,7 +304,7 @@ func (v *view) depart(session string, n *news) {
 		}
 	}
 	for k := range v.belongings[session] {
-		if kind, tokens := splitKey(k); kind == kindSign && strings.HasSuffix(k, presence) {
+		if kind, tokens := splitKey(k); kind == kindSign && isPresence(k) {
 			n.agents = append(n.agents, uai.ID(numberIn(tokens, 1)))
 		}
 	}

@@ -32,10 +32,13 @@ type Card struct {
 	IconUrl          string                 `protobuf:"bytes,6,opt,name=icon_url,json=iconUrl,proto3" json:"icon_url,omitempty"`
 	// The media types that it takes and gives, such as text/plain or image/*.
 	// None stands for any.
-	InputModes    []string     `protobuf:"bytes,7,rep,name=input_modes,json=inputModes,proto3" json:"input_modes,omitempty"`
-	OutputModes   []string     `protobuf:"bytes,8,rep,name=output_modes,json=outputModes,proto3" json:"output_modes,omitempty"`
-	Extensions    []*Extension `protobuf:"bytes,9,rep,name=extensions,proto3" json:"extensions,omitempty"`
-	Skills        []*Skill     `protobuf:"bytes,10,rep,name=skills,proto3" json:"skills,omitempty"`
+	InputModes  []string     `protobuf:"bytes,7,rep,name=input_modes,json=inputModes,proto3" json:"input_modes,omitempty"`
+	OutputModes []string     `protobuf:"bytes,8,rep,name=output_modes,json=outputModes,proto3" json:"output_modes,omitempty"`
+	Extensions  []*Extension `protobuf:"bytes,9,rep,name=extensions,proto3" json:"extensions,omitempty"`
+	Skills      []*Skill     `protobuf:"bytes,10,rep,name=skills,proto3" json:"skills,omitempty"`
+	// Its media types, and those of its skills, only inform callers: the gateway refuses
+	// nothing by them. This counts in a registration, and listings leave it out.
+	AdvisoryModes bool `protobuf:"varint,11,opt,name=advisory_modes,json=advisoryModes,proto3" json:"advisory_modes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -138,6 +141,13 @@ func (x *Card) GetSkills() []*Skill {
 		return x.Skills
 	}
 	return nil
+}
+
+func (x *Card) GetAdvisoryModes() bool {
+	if x != nil {
+		return x.AdvisoryModes
+	}
+	return false
 }
 
 // An A2A extension that an agent supports.
@@ -327,14 +337,17 @@ type Listing struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Id    uint64                 `protobuf:"varint,2,opt,name=id,proto3" json:"id,omitempty"`
-	// It has a connection that takes deliveries. Mail and tasks wait if not.
+	// It has a connection that takes deliveries. Mail and tasks wait if not, unless it is unusable.
 	Online bool `protobuf:"varint,3,opt,name=online,proto3" json:"online,omitempty"`
 	// The scopes that sending to it takes, on top of uai:send:NAME.
 	Requires []string `protobuf:"bytes,4,rep,name=requires,proto3" json:"requires,omitempty"`
 	// Its settings, and for the rest what it has registered.
 	Card *Card `protobuf:"bytes,5,opt,name=card,proto3" json:"card,omitempty"`
 	// Where its A2A agent card is.
-	CardUrl       string `protobuf:"bytes,6,opt,name=card_url,json=cardUrl,proto3" json:"card_url,omitempty"`
+	CardUrl string `protobuf:"bytes,6,opt,name=card_url,json=cardUrl,proto3" json:"card_url,omitempty"`
+	// Set while new tasks are refused because its A2A server is unusable: the setting that its
+	// operator has to change, such as upstream.url.
+	Unusable      string `protobuf:"bytes,7,opt,name=unusable,proto3" json:"unusable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -407,6 +420,13 @@ func (x *Listing) GetCard() *Card {
 func (x *Listing) GetCardUrl() string {
 	if x != nil {
 		return x.CardUrl
+	}
+	return ""
+}
+
+func (x *Listing) GetUnusable() string {
+	if x != nil {
+		return x.Unusable
 	}
 	return ""
 }
@@ -822,7 +842,7 @@ var File_uai_gateway_v1_discovery_proto protoreflect.FileDescriptor
 
 const file_uai_gateway_v1_discovery_proto_rawDesc = "" +
 	"\n" +
-	"\x1euai/gateway/v1/discovery.proto\x12\x0euai.gateway.v1\"\x87\x03\n" +
+	"\x1euai/gateway/v1/discovery.proto\x12\x0euai.gateway.v1\"\xae\x03\n" +
 	"\x04Card\x12 \n" +
 	"\vdescription\x18\x01 \x01(\tR\vdescription\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\"\n" +
@@ -837,7 +857,8 @@ const file_uai_gateway_v1_discovery_proto_rawDesc = "" +
 	"extensions\x18\t \x03(\v2\x19.uai.gateway.v1.ExtensionR\n" +
 	"extensions\x12-\n" +
 	"\x06skills\x18\n" +
-	" \x03(\v2\x15.uai.gateway.v1.SkillR\x06skills\"s\n" +
+	" \x03(\v2\x15.uai.gateway.v1.SkillR\x06skills\x12%\n" +
+	"\x0eadvisory_modes\x18\v \x01(\bR\radvisoryModes\"s\n" +
 	"\tExtension\x12\x10\n" +
 	"\x03uri\x18\x01 \x01(\tR\x03uri\x12 \n" +
 	"\vdescription\x18\x02 \x01(\tR\vdescription\x12\x1a\n" +
@@ -853,14 +874,15 @@ const file_uai_gateway_v1_discovery_proto_rawDesc = "" +
 	"inputModes\x12!\n" +
 	"\foutput_modes\x18\a \x03(\tR\voutputModes\x12\x1c\n" +
 	"\trelations\x18\b \x03(\x04R\trelations\x12\x1a\n" +
-	"\brequires\x18\t \x03(\tR\brequires\"\xa6\x01\n" +
+	"\brequires\x18\t \x03(\tR\brequires\"\xc2\x01\n" +
 	"\aListing\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12\x16\n" +
 	"\x06online\x18\x03 \x01(\bR\x06online\x12\x1a\n" +
 	"\brequires\x18\x04 \x03(\tR\brequires\x12(\n" +
 	"\x04card\x18\x05 \x01(\v2\x14.uai.gateway.v1.CardR\x04card\x12\x19\n" +
-	"\bcard_url\x18\x06 \x01(\tR\acardUrl\"\xd7\x01\n" +
+	"\bcard_url\x18\x06 \x01(\tR\acardUrl\x12\x1a\n" +
+	"\bunusable\x18\a \x01(\tR\bunusable\"\xd7\x01\n" +
 	"\x05Query\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05skill\x18\x02 \x01(\tR\x05skill\x12\x10\n" +

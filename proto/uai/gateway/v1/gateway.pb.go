@@ -964,7 +964,7 @@ var File_uai_gateway_v1_gateway_proto protoreflect.FileDescriptor
 
 const file_uai_gateway_v1_gateway_proto_rawDesc = "" +
 	"\n" +
-	"\x1cuai/gateway/v1/gateway.proto\x12\x0euai.gateway.v1\x1a\x1euai/gateway/v1/discovery.proto\x1a\x1duai/gateway/v1/envelope.proto\x1a\x1cuai/gateway/v1/inspect.proto\x1a\x19uai/gateway/v1/task.proto\"\x88\x02\n" +
+	"\x1cuai/gateway/v1/gateway.proto\x12\x0euai.gateway.v1\x1a\x1euai/gateway/v1/discovery.proto\x1a\x1duai/gateway/v1/envelope.proto\x1a\x1cuai/gateway/v1/inspect.proto\x1a\x19uai/gateway/v1/task.proto\x1a\x1duai/gateway/v1/upstream.proto\"\x88\x02\n" +
 	"\x0eConnectRequest\x12+\n" +
 	"\x05hello\x18\x01 \x01(\v2\x15.uai.gateway.v1.HelloR\x05hello\x126\n" +
 	"\tenvelopes\x18\x02 \x03(\v2\x18.uai.gateway.v1.EnvelopeR\tenvelopes\x12\x12\n" +
@@ -1028,7 +1028,7 @@ const file_uai_gateway_v1_gateway_proto_rawDesc = "" +
 	"\x0fNoteTaskRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04note\x18\x02 \x01(\fR\x04note\"\x12\n" +
-	"\x10NoteTaskResponse2\xc0\x05\n" +
+	"\x10NoteTaskResponse2\xa5\x06\n" +
 	"\aGateway\x12N\n" +
 	"\aConnect\x12\x1e.uai.gateway.v1.ConnectRequest\x1a\x1f.uai.gateway.v1.ConnectResponse(\x010\x01\x12A\n" +
 	"\x04Send\x12\x1b.uai.gateway.v1.SendRequest\x1a\x1c.uai.gateway.v1.SendResponse\x12P\n" +
@@ -1036,7 +1036,8 @@ const file_uai_gateway_v1_gateway_proto_rawDesc = "" +
 	"\aInspect\x12\x1e.uai.gateway.v1.InspectRequest\x1a\x1f.uai.gateway.v1.InspectResponse\x12M\n" +
 	"\bRegister\x12\x1f.uai.gateway.v1.RegisterRequest\x1a .uai.gateway.v1.RegisterResponse\x12M\n" +
 	"\bDiscover\x12\x1f.uai.gateway.v1.DiscoverRequest\x1a .uai.gateway.v1.DiscoverResponse\x12F\n" +
-	"\x05Watch\x12\x1c.uai.gateway.v1.WatchRequest\x1a\x1d.uai.gateway.v1.WatchResponse0\x01\x12O\n" +
+	"\x05Watch\x12\x1c.uai.gateway.v1.WatchRequest\x1a\x1d.uai.gateway.v1.WatchResponse0\x01\x12c\n" +
+	"\x0eReportUpstream\x12%.uai.gateway.v1.ReportUpstreamRequest\x1a&.uai.gateway.v1.ReportUpstreamResponse(\x010\x01\x12O\n" +
 	"\bReadTask\x12\x1f.uai.gateway.v1.ReadTaskRequest\x1a .uai.gateway.v1.ReadTaskResponse0\x01\x12M\n" +
 	"\bNoteTask\x12\x1f.uai.gateway.v1.NoteTaskRequest\x1a .uai.gateway.v1.NoteTaskResponseBDZBgithub.com/uaigateway/uai-gateway/proto/uai/gateway/v1;gatewayv1b\x06proto3"
 
@@ -1054,33 +1055,35 @@ func file_uai_gateway_v1_gateway_proto_rawDescGZIP() []byte {
 
 var file_uai_gateway_v1_gateway_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_uai_gateway_v1_gateway_proto_goTypes = []any{
-	(*ConnectRequest)(nil),    // 0: uai.gateway.v1.ConnectRequest
-	(*Hello)(nil),             // 1: uai.gateway.v1.Hello
-	(*Nack)(nil),              // 2: uai.gateway.v1.Nack
-	(*ConnectResponse)(nil),   // 3: uai.gateway.v1.ConnectResponse
-	(*Welcome)(nil),           // 4: uai.gateway.v1.Welcome
-	(*Delivery)(nil),          // 5: uai.gateway.v1.Delivery
-	(*SendRequest)(nil),       // 6: uai.gateway.v1.SendRequest
-	(*SendResponse)(nil),      // 7: uai.gateway.v1.SendResponse
-	(*NegotiateRequest)(nil),  // 8: uai.gateway.v1.NegotiateRequest
-	(*NegotiateResponse)(nil), // 9: uai.gateway.v1.NegotiateResponse
-	(*ReadTaskRequest)(nil),   // 10: uai.gateway.v1.ReadTaskRequest
-	(*ReadTaskResponse)(nil),  // 11: uai.gateway.v1.ReadTaskResponse
-	(*TaskEvent)(nil),         // 12: uai.gateway.v1.TaskEvent
-	(*NoteTaskRequest)(nil),   // 13: uai.gateway.v1.NoteTaskRequest
-	(*NoteTaskResponse)(nil),  // 14: uai.gateway.v1.NoteTaskResponse
-	(*Envelope)(nil),          // 15: uai.gateway.v1.Envelope
-	(*Receipt)(nil),           // 16: uai.gateway.v1.Receipt
-	(*Task)(nil),              // 17: uai.gateway.v1.Task
-	(TaskState)(0),            // 18: uai.gateway.v1.TaskState
-	(*InspectRequest)(nil),    // 19: uai.gateway.v1.InspectRequest
-	(*RegisterRequest)(nil),   // 20: uai.gateway.v1.RegisterRequest
-	(*DiscoverRequest)(nil),   // 21: uai.gateway.v1.DiscoverRequest
-	(*WatchRequest)(nil),      // 22: uai.gateway.v1.WatchRequest
-	(*InspectResponse)(nil),   // 23: uai.gateway.v1.InspectResponse
-	(*RegisterResponse)(nil),  // 24: uai.gateway.v1.RegisterResponse
-	(*DiscoverResponse)(nil),  // 25: uai.gateway.v1.DiscoverResponse
-	(*WatchResponse)(nil),     // 26: uai.gateway.v1.WatchResponse
+	(*ConnectRequest)(nil),         // 0: uai.gateway.v1.ConnectRequest
+	(*Hello)(nil),                  // 1: uai.gateway.v1.Hello
+	(*Nack)(nil),                   // 2: uai.gateway.v1.Nack
+	(*ConnectResponse)(nil),        // 3: uai.gateway.v1.ConnectResponse
+	(*Welcome)(nil),                // 4: uai.gateway.v1.Welcome
+	(*Delivery)(nil),               // 5: uai.gateway.v1.Delivery
+	(*SendRequest)(nil),            // 6: uai.gateway.v1.SendRequest
+	(*SendResponse)(nil),           // 7: uai.gateway.v1.SendResponse
+	(*NegotiateRequest)(nil),       // 8: uai.gateway.v1.NegotiateRequest
+	(*NegotiateResponse)(nil),      // 9: uai.gateway.v1.NegotiateResponse
+	(*ReadTaskRequest)(nil),        // 10: uai.gateway.v1.ReadTaskRequest
+	(*ReadTaskResponse)(nil),       // 11: uai.gateway.v1.ReadTaskResponse
+	(*TaskEvent)(nil),              // 12: uai.gateway.v1.TaskEvent
+	(*NoteTaskRequest)(nil),        // 13: uai.gateway.v1.NoteTaskRequest
+	(*NoteTaskResponse)(nil),       // 14: uai.gateway.v1.NoteTaskResponse
+	(*Envelope)(nil),               // 15: uai.gateway.v1.Envelope
+	(*Receipt)(nil),                // 16: uai.gateway.v1.Receipt
+	(*Task)(nil),                   // 17: uai.gateway.v1.Task
+	(TaskState)(0),                 // 18: uai.gateway.v1.TaskState
+	(*InspectRequest)(nil),         // 19: uai.gateway.v1.InspectRequest
+	(*RegisterRequest)(nil),        // 20: uai.gateway.v1.RegisterRequest
+	(*DiscoverRequest)(nil),        // 21: uai.gateway.v1.DiscoverRequest
+	(*WatchRequest)(nil),           // 22: uai.gateway.v1.WatchRequest
+	(*ReportUpstreamRequest)(nil),  // 23: uai.gateway.v1.ReportUpstreamRequest
+	(*InspectResponse)(nil),        // 24: uai.gateway.v1.InspectResponse
+	(*RegisterResponse)(nil),       // 25: uai.gateway.v1.RegisterResponse
+	(*DiscoverResponse)(nil),       // 26: uai.gateway.v1.DiscoverResponse
+	(*WatchResponse)(nil),          // 27: uai.gateway.v1.WatchResponse
+	(*ReportUpstreamResponse)(nil), // 28: uai.gateway.v1.ReportUpstreamResponse
 }
 var file_uai_gateway_v1_gateway_proto_depIdxs = []int32{
 	1,  // 0: uai.gateway.v1.ConnectRequest.hello:type_name -> uai.gateway.v1.Hello
@@ -1104,19 +1107,21 @@ var file_uai_gateway_v1_gateway_proto_depIdxs = []int32{
 	20, // 18: uai.gateway.v1.Gateway.Register:input_type -> uai.gateway.v1.RegisterRequest
 	21, // 19: uai.gateway.v1.Gateway.Discover:input_type -> uai.gateway.v1.DiscoverRequest
 	22, // 20: uai.gateway.v1.Gateway.Watch:input_type -> uai.gateway.v1.WatchRequest
-	10, // 21: uai.gateway.v1.Gateway.ReadTask:input_type -> uai.gateway.v1.ReadTaskRequest
-	13, // 22: uai.gateway.v1.Gateway.NoteTask:input_type -> uai.gateway.v1.NoteTaskRequest
-	3,  // 23: uai.gateway.v1.Gateway.Connect:output_type -> uai.gateway.v1.ConnectResponse
-	7,  // 24: uai.gateway.v1.Gateway.Send:output_type -> uai.gateway.v1.SendResponse
-	9,  // 25: uai.gateway.v1.Gateway.Negotiate:output_type -> uai.gateway.v1.NegotiateResponse
-	23, // 26: uai.gateway.v1.Gateway.Inspect:output_type -> uai.gateway.v1.InspectResponse
-	24, // 27: uai.gateway.v1.Gateway.Register:output_type -> uai.gateway.v1.RegisterResponse
-	25, // 28: uai.gateway.v1.Gateway.Discover:output_type -> uai.gateway.v1.DiscoverResponse
-	26, // 29: uai.gateway.v1.Gateway.Watch:output_type -> uai.gateway.v1.WatchResponse
-	11, // 30: uai.gateway.v1.Gateway.ReadTask:output_type -> uai.gateway.v1.ReadTaskResponse
-	14, // 31: uai.gateway.v1.Gateway.NoteTask:output_type -> uai.gateway.v1.NoteTaskResponse
-	23, // [23:32] is the sub-list for method output_type
-	14, // [14:23] is the sub-list for method input_type
+	23, // 21: uai.gateway.v1.Gateway.ReportUpstream:input_type -> uai.gateway.v1.ReportUpstreamRequest
+	10, // 22: uai.gateway.v1.Gateway.ReadTask:input_type -> uai.gateway.v1.ReadTaskRequest
+	13, // 23: uai.gateway.v1.Gateway.NoteTask:input_type -> uai.gateway.v1.NoteTaskRequest
+	3,  // 24: uai.gateway.v1.Gateway.Connect:output_type -> uai.gateway.v1.ConnectResponse
+	7,  // 25: uai.gateway.v1.Gateway.Send:output_type -> uai.gateway.v1.SendResponse
+	9,  // 26: uai.gateway.v1.Gateway.Negotiate:output_type -> uai.gateway.v1.NegotiateResponse
+	24, // 27: uai.gateway.v1.Gateway.Inspect:output_type -> uai.gateway.v1.InspectResponse
+	25, // 28: uai.gateway.v1.Gateway.Register:output_type -> uai.gateway.v1.RegisterResponse
+	26, // 29: uai.gateway.v1.Gateway.Discover:output_type -> uai.gateway.v1.DiscoverResponse
+	27, // 30: uai.gateway.v1.Gateway.Watch:output_type -> uai.gateway.v1.WatchResponse
+	28, // 31: uai.gateway.v1.Gateway.ReportUpstream:output_type -> uai.gateway.v1.ReportUpstreamResponse
+	11, // 32: uai.gateway.v1.Gateway.ReadTask:output_type -> uai.gateway.v1.ReadTaskResponse
+	14, // 33: uai.gateway.v1.Gateway.NoteTask:output_type -> uai.gateway.v1.NoteTaskResponse
+	24, // [24:34] is the sub-list for method output_type
+	14, // [14:24] is the sub-list for method input_type
 	14, // [14:14] is the sub-list for extension type_name
 	14, // [14:14] is the sub-list for extension extendee
 	0,  // [0:14] is the sub-list for field type_name
@@ -1131,6 +1136,7 @@ func file_uai_gateway_v1_gateway_proto_init() {
 	file_uai_gateway_v1_envelope_proto_init()
 	file_uai_gateway_v1_inspect_proto_init()
 	file_uai_gateway_v1_task_proto_init()
+	file_uai_gateway_v1_upstream_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -19,15 +19,16 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Gateway_Connect_FullMethodName   = "/uai.gateway.v1.Gateway/Connect"
-	Gateway_Send_FullMethodName      = "/uai.gateway.v1.Gateway/Send"
-	Gateway_Negotiate_FullMethodName = "/uai.gateway.v1.Gateway/Negotiate"
-	Gateway_Inspect_FullMethodName   = "/uai.gateway.v1.Gateway/Inspect"
-	Gateway_Register_FullMethodName  = "/uai.gateway.v1.Gateway/Register"
-	Gateway_Discover_FullMethodName  = "/uai.gateway.v1.Gateway/Discover"
-	Gateway_Watch_FullMethodName     = "/uai.gateway.v1.Gateway/Watch"
-	Gateway_ReadTask_FullMethodName  = "/uai.gateway.v1.Gateway/ReadTask"
-	Gateway_NoteTask_FullMethodName  = "/uai.gateway.v1.Gateway/NoteTask"
+	Gateway_Connect_FullMethodName        = "/uai.gateway.v1.Gateway/Connect"
+	Gateway_Send_FullMethodName           = "/uai.gateway.v1.Gateway/Send"
+	Gateway_Negotiate_FullMethodName      = "/uai.gateway.v1.Gateway/Negotiate"
+	Gateway_Inspect_FullMethodName        = "/uai.gateway.v1.Gateway/Inspect"
+	Gateway_Register_FullMethodName       = "/uai.gateway.v1.Gateway/Register"
+	Gateway_Discover_FullMethodName       = "/uai.gateway.v1.Gateway/Discover"
+	Gateway_Watch_FullMethodName          = "/uai.gateway.v1.Gateway/Watch"
+	Gateway_ReportUpstream_FullMethodName = "/uai.gateway.v1.Gateway/ReportUpstream"
+	Gateway_ReadTask_FullMethodName       = "/uai.gateway.v1.Gateway/ReadTask"
+	Gateway_NoteTask_FullMethodName       = "/uai.gateway.v1.Gateway/NoteTask"
 )
 
 // GatewayClient is the client API for Gateway service.
@@ -57,6 +58,9 @@ type GatewayClient interface {
 	Discover(ctx context.Context, in *DiscoverRequest, opts ...grpc.CallOption) (*DiscoverResponse, error)
 	// Gives what Discover would, and then each change.
 	Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchResponse], error)
+	// Tells the gateway the state of the A2A server that the caller bridges to. It needs
+	// uai:receive, and outlasts its token.
+	ReportUpstream(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ReportUpstreamRequest, ReportUpstreamResponse], error)
 	// Gives a task's log to its owner or its agent.
 	ReadTask(ctx context.Context, in *ReadTaskRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadTaskResponse], error)
 	// Keeps an agent's own note with a task, for itself and its other replicas.
@@ -153,9 +157,22 @@ func (c *gatewayClient) Watch(ctx context.Context, in *WatchRequest, opts ...grp
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Gateway_WatchClient = grpc.ServerStreamingClient[WatchResponse]
 
+func (c *gatewayClient) ReportUpstream(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ReportUpstreamRequest, ReportUpstreamResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Gateway_ServiceDesc.Streams[2], Gateway_ReportUpstream_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ReportUpstreamRequest, ReportUpstreamResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Gateway_ReportUpstreamClient = grpc.BidiStreamingClient[ReportUpstreamRequest, ReportUpstreamResponse]
+
 func (c *gatewayClient) ReadTask(ctx context.Context, in *ReadTaskRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadTaskResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Gateway_ServiceDesc.Streams[2], Gateway_ReadTask_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Gateway_ServiceDesc.Streams[3], Gateway_ReadTask_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -209,6 +226,9 @@ type GatewayServer interface {
 	Discover(context.Context, *DiscoverRequest) (*DiscoverResponse, error)
 	// Gives what Discover would, and then each change.
 	Watch(*WatchRequest, grpc.ServerStreamingServer[WatchResponse]) error
+	// Tells the gateway the state of the A2A server that the caller bridges to. It needs
+	// uai:receive, and outlasts its token.
+	ReportUpstream(grpc.BidiStreamingServer[ReportUpstreamRequest, ReportUpstreamResponse]) error
 	// Gives a task's log to its owner or its agent.
 	ReadTask(*ReadTaskRequest, grpc.ServerStreamingServer[ReadTaskResponse]) error
 	// Keeps an agent's own note with a task, for itself and its other replicas.
@@ -243,6 +263,9 @@ func (UnimplementedGatewayServer) Discover(context.Context, *DiscoverRequest) (*
 }
 func (UnimplementedGatewayServer) Watch(*WatchRequest, grpc.ServerStreamingServer[WatchResponse]) error {
 	return status.Error(codes.Unimplemented, "method Watch not implemented")
+}
+func (UnimplementedGatewayServer) ReportUpstream(grpc.BidiStreamingServer[ReportUpstreamRequest, ReportUpstreamResponse]) error {
+	return status.Error(codes.Unimplemented, "method ReportUpstream not implemented")
 }
 func (UnimplementedGatewayServer) ReadTask(*ReadTaskRequest, grpc.ServerStreamingServer[ReadTaskResponse]) error {
 	return status.Error(codes.Unimplemented, "method ReadTask not implemented")
@@ -379,6 +402,13 @@ func _Gateway_Watch_Handler(srv interface{}, stream grpc.ServerStream) error {
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Gateway_WatchServer = grpc.ServerStreamingServer[WatchResponse]
 
+func _Gateway_ReportUpstream_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(GatewayServer).ReportUpstream(&grpc.GenericServerStream[ReportUpstreamRequest, ReportUpstreamResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Gateway_ReportUpstreamServer = grpc.BidiStreamingServer[ReportUpstreamRequest, ReportUpstreamResponse]
+
 func _Gateway_ReadTask_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(ReadTaskRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -451,6 +481,12 @@ var Gateway_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "Watch",
 			Handler:       _Gateway_Watch_Handler,
 			ServerStreams: true,
+		},
+		{
+			StreamName:    "ReportUpstream",
+			Handler:       _Gateway_ReportUpstream_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
 		},
 		{
 			StreamName:    "ReadTask",

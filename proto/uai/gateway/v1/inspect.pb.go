@@ -87,7 +87,10 @@ type InspectRequest struct {
 	// caller needs the scope for sending to it, or uai:admin.
 	Receiver string `protobuf:"bytes,1,opt,name=receiver,proto3" json:"receiver,omitempty"`
 	// Also return the rooms that are short.
-	Rooms         bool `protobuf:"varint,2,opt,name=rooms,proto3" json:"rooms,omitempty"`
+	Rooms bool `protobuf:"varint,2,opt,name=rooms,proto3" json:"rooms,omitempty"`
+	// If the receiver is a bridged A2A server, have its bridges read its card and ask it for a
+	// task that does not exist. That takes at most 10 seconds, and ends before the call's deadline.
+	CheckUpstream bool `protobuf:"varint,3,opt,name=check_upstream,json=checkUpstream,proto3" json:"check_upstream,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -132,6 +135,13 @@ func (x *InspectRequest) GetReceiver() string {
 func (x *InspectRequest) GetRooms() bool {
 	if x != nil {
 		return x.Rooms
+	}
+	return false
+}
+
+func (x *InspectRequest) GetCheckUpstream() bool {
+	if x != nil {
+		return x.CheckUpstream
 	}
 	return false
 }
@@ -653,7 +663,12 @@ type Addressee struct {
 	// Those of its skills that take scopes, with only their id and requires, if the caller may send to it alone.
 	Skills []*Skill `protobuf:"bytes,7,rep,name=skills,proto3" json:"skills,omitempty"`
 	// The settings lack it, or its peer does not export it now, so new mail for it is refused as busy.
-	Suspended     bool `protobuf:"varint,8,opt,name=suspended,proto3" json:"suspended,omitempty"`
+	Suspended bool `protobuf:"varint,8,opt,name=suspended,proto3" json:"suspended,omitempty"`
+	// As in a listing. Empty unless the caller may send to it alone.
+	Unusable string `protobuf:"bytes,9,opt,name=unusable,proto3" json:"unusable,omitempty"`
+	// If the request asks for a check, one for each of its bridges at the replica that answers.
+	// One that has not finished in time is given with the trouble that it last reported, or else as unspecified.
+	Upstreams     []*Upstream `protobuf:"bytes,10,rep,name=upstreams,proto3" json:"upstreams,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -744,14 +759,29 @@ func (x *Addressee) GetSuspended() bool {
 	return false
 }
 
+func (x *Addressee) GetUnusable() string {
+	if x != nil {
+		return x.Unusable
+	}
+	return ""
+}
+
+func (x *Addressee) GetUpstreams() []*Upstream {
+	if x != nil {
+		return x.Upstreams
+	}
+	return nil
+}
+
 var File_uai_gateway_v1_inspect_proto protoreflect.FileDescriptor
 
 const file_uai_gateway_v1_inspect_proto_rawDesc = "" +
 	"\n" +
-	"\x1cuai/gateway/v1/inspect.proto\x12\x0euai.gateway.v1\x1a\x1euai/gateway/v1/discovery.proto\"B\n" +
+	"\x1cuai/gateway/v1/inspect.proto\x12\x0euai.gateway.v1\x1a\x1euai/gateway/v1/discovery.proto\x1a\x1duai/gateway/v1/upstream.proto\"i\n" +
 	"\x0eInspectRequest\x12\x1a\n" +
 	"\breceiver\x18\x01 \x01(\tR\breceiver\x12\x14\n" +
-	"\x05rooms\x18\x02 \x01(\bR\x05rooms\"\x95\x02\n" +
+	"\x05rooms\x18\x02 \x01(\bR\x05rooms\x12%\n" +
+	"\x0echeck_upstream\x18\x03 \x01(\bR\rcheckUpstream\"\x95\x02\n" +
 	"\x0fInspectResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12\x16\n" +
@@ -792,7 +822,7 @@ const file_uai_gateway_v1_inspect_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05group\x18\x03 \x01(\bR\x05group\x121\n" +
-	"\x06agents\x18\x04 \x03(\v2\x19.uai.gateway.v1.AddresseeR\x06agents\"\xf7\x01\n" +
+	"\x06agents\x18\x04 \x03(\v2\x19.uai.gateway.v1.AddresseeR\x06agents\"\xcb\x02\n" +
 	"\tAddressee\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12\x1b\n" +
@@ -802,7 +832,10 @@ const file_uai_gateway_v1_inspect_proto_rawDesc = "" +
 	"tasks_only\x18\x05 \x01(\bR\ttasksOnly\x12\x1a\n" +
 	"\brequires\x18\x06 \x03(\tR\brequires\x12-\n" +
 	"\x06skills\x18\a \x03(\v2\x15.uai.gateway.v1.SkillR\x06skills\x12\x1c\n" +
-	"\tsuspended\x18\b \x01(\bR\tsuspendedB\t\n" +
+	"\tsuspended\x18\b \x01(\bR\tsuspended\x12\x1a\n" +
+	"\bunusable\x18\t \x01(\tR\bunusable\x126\n" +
+	"\tupstreams\x18\n" +
+	" \x03(\v2\x18.uai.gateway.v1.UpstreamR\tupstreamsB\t\n" +
 	"\a_online*z\n" +
 	"\bRoomKind\x12\x19\n" +
 	"\x15ROOM_KIND_UNSPECIFIED\x10\x00\x12\x15\n" +
@@ -836,21 +869,23 @@ var file_uai_gateway_v1_inspect_proto_goTypes = []any{
 	(*Receiver)(nil),        // 7: uai.gateway.v1.Receiver
 	(*Addressee)(nil),       // 8: uai.gateway.v1.Addressee
 	(*Skill)(nil),           // 9: uai.gateway.v1.Skill
+	(*Upstream)(nil),        // 10: uai.gateway.v1.Upstream
 }
 var file_uai_gateway_v1_inspect_proto_depIdxs = []int32{
-	7, // 0: uai.gateway.v1.InspectResponse.receiver:type_name -> uai.gateway.v1.Receiver
-	6, // 1: uai.gateway.v1.InspectResponse.disk:type_name -> uai.gateway.v1.Disk
-	3, // 2: uai.gateway.v1.InspectResponse.rooms:type_name -> uai.gateway.v1.Rooms
-	4, // 3: uai.gateway.v1.Rooms.short:type_name -> uai.gateway.v1.Room
-	5, // 4: uai.gateway.v1.Rooms.memory:type_name -> uai.gateway.v1.Memory
-	0, // 5: uai.gateway.v1.Room.kind:type_name -> uai.gateway.v1.RoomKind
-	8, // 6: uai.gateway.v1.Receiver.agents:type_name -> uai.gateway.v1.Addressee
-	9, // 7: uai.gateway.v1.Addressee.skills:type_name -> uai.gateway.v1.Skill
-	8, // [8:8] is the sub-list for method output_type
-	8, // [8:8] is the sub-list for method input_type
-	8, // [8:8] is the sub-list for extension type_name
-	8, // [8:8] is the sub-list for extension extendee
-	0, // [0:8] is the sub-list for field type_name
+	7,  // 0: uai.gateway.v1.InspectResponse.receiver:type_name -> uai.gateway.v1.Receiver
+	6,  // 1: uai.gateway.v1.InspectResponse.disk:type_name -> uai.gateway.v1.Disk
+	3,  // 2: uai.gateway.v1.InspectResponse.rooms:type_name -> uai.gateway.v1.Rooms
+	4,  // 3: uai.gateway.v1.Rooms.short:type_name -> uai.gateway.v1.Room
+	5,  // 4: uai.gateway.v1.Rooms.memory:type_name -> uai.gateway.v1.Memory
+	0,  // 5: uai.gateway.v1.Room.kind:type_name -> uai.gateway.v1.RoomKind
+	8,  // 6: uai.gateway.v1.Receiver.agents:type_name -> uai.gateway.v1.Addressee
+	9,  // 7: uai.gateway.v1.Addressee.skills:type_name -> uai.gateway.v1.Skill
+	10, // 8: uai.gateway.v1.Addressee.upstreams:type_name -> uai.gateway.v1.Upstream
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_uai_gateway_v1_inspect_proto_init() }
@@ -859,6 +894,7 @@ func file_uai_gateway_v1_inspect_proto_init() {
 		return
 	}
 	file_uai_gateway_v1_discovery_proto_init()
+	file_uai_gateway_v1_upstream_proto_init()
 	file_uai_gateway_v1_inspect_proto_msgTypes[5].OneofWrappers = []any{}
 	file_uai_gateway_v1_inspect_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}

@@ -297,7 +297,9 @@ type Export struct {
 	Holder          *Holder `protobuf:"bytes,6,opt,name=holder,proto3" json:"holder,omitempty"`
 	// Bit n modulo 64 is set if the agent of tenure n, one of the last 63 before this one, was purged.
 	// Mail for such an agent need not wait.
-	Purged        uint64 `protobuf:"varint,7,opt,name=purged,proto3" json:"purged,omitempty"`
+	Purged uint64 `protobuf:"varint,7,opt,name=purged,proto3" json:"purged,omitempty"`
+	// A card with the media types that are enforced. Unset if those are the listing's.
+	EnforcedModes *Card `protobuf:"bytes,8,opt,name=enforced_modes,json=enforcedModes,proto3" json:"enforced_modes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -379,6 +381,13 @@ func (x *Export) GetPurged() uint64 {
 		return x.Purged
 	}
 	return 0
+}
+
+func (x *Export) GetEnforcedModes() *Card {
+	if x != nil {
+		return x.EnforcedModes
+	}
+	return nil
 }
 
 // Tells an agent from others that have had its ID. Two are the same agent if they have the
@@ -761,7 +770,7 @@ const file_uai_gateway_v1_peer_proto_rawDesc = "" +
 	"\tCatalogue\x120\n" +
 	"\aexports\x18\x01 \x03(\v2\x16.uai.gateway.v1.ExportR\aexports\x12\x12\n" +
 	"\x04gone\x18\x02 \x03(\x04R\x04gone\x12\x18\n" +
-	"\acurrent\x18\x03 \x01(\bR\acurrent\"\x97\x02\n" +
+	"\acurrent\x18\x03 \x01(\bR\acurrent\"\xd4\x02\n" +
 	"\x06Export\x121\n" +
 	"\alisting\x18\x01 \x01(\v2\x17.uai.gateway.v1.ListingR\alisting\x12#\n" +
 	"\rdefault_skill\x18\x02 \x01(\tR\fdefaultSkill\x12\x1d\n" +
@@ -770,7 +779,8 @@ const file_uai_gateway_v1_peer_proto_rawDesc = "" +
 	"\fcapabilities\x18\x04 \x01(\fR\fcapabilities\x12*\n" +
 	"\x11max_envelope_size\x18\x05 \x01(\rR\x0fmaxEnvelopeSize\x12.\n" +
 	"\x06holder\x18\x06 \x01(\v2\x16.uai.gateway.v1.HolderR\x06holder\x12\x16\n" +
-	"\x06purged\x18\a \x01(\x04R\x06purged\"B\n" +
+	"\x06purged\x18\a \x01(\x04R\x06purged\x12;\n" +
+	"\x0eenforced_modes\x18\b \x01(\v2\x14.uai.gateway.v1.CardR\renforcedModes\"B\n" +
 	"\x06Holder\x12 \n" +
 	"\vfingerprint\x18\x01 \x01(\tR\vfingerprint\x12\x16\n" +
 	"\x06tenure\x18\x02 \x01(\x04R\x06tenure\"\x94\x01\n" +
@@ -829,9 +839,10 @@ var file_uai_gateway_v1_peer_proto_goTypes = []any{
 	(*BatchReceipt)(nil),          // 9: uai.gateway.v1.BatchReceipt
 	(*Ruling)(nil),                // 10: uai.gateway.v1.Ruling
 	(*Listing)(nil),               // 11: uai.gateway.v1.Listing
-	(*Envelope)(nil),              // 12: uai.gateway.v1.Envelope
-	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
-	(*Refusal)(nil),               // 14: uai.gateway.v1.Refusal
+	(*Card)(nil),                  // 12: uai.gateway.v1.Card
+	(*Envelope)(nil),              // 13: uai.gateway.v1.Envelope
+	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
+	(*Refusal)(nil),               // 15: uai.gateway.v1.Refusal
 }
 var file_uai_gateway_v1_peer_proto_depIdxs = []int32{
 	2,  // 0: uai.gateway.v1.LinkFrame.terms:type_name -> uai.gateway.v1.Terms
@@ -841,21 +852,22 @@ var file_uai_gateway_v1_peer_proto_depIdxs = []int32{
 	4,  // 4: uai.gateway.v1.Catalogue.exports:type_name -> uai.gateway.v1.Export
 	11, // 5: uai.gateway.v1.Export.listing:type_name -> uai.gateway.v1.Listing
 	5,  // 6: uai.gateway.v1.Export.holder:type_name -> uai.gateway.v1.Holder
-	7,  // 7: uai.gateway.v1.Batch.mail:type_name -> uai.gateway.v1.Forward
-	5,  // 8: uai.gateway.v1.Batch.holder:type_name -> uai.gateway.v1.Holder
-	12, // 9: uai.gateway.v1.Forward.envelope:type_name -> uai.gateway.v1.Envelope
-	13, // 10: uai.gateway.v1.Forward.accepted:type_name -> google.protobuf.Timestamp
-	8,  // 11: uai.gateway.v1.Forward.tenures:type_name -> uai.gateway.v1.Tenures
-	10, // 12: uai.gateway.v1.BatchReceipt.rulings:type_name -> uai.gateway.v1.Ruling
-	0,  // 13: uai.gateway.v1.Ruling.fate:type_name -> uai.gateway.v1.Fate
-	14, // 14: uai.gateway.v1.Ruling.refusal:type_name -> uai.gateway.v1.Refusal
-	1,  // 15: uai.gateway.v1.Peer.Link:input_type -> uai.gateway.v1.LinkFrame
-	1,  // 16: uai.gateway.v1.Peer.Link:output_type -> uai.gateway.v1.LinkFrame
-	16, // [16:17] is the sub-list for method output_type
-	15, // [15:16] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	12, // 7: uai.gateway.v1.Export.enforced_modes:type_name -> uai.gateway.v1.Card
+	7,  // 8: uai.gateway.v1.Batch.mail:type_name -> uai.gateway.v1.Forward
+	5,  // 9: uai.gateway.v1.Batch.holder:type_name -> uai.gateway.v1.Holder
+	13, // 10: uai.gateway.v1.Forward.envelope:type_name -> uai.gateway.v1.Envelope
+	14, // 11: uai.gateway.v1.Forward.accepted:type_name -> google.protobuf.Timestamp
+	8,  // 12: uai.gateway.v1.Forward.tenures:type_name -> uai.gateway.v1.Tenures
+	10, // 13: uai.gateway.v1.BatchReceipt.rulings:type_name -> uai.gateway.v1.Ruling
+	0,  // 14: uai.gateway.v1.Ruling.fate:type_name -> uai.gateway.v1.Fate
+	15, // 15: uai.gateway.v1.Ruling.refusal:type_name -> uai.gateway.v1.Refusal
+	1,  // 16: uai.gateway.v1.Peer.Link:input_type -> uai.gateway.v1.LinkFrame
+	1,  // 17: uai.gateway.v1.Peer.Link:output_type -> uai.gateway.v1.LinkFrame
+	17, // [17:18] is the sub-list for method output_type
+	16, // [16:17] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_uai_gateway_v1_peer_proto_init() }

@@ -1,0 +1,370 @@
+package gateway_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/a2aproject/a2a-go/v2/a2a"
+	"github.com/a2aproject/a2a-go/v2/a2asrv"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/uaigateway/uai-gateway/capability"
+	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/internal/bridge"
+	"github.com/uaigateway/uai-gateway/internal/doctor"
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// A moodyServer is the airline, whose card and endpoint a test can replace.
+type moodyServer struct {
+	*gt.Upstream
+	card, endpoint atomic.Pointer[http.HandlerFunc] // nil for the airline's own
+}
+
+func startMoody(t *testing.T, binding a2a.TransportProtocol) *moodyServer {
+	s := new(moodyServer)
+	s.Upstream = (&gt.Upstream{Binding: binding, Execute: remoteAirline, Wrap: func(own http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			other := s.endpoint.Load()
+			if r.URL.Path == a2asrv.WellKnownAgentCardPath {
+				other = s.card.Load()
+			}
+			if other == nil {
+				own.ServeHTTP(w, r)
+			} else {
+				(*other)(w, r)
+			}
+		})
+	}}).Start(t)
+	return s
+}
+
+func answering(status int, contentType, body string) *http.HandlerFunc {
+	return new(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", contentType)
+		w.WriteHeader(status)
+		_, _ = io.WriteString(w, body)
+	}))
+}
+
+// cardAt is a card whose endpoint is at a URL, and that lists only text.
+func cardAt(url string) *http.HandlerFunc {
+	return answering(http.StatusOK, "application/json", fmt.Sprintf(`{"supportedInterfaces": [{"url": %q, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}],
+		"defaultInputModes": ["text"], "defaultOutputModes": ["text/plain"],
+		"skills": [{"id": "book_flight", "inputModes": ["text/html"], "outputModes": ["text/html"]}]}`, url))
+}
+
+func (s *moodyServer) endpointURL() string {
+	return strings.TrimSuffix(s.CardURL, a2asrv.WellKnownAgentCardPath) + "/a2a"
+}
+
+var noSuchPage = answering(http.StatusNotFound, "text/plain", "the server's own words")
+
+func listingOf(t *testing.T, caller *client.Client, name string) (l capability.Listing) {
+	t.Helper()
+	found, err := caller.Discover(t.Context(), capability.Query{Name: name})
+	require.NoError(t, err)
+	if len(found) == 1 {
+		l = found[0]
+	}
+	return l
+}
+
+func awaitPresence(t *testing.T, caller *client.Client, name string, online bool, unusable string) {
+	t.Helper()
+	gt.Eventually(t, func() bool {
+		l := listingOf(t, caller, name)
+		return l.Name == name && l.Online == online && l.Unusable == unusable
+	})
+}
+
+func refusedAsUnusable(t *testing.T, caller *client.Client, agent uai.ID, setting string) {
+	t.Helper()
+	_, err := caller.OpenTask(t.Context(), agent, "", provenance.TextPart("UA42"))
+	var refusal *uai.Error
+	require.ErrorAs(t, err, &refusal)
+	assert.Equal(t, uai.Busy, refusal.Class)
+	assert.Equal(t, uai.NeedsAction, refusal.RetryAfter)
+	assert.Contains(t, refusal.Revision, setting)
+	assert.NotContains(t, refusal.Revision, "127.0.0.1")
+}
+
+// upstreamFindings runs doctor as an agent or the operator.
+func upstreamFindings(t *testing.T, profile, to string) []doctor.Finding {
+	all := slices.Collect(doctor.Examine(t.Context(), doctor.Options{Profile: profile, To: to, Patience: gt.Patience}))
+	found := slices.DeleteFunc(slices.Clone(all), func(f doctor.Finding) bool { return f.Check != "upstream" })
+	require.NotEmpty(t, found, all)
+	return found
+}
+
+func TestTheFirstCallToAnUnusableUpstreamWaitsForItsCardAndIsRefused(t *testing.T) {
+	t.Parallel()
+	server, calling := startMoody(t, ""), make(chan struct{})
+	server.card.Store(new(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		<-calling
+		time.Sleep(50 * time.Millisecond) // so that the call is likely to come first; either order passes
+		(*noSuchPage)(w, r)
+	})))
+	hub := gt.Start(t, gt.WithUpstream(server.CardURL, ""))
+	alice := hub.Client("alice")
+	assert.False(t, listingOf(t, alice, "remote").Online)
+	close(calling)
+	refusedAsUnusable(t, alice, gt.Remote, "upstream.card")
+	awaitPresence(t, alice, "remote", false, "upstream.card")
+	for _, binding := range gt.Bindings {
+		_, err := hub.A2A("alice", "remote", binding).SendMessage(t.Context(), &a2a.SendMessageRequest{Message: a2a.NewMessage(a2a.MessageRoleUser, a2a.NewTextPart("hi"))})
+		assert.ErrorContains(t, err, "mend upstream.card", binding)
+	}
+
+	seen := upstreamFindings(t, hub.ProfileDir("alice"), "remote")[0]
+	assert.Equal(t, doctor.Failed, seen.Result)
+	assert.Contains(t, seen.Change, "upstream.card")
+	assert.NotContains(t, seen.Found, "404")
+	assert.Contains(t, upstreamFindings(t, hub.ProfileDir("operator"), "remote")[0].Found, "HTTP 404")
+
+	server.card.Store(nil)
+	awaitPresence(t, alice, "remote", true, "")
+	outcome(t, openRemote(t, alice, "UA42"), provenance.Completed)
+}
+
+func TestWhatWasAcceptedOutlastsAnUnusableUpstream(t *testing.T) {
+	t.Parallel()
+	server := startMoody(t, "")
+	hub := gt.Start(t, gt.WithUpstream(server.CardURL, ""))
+	alice := hub.Client("alice")
+	asking, canceled := openRemote(t, alice, "hi"), openRemote(t, alice, "hi")
+	outcome(t, asking, provenance.InputRequired)
+	outcome(t, canceled, provenance.InputRequired)
+	message, err := alice.Encode(uai.NewMessage(gt.Alice, gt.Remote, uai.ActRequest))
+	require.NoError(t, err)
+	opening := provenance.Envelope{ID: "once", Message: message, Task: new(provenance.TaskRef), Parts: []provenance.Part{provenance.TextPart("UA42")}}
+	first, err := alice.SendEnvelope(t.Context(), opening)
+	require.NoError(t, err)
+
+	require.NoError(t, hub.Reload(gt.Replacing("upstream: {", "upstream: {binding: GRPC, ")))
+	refusedAsUnusable(t, alice, gt.Remote, "upstream.binding")
+	again, err := alice.SendEnvelope(t.Context(), opening)
+	require.NoError(t, err)
+	assert.True(t, again.Duplicate)
+	assert.Equal(t, first.Task.ID, again.Task.ID)
+	require.NoError(t, asking.Continue(t.Context(), provenance.TextPart("UA42")))
+	require.NoError(t, canceled.Cancel(t.Context()))
+
+	require.NoError(t, hub.Reload(gt.Replacing("binding: GRPC, ", "")))
+	outcome(t, openRemote(t, alice, "UA57"), provenance.Completed)
+	outcome(t, asking, provenance.Completed)
+	gt.Eventually(t, func() bool { return len(server.Calls("CancelTask")) == 1 })
+}
+
+func TestAnUpstreamThatIsDownIsOfflineAndItsCallsWait(t *testing.T) {
+	t.Parallel()
+	server := startMoody(t, "")
+	cards := httptest.NewServer(cardAt(server.endpointURL()))
+	t.Cleanup(cards.Close)
+	for setting, card := range map[string]string{"upstream.card": server.CardURL, "upstream.url": cards.URL} {
+		hub := gt.Start(t, gt.WithUpstream(card, ""))
+		alice := hub.Client("alice")
+		awaitPresence(t, alice, "remote", true, "")
+		reopen := server.Close(t)
+		seen := upstreamFindings(t, hub.ProfileDir("alice"), "remote")[0]
+		assert.Equal(t, doctor.Warning, seen.Result)
+		assert.Contains(t, seen.Change, setting)
+		assert.False(t, listingOf(t, alice, "remote").Online)
+
+		task := openRemote(t, alice, "UA42")
+		reopen()
+		outcome(t, task, provenance.Completed)
+		awaitPresence(t, alice, "remote", true, "")
+	}
+}
+
+func TestCallsThatKeepFindingAnOutageTakeTheAgentOffline(t *testing.T) {
+	t.Parallel()
+	server := startMoody(t, "")
+	alice := gt.Start(t, gt.WithUpstream(server.CardURL, "")).Client("alice")
+	awaitPresence(t, alice, "remote", true, "")
+	server.endpoint.Store(answering(http.StatusServiceUnavailable, "text/plain", ""))
+	task := openRemote(t, alice, "UA42")
+	awaitPresence(t, alice, "remote", false, "")
+	server.endpoint.Store(nil)
+	outcome(t, task, provenance.Completed)
+	awaitPresence(t, alice, "remote", true, "")
+}
+
+func TestTheCardBeforeStaysInForceWhileItsEndpointAnswers(t *testing.T) {
+	t.Parallel()
+	cards, server := startMoody(t, ""), startMoody(t, "")
+	cards.card.Store(cardAt(server.endpointURL()))
+	hub := gt.Start(t, gt.WithUpstream(cards.CardURL, ""))
+	alice := hub.Client("alice")
+	awaitPresence(t, alice, "remote", true, "")
+
+	cards.card.Store(noSuchPage)
+	assert.Equal(t, doctor.Warning, upstreamFindings(t, hub.ProfileDir("alice"), "remote")[0].Result)
+	outcome(t, openRemote(t, alice, "UA42"), provenance.Completed)
+
+	reopen := server.Close(t)
+	assert.Equal(t, doctor.Failed, upstreamFindings(t, hub.ProfileDir("alice"), "remote")[0].Result)
+	refusedAsUnusable(t, alice, gt.Remote, "upstream.card")
+	reopen()
+	awaitPresence(t, alice, "remote", true, "")
+}
+
+func TestDoctorTriesAnUpstreamsEndpoint(t *testing.T) {
+	onEveryUpstreamBinding(t, func(t *testing.T, binding a2a.TransportProtocol) {
+		server := startMoody(t, binding)
+		hub := gt.Start(t, gt.WithUpstream(server.CardURL, ""))
+		awaitPresence(t, hub.Client("alice"), "remote", true, "")
+		assert.Empty(t, server.Calls())
+		assert.Equal(t, doctor.OK, upstreamFindings(t, hub.ProfileDir("alice"), "remote")[0].Result)
+		assert.Len(t, server.Calls("GetTask"), 1)
+		if binding == a2a.TransportProtocolGRPC {
+			return
+		}
+		for answer, setting := range map[*http.HandlerFunc]string{
+			answering(http.StatusUnauthorized, "text/plain", ""): "upstream.token_file",
+			answering(http.StatusOK, "text/html", "<html>"):      "upstream.url",
+			noSuchPage: "upstream.url",
+		} {
+			server.endpoint.Store(answer)
+			seen := upstreamFindings(t, hub.ProfileDir("alice"), "remote")[0]
+			assert.Equal(t, doctor.Failed, seen.Result, seen)
+			assert.Contains(t, seen.Change, setting)
+			assert.NotContains(t, seen.Found, "127.0.0.1")
+			assert.True(t, listingOf(t, hub.Client("alice"), "remote").Online, "a probe alone changes nothing")
+		}
+	})
+}
+
+func TestAnUpstreamThatTurnsCallsAwayIsOfflineUntilItTakesThem(t *testing.T) {
+	t.Parallel()
+	server := startMoody(t, "")
+	server.endpoint.Store(answering(http.StatusUnauthorized, "text/plain", ""))
+	alice := gt.Start(t, gt.WithUpstream(server.CardURL, "")).Client("alice")
+	outcome(t, openRemote(t, alice, "UA42"), provenance.Failed)
+	awaitPresence(t, alice, "remote", false, "")
+	server.endpoint.Store(nil)
+	awaitPresence(t, alice, "remote", true, "")
+}
+
+func TestACardThatTheGatewayDoesNotTakeIsUnusable(t *testing.T) {
+	t.Parallel()
+	server := startMoody(t, "")
+	server.card.Store(answering(http.StatusOK, "application/json",
+		fmt.Sprintf(`{"url": %q, "capabilities": {"extensions": [{"uri": "urn:%s"}]}}`, server.endpointURL(), strings.Repeat("x", 70<<10))))
+	refusedAsUnusable(t, gt.Start(t, gt.WithUpstream(server.CardURL, "")).Client("alice"), gt.Remote, "upstream.card")
+}
+
+// replicaOfBob runs a bridge as a sidecar does, until stop is called.
+func replicaOfBob(t *testing.T, hub *gt.Hub, o bridge.Options) (stop func()) {
+	o.Replica, o.Log, o.Signer = true, slog.New(slog.DiscardHandler), func(bridge.CallerClaims) (string, error) { return "signed", nil }
+	bob, ended := hub.Client("bob"), make(chan struct{})
+	ctx, cancel := context.WithCancel(t.Context())
+	go func() {
+		defer close(ended)
+		assert.NoError(t, bridge.Run(ctx, bob, o))
+	}()
+	stop = func() {
+		cancel()
+		<-ended
+	}
+	t.Cleanup(stop)
+	return stop
+}
+
+func TestTasksAreRefusedOnlyWhileNoReplicaCanServe(t *testing.T) {
+	t.Parallel()
+	hub, server := gt.Start(t), startMoody(t, "")
+	alice := hub.Client("alice")
+	stopWrong := replicaOfBob(t, hub, bridge.Options{Card: server.CardURL, TokenFile: os.DevNull})
+	awaitPresence(t, alice, "bob", false, "upstream.token_file")
+	refusedAsUnusable(t, alice, gt.Bob, "upstream.token_file")
+	hub.Restart()
+	awaitPresence(t, alice, "bob", false, "upstream.token_file")
+
+	reopen := server.Close(t)
+	stopRight := replicaOfBob(t, hub, bridge.Options{Card: server.CardURL})
+	awaitPresence(t, alice, "bob", false, "")
+	task, err := alice.OpenTask(t.Context(), gt.Bob, "", provenance.TextPart("UA42"))
+	require.NoError(t, err)
+	reopen()
+	outcome(t, task, provenance.Completed)
+	var results []doctor.Result
+	for _, f := range upstreamFindings(t, hub.ProfileDir("alice"), "bob") {
+		results = append(results, f.Result)
+	}
+	assert.ElementsMatch(t, []doctor.Result{doctor.OK, doctor.Warning}, results)
+
+	stopRight()
+	awaitPresence(t, alice, "bob", false, "upstream.token_file")
+	stopWrong()
+	awaitPresence(t, alice, "bob", false, "")
+}
+
+func TestABridgeStartsAgainAfterTheGatewayHasRefusedIt(t *testing.T) {
+	t.Parallel()
+	const grants = "/agent/bob\"\n    grants: ["
+	hub := gt.Start(t)
+	alice, log := hub.Client("alice"), bridgeAsBob(hub, bridge.Options{Card: startMoody(t, "").CardURL})
+	awaitPresence(t, alice, "bob", true, "")
+	require.NoError(t, hub.Reload(gt.Replacing(grants, grants+"] # ")))
+	gt.Eventually(t, func() bool { return log.count("has stopped") > 0 })
+	require.NoError(t, hub.Reload(gt.Replacing(grants+"] # ", grants)))
+	task, err := alice.OpenTask(t.Context(), gt.Bob, "", provenance.TextPart("UA42"))
+	require.NoError(t, err)
+	outcome(t, task, provenance.Completed)
+}
+
+// throughAPeer returns alice at a hub whose peer east exports a bridged server.
+func throughAPeer(t *testing.T, server *moodyServer, keys string) (alice *client.Client, east *gt.Hub, remote uai.ID) {
+	hub, east := gt.PrepareSite(t, "hub", gt.Home), gt.PrepareSite(t, "east", gt.East)
+	hub.Edit(gt.WithPeers(east.Dialled()))
+	entry := fmt.Sprintf("\nagents:\n  - {name: remote, id: %d, upstream: {card: %q}, %s}\n", gt.East+4, server.CardURL, keys)
+	east.Edit(gt.Replacing("\nagents:\n", entry), gt.WithPeers(hub.Entry("exports: [remote]")))
+	link("east.remote", hub, east)
+	return hub.Client("alice"), east, gt.East + 4
+}
+
+func TestAPeersUnusableUpstreamIsRefusedWhileTheLinkIsUp(t *testing.T) {
+	t.Parallel()
+	server := startMoody(t, "")
+	server.card.Store(noSuchPage)
+	alice, east, remote := throughAPeer(t, server, "")
+	awaitPresence(t, alice, "east.remote", false, "upstream.card")
+	refusedAsUnusable(t, alice, remote, "upstream.card")
+
+	east.Stop()
+	awaitPresence(t, alice, "east.remote", false, "")
+	task := openWith(t, alice, remote, "UA42")
+	east.Start()
+	awaitPresence(t, alice, "east.remote", false, "upstream.card")
+	server.card.Store(nil)
+	outcome(t, task, provenance.Completed)
+}
+
+func anUnusableUpstreamIsRefusedAtEachReplica(t *testing.T, onNATS gt.Edit) {
+	server := startMoody(t, "")
+	server.card.Store(noSuchPage)
+	a, b := replicas(t, onNATS, gt.WithUpstream(server.CardURL, ""))
+	for _, hub := range []*gt.Hub{a, b} {
+		listed(t, hub, "remote", func(l capability.Listing) bool { return l.Unusable != "" })
+		refusedAsUnusable(t, hub.Client("alice"), gt.Remote, "mend upstream")
+	}
+	server.card.Store(nil)
+	for _, hub := range []*gt.Hub{a, b} {
+		awaitPresence(t, hub.Client("alice"), "remote", true, "")
+	}
+}
