@@ -1,6 +1,7 @@
 package capability
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -42,12 +43,16 @@ func (m Modes) Meets(other Modes) bool {
 	return len(other) == 0 || slices.ContainsFunc(other, m.Covers)
 }
 
+// modeWords are those that A2A clients write for a mode, and that name no main type as "text" does.
+var modeWords = map[string]string{"json": "application/json", "data": "application/json", "markdown": "text/markdown", "file": "*/*"}
+
 func splitType(mediaType string) (main, sub string) {
 	mediaType, _, _ = strings.Cut(mediaType, ";")
-	main, sub, found := strings.Cut(strings.TrimSpace(mediaType), "/")
-	if !found { // older A2A agents and clients say "text"
-		sub = "*"
+	mediaType = strings.TrimSpace(mediaType)
+	if !strings.Contains(mediaType, "/") {
+		mediaType = cmp.Or(modeWords[strings.ToLower(mediaType)], mediaType+"/*")
 	}
+	main, sub, _ = strings.Cut(mediaType, "/")
 	return main, sub
 }
 
