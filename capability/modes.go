@@ -58,6 +58,11 @@ func splitType(mediaType string) (main, sub string) {
 
 func agree(a, b string) bool { return a == "*" || b == "*" || strings.EqualFold(a, b) }
 
+// String lists the modes in order, each once.
+func (m Modes) String() string {
+	return strings.Join(slices.Compact(slices.Sorted(slices.Values(m))), ", ")
+}
+
 // widen adds a skill's own modes to an agent's, as append does.
 func (m Modes) widen(more Modes) Modes {
 	if len(m) == 0 {

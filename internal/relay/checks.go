@@ -1,7 +1,6 @@
 package relay
 
 import (
-	"strings"
 	"time"
 
 	"github.com/uaigateway/uai-gateway/auth"
@@ -110,7 +109,7 @@ func (v *version) check(caller *auth.Caller, agent *directory.Agent, c *candidat
 		for i := range c.Parts {
 			if mediaType := c.Parts[i].Type(); !takes.Covers(mediaType) {
 				return uai.Errorf(uai.UnsupportedCapability, "Give part %d as one of %s: %s does not take %.80q.",
-					i+1, strings.Join(takes, ", "), agent.Name, mediaType).About(m)
+					i+1, takes, agent.Name, mediaType).About(m)
 			}
 		}
 	}

@@ -233,7 +233,7 @@ func (v *version) checkCaller(caller *auth.Caller, t *task.Task, c *candidate) (
 		t.Skill = agent.Skills().Likeliest(c.message)
 	}
 	if _, output := agent.Enforced().Modes(t.Skill); !capability.Modes(c.Task.OutputModes).Covers(uai.MediaType) && !output.Meets(c.Task.OutputModes) {
-		return "", uai.Errorf(uai.UnsupportedCapability, "Accept one of the media types that %s gives: %s.", agent.Name, strings.Join(output, ", ")).About(c.message)
+		return "", uai.Errorf(uai.UnsupportedCapability, "Accept one of the media types that %s gives: %s.", agent.Name, output).About(c.message)
 	}
 	c.entry.Copies = []store.Copy{{Receiver: agent.ID}}
 	return address.Scope, nil
