@@ -87,10 +87,11 @@ type call struct {
 	traceparent string
 	span        *spans.Span
 	overGRPC    bool
+	inPath      pathIDs
 
 	// held has the memory of the request until that is stored, and then that of each result until it is sent.
 	held   *memory.Reservation
-	lifted a2aconv.Lifted // out of the request's parts
+	lifted a2aconv.Lifted // out of the parts of a request over gRPC
 
 	// given are the tasks whose results the caller has once the next result is sent.
 	given []*task.Task

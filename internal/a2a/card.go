@@ -71,10 +71,10 @@ func (s *Server) serveCard(w http.ResponseWriter, r *http.Request) {
 
 // GetExtendedAgentCard returns the same card: every caller that can get one is
 // known already.
-func (s *Server) GetExtendedAgentCard(ctx context.Context, r *a2a.GetExtendedAgentCardRequest) (json.RawMessage, error) {
+func (s *Server) GetExtendedAgentCard(ctx context.Context, r *cardRequest) (json.RawMessage, error) {
 	c := callOf(ctx)
-	if r.Tenant != "" && (c.agent == nil || r.Tenant != c.agent.Name) {
-		return nil, c.end(c.check(r.Tenant))
+	if r.tenant != "" && (c.agent == nil || r.tenant != c.agent.Name) {
+		return nil, c.end(c.check(r.tenant))
 	}
 	signed, f := s.cardOf(ctx, c.agent)
 	if f != nil {

@@ -33,16 +33,18 @@ func listingJSON(m proto.Message) []byte {
 }
 
 // answerSearch is discovery for a client that speaks nothing but A2A.
-func (s *Server) answerSearch(c *call, r *a2a.SendMessageRequest) (*a2aconv.Message, *failure) {
-	if f := checkSend(c, r); f != nil {
+func (s *Server) answerSearch(c *call, r *sendRequest) (*a2aconv.Message, *failure) {
+	if f := c.check(r.tenant); f != nil {
 		return nil, f
 	}
-	parts, err := a2aconv.FromParts(r.Message.Parts)
+	parts := r.envelope.Parts
 	search := new(pb.DiscoverRequest)
 	switch {
-	case r.Message.TaskID != "":
+	case r.envelope.Task.ID != "":
 		return nil, fail(a2a.ErrTaskNotFound, "Call the task's agent, by its URL or over gRPC as the tenant: the gateway itself has no tasks.")
-	case err != nil || len(parts) > 1:
+	case len(parts) == 0: // since the one part is a UAI-1 message
+		return nil, fail(a2a.ErrUnsupportedContentType, "Give the ID of a skill as text, or a search as data.")
+	case len(parts) > 1 || r.envelope.Message != nil:
 		return nil, fail(a2a.ErrInvalidParams, "Give the gateway one part, to search by. To call an agent over gRPC, give its name as the tenant.")
 	case parts[0].Type() == "text/plain":
 		search.Query = &pb.Query{Skill: strings.TrimSpace(string(parts[0].Data))}

@@ -141,7 +141,6 @@ func TestDataNeedNotBeAnObject(t *testing.T) {
 		for _, value := range []string{`[1,null,{}]`, `"text"`, `1.5`, `false`, `[]`} {
 			sent := fmt.Sprintf(`{"data":%s}`, value)
 			if alice.binding == legacy { // which has only objects, so the SDK wraps others
-				assert.Contains(t, alice.send(give(sent)).refused("INVALID_PARAMS").Message, "data")
 				sent = fmt.Sprintf(`{"data":{"value":%s},"metadata":{"data_part_compat":true}}`, value)
 			}
 			m := give(sent)

@@ -64,6 +64,9 @@ func fail(kind error, format string, args ...any) *failure {
 	return &failure{bindingCodes: codesOf[kind], kind: kind, text: strings.ToValidUTF8(fmt.Sprintf(format, args...), "?")}
 }
 
+// mend returns the failure for a fault in a request's parameters.
+func mend(err error) *failure { return fail(a2a.ErrInvalidParams, "Mend the request: %.500v.", err) }
+
 func noAgent() *failure {
 	return fail(a2a.ErrMethodNotFound, "Call an agent that discovery lists: there is none of this name.")
 }

@@ -77,11 +77,10 @@ func authenticate(r *http.Request) (*auth.Caller, *failure) {
 
 // open begins a call. The caller is known before any of the body is read, and is
 // checked again after, since it can hold the body back for as long as it likes.
-func (s *Server) open(w http.ResponseWriter, r *http.Request, held *memory.Reservation, jsonrpc bool) (c *call, json []byte, f *failure) {
-	var read body
+func (s *Server) open(w http.ResponseWriter, r *http.Request, held *memory.Reservation, jsonrpc bool) (c *call, body []byte, f *failure) {
 	caller, f := authenticate(r)
 	if f == nil {
-		read, f = s.readBody(w, r, held)
+		body, f = s.readBody(w, r, held)
 	}
 	if f != nil {
 		return nil, nil, f
@@ -96,13 +95,13 @@ func (s *Server) open(w http.ResponseWriter, r *http.Request, held *memory.Reser
 		return r.Header.Values(name)
 	}, jsonrpc)
 	if f != nil {
-		return nil, read.json, f
+		return nil, body, f
 	}
-	c.held, c.lifted = held, read.lifted
+	c.held = held
 	if len(c.extensions) > 0 {
 		w.Header().Set(map[bool]string{true: "X-"}[c.legacy]+a2a.SvcParamExtensions, strings.Join(c.extensions, ", "))
 	}
-	return c, read.json, nil
+	return c, body, nil
 }
 
 // reservation returns an empty one on the account of a request's certificate.

@@ -15,24 +15,26 @@ import (
 const maxIDSize = 16 << 10
 
 type rpcRequest struct {
-	JSONRPC, Method string
-	ID, Params      json.RawMessage
+	id     json.RawMessage
+	method string
+	params *a2aconv.Field
 }
 
 // readRPC returns a request whose ID can be answered, even if it fails.
 func readRPC(body []byte) (request rpcRequest, f *failure) {
-	err := json.Unmarshal(body, &request)
-	badID := len(request.ID) > 0 && !bytes.ContainsAny(request.ID[:1], `"-0123456789n`) // a string, a number or null
-	longID := len(request.ID) > maxIDSize
-	if badID || longID || len(request.ID) == 0 {
-		request.ID = json.RawMessage("null")
+	document := a2aconv.ReadDocument(body)
+	version, id := document.Get("jsonrpc").Text(), document.Get("id")
+	request = rpcRequest{id: json.RawMessage("null"), method: document.Get("method").Text(), params: document.Get("params").Detach()}
+	badID, longID := id.Given() && id.Kind() != '"' && id.Kind() != '0', len(id.Raw()) > maxIDSize
+	if id.Given() && !badID && !longID {
+		request.id = bytes.Clone(id.Raw())
 	}
 	switch {
 	case len(body) == 0:
 		f = fail(a2a.ErrParseError, "Send a JSON-RPC request: the body is empty.")
 	case longID:
 		f = fail(a2a.ErrInvalidRequest, "Keep the request's id within %d bytes.", maxIDSize)
-	case err != nil || badID || request.JSONRPC != "2.0" || request.Method == "":
+	case document.Err() != nil || badID || version != "2.0" || request.method == "":
 		f = fail(a2a.ErrInvalidRequest, `Send one object, and no batch, with "jsonrpc": "2.0", a method, and a string or a number as its id.`)
 	}
 	return request, f
@@ -74,19 +76,19 @@ func (s *Server) serveJSONRPC(w http.ResponseWriter, r *http.Request) {
 	f = cmp.Or(f, malformed)
 	var op operation
 	if f == nil {
-		op, f = s.method(c, request.Method)
+		op, f = s.method(c, request.method)
 	}
-	id := request.ID // the rest of the request is not to be kept for as long as the call
+	id := request.id // the rest of the request is not to be kept for as long as the call
 	out := s.newResponse(w, held)
 	legacy := isLegacy(versionOf(r))
 	out.streams, out.legacy = op.streams, legacy
 	if f != nil { // A stream of 0.3 is then known by its method, or by its headers if the body was not read.
-		out.streams = s.legacy[request.Method].streams || request.Method == "" && legacy && a2aconv.AcceptsOnlyEvents(r)
+		out.streams = s.legacy[request.method].streams || request.method == "" && legacy && a2aconv.AcceptsOnlyEvents(r)
 		out.legacy = out.streams
 	}
 	defer out.close()
 	if f == nil {
-		f = s.perform(r.Context(), c, op, request.Params, func(r result) error { return out.send(rpcResult{r, id}) })
+		f = s.perform(r.Context(), c, op, request.params, func(r result) error { return out.send(rpcResult{r, id}) })
 	}
 	if f != nil {
 		out.fail(f, f.jsonrpcStatus(), f.jsonrpcBody(id, legacy))

@@ -7,39 +7,20 @@ import (
 
 // legacyOperations returns those of version 0.3, by their names.
 func (s *Server) legacyOperations() map[string]operation {
-	send := readSend(readLegacy(withoutError(a2av0.ToV1SendMessageRequest)))
 	asWebhook := asLegacyJSON(a2av0.FromV1PushConfig)
 	return map[string]operation{
-		"message/send":      single(send, s.SendMessage, asEvent),
-		"message/stream":    streaming(send, s.SendStreamingMessage),
-		"tasks/resubscribe": streaming(readLegacy(a2av0.ToV1SubscribeToTaskRequest), s.SubscribeToTask),
-		"tasks/get":         single(readLegacy(a2av0.ToV1GetTaskRequest), s.GetTask, asTask),
-		"tasks/cancel":      single(readCancel(readLegacy(a2av0.ToV1CancelTaskRequest)), s.CancelTask, asTask),
+		"message/send":      single(readSend, s.SendMessage, asEvent),
+		"message/stream":    streaming(readSend, s.SendStreamingMessage),
+		"tasks/resubscribe": streaming(readTask, s.SubscribeToTask),
+		"tasks/get":         single(readTask, s.GetTask, asTask),
+		"tasks/cancel":      single(readTask, s.CancelTask, asTask),
 
-		"tasks/pushNotificationConfig/set":    single(readLegacy(a2av0.ToV1PushConfig), s.CreateTaskPushConfig, asWebhook),
-		"tasks/pushNotificationConfig/get":    single(readLegacy(a2av0.ToV1GetTaskPushConfigRequest), s.GetTaskPushConfig, asWebhook),
-		"tasks/pushNotificationConfig/list":   single(readLegacy(a2av0.ToV1ListTaskPushConfigRequest), s.ListTaskPushConfigs, asLegacyJSON(legacyWebhooks)),
-		"tasks/pushNotificationConfig/delete": single(readLegacy(a2av0.ToV1DeleteTaskPushConfigRequest), s.deleteWebhook, func(struct{}) result { return jsonResult("null") }),
+		"tasks/pushNotificationConfig/set":    single(readWebhookToCreate, s.CreateTaskPushConfig, asWebhook),
+		"tasks/pushNotificationConfig/get":    single(readWebhook, s.GetTaskPushConfig, asWebhook),
+		"tasks/pushNotificationConfig/list":   single(readWebhookList, s.ListTaskPushConfigs, asLegacyJSON(legacyWebhooks)),
+		"tasks/pushNotificationConfig/delete": single(readWebhook, s.DeleteTaskPushConfig, func(struct{}) result { return jsonResult("null") }),
 
-		"agent/getAuthenticatedExtendedCard": single(read, s.GetExtendedAgentCard, asJSON),
-	}
-}
-
-func readLegacy[Params, Request any](convert func(*Params) *Request) reader[Request] {
-	return func(encoded []byte) (*Request, *failure) {
-		params, f := read[Params](encoded)
-		if f != nil {
-			return nil, f
-		}
-		return convert(params), nil
-	}
-}
-
-// withoutError is for a conversion that has an error only in its signature.
-func withoutError[From, To any](convert func(From) (To, error)) func(From) To {
-	return func(from From) To {
-		to, _ := convert(from)
-		return to
+		"agent/getAuthenticatedExtendedCard": single(readCard, s.GetExtendedAgentCard, asJSON),
 	}
 }
 

@@ -31,10 +31,10 @@ var badSends = map[string][]string{
 		`null`, `{}`, `[]`, `7`, `{"message":null}`, `{"message":"hello"}`, `{"message":{"parts":{}}}`,
 		`{"configuration":{"taskPushNotificationConfig":{"url":""}}}`,
 		give().String(), give(`null`).String(), give(`{}`).String(), give(`7`).String(), give(`{"text":7}`).String(),
-		give(`{"data":{"n":1e999}}`).String(), give(`{"raw":"?"}`).String(), give(`{"kind":"file","file":{"bytes":"?"}}`).String(),
-		give(`{"url":"relative"}`).String(), give(`{"text":"hello","metadata":[]}`).String(),
-		say("hello").with(`"taskId":7`).String(), say("hello").with(`"Role":"ROLE_AGENT"`).String(),
-		message{parts: `{"text":"hello"}`}.String(), message{id: strings.Repeat("x", 129), parts: `{"text":"hello"}`}.String(),
+		give(`{"raw":"?"}`).String(), give(`{"kind":"file","file":{"bytes":"?"}}`).String(),
+		give(`{"url":"relative"}`).String(), give(`{"text":"hello","metadata":[1]}`).String(),
+		say("hello").with(`"taskId":true`).String(), say("hello").with(`"Role":"ROLE_AGENT"`).String(),
+		message{id: strings.Repeat("x", 129), parts: `{"text":"hello"}`}.String(),
 		message{id: "m", parts: `{"text":"hello"}`, config: `"historyLength":1.5`}.String(),
 	},
 }
@@ -120,7 +120,7 @@ func TestABadPathOrQueryGetsAnA2AError(t *testing.T) {
 		alice.http(method, "/rest"+path, "").refused("METHOD_NOT_FOUND")
 	}
 	for _, query := range []string{
-		"pageSize=many", "pageSize=1.5", "includeArtifacts=1x", "status=working", "statusTimestampAfter=today",
+		"pageSize=many", "pageSize=1.5", "includeArtifacts=1x", "status=busy", "statusTimestampAfter=today",
 		"contextId=%zz", "contextId=a;b", "contextId=%ff", "contextId=a&contextId=b",
 	} {
 		alice.http(http.MethodGet, "/rest/tasks?"+query, "").refused("INVALID_PARAMS")

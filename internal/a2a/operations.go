@@ -13,33 +13,31 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/spans"
 )
 
-// Every binding calls the same operations, which read their JSON into the SDK's
-// types. The SDK's own HTTP handlers are not used: they round numbers and
-// request IDs, and answer some bad requests with a panic, a stream or plain text.
+// Every binding calls the same operations, which read their parameters from JSON. The SDK's own HTTP handlers are
+// not used: they round numbers and request IDs, and answer some bad requests with a panic, a stream or plain text.
 
 // An operation reads its parameters and sends its results: one, unless it streams.
 type operation struct {
 	name    string
 	streams bool
-	run     func(ctx context.Context, params []byte, send func(result) error) error
+	run     func(ctx context.Context, params *a2aconv.Field, send func(result) error) error
 }
 
 // currentOperations returns those of version 1.0, by their names.
 func (s *Server) currentOperations() map[string]operation {
-	send := readSend(read[a2a.SendMessageRequest])
 	return map[string]operation{
-		"SendMessage":          single(send, s.SendMessage, asEvent),
-		"SendStreamingMessage": streaming(send, s.SendStreamingMessage),
-		"SubscribeToTask":      streaming(read, s.SubscribeToTask),
-		"GetTask":              single(read, s.GetTask, asTask),
+		"SendMessage":          single(readSend, s.SendMessage, asEvent),
+		"SendStreamingMessage": streaming(readSend, s.SendStreamingMessage),
+		"SubscribeToTask":      streaming(readTask, s.SubscribeToTask),
+		"GetTask":              single(readTask, s.GetTask, asTask),
 		"ListTasks":            single(readList, s.ListTasks, asPage),
-		"CancelTask":           single(readCancel(read), s.CancelTask, asTask),
-		"GetExtendedAgentCard": single(read, s.GetExtendedAgentCard, asJSON),
+		"CancelTask":           single(readTask, s.CancelTask, asTask),
+		"GetExtendedAgentCard": single(readCard, s.GetExtendedAgentCard, asJSON),
 
-		"CreateTaskPushNotificationConfig": single(read, s.CreateTaskPushConfig, asJSON),
-		"GetTaskPushNotificationConfig":    single(read, s.GetTaskPushConfig, asJSON),
-		"ListTaskPushNotificationConfigs":  single(read, s.ListTaskPushConfigs, asJSON),
-		"DeleteTaskPushNotificationConfig": single(read, s.deleteWebhook, asJSON),
+		"CreateTaskPushNotificationConfig": single(readWebhookToCreate, s.CreateTaskPushConfig, asJSON),
+		"GetTaskPushNotificationConfig":    single(readWebhook, s.GetTaskPushConfig, asJSON),
+		"ListTaskPushNotificationConfigs":  single(readWebhookList, s.ListTaskPushConfigs, asJSON),
+		"DeleteTaskPushNotificationConfig": single(readWebhook, s.DeleteTaskPushConfig, asJSON),
 	}
 }
 
@@ -51,13 +49,9 @@ func named(operations map[string]operation) map[string]operation {
 	return operations
 }
 
-func (s *Server) deleteWebhook(ctx context.Context, r *a2a.DeleteTaskPushConfigRequest) (struct{}, error) {
-	return struct{}{}, s.DeleteTaskPushConfig(ctx, r)
-}
-
 func single[Request, Answer any](read reader[Request], handle func(context.Context, *Request) (Answer, error), show func(Answer) result) operation {
-	return operation{run: func(ctx context.Context, params []byte, send func(result) error) error {
-		request, f := read(params)
+	return operation{run: func(ctx context.Context, params *a2aconv.Field, send func(result) error) error {
+		request, f := readParams(callOf(ctx), read, params)
 		if f != nil {
 			return f
 		}
@@ -70,8 +64,8 @@ func single[Request, Answer any](read reader[Request], handle func(context.Conte
 }
 
 func streaming[Request any](read reader[Request], handle func(context.Context, *Request, func(a2aconv.Event) error) error) operation {
-	return operation{streams: true, run: func(ctx context.Context, params []byte, send func(result) error) error {
-		request, f := read(params)
+	return operation{streams: true, run: func(ctx context.Context, params *a2aconv.Field, send func(result) error) error {
+		request, f := readParams(callOf(ctx), read, params)
 		if f != nil {
 			return f
 		}
@@ -80,7 +74,7 @@ func streaming[Request any](read reader[Request], handle func(context.Context, *
 }
 
 // perform runs an operation, and sends each result.
-func (s *Server) perform(ctx context.Context, c *call, op operation, params []byte, send func(result) error) (f *failure) {
+func (s *Server) perform(ctx context.Context, c *call, op operation, params *a2aconv.Field, send func(result) error) (f *failure) {
 	_, span := spans.Start(spans.Under(context.Background(), c.traceparent), s.Relay.Tracer, "a2a", trace.SpanKindServer, c.caller.Name)
 	c.traceparent, c.span = span.Or(c.traceparent), span
 	if span.Set(spans.Operation, op.name); c.agent != nil {
@@ -100,9 +94,6 @@ func (s *Server) perform(ctx context.Context, c *call, op operation, params []by
 	}()
 	if fault := c.caller.Expired(); fault != nil { // while the request was on its way
 		return unauthenticated(fault).audit(ctx)
-	}
-	if len(params) == 0 {
-		params = []byte("{}")
 	}
 	err := op.run(context.WithValue(ctx, callKey{}, c), params, func(r result) error {
 		if err := send(r); err != nil {

@@ -2,121 +2,107 @@ package a2a
 
 import (
 	"cmp"
-	"encoding/base64"
-	"encoding/json"
-	"errors"
-
-	"github.com/a2aproject/a2a-go/v2/a2a"
+	"time"
 
 	"github.com/uaigateway/uai-gateway/internal/a2aconv"
+	"github.com/uaigateway/uai-gateway/provenance"
 )
 
-// This file reads parameters into the SDK's types, which round numbers and take an
-// unknown state for none. What is the caller's own JSON is therefore read again.
+// This file reads the parameters of every binding and version into one normal form. A member may be
+// spelt as in either version or in protobuf. No request shares the memory of the document that it is read from.
 
-// A reader reads an operation's parameters, which are valid JSON.
-type reader[Request any] = func(params []byte) (*Request, *failure)
+// A reader reads an operation's parameters. Its faults are those of their document.
+type reader[Request any] = func(c *call, params *a2aconv.Field) *Request
 
-func read[Request any](params []byte) (*Request, *failure) {
-	request := new(Request)
-	err := json.Unmarshal(params, request)
-	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok { // whose text is about Go's types
-		return nil, fail(a2a.ErrInvalidParams, "Mend %.80s: it cannot take this %.60s.", cmp.Or(wrong.Field, "the request"), wrong.Value)
-	} else if err != nil {
-		return nil, fail(a2a.ErrInvalidParams, "Mend the request: %.300v.", err)
+// readParams runs a reader, and gives its first fault as a failure.
+func readParams[Request any](c *call, read reader[Request], params *a2aconv.Field) (*Request, *failure) {
+	request := read(c, params)
+	c.lifted = nil
+	if err := params.Err(); err != nil {
+		return nil, mend(err)
 	}
 	return request, nil
 }
 
-func readList(params []byte) (*a2a.ListTasksRequest, *failure) {
-	exact, f := read[struct{ Status string }](params)
-	if f != nil {
-		return nil, f
-	}
-	if name := exact.Status; name != "" && name != a2a.TaskStateUnspecified.String() && a2aconv.FromState(a2a.TaskState(name)) == 0 {
-		return nil, fail(a2a.ErrInvalidParams, "Give the status as a state such as %s, or none.", a2a.TaskStateWorking)
-	}
-	return read[a2a.ListTasksRequest](params)
+// A taskRequest is about one task.
+type taskRequest struct {
+	tenant, id    string
+	historyLength *int   // of GetTask
+	metadata      []byte // of CancelTask
 }
 
-func readCancel(rounded reader[a2a.CancelTaskRequest]) reader[a2a.CancelTaskRequest] {
-	return func(params []byte) (*a2a.CancelTaskRequest, *failure) {
-		r, f := rounded(params)
-		exact, inexact := read[struct{ Metadata json.RawMessage }](params)
-		if f = cmp.Or(f, inexact); f != nil {
-			return nil, f
-		}
-		r.Metadata = a2aconv.Object(exact.Metadata)
-		return r, nil
+func readTask(c *call, params *a2aconv.Field) *taskRequest {
+	o := objectOf(params)
+	r := &taskRequest{
+		tenant: o.get("tenant").ID(), id: c.inPath.taskID(o, "id", "taskId"),
+		historyLength: historyLength(o.get("historyLength")), metadata: o.get("metadata").Metadata(),
 	}
+	o.refuseLookalikes("history")
+	return r
 }
 
-// An exactSend is the caller's own JSON, which both versions keep in the same places.
-type exactSend struct {
-	Metadata json.RawMessage
-	Message  *struct {
-		Metadata json.RawMessage
-		Parts    []exactPart
+func historyLength(f *a2aconv.Field) *int {
+	if !f.Given() {
+		return nil
 	}
+	length := f.Int()
+	if length < 0 {
+		f.Fail("must be 0 or more")
+	}
+	return &length
 }
 
-type exactPart struct {
-	Data, Metadata json.RawMessage
-	File           struct{ Bytes string }
+// A listRequest asks for a page of tasks.
+type listRequest struct {
+	tenant, contextID string
+	state             provenance.TaskState // 0 for any
+	since             time.Time
+	pageSize          int
+	pageToken         string
+	historyLength     *int
+	includeArtifacts  bool
 }
 
-func readSend(rounded reader[a2a.SendMessageRequest]) reader[a2a.SendMessageRequest] {
-	return func(params []byte) (*a2a.SendMessageRequest, *failure) {
-		exact, f := read[exactSend](params)
-		if f == nil && exact.Message == nil { // on which the SDK's conversion from 0.3 can panic
-			f = noMessage()
-		}
-		if f != nil {
-			return nil, f
-		}
-		for i, part := range exact.Message.Parts {
-			if _, err := base64.StdEncoding.DecodeString(part.File.Bytes); err != nil { // the SDK would take it as it stands
-				return nil, fail(a2a.ErrInvalidParams, "In part %d, write the bytes in base64.", i+1)
-			}
-		}
-		r, f := rounded(params)
-		if f != nil {
-			return nil, f
-		}
-		if len(exact.Message.Parts) != len(r.Message.Parts) {
-			return nil, fail(a2a.ErrInvalidParams, "Give the message one list of parts.")
-		}
-		r.Metadata, r.Message.Metadata = a2aconv.Object(exact.Metadata), a2aconv.Object(exact.Message.Metadata)
-		for i, part := range r.Message.Parts {
-			if revision := exact.Message.Parts[i].restore(part); revision != "" {
-				return nil, fail(a2a.ErrInvalidParams, "In part %d, %s.", i+1, revision)
-			}
-		}
-		return r, nil
-	}
+// listWords are in the names by which other APIs, and drafts of A2A, filter, order and page a list.
+var listWords = []string{
+	"context", "session", "task", "status", "state", "filter", "query", "after", "before", "since", "until", "timestamp",
+	"page", "limit", "max", "offset", "cursor", "sort", "order", "history", "artifact",
 }
 
-// restore puts data in the one form that it has on every binding, so that a resend
-// is known on any.
-func (e *exactPart) restore(part *a2a.Part) (revision string) {
-	if part == nil {
-		return "give text, raw, url or data"
+func readList(_ *call, params *a2aconv.Field) *listRequest {
+	o := objectOf(params)
+	r := &listRequest{
+		tenant: o.get("tenant").ID(), contextID: o.get("contextId").ID(), state: o.get("status", "state").State(),
+		since: o.get("statusTimestampAfter").Time(), pageSize: pageSize(o.get("pageSize")), pageToken: o.get("pageToken").ID(),
+		historyLength: historyLength(o.get("historyLength")), includeArtifacts: o.get("includeArtifacts").Bool(),
 	}
-	_, kept := part.Metadata[a2aconv.WrappedKey]
-	part.Metadata = a2aconv.Object(e.Metadata)
-	if _, isData := part.Content.(a2a.Data); !isData {
-		return ""
+	o.refuseLookalikes(listWords...)
+	return r
+}
+
+func pageSize(f *a2aconv.Field) int {
+	size := f.Int()
+	if size < 0 || size > maxPageSize {
+		f.Fail("must be from 1 to %d", maxPageSize)
 	}
-	value := a2aconv.Value(e.Data)
-	if _, given := part.Metadata[a2aconv.WrappedKey]; given && !kept { // so the SDK has unwrapped it
-		wrapper, _ := value.(map[string]any)
-		if value = wrapper["value"]; len(wrapper) != 1 {
-			return `give the data as "value" alone, or leave out ` + a2aconv.WrappedKey
-		}
-		delete(part.Metadata, a2aconv.WrappedKey)
+	return cmp.Or(size, defaultPageSize)
+}
+
+// A cardRequest asks for the extended card.
+type cardRequest struct{ tenant string }
+
+func readCard(_ *call, params *a2aconv.Field) *cardRequest {
+	return &cardRequest{params.Get("tenant").ID()}
+}
+
+// pathIDs are those that HTTP+JSON has in a URL's path. They take the place of any in the body.
+type pathIDs struct{ task, webhook string }
+
+// taskID returns the path's, or else that of the member with one of the names.
+func (p pathIDs) taskID(o *object, names ...string) string {
+	if p.task != "" {
+		o.known = append(o.known, names...)
+		return p.task
 	}
-	if part.Content = (a2a.Data{Value: value}); value == nil {
-		return "give data that is not null"
-	}
-	return ""
+	return o.get(names...).ID()
 }

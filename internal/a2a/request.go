@@ -29,12 +29,6 @@ const (
 // at once: the one that is read or decoded, the envelope that is made of it, and the store's.
 const bodyCopies = 3
 
-// A body is that of a request: empty or one JSON value, with the large contents of parts apart.
-type body struct {
-	json   []byte
-	lifted a2aconv.Lifted
-}
-
 // An upload is the reading of one body, into memory that held has afterwards.
 type upload struct {
 	request *http.Request
@@ -44,25 +38,26 @@ type upload struct {
 	most    int64
 }
 
-func (s *Server) readBody(w http.ResponseWriter, r *http.Request, held *memory.Reservation) (body, *failure) {
+// readBody returns nothing, or one valid JSON value.
+func (s *Server) readBody(w http.ResponseWriter, r *http.Request, held *memory.Reservation) ([]byte, *failure) {
 	if r.Method != http.MethodPost {
-		return body{}, nil
+		return nil, nil
 	}
 	u := upload{request: r, control: http.NewResponseController(w), held: held, stall: s.edition.Load().Stall}
 	u.most = int64(s.Relay.Rules().Limits.Envelope)*4/3 + 1<<20 // for base64, and the rest of the request
-	whole, f := u.read()
+	body, f := u.read()
 	if f != nil {
-		return body{}, f
+		return nil, f
 	}
-	values, f := u.check(whole)
+	body = bytes.TrimPrefix(body, []byte("\ufeff")) // which tools on Windows write
+	values, decoded, f := u.check(body)
 	if f != nil || values == 0 {
-		return body{}, f
+		return nil, f
 	}
-	rest, lifted := a2aconv.Lift(whole)
-	if err := held.AdmitToDecode(r.Context(), a2aconv.DecodingCost(len(rest), values), u.stall); err != nil {
-		return body{}, u.notAdmitted(err)
+	if err := held.AdmitToDecode(r.Context(), a2aconv.DecodingCost(decoded, values), u.stall); err != nil {
+		return nil, u.notAdmitted(err)
 	}
-	return body{rest, lifted}, nil
+	return body, nil
 }
 
 func (u *upload) tooLarge() *failure {
@@ -162,25 +157,44 @@ func (u *upload) notAdmitted(err error) *failure {
 	return f
 }
 
-// check returns how many tokens a body has, which is 0 if there is nothing but space.
-func (u *upload) check(body []byte) (values int, f *failure) {
+// check returns how many tokens a body has, which is 0 if there is nothing but space, and how many of its bytes are
+// in data and metadata. Those are decoded and written anew, while texts and files are copied only once.
+func (u *upload) check(body []byte) (values, decoded int, f *failure) {
 	d := jsontext.NewDecoder(bytes.NewBuffer(body))
+	dataDepth := 0 // that of the object whose data or metadata is being read, or 0
 	for ; ; values++ {
-		_, err := d.ReadToken()
+		start := d.InputOffset()
+		token, err := d.ReadToken()
+		size, depth := int(d.InputOffset()-start), d.StackDepth()
+		kind, items := d.StackIndex(depth)
+		switch {
+		case dataDepth > 0:
+			decoded += size
+			if depth == dataDepth {
+				dataDepth = 0
+			}
+		case err == nil && kind == '{' && items%2 == 1 && isDataName(token):
+			dataDepth = depth
+		}
 		switch syntax, broken := errors.AsType[*jsontext.SyntacticError](err); {
 		case broken:
-			return 0, fail(a2a.ErrParseError, "Mend the JSON at byte %d: %.200v.", syntax.ByteOffset, syntax.Err)
+			return 0, 0, fail(a2a.ErrParseError, "Mend the JSON at byte %d: %.200v.", syntax.ByteOffset, syntax.Err)
 		case errors.Is(err, io.EOF):
-			return 0, nil
-		case values > maxValues || d.StackDepth() > maxNesting:
-			return 0, u.tooLarge()
-		case d.StackDepth() > 0:
+			return 0, 0, nil
+		case values > maxValues || depth > maxNesting:
+			return 0, 0, u.tooLarge()
+		case depth > 0:
 		case len(bytes.Trim(body[d.InputOffset():], " \t\r\n")) > 0:
-			return 0, fail(a2a.ErrParseError, "Send one JSON value: there is more after byte %d.", d.InputOffset())
+			return 0, 0, fail(a2a.ErrParseError, "Send one JSON value: there is more after byte %d.", d.InputOffset())
 		default:
-			return values + 1, nil
+			return values + 1, decoded, nil
 		}
 	}
+}
+
+func isDataName(name jsontext.Token) bool {
+	plain := plainName(name.String())
+	return plain == "data" || plain == "metadata"
 }
 
 // queryOf returns a URL's query. A key that it passed over would widen a search.

@@ -1,8 +1,8 @@
 package a2a
 
 import (
+	"bytes"
 	"cmp"
-	"encoding/json"
 	"maps"
 	"net/http"
 	"slices"
@@ -13,41 +13,43 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/a2aconv"
 )
 
-// A route names the operations of a pattern, by the verb that follows its {id}.
+// A route names the operations of a pattern, by the verb that follows its {task}.
 type route map[string]string
 
-// routes are those of HTTP+JSON. A wildcard is named for its parameter.
+// routes are those of HTTP+JSON.
 var routes = map[string]route{
 	"POST /message:send":     {"": "SendMessage"},
 	"POST /message:stream":   {"": "SendStreamingMessage"},
 	"GET /tasks":             {"": "ListTasks"},
-	"GET /tasks/{id}":        {"": "GetTask", ":subscribe": "SubscribeToTask"},
-	"POST /tasks/{id}":       {":cancel": "CancelTask", ":subscribe": "SubscribeToTask"},
+	"GET /tasks/{task}":      {"": "GetTask", ":subscribe": "SubscribeToTask"},
+	"POST /tasks/{task}":     {":cancel": "CancelTask", ":subscribe": "SubscribeToTask"},
 	"GET /extendedAgentCard": {"": "GetExtendedAgentCard"},
 
-	"POST /tasks/{taskId}/pushNotificationConfigs":        {"": "CreateTaskPushNotificationConfig"},
-	"GET /tasks/{taskId}/pushNotificationConfigs":         {"": "ListTaskPushNotificationConfigs"},
-	"GET /tasks/{taskId}/pushNotificationConfigs/{id}":    {"": "GetTaskPushNotificationConfig"},
-	"DELETE /tasks/{taskId}/pushNotificationConfigs/{id}": {"": "DeleteTaskPushNotificationConfig"},
+	"POST /tasks/{task}/pushNotificationConfigs":             {"": "CreateTaskPushNotificationConfig"},
+	"GET /tasks/{task}/pushNotificationConfigs":              {"": "ListTaskPushNotificationConfigs"},
+	"GET /tasks/{task}/pushNotificationConfigs/{webhook}":    {"": "GetTaskPushNotificationConfig"},
+	"DELETE /tasks/{task}/pushNotificationConfigs/{webhook}": {"": "DeleteTaskPushNotificationConfig"},
 }
 
 func (s *Server) serveREST(verbs route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		id, name := r.PathValue("id"), verbs[""]
+		id, name := r.PathValue("task"), verbs[""]
 		for verb, named := range verbs {
-			if rest, found := strings.CutSuffix(r.PathValue("id"), verb); found && verb != "" {
+			if rest, found := strings.CutSuffix(r.PathValue("task"), verb); found && verb != "" {
 				id, name = rest, named
 			}
 		}
 		op, known := s.current[name]
 		held := s.reservation(r)
 		defer held.Release()
-		c, params, f := s.open(w, r, held, false)
+		c, body, f := s.open(w, r, held, false)
 		if f == nil && !known {
 			f = fail(a2a.ErrMethodNotFound, "Call one of A2A's operations: none has this method and path.")
 		}
+		var params *a2aconv.Field
 		if f == nil {
-			params, f = restParams(r, params, map[string]string{"id": id, "taskId": r.PathValue("taskId")})
+			c.inPath = pathIDs{task: id, webhook: r.PathValue("webhook")}
+			params, f = restParams(r, body)
 		}
 		out := s.newResponse(w, held)
 		out.streams, out.contentType = op.streams, restType(r.Header)
@@ -62,36 +64,23 @@ func (s *Server) serveREST(verbs route) http.HandlerFunc {
 	}
 }
 
-// restParams puts together what a request has in its path, and in its body or query.
-func restParams(r *http.Request, body []byte, inPath map[string]string) ([]byte, *failure) {
-	maps.DeleteFunc(inPath, func(_, value string) bool { return value == "" })
-	var given map[string]json.RawMessage
+// restParams puts together what a request has in its query and in its body. The values of the
+// query are all strings, as protobuf's JSON allows for numbers too.
+func restParams(r *http.Request, body []byte) (*a2aconv.Field, *failure) {
+	query, f := queryOf(r)
+	if f != nil {
+		return nil, f
+	}
+	maps.DeleteFunc(query, func(key, value string) bool { return value == "" || key == a2a.SvcParamVersion })
+	fromQuery := a2aconv.JSON(query)
+	members, isObject := bytes.CutPrefix(bytes.TrimSpace(body), []byte("{"))
 	switch {
-	case r.Method != http.MethodPost:
-		query, f := queryOf(r)
-		if f != nil {
-			return nil, f
-		}
-		given = map[string]json.RawMessage{}
-		for key, value := range query {
-			if slices.Contains([]string{"historyLength", "pageSize", "includeArtifacts"}, key) && json.Valid([]byte(value)) {
-				given[key] = []byte(value)
-			} else if value != "" {
-				given[key] = a2aconv.JSON(value)
-			}
-		}
-	case len(inPath) == 0:
-		return body, nil
-	case len(body) > 0 && json.Unmarshal(body, &given) != nil:
-		return nil, fail(a2a.ErrInvalidParams, "Send the request as a JSON object.")
+	case len(body) == 0 || string(bytes.TrimSpace(members)) == "}":
+		body = fromQuery
+	case len(query) > 0 && isObject:
+		body = slices.Concat(fromQuery[:len(fromQuery)-1], []byte(","), members)
 	}
-	params := map[string]json.RawMessage{}
-	maps.Copy(params, given)
-	for key, value := range inPath {
-		maps.DeleteFunc(params, func(other string, _ json.RawMessage) bool { return strings.EqualFold(other, key) }) // as they are read
-		params[key] = a2aconv.JSON(value)
-	}
-	return a2aconv.JSON(params), nil
+	return a2aconv.ReadDocument(body), nil
 }
 
 // restType gives A2A's own media type only to a client that shows that it knows it.

@@ -13,12 +13,9 @@ import (
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
-// skillKey is the key in a message's or a request's metadata that asks for a skill.
-const skillKey = "skill"
-
 // SendMessage opens or continues a task, and by default waits until that has ended
 // or waits for the caller.
-func (s *Server) SendMessage(ctx context.Context, r *a2a.SendMessageRequest) (a2aconv.Event, error) {
+func (s *Server) SendMessage(ctx context.Context, r *sendRequest) (a2aconv.Event, error) {
 	c := callOf(ctx)
 	if c.agent == nil {
 		reply, f := s.answerSearch(c, r)
@@ -30,17 +27,17 @@ func (s *Server) SendMessage(ctx context.Context, r *a2a.SendMessageRequest) (a2
 	}
 	ctx, cancel := leased(ctx)
 	defer cancel()
-	for !r.Config.ReturnImmediately && !t.State.Settled() {
+	for !r.returnImmediately && !t.State.Settled() {
 		var err error
 		if t, err = s.Relay.Await(ctx, c.caller, t); err != nil {
 			return nil, err
 		}
 	}
-	return s.show(ctx, c, t, r.Config.HistoryLength)
+	return s.show(ctx, c, t, r.historyLength)
 }
 
 // SendStreamingMessage is SendMessage with the task first, and then its events.
-func (s *Server) SendStreamingMessage(ctx context.Context, r *a2a.SendMessageRequest, send func(a2aconv.Event) error) error {
+func (s *Server) SendStreamingMessage(ctx context.Context, r *sendRequest, send func(a2aconv.Event) error) error {
 	c := callOf(ctx)
 	if c.agent == nil {
 		reply, f := s.answerSearch(c, r)
@@ -53,14 +50,14 @@ func (s *Server) SendStreamingMessage(ctx context.Context, r *a2a.SendMessageReq
 	if f != nil {
 		return f
 	}
-	return s.stream(ctx, c, t, r.Config.HistoryLength, provenance.TaskState.Settled, send)
+	return s.stream(ctx, c, t, r.historyLength, provenance.TaskState.Settled, send)
 }
 
 // SubscribeToTask gives a task and then its events, through any questions to its
 // end.
-func (s *Server) SubscribeToTask(ctx context.Context, r *a2a.SubscribeToTaskRequest, send func(a2aconv.Event) error) error {
+func (s *Server) SubscribeToTask(ctx context.Context, r *taskRequest, send func(a2aconv.Event) error) error {
 	c := callOf(ctx)
-	t, f := s.ownTask(ctx, c, r.Tenant, r.ID)
+	t, f := s.ownTask(ctx, c, r.tenant, r.id)
 	if f != nil {
 		return f
 	}
@@ -111,66 +108,21 @@ func (s *Server) sendBatch(
 	return b.reached, b.ends, err
 }
 
-func noMessage() *failure {
-	return fail(a2a.ErrInvalidParams, "Give a message with a messageId and at least one part.")
-}
-
-// checkSend also gives the request a configuration if it has none, and the contents that were lifted out of it.
-func checkSend(c *call, r *a2a.SendMessageRequest) *failure {
-	if r.Message != nil {
-		c.lifted.Restore(r.Message.Parts)
-		c.lifted = nil
-	}
-	if r.Config == nil {
-		r.Config = new(a2a.SendMessageConfig)
-	}
-	switch m := r.Message; {
-	case m == nil || m.ID == "" || len(m.Parts) == 0:
-		return noMessage()
-	case m.Role != a2a.MessageRoleUser:
-		return fail(a2a.ErrInvalidParams, "Give the message the user's role.")
-	}
-	if f := checkHistory(r.Config.HistoryLength); f != nil {
-		return f
-	}
-	return c.check(r.Tenant)
-}
-
-// submit stores a request's message. It then lets go of the request and its memory, since the call can go on for
-// days: all that is left in r is the configuration's HistoryLength and ReturnImmediately.
-func (s *Server) submit(ctx context.Context, c *call, r *a2a.SendMessageRequest) (*task.Task, *failure) {
-	if f := checkSend(c, r); f != nil {
+// submit stores a request's message. It then lets go of the message and its memory, since the call can go on for days.
+func (s *Server) submit(ctx context.Context, c *call, r *sendRequest) (*task.Task, *failure) {
+	if f := c.check(r.tenant); f != nil {
 		return nil, f
 	}
-	m := r.Message
-	e, err := a2aconv.FromMessage(m)
-	if err != nil {
-		return nil, fail(a2a.ErrInvalidParams, "Mend the message: %v.", err)
-	}
-	e.Traceparent, e.Task = c.traceparent, &provenance.TaskRef{
-		ID: string(m.TaskID), Context: m.ContextID, OutputModes: r.Config.AcceptedOutputModes,
-		Extensions: c.extensions, Metadata: a2aconv.Metadata(r.Metadata),
-	}
-	for _, id := range m.ReferenceTasks {
-		e.Task.References = append(e.Task.References, string(id))
-	}
-	for _, metadata := range []map[string]any{m.Metadata, r.Metadata} {
-		asked, given := metadata[skillKey]
-		skill, isText := asked.(string)
-		if given && (!isText || e.Task.Skill != "" && skill != e.Task.Skill) {
-			return nil, fail(a2a.ErrInvalidParams, "Give the metadata %q once, as the ID of a skill.", skillKey)
-		} else if given {
-			e.Task.Skill = skill
-		}
-	}
-	submission := relay.Submission{Envelope: e, To: c.agent.ID, Act: uai.ActRequest}
-	if r.Config.PushConfig != nil {
+	submission := relay.Submission{Envelope: r.envelope, To: c.agent.ID, Act: uai.ActRequest}
+	submission.Traceparent, submission.Task.Extensions = c.traceparent, c.extensions
+	if r.webhook != nil {
 		var f *failure
-		if submission.Webhook, f = s.webhook(c, r.Config.PushConfig); f != nil {
+		submission.Webhook, f = s.webhook(c, r.webhook)
+		if f != nil {
 			return nil, f
 		}
 	}
-	*r = a2a.SendMessageRequest{Config: &a2a.SendMessageConfig{HistoryLength: r.Config.HistoryLength, ReturnImmediately: r.Config.ReturnImmediately}}
+	r.envelope, r.webhook = provenance.Envelope{}, nil
 	t, fault := s.Relay.Submit(ctx, c.caller, submission)
 	c.held.Release()
 	c.concerns(t)

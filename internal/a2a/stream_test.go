@@ -95,7 +95,7 @@ func TestAnIdleStreamIsKeptAlive(t *testing.T) {
 				}
 			}
 		}
-		alice.stream(give(alice.file("no type", make([]byte, 1<<20)))).refused("INVALID_PARAMS") // a slow refusal is no stream
+		alice.stream(give(alice.file("image/png", make([]byte, 1<<20)), `{"url":"relative"}`)).refused("INVALID_PARAMS") // a slow refusal is no stream
 	})
 }
 

@@ -28,13 +28,6 @@ const (
 	fullPage = 4 << 20
 )
 
-func checkHistory(length *int) *failure {
-	if length != nil && *length < 0 {
-		return fail(a2a.ErrInvalidParams, "Give a historyLength of 0 or more, or none.")
-	}
-	return nil
-}
-
 // leased ends a wait or a stream once its caller is no longer admitted.
 func leased(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -42,7 +35,7 @@ func leased(ctx context.Context) (context.Context, context.CancelFunc) {
 	return ctx, func() { cancel(nil) }
 }
 
-func (s *Server) ownTask(ctx context.Context, c *call, tenant string, id a2a.TaskID) (*task.Task, *failure) {
+func (s *Server) ownTask(ctx context.Context, c *call, tenant, id string) (*task.Task, *failure) {
 	if f := c.check(tenant); f != nil {
 		return nil, f
 	}
@@ -52,7 +45,7 @@ func (s *Server) ownTask(ctx context.Context, c *call, tenant string, id a2a.Tas
 	if c.agent == nil {
 		return nil, fail(a2a.ErrTaskNotFound, "Call the task's agent, by its URL or over gRPC as the tenant: the gateway itself has no tasks.")
 	}
-	t, fault := s.Relay.OwnTask(ctx, c.caller, c.agent.ID, string(id))
+	t, fault := s.Relay.OwnTask(ctx, c.caller, c.agent.ID, id)
 	c.concerns(t)
 	return t, refused(fault)
 }
@@ -60,7 +53,6 @@ func (s *Server) ownTask(ctx context.Context, c *call, tenant string, id a2a.Tas
 // readLog runs a reading of tasks, which waits for its memory in place of the request's. The caller can
 // make that wait long, so after one it must still be admitted.
 func (c *call) readLog(ctx context.Context, read func(*memory.Meter) error) error {
-	c.lifted = nil
 	c.held.Release()
 	attempts := 0
 	err := c.held.Run(ctx, func(meter *memory.Meter) error {
@@ -89,25 +81,25 @@ func (s *Server) show(ctx context.Context, c *call, t *task.Task, historyLength 
 }
 
 // GetTask returns one of the caller's tasks.
-func (s *Server) GetTask(ctx context.Context, r *a2a.GetTaskRequest) (*a2aconv.Task, error) {
+func (s *Server) GetTask(ctx context.Context, r *taskRequest) (*a2aconv.Task, error) {
 	c := callOf(ctx)
-	t, f := s.ownTask(ctx, c, r.Tenant, r.ID)
-	if f = cmp.Or(f, checkHistory(r.HistoryLength)); f != nil {
+	t, f := s.ownTask(ctx, c, r.tenant, r.id)
+	if f != nil {
 		return nil, c.end(f)
 	}
-	return s.show(ctx, c, t, r.HistoryLength)
+	return s.show(ctx, c, t, r.historyLength)
 }
 
 // CancelTask sends the agent a deny. Canceling twice is an error only in version 0.3.
-func (s *Server) CancelTask(ctx context.Context, r *a2a.CancelTaskRequest) (*a2aconv.Task, error) {
+func (s *Server) CancelTask(ctx context.Context, r *taskRequest) (*a2aconv.Task, error) {
 	c := callOf(ctx)
-	t, f := s.ownTask(ctx, c, r.Tenant, r.ID)
+	t, f := s.ownTask(ctx, c, r.tenant, r.id)
 	hadEnded := f == nil && t.State.Final()
 	if f == nil && !hadEnded {
 		_, fault := s.Relay.Submit(ctx, c.caller, relay.Submission{To: t.Agent, Act: uai.ActDeny, Envelope: provenance.Envelope{
-			Task: &provenance.TaskRef{ID: t.ID, Metadata: a2aconv.Metadata(r.Metadata)}, Traceparent: c.traceparent,
+			Task: &provenance.TaskRef{ID: t.ID, Metadata: r.metadata}, Traceparent: c.traceparent,
 		}})
-		if t, f = s.ownTask(ctx, c, r.Tenant, r.ID); f == nil && !t.State.Final() {
+		if t, f = s.ownTask(ctx, c, r.tenant, r.id); f == nil && !t.State.Final() {
 			f = refusedByRelay(fault)
 		}
 	}
@@ -121,13 +113,13 @@ func (s *Server) CancelTask(ctx context.Context, r *a2a.CancelTaskRequest) (*a2a
 }
 
 // ListTasks returns a page of the caller's tasks with one agent, last updated first.
-func (s *Server) ListTasks(ctx context.Context, r *a2a.ListTasksRequest) (*a2aconv.TaskPage, error) {
+func (s *Server) ListTasks(ctx context.Context, r *listRequest) (*a2aconv.TaskPage, error) {
 	c := callOf(ctx)
 	filter, f := filterOf(r)
-	if f = cmp.Or(c.check(r.Tenant), checkHistory(r.HistoryLength), f); f != nil {
+	if f = cmp.Or(c.check(r.tenant), f); f != nil {
 		return nil, f
 	}
-	page := &a2aconv.TaskPage{PageSize: cmp.Or(r.PageSize, defaultPageSize)}
+	page := &a2aconv.TaskPage{PageSize: r.pageSize}
 	if c.agent == nil {
 		return page, nil
 	}
@@ -137,7 +129,7 @@ func (s *Server) ListTasks(ctx context.Context, r *a2a.ListTasksRequest) (*a2aco
 		return nil, refused(fault)
 	}
 	page.TotalSize = total
-	history, withArtifacts := cmp.Or(r.HistoryLength, new(0)), r.IncludeArtifacts
+	history, withArtifacts := cmp.Or(r.historyLength, new(0)), r.includeArtifacts
 	return page, c.readLog(ctx, func(meter *memory.Meter) error {
 		page.Tasks, c.given = nil, nil
 		read := 0
@@ -163,17 +155,14 @@ func (s *Server) ListTasks(ctx context.Context, r *a2a.ListTasksRequest) (*a2aco
 	})
 }
 
-func filterOf(r *a2a.ListTasksRequest) (filter store.TaskFilter, f *failure) {
-	if r.PageSize < 0 || r.PageSize > maxPageSize {
-		return filter, fail(a2a.ErrInvalidParams, "Give a pageSize from 1 to %d, or none.", maxPageSize)
+func filterOf(r *listRequest) (filter store.TaskFilter, f *failure) {
+	filter.Context, filter.State = r.contextID, r.state
+	if r.since.Unix() > 0 {
+		filter.Since = r.since
 	}
-	filter.Context, filter.State = r.ContextID, a2aconv.FromState(r.Status)
-	if since := r.StatusTimestampAfter; since != nil && since.Unix() > 0 {
-		filter.Since = *since
-	}
-	if r.PageToken != "" {
+	if r.pageToken != "" {
 		var nanos int64
-		token, _ := base64.RawURLEncoding.DecodeString(r.PageToken) // what is left of a bad one does not scan
+		token, _ := base64.RawURLEncoding.DecodeString(r.pageToken) // what is left of a bad one does not scan
 		if _, err := fmt.Sscanf(string(token), "%d %s", &nanos, &filter.AfterID); err != nil || nanos <= 0 || len(filter.AfterID) != task.IDSize {
 			return filter, fail(a2a.ErrInvalidParams, "Give a pageToken from the page before, or none.")
 		}

@@ -29,14 +29,14 @@ func noWebhooks() *failure {
 
 // webhook checks a configuration. One without an ID gets one from its URL, so that
 // giving it with each message makes no more of them.
-func (s *Server) webhook(c *call, config *a2a.PushConfig) (*task.Webhook, *failure) {
+func (s *Server) webhook(c *call, config *webhookConfig) (*task.Webhook, *failure) {
 	if s.CheckWebhook == nil {
 		return nil, noWebhooks()
 	}
-	sum, auth := sha256.Sum256([]byte(config.URL)), cmp.Or(config.Auth, new(a2a.PushAuthInfo))
+	sum := sha256.Sum256([]byte(config.url))
 	w := &task.Webhook{
-		ID: cmp.Or(config.ID, fmt.Sprintf("%x", sum[:8])), URL: config.URL, Token: config.Token,
-		Scheme: auth.Scheme, Credentials: auth.Credentials, Legacy: c.legacy,
+		ID: cmp.Or(config.id, fmt.Sprintf("%x", sum[:8])), URL: config.url, Token: config.token,
+		Scheme: config.scheme, Credentials: config.credentials, Legacy: c.legacy,
 	}
 	switch {
 	case len(w.URL)+len(w.Token)+len(w.Credentials) > maxWebhookSize:
@@ -60,21 +60,21 @@ func pushConfig(t *task.Task, w *task.Webhook) *a2a.PushConfig {
 	return config
 }
 
-func (s *Server) taskWithWebhooks(ctx context.Context, c *call, tenant string, id a2a.TaskID) (*task.Task, *failure) {
+func (s *Server) taskWithWebhooks(ctx context.Context, c *call, r *webhookRequest) (*task.Task, *failure) {
 	if s.CheckWebhook == nil || c.agent == nil {
 		return nil, noWebhooks()
 	}
-	return s.ownTask(ctx, c, tenant, id)
+	return s.ownTask(ctx, c, r.tenant, r.taskID)
 }
 
 // CreateTaskPushConfig sets a webhook for a task's events from now on.
-func (s *Server) CreateTaskPushConfig(ctx context.Context, r *a2a.PushConfig) (*a2a.PushConfig, error) {
+func (s *Server) CreateTaskPushConfig(ctx context.Context, r *webhookRequest) (*a2a.PushConfig, error) {
 	c := callOf(ctx)
-	t, f := s.taskWithWebhooks(ctx, c, r.Tenant, r.TaskID)
+	t, f := s.taskWithWebhooks(ctx, c, r)
 	if f != nil {
 		return nil, c.end(f)
 	}
-	w, f := s.webhook(c, r)
+	w, f := s.webhook(c, r.config)
 	if f != nil {
 		return nil, c.end(f)
 	}
@@ -87,14 +87,14 @@ func (s *Server) CreateTaskPushConfig(ctx context.Context, r *a2a.PushConfig) (*
 }
 
 // GetTaskPushConfig returns a webhook. Version 0.3 may leave out its ID.
-func (s *Server) GetTaskPushConfig(ctx context.Context, r *a2a.GetTaskPushConfigRequest) (*a2a.PushConfig, error) {
+func (s *Server) GetTaskPushConfig(ctx context.Context, r *webhookRequest) (*a2a.PushConfig, error) {
 	c := callOf(ctx)
-	t, f := s.taskWithWebhooks(ctx, c, r.Tenant, r.TaskID)
+	t, f := s.taskWithWebhooks(ctx, c, r)
 	if f != nil {
 		return nil, c.end(f)
 	}
-	w := t.Webhook(r.ID)
-	if c.legacy && r.ID == "" && len(t.Webhooks) > 0 {
+	w := t.Webhook(r.id)
+	if c.legacy && r.id == "" && len(t.Webhooks) > 0 {
 		w = &t.Webhooks[0]
 	}
 	if w == nil {
@@ -103,29 +103,40 @@ func (s *Server) GetTaskPushConfig(ctx context.Context, r *a2a.GetTaskPushConfig
 	return pushConfig(t, w), nil
 }
 
-// ListTaskPushConfigs returns a task's few webhooks, on one page.
-func (s *Server) ListTaskPushConfigs(ctx context.Context, r *a2a.ListTaskPushConfigRequest) (*a2a.ListTaskPushConfigResponse, error) {
+// ListTaskPushConfigs returns a task's few webhooks, by default on one page. A page's token is the ID of its first.
+func (s *Server) ListTaskPushConfigs(ctx context.Context, r *webhookRequest) (*a2a.ListTaskPushConfigResponse, error) {
 	c := callOf(ctx)
-	t, f := s.taskWithWebhooks(ctx, c, r.Tenant, r.TaskID)
+	t, f := s.taskWithWebhooks(ctx, c, r)
 	if f != nil {
 		return nil, c.end(f)
 	}
 	list := &a2a.ListTaskPushConfigResponse{Configs: []*a2a.PushConfig{}}
-	for i := range t.Webhooks {
-		list.Configs = append(list.Configs, pushConfig(t, &t.Webhooks[i]))
+	first := slices.IndexFunc(t.Webhooks, func(w task.Webhook) bool { return w.ID == r.pageToken })
+	if first < 0 && r.pageToken != "" {
+		return nil, fail(a2a.ErrInvalidParams, "List the webhooks from the start: this pageToken is not, or no longer, one of theirs.")
+	}
+	for i, w := range t.Webhooks[max(first, 0):] {
+		if i > 0 && i == r.pageSize && !c.legacy { // whose answer has no place for a token
+			list.NextPageToken = w.ID
+			break
+		}
+		list.Configs = append(list.Configs, pushConfig(t, &w))
 	}
 	return list, nil
 }
 
 // DeleteTaskPushConfig removes a webhook, if the task has it.
-func (s *Server) DeleteTaskPushConfig(ctx context.Context, r *a2a.DeleteTaskPushConfigRequest) error {
+func (s *Server) DeleteTaskPushConfig(ctx context.Context, r *webhookRequest) (struct{}, error) {
 	c := callOf(ctx)
-	t, f := s.taskWithWebhooks(ctx, c, r.Tenant, r.TaskID)
-	if f != nil {
-		return c.end(f)
+	t, f := s.taskWithWebhooks(ctx, c, r)
+	if f == nil && r.id == "" {
+		f = fail(a2a.ErrInvalidParams, "Give the ID of the webhook to delete.")
 	}
-	return c.end(refused(s.Relay.UpdateTask(ctx, c.caller, t, func(t *task.Task) error {
-		t.Webhooks = slices.DeleteFunc(t.Webhooks, func(w task.Webhook) bool { return w.ID == r.ID })
+	if f != nil {
+		return struct{}{}, f
+	}
+	return struct{}{}, c.end(refused(s.Relay.UpdateTask(ctx, c.caller, t, func(t *task.Task) error {
+		t.Webhooks = slices.DeleteFunc(t.Webhooks, func(w task.Webhook) bool { return w.ID == r.id })
 		return nil
 	})))
 }
