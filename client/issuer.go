@@ -223,9 +223,9 @@ func (c *Client) explainTokenError(err error) error {
 		case err != nil:
 			return err
 		case answer.ErrorCode == "":
-			return unsettled{fmt.Errorf("check that %s is a token endpoint, or name another under token in the profile: it answered with status %d", answer.Response.Request.URL, answer.Response.StatusCode)}
+			return unsettled{fmt.Errorf("check that %s is a token endpoint, or name another in token.url: it answered with status %d", answer.Response.Request.URL, answer.Response.StatusCode)}
 		case outside: // where a secret or a certificate may be registered a moment late
-			return unsettled{c.refuse("Check the profile's client_id and token settings: the issuer answered %.64q, %.300q.", answer.ErrorCode, answer.ErrorDescription)}
+			return unsettled{c.refuse("Check client_id and the token settings: the issuer answered %.64q, %.300q.", answer.ErrorCode, answer.ErrorDescription)}
 		case answer.ErrorCode == "invalid_client" && !strings.HasPrefix(answer.ErrorDescription, certs.RevokedAdvice): // as when the agent's name has a typo
 			return unsettled{c.refuse("%s", answer.ErrorDescription)}
 		}

@@ -73,23 +73,35 @@ type TokenSettings struct {
 
 func (s TokenSettings) outside() bool { return s.Issuer != "" || s.URL != "" }
 
-func (s TokenSettings) check(at yamlfile.Place) error {
+// Check returns the settings' first fault, and the key that has it if that is only one.
+func (s TokenSettings) Check() (key string, err error) {
 	switch {
 	case s.Issuer != "" && s.URL != "" || s.File != "" && s.outside():
-		return at.Errorf("keep one of issuer, url and file")
+		return "", errors.New("keep one of issuer, url and file")
 	case s.Issuer != "" && !isConfidential(s.Issuer):
-		return at.Key("issuer").Errorf("write the issuer as https://host/path; http:// is for loopback only")
+		return "issuer", errors.New("write the issuer as https://host/path; http:// is for loopback only")
 	case s.URL != "" && !isConfidential(s.URL):
-		return at.Key("url").Errorf("write the token endpoint as https://host/path; http:// is for loopback only")
+		return "url", errors.New("write the token endpoint as https://host/path; http:// is for loopback only")
 	case s.File != "" && len(s.Scopes) > 0:
-		return at.Key("scopes").Errorf("remove this: a token in a file has its scopes already")
+		return "scopes", errors.New("remove this: a token in a file has its scopes already")
 	}
-	for _, key := range []string{"client_secret_file", "ca", "audience", "resource"} {
-		if at.Key(key).Written() && !s.outside() {
-			return at.Key(key).Errorf("name the issuer or url that this is for, or remove it")
+	for _, given := range [][2]string{{"client_secret_file", s.ClientSecretFile}, {"ca", s.CA}, {"audience", s.Audience}, {"resource", s.Resource}} {
+		if given[1] != "" && !s.outside() {
+			return given[0], errors.New("name the issuer or url that this is for, or remove it")
 		}
 	}
-	return nil
+	return "", nil
+}
+
+func (s TokenSettings) check(at yamlfile.Place) error {
+	switch key, err := s.Check(); {
+	case err == nil:
+		return nil
+	case key == "":
+		return at.Errorf("%w", err)
+	default:
+		return at.Key(key).Errorf("%w", err)
+	}
 }
 
 func isHTTPS(text string) bool {

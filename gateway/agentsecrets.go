@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"time"
 
@@ -32,12 +33,22 @@ func (a *Agent) secretFiles() []string {
 	return files
 }
 
-// tokenFile returns that of the agent's upstream, or an empty name.
-func (a *Agent) tokenFile() string {
-	if a.Upstream == nil {
-		return ""
+// refuseGatewaySecrets returns an error if an agent's bridge would send one of the gateway's own secrets to its server.
+func (d *agentsDir) refuseGatewaySecrets(a *Agent) error {
+	main := d.main
+	own := []string{main.TLS.Key, main.Provenance.Key, main.Auth.Builtin.Key, main.Store.NATS.Key, main.Store.NATS.Credentials}
+	for _, file := range a.credentialFiles() {
+		if slices.ContainsFunc(own, func(secret string) bool { return isSameFile(file, secret) }) {
+			return fmt.Errorf("give the upstream a file of its own: %s is a secret of the gateway", file)
+		}
 	}
-	return a.Upstream.TokenFile
+	return nil
+}
+
+func isSameFile(a, b string) bool {
+	first, firstErr := os.Stat(a)
+	second, err := os.Stat(b)
+	return firstErr == nil && err == nil && os.SameFile(first, second)
 }
 
 // noSecrets are those of most agents, whose entries name no file.
@@ -47,8 +58,8 @@ func (d *agentsDir) openSecrets(a *Agent) (*agentSecrets, error) {
 	if a.CA == "" && len(a.Keys) == 0 && a.Upstream == nil {
 		return noSecrets, nil
 	}
-	if err := refuseSpecialFiles(append(a.secretFiles(), a.tokenFile())...); err != nil {
-		d.seen.Look(a.tokenFile()) // which otherwise changes without a reload
+	if err := errors.Join(refuseSpecialFiles(append(a.secretFiles(), a.credentialFiles()...)...), d.refuseGatewaySecrets(a)); err != nil {
+		d.seen.Look(a.credentialFiles()...) // which otherwise change without a reload
 		return nil, fmt.Errorf("%s: %w", a.File(), err)
 	}
 	start := time.Now()
@@ -61,7 +72,7 @@ func (d *agentsDir) openSecrets(a *Agent) (*agentSecrets, error) {
 		*opened.upstream, upstreamErr = a.loadUpstream()
 	}
 	if upstreamErr != nil {
-		d.seen.Look(a.Upstream.TokenFile) // which otherwise changes without a reload
+		d.seen.Look(a.credentialFiles()...) // which otherwise change without a reload
 	}
 	if err := d.confirm(a.secretFiles(), start); err != nil {
 		delete(d.cas, a.CA)

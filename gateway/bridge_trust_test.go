@@ -40,8 +40,8 @@ func TestBridgeSettingsFaultsNameTheLine(t *testing.T) {
 		a + "    identity: a.example":                         ":9: agents[0].identity: remove it",
 		a + "    grants: [uai:admin]":                         ":9: agents[0].grants: remove it",
 		a + "      binding: SOAP":                             ":9: agents[0].upstream.binding: write JSONRPC",
-		a + "      hosts: ['b.example:443']":                  ":9: agents[0].upstream.hosts[0]: write a host",
-		a + "      cert: c.pem":                               ":7: agents[0].upstream: give both",
+		a + "      hosts: ['b.example:443']":                  ":9: agents[0].upstream.hosts: write a host",
+		a + "      cert: c.pem":                               ":9: agents[0].upstream.cert: give both",
 		a + "      concurrency: 100000":                       ":9: agents[0].upstream.concurrency: keep it",
 		strings.Replace(a, "https://", "http://", 1):          ":8: agents[0].upstream.card: use https",
 		strings.Replace(a, "https://a.example", "file://", 1): ":8: agents[0].upstream.card: write the URL",
@@ -158,7 +158,7 @@ func TestBridgeUsesOnlyACardThatItCanTrust(t *testing.T) {
 		return fmt.Sprintf(`{"signatures": [%s], %s`, encoded, card[1:])
 	}
 	log, alice := bridgeAsBob(hub, bridge.Options{Card: server.URL, Keys: keys, Refresh: 10 * time.Millisecond}), hub.Client("alice")
-	gt.Eventually(t, func() bool { return log.count("HTTP 302") == 1 })
+	gt.Eventually(t, func() bool { return log.count("redirects more than") == 1 })
 	find := func(skill string) []capability.Listing {
 		found, err := alice.Discover(t.Context(), capability.Query{Skill: skill})
 		require.NoError(t, err)

@@ -247,8 +247,8 @@ func (s *Settings) complete(file string) {
 func (a *Agent) resolvePaths() {
 	resolve(a.File(), &a.CA)
 	resolveAll(a.File(), a.Keys)
-	if u := a.Upstream; u != nil {
-		resolve(a.File(), &u.CA, &u.Cert, &u.Key, &u.TokenFile, &u.Keys)
+	if a.Upstream != nil {
+		a.Upstream.resolvePaths(a.File())
 	}
 }
 

@@ -33,6 +33,7 @@ func inForce(text []byte) (any, error) {
 	s.Audit.File = filepath.ToSlash(s.Audit.File)
 	if u := s.Agents[0].Upstream; u != nil {
 		u.Concurrency = cmp.Or(u.Concurrency, bridge.DefaultConcurrency)
+		u.Silence = cmp.Or(u.Silence, Duration(bridge.DefaultSilence))
 	}
 	issuer := &s.Auth.Issuers[0]
 	loaded, err := issuer.load(s.at, s.Auth.Audience)

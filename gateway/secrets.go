@@ -53,9 +53,7 @@ func (s *Settings) filesToOpen() []string {
 	main, nats := s.withoutOpenedAgents(), s.Store.NATS
 	files := append(main.secretFiles(), s.Webhooks.CA, nats.CA, nats.Cert, nats.Key, nats.Credentials)
 	for i := range main.Agents {
-		if file := main.Agents[i].tokenFile(); file != "" {
-			files = append(files, file)
-		}
+		files = append(files, main.Agents[i].credentialFiles()...)
 	}
 	return files
 }

@@ -1,17 +1,15 @@
 package gateway
 
 import (
-	"crypto/tls"
-	"crypto/x509"
+	"cmp"
 	"errors"
-	"net/netip"
-	"os"
+	"maps"
+	"slices"
+	"strings"
 	"time"
 
-	"github.com/a2aproject/a2a-go/v2/a2a"
-
 	"github.com/uaigateway/uai-gateway/auth"
-	"github.com/uaigateway/uai-gateway/certs"
+	"github.com/uaigateway/uai-gateway/client"
 	"github.com/uaigateway/uai-gateway/internal/bridge"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 )
@@ -20,46 +18,83 @@ import (
 // docs/bridge.md describes.
 type Upstream struct {
 	Card        string   `yaml:"card"`
+	URL         string   `yaml:"url"`
 	Hosts       []string `yaml:"hosts"`
 	Binding     string   `yaml:"binding"`
+	Streaming   *Switch  `yaml:"streaming"`
 	Concurrency Count    `yaml:"concurrency"`
 	Resend      Switch   `yaml:"resend"`
+	Silence     Duration `yaml:"silence"`
 
-	CA        string `yaml:"ca"`
-	Cert      string `yaml:"cert"`
-	Key       string `yaml:"key"`
-	TokenFile string `yaml:"token_file"`
-	Keys      string `yaml:"keys"`
+	CA          string            `yaml:"ca"`
+	Cert        string            `yaml:"cert"`
+	Key         string            `yaml:"key"`
+	TokenFile   string            `yaml:"token_file"`
+	Token       *UpstreamToken    `yaml:"token"`
+	HeaderFiles map[string]string `yaml:"header_files"`
+	Keys        string            `yaml:"keys"`
+}
+
+// An UpstreamToken says how the bridge gets its tokens for a server, with the keys of a profile.
+type UpstreamToken struct {
+	client.TokenSettings `yaml:",inline"`
+
+	ClientID string `yaml:"client_id"` // the agent's name if it is empty
+}
+
+func (a *Agent) upstreamSettings() bridge.Settings {
+	u := a.Upstream
+	s := bridge.Settings{
+		Card: u.Card, URL: u.URL, Hosts: u.Hosts, Binding: u.Binding, Streaming: (*bool)(u.Streaming),
+		CA: u.CA, Cert: u.Cert, Key: u.Key, Keys: u.Keys, TokenFile: u.TokenFile, HeaderFiles: u.HeaderFiles,
+	}
+	if u.Token != nil {
+		s.Token, s.ClientID = &u.Token.TokenSettings, cmp.Or(u.Token.ClientID, a.Name)
+	}
+	return s
+}
+
+// locateUpstreamFaults starts each with the line of its key.
+func (a *Agent) locateUpstreamFaults(faults []*bridge.SettingError) (located []error) {
+	for _, fault := range faults {
+		at := a.at.Key("upstream")
+		for key := range strings.SplitSeq(fault.Key, ".") {
+			at = at.Key(key)
+		}
+		located = append(located, at.Errorf("%w", fault.Err))
+	}
+	return located
 }
 
 func (c *checker) checkUpstream(a *Agent) {
-	u, at := a.Upstream, a.at.Key("upstream")
-	for _, key := range []string{"identity", "ca", "client_id", "grants", "limits"} {
+	for _, key := range []string{"identity", "ca", "grants", "limits"} {
 		if a.at.Key(key).Written() {
 			c.fail(a.at.Key(key), "remove it: an agent with an upstream connects within the gateway, with %s", auth.ScopeReceive)
 		}
+	}
+	if at := a.at.Key("client_id"); at.Written() {
+		c.fail(at, "remove it, or move it to upstream.token.client_id if it is for the server's issuer: an agent with an upstream needs no token for the gateway")
 	}
 	for i, skill := range a.Skills {
 		if len(skill.Requires) > 0 {
 			c.fail(a.at.Key("skills").Index(i).Key("requires"), "move these to the agent's own requires: an A2A server cannot be held to one skill")
 		}
 	}
-	if err := bridge.CheckCardURL(u.Card); err != nil {
-		c.fail(at.Key("card"), "%w", err)
+	if a.Upstream.Concurrency > wire.MaxHeld {
+		c.fail(a.at.Key("upstream").Key("concurrency"), "keep it within %d", wire.MaxHeld)
 	}
-	for i, host := range u.Hosts {
-		if _, err := netip.ParseAddr(host); err != nil && !certs.IsDNSName(host) {
-			c.fail(at.Key("hosts").Index(i), "write a host's name or IP address, with no scheme or port")
-		}
+	c.faults = append(c.faults, a.locateUpstreamFaults(a.upstreamSettings().Check())...)
+}
+
+// resolvePaths makes them relative to the file that they stand in.
+func (u *Upstream) resolvePaths(file string) {
+	resolve(file, &u.CA, &u.Cert, &u.Key, &u.TokenFile, &u.Keys)
+	if t := u.Token; t != nil {
+		resolve(file, &t.File, &t.ClientSecretFile, &t.CA)
 	}
-	if err := bridge.CheckBinding(u.Binding); err != nil && u.Binding != "" {
-		c.fail(at.Key("binding"), "%w", err)
-	}
-	if u.Concurrency > wire.MaxHeld {
-		c.fail(at.Key("concurrency"), "keep it within %d", wire.MaxHeld)
-	}
-	if (u.Cert == "") != (u.Key == "") {
-		c.fail(at, "give both cert and key, or neither")
+	for name, path := range u.HeaderFiles {
+		resolve(file, &path)
+		u.HeaderFiles[name] = path
 	}
 }
 
@@ -82,45 +117,23 @@ func (a *Agent) loadUpstream() (bridge.Options, error) {
 	if a.opened != nil {
 		return *a.opened.upstream, nil
 	}
+	o, faults := a.upstreamSettings().Load()
+	o.Concurrency, o.Resend, o.Silence = int(a.Upstream.Concurrency), bool(a.Upstream.Resend), time.Duration(a.Upstream.Silence)
+	return o, errors.Join(a.locateUpstreamFaults(faults)...)
+}
+
+// credentialFiles returns those that the agent's bridge reads whenever it needs them, so that they
+// change without a reload.
+func (a *Agent) credentialFiles() []string {
 	u := a.Upstream
-	o := bridge.Options{
-		Card: u.Card, Hosts: u.Hosts, Binding: a2a.TransportProtocol(u.Binding), Concurrency: int(u.Concurrency),
-		Resend: bool(u.Resend), TokenFile: u.TokenFile, TLS: &tls.Config{MinVersion: tls.VersionTLS12},
+	if u == nil {
+		return nil
 	}
-	var faults []error
-	load := func(key, file string, read func() error) {
-		if file == "" {
-			return
-		}
-		if err := read(); err != nil {
-			faults = append(faults, a.at.Key("upstream").Key(key).Errorf("%w", err))
-		}
+	files := slices.AppendSeq([]string{u.TokenFile}, maps.Values(u.HeaderFiles))
+	if t := u.Token; t != nil {
+		files = append(files, t.File, t.ClientSecretFile, t.CA)
 	}
-	load("ca", u.CA, func() error {
-		cas, err := certs.LoadCerts(u.CA)
-		o.TLS.RootCAs = x509.NewCertPool()
-		for _, ca := range cas {
-			o.TLS.RootCAs.AddCert(ca)
-		}
-		return err
-	})
-	load("cert", u.Cert, func() error {
-		own, err := certs.LoadKeyPair(u.Cert, u.Key)
-		o.TLS.Certificates = []tls.Certificate{own}
-		return err
-	})
-	load("token_file", u.TokenFile, func() error {
-		_, err := bridge.ReadToken(u.TokenFile)
-		return err
-	})
-	load("keys", u.Keys, func() error {
-		jwks, err := os.ReadFile(u.Keys)
-		if err == nil {
-			o.Keys, err = bridge.ParseKeys(jwks)
-		}
-		return err
-	})
-	return o, errors.Join(faults...)
+	return slices.DeleteFunc(files, func(file string) bool { return file == "" })
 }
 
 // secretFiles returns those that a bridge reads only as it starts.

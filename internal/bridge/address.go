@@ -10,9 +10,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/a2aproject/a2a-go/v2/a2a"
 )
+
+// This file turns the address in a card into one that the bridge may call with its credentials.
 
 // CheckCardURL refuses a URL that a card may not be read from.
 func CheckCardURL(text string) error {
@@ -35,98 +35,118 @@ func parseURL(text string) (*url.URL, error) {
 
 func isLoopback(host string) bool {
 	address, err := netip.ParseAddr(host)
-	return host == "localhost" || err == nil && address.IsLoopback()
+	return strings.EqualFold(host, "localhost") || err == nil && address.IsLoopback()
 }
 
-// A dialect is a binding in a version of A2A.
-type dialect struct {
-	binding a2a.TransportProtocol
-	version string
+// isUnspecified reports whether a host is what a server listens on when it takes any address.
+func isUnspecified(host string) bool {
+	address, err := netip.ParseAddr(host)
+	return host == "" || err == nil && address.IsUnspecified()
 }
 
-var legacy = dialect{a2a.TransportProtocolJSONRPC, "0.3"}
+func sameHost(a, b string) bool { return strings.EqualFold(a, b) || isLoopback(a) && isLoopback(b) }
 
-// dialects are in order of preference. Those that carry any JSON exactly are first.
-var dialects = []dialect{
-	{a2a.TransportProtocolJSONRPC, "1.0"}, {a2a.TransportProtocolHTTPJSON, "1.0"}, {a2a.TransportProtocolGRPC, "1.0"}, legacy,
+func sameOrigin(a, b *url.URL) bool {
+	return a.Scheme == b.Scheme && strings.EqualFold(a.Hostname(), b.Hostname()) && portOf(a) == portOf(b)
 }
 
-// CheckBinding refuses what is not the name of a binding.
-func CheckBinding(name string) error {
-	if !slices.ContainsFunc(dialects, func(d dialect) bool { return string(d.binding) == name }) {
-		return errors.New("write JSONRPC, HTTP+JSON or GRPC")
+func portOf(u *url.URL) string {
+	if u.Scheme == "https" {
+		return cmp.Or(u.Port(), "443")
 	}
-	return nil
+	return cmp.Or(u.Port(), "80")
 }
 
-func dialectOf(i a2a.AgentInterface) dialect {
-	major, rest, _ := strings.Cut(string(i.ProtocolVersion), ".")
-	minor, _, _ := strings.Cut(rest, ".")
-	d := dialect{i.ProtocolBinding, major + "." + cmp.Or(minor, "0")}
-	if major == "0" || major == "" {
-		d.version = legacy.version
+// locate returns the URL at which an offer is called, or a [*SettingError]. home is where its card was found.
+func (o *Options) locate(c *card, offered offer, home *url.URL) (*url.URL, error) {
+	written := offered.resolve(home)
+	if o.URL != "" {
+		return o.replaceAddress(written)
 	}
-	return d
-}
-
-// An endpoint is an interface of a card that the bridge may call.
-type endpoint struct {
-	dialect
-	url     url.URL
-	tenant  string
-	streams bool
-}
-
-// choose returns the best interface that the bridge may call, or a [*SettingError].
-func (o *Options) choose(c *card) (endpoint, error) {
-	var faults []error
-	for _, d := range dialects {
-		for _, offered := range c.interfaces() {
-			if dialectOf(offered) != d || o.Binding != "" && o.Binding != d.binding {
-				continue
-			}
-			u, err := o.admit(offered)
-			if err == nil {
-				return endpoint{d, *u, offered.Tenant, c.Capabilities.Streaming}, nil
-			}
-			faults = append(faults, err)
-		}
-	}
-	switch {
-	case len(faults) > 0:
-		return endpoint{}, faults[0]
-	case o.Binding != "":
-		return endpoint{}, o.settingError("binding", "leave it out, or give one that the card offers: it offers no %s interface that the bridge speaks", o.Binding)
-	}
-	return endpoint{}, o.settingError("card", "give the card of a server with JSONRPC, HTTP+JSON or GRPC: it offers no A2A interface that the bridge speaks")
-}
-
-// admit returns an interface's URL, if credentials may be sent there.
-func (o *Options) admit(i a2a.AgentInterface) (*url.URL, error) {
-	home, err := parseURL(o.Card)
+	u, err := parseURL(o.moveHome(c, offered, written, home).String())
 	if err != nil {
-		return nil, o.settingError("card", "%w", err)
+		return nil, o.settingError("url", "give the address at which the server is reached, since the card's %.200q cannot be used: %w", written.Redacted(), err)
 	}
-	if host, port, err := net.SplitHostPort(i.URL); err == nil && i.ProtocolBinding == a2a.TransportProtocolGRPC {
-		// Such an address does not say whether it has TLS, so it is taken to be as the card's.
-		if _, err := strconv.ParseUint(port, 10, 16); err == nil && isLoopback(host) {
-			i.URL = home.Scheme + "://" + i.URL
-		} else if err == nil {
-			i.URL = "https://" + i.URL
-		}
-	}
-	u, err := parseURL(i.URL)
-	if err != nil {
-		return nil, o.settingError("url", "give the address at which the server is reached, since that of the card's %s interface cannot be used: %w", i.ProtocolBinding, err)
-	}
-	same := func(host string) bool {
-		return strings.EqualFold(host, u.Hostname()) || isLoopback(host) && isLoopback(u.Hostname())
-	}
-	if !same(home.Hostname()) && !slices.ContainsFunc(o.Hosts, same) {
+	if !sameHost(home.Hostname(), u.Hostname()) && !o.namesHost(u.Hostname()) {
 		return nil, o.settingError("url", "give the address at which the server is reached, or add %.80q to %s if it may have the bridge's credentials: it is not the card's host",
 			u.Hostname(), o.nameOf("hosts"))
 	}
 	return u, nil
+}
+
+func (o *Options) namesHost(host string) bool {
+	return slices.ContainsFunc(o.Hosts, func(named string) bool { return sameHost(named, host) })
+}
+
+// replaceAddress returns the operator's URL, with the path in the card if it has none at all.
+func (o *Options) replaceAddress(written *url.URL) (*url.URL, error) {
+	u, err := parseURL(o.URL)
+	if err != nil {
+		return nil, o.settingError("url", "%w", err)
+	}
+	if u.Path == "" {
+		u.Path, u.RawPath, u.RawQuery = written.Path, written.RawPath, cmp.Or(u.RawQuery, written.RawQuery)
+	}
+	return u, nil
+}
+
+// resolve returns the offer's address with a scheme and a host. One that is no URL is returned as opaque.
+func (f offer) resolve(home *url.URL) *url.URL {
+	address := f.address
+	if f.binding == grpcBinding {
+		address = strings.NewReplacer("dns:///", "", "grpc://", "", "grpcs://", "https://").Replace(address)
+	}
+	authority, _, _ := strings.Cut(address, "/")
+	host, port, _ := net.SplitHostPort(authority) // both are empty unless it has a port
+	_, notPort := strconv.ParseUint(port, 10, 16)
+	switch {
+	case notPort == nil && (isLoopback(host) || isUnspecified(host)):
+		address = home.Scheme + "://" + address // it does not say whether it has TLS, so it is taken to be as the card's
+	case notPort == nil || strings.EqualFold(authority, home.Hostname()):
+		address = "https://" + address
+	}
+	u, err := url.Parse(address)
+	switch {
+	case err != nil:
+		return &url.URL{Opaque: f.address}
+	case address == "":
+		return serverRoot(home)
+	}
+	return serverRoot(home).JoinPath("/").ResolveReference(u)
+}
+
+// serverRoot returns the URL of the server whose card is at home: without the well-known path, or else without the card's name.
+func serverRoot(home *url.URL) *url.URL {
+	path, _, isWellKnown := strings.Cut(home.EscapedPath(), wellKnown)
+	if !isWellKnown {
+		path = path[:max(strings.LastIndex(path, "/"), 0)]
+	}
+	return (&url.URL{Scheme: home.Scheme, Host: home.Host, Path: "/"}).JoinPath(path)
+}
+
+// moveHome puts the origin at which a card was found in place of one that is the server's own view
+// of itself: all addresses, the loopback of another machine, or plain HTTP behind a proxy with TLS.
+// The port goes too, since it may be mapped. Only gRPC on a listener of its own keeps its port.
+func (o *Options) moveHome(c *card, offered offer, written, home *url.URL) *url.URL {
+	host := written.Hostname()
+	isInner := isUnspecified(host) || isLoopback(host) && !isLoopback(home.Hostname()) && !o.namesHost(host)
+	hidesTLS := home.Scheme == "https" && written.Scheme == "http" && sameHost(host, home.Hostname()) &&
+		(!isLoopback(host) || written.Port() == "" || written.Port() == home.Port())
+	hasOwnPort := offered.binding == grpcBinding && written.Port() != "" && !slices.ContainsFunc(c.offers, func(other offer) bool {
+		return other.binding != grpcBinding && other.resolve(home).Port() == written.Port()
+	})
+	moved := *written
+	switch {
+	case written.Scheme != "http" && written.Scheme != "https":
+	case isInner && hasOwnPort:
+		moved.Host = net.JoinHostPort(home.Hostname(), written.Port())
+		if !isLoopback(home.Hostname()) {
+			moved.Scheme = "https"
+		}
+	case isInner || hidesTLS && !hasOwnPort:
+		moved.Scheme, moved.Host = home.Scheme, home.Host
+	}
+	return &moved
 }
 
 // segment returns a server's name for something as one segment of a path. It refuses

@@ -1,146 +1,116 @@
 package bridge
 
 import (
-	"crypto/ecdsa"
-	"crypto/ed25519"
-	"crypto/rand"
-	"crypto/rsa"
-	"crypto/tls"
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
-	"os"
 	"regexp"
-	"strconv"
+	"slices"
 	"strings"
-	"time"
 
-	"github.com/golang-jwt/jwt/v5"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
-	"github.com/uaigateway/uai-gateway/certs"
-	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/client"
 )
 
-// CallerHeader tells a server who is calling, as a JWT with [CallerClaims].
-const CallerHeader = "UAI-Caller"
-
-// CallerType is the "typ" of that JWT, by which it passes for no other.
-const CallerType = "uai-caller+jwt"
-
-const callerLifetime = 2 * time.Minute
-
-// CallerClaims say what a gateway has verified of a caller. The subject is the
-// calling agent's name, and the audience is the URL of the server's card.
-type CallerClaims struct {
-	jwt.RegisteredClaims
-	AgentID string `json:"agent_id"` // in decimal
-	Scope   string `json:"scope,omitempty"`
-	User    User   `json:"user,omitzero"`
+// An Issuer gives the bridge its tokens for a server. Make one with [Settings.Load].
+type Issuer struct {
+	credentials *client.ClientCredentials
+	secretFile  string // may be empty
 }
 
-// A User is whom the calling agent acts for.
-type User struct {
-	Issuer  string `json:"iss"`
-	Subject string `json:"sub"`
-}
+// headerName is the form of a name that both HTTP and gRPC can carry.
+var headerName = regexp.MustCompile(`^[A-Za-z0-9_.-]+$`)
 
-// A Signer names itself as the issuer of claims, and returns them as a JWT. It must
-// be safe for concurrent use.
-type Signer func(CallerClaims) (string, error)
+// reservedHeaders are those that the bridge sets itself, or that belong to HTTP or gRPC.
+var reservedHeaders = regexp.MustCompile(`(?i)^(uai-caller|(x-)?a2a-(version|extensions)|traceparent|tracestate|baggage|` +
+	`accept|accept-encoding|content-.*|host|connection|keep-alive|proxy-.*|te|trailer|transfer-encoding|upgrade|expect|http2-settings|grpc-.*)$`)
 
-// HopSigner signs with a gateway's hop key, which its published keys verify.
-func HopSigner(issuer string, key ed25519.PrivateKey) Signer {
-	id := provenance.PublicKey(key.Public().(ed25519.PublicKey)).ID()
-	return func(claims CallerClaims) (string, error) {
-		claims.Issuer = issuer
-		token := jwt.NewWithClaims(jwt.SigningMethodEdDSA, claims)
-		token.Header["typ"], token.Header["kid"] = CallerType, id
-		return token.SignedString(key)
-	}
-}
-
-// CertificateSigner signs with the key of whichever certificate is current. The JWT has
-// that in its "x5c", and its first URI or DNS name as the issuer.
-func CertificateSigner(current func() tls.Certificate) Signer {
-	return func(claims CallerClaims) (string, error) {
-		own := current()
-		var method jwt.SigningMethod
-		switch key := own.PrivateKey.(type) {
-		case ed25519.PrivateKey:
-			method = jwt.SigningMethodEdDSA
-		case *rsa.PrivateKey:
-			method = jwt.SigningMethodRS256
-		case *ecdsa.PrivateKey:
-			method = map[int]jwt.SigningMethod{256: jwt.SigningMethodES256, 384: jwt.SigningMethodES384, 521: jwt.SigningMethodES512}[key.Params().BitSize]
-		}
-		if method == nil {
-			return "", errors.New("give the agent a certificate with an Ed25519, RSA or NIST P-256, P-384 or P-521 key: no JWT can be signed with this one")
-		}
-		if len(own.Leaf.URIs) > 0 {
-			claims.Issuer = own.Leaf.URIs[0].String()
-		} else if len(own.Leaf.DNSNames) > 0 {
-			claims.Issuer = own.Leaf.DNSNames[0]
-		}
-		token := jwt.NewWithClaims(method, claims)
-		token.Header["typ"], token.Header["x5c"], token.Header["x5t#S256"] = CallerType, own.Certificate, certs.Thumbprint(own.Leaf)
-		return token.SignedString(own.PrivateKey)
-	}
-}
-
-func (o *Options) vouchFor(origin *provenance.Record) (string, error) {
-	now := time.Now()
-	return o.Signer(CallerClaims{
-		RegisteredClaims: jwt.RegisteredClaims{
-			Subject: origin.SenderName, Audience: jwt.ClaimStrings{o.Card}, ID: rand.Text(),
-			IssuedAt: jwt.NewNumericDate(now), ExpiresAt: jwt.NewNumericDate(now.Add(callerLifetime)),
-		},
-		AgentID: strconv.FormatUint(uint64(origin.Sender), 10), Scope: strings.Join(origin.Scopes, " "), User: User(origin.User),
-	})
-}
-
-// bearerToken is the form in RFC 6750, with the | and : that some servers put in theirs.
-var bearerToken = regexp.MustCompile(`^[A-Za-z0-9._~+/|:-]+=*$`)
-
-// ReadToken returns the bearer token in a file. Its errors have nothing of the content.
-func ReadToken(file string) (string, error) {
-	if info, err := os.Stat(file); err == nil && !info.Mode().IsRegular() && !info.IsDir() { // reading it could block for ever
-		return "", fmt.Errorf("%s is a pipe, a socket or a device: put a regular file in its place", file)
-	}
-	data, err := os.ReadFile(file)
-	if err == nil {
-		data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	}
-	switch token := strings.TrimSpace(string(data)); {
-	case err != nil:
-		return "", err
-	case bearerToken.MatchString(token):
-		return token, nil
-	case token == "" || strings.ContainsAny(token, " \t\r\n"):
-		return "", fmt.Errorf("write only the token in %s, on one line", file)
-	case strings.ContainsAny(token, `"'`):
-		return "", fmt.Errorf("write the token in %s without quotes", file)
-	case strings.Contains(strings.TrimRight(token, "="), "="):
-		return "", fmt.Errorf("write the token in %s without a name and = before it", file)
-	}
-	return "", fmt.Errorf("check the token in %s: a bearer token has only ASCII letters, digits and -._~+/|:, and = at its end", file)
-}
+func isReserved(header string) bool { return reservedHeaders.MatchString(header) }
 
 // isWord reports whether text can be an item in a header of any binding.
 func isWord(text string) bool {
 	return text != "" && !strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r > '~' })
 }
 
-// credentials returns a header with the bridge's own. Work waits for a token file
-// that is being replaced, as it does for a server that is down.
-func (o *Options) credentials() (http.Header, error) {
-	if o.TokenFile == "" {
-		return http.Header{}, nil
+// readCredentials returns a header with the bridge's own. refused is that of a call which the
+// server has not accepted, or nil. Any error is an outage, so that accepted work waits for a file
+// that is being replaced, or until a setting is mended. It wraps a [*SettingError] if one is at fault.
+func (o *Options) readCredentials(ctx context.Context, refused http.Header) (http.Header, error) {
+	header := http.Header{}
+	for _, name := range slices.Sorted(maps.Keys(o.HeaderFiles)) {
+		value, err := readHeaderValue(name, o.HeaderFiles[name])
+		if err != nil {
+			return nil, outage{o.settingError("header_files", "%w", err), true}
+		}
+		header.Set(name, value)
 	}
-	token, err := ReadToken(o.TokenFile)
+	token, err := o.token(ctx, strings.TrimPrefix(refused.Get("Authorization"), "Bearer "))
 	if err != nil {
-		return nil, outage{o.settingError("token_file", "%w", err), true}
+		return nil, outage{err, true}
 	}
-	return http.Header{"Authorization": {"Bearer " + token}}, nil
+	if token != "" {
+		header.Set("Authorization", "Bearer "+token)
+	}
+	return header, nil
+}
+
+// token returns the bridge's bearer token, or nothing if it has none.
+func (o *Options) token(ctx context.Context, refused string) (string, error) {
+	switch {
+	case o.Issuer != nil:
+		return o.issuedToken(ctx, refused)
+	case o.TokenFile == "":
+		return "", nil
+	}
+	token, err := readToken(o.TokenFile)
+	if err != nil {
+		return "", o.settingError("token_file", "%w", err)
+	}
+	return token, nil
+}
+
+func (o *Options) issuedToken(ctx context.Context, refused string) (token string, err error) {
+	secret := ""
+	if o.Issuer.secretFile != "" {
+		secret, err = readClientSecret(o.Issuer.secretFile)
+	}
+	if err != nil {
+		return "", o.settingError("token.client_secret_file", "%w", err)
+	}
+	token, err = o.Issuer.credentials.Token(ctx, refused)
+	if err == nil {
+		return token, nil
+	}
+	_, isLasting := errors.AsType[*client.TokenSettingsError](err)
+	hidden := discreet{err, []string{secret}}
+	if isLasting || errors.Is(err, http.ErrSchemeMismatch) {
+		return "", o.settingError("token", "%w", hidden)
+	}
+	return "", fmt.Errorf("the issuer of its tokens cannot be reached: %w", hidden)
+}
+
+// credentialsRefused returns the error for a server that answers with 401 or 403. It names the
+// key that the credentials come from.
+func (o *Options) credentialsRefused(status int) error {
+	key := ""
+	switch {
+	case o.Issuer != nil:
+		key = "token"
+	case o.TokenFile != "":
+		key = "token_file"
+	case len(o.HeaderFiles) > 0:
+		key = "header_files"
+	}
+	advice := "give credentials that the server accepts"
+	if key == "" {
+		advice = fmt.Sprintf("give the server's credentials here, or in %s or %s", o.nameOf("header_files"), o.nameOf("token"))
+	}
+	return o.settingError(cmp.Or(key, "token_file"), "%s: it answers HTTP %d", advice, status)
+}
+
+// credentials is for line.header, until that leaves them to [Options.callServer].
+func (o *Options) credentials() (http.Header, error) {
+	return o.readCredentials(context.Background(), nil)
 }

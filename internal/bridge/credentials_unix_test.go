@@ -13,6 +13,6 @@ import (
 func TestAPipeInPlaceOfTheTokenFileHoldsUpNoCall(t *testing.T) {
 	o := Options{TokenFile: filepath.Join(t.TempDir(), "token")}
 	require.NoError(t, syscall.Mkfifo(o.TokenFile, 0o600))
-	_, err := o.credentials()
+	_, err := o.readCredentials(t.Context(), nil)
 	require.ErrorContains(t, err, "is a pipe")
 }

@@ -15,17 +15,25 @@ import (
 // DefaultConcurrency is how many tasks a server works on at once.
 const DefaultConcurrency = 64
 
+// DefaultSilence is that of [Options.Silence].
+const DefaultSilence = 15 * time.Minute
+
 // Options say where a server is, and how it and the bridge know each other. Card,
 // Signer and Log are required.
 type Options struct {
 	Card    string                // the URL of the server's card, which [CheckCardURL] must pass
+	URL     string                // in place of the address in the card, or empty
 	Hosts   []string              // beside the card's own, where the card may send the bridge
 	Binding a2a.TransportProtocol // the only one to use; empty for any
 
-	TLS       *tls.Config        // nil for the system's roots and no certificate
-	TokenFile string             // holds a bearer token, and is read for each call
-	Keys      []crypto.PublicKey // if there are any, one must have signed the card
-	Signer    Signer
+	Streaming *bool // whether to ask for streams; nil to go by the card
+
+	TLS         *tls.Config        // nil for the system's roots and no certificate
+	TokenFile   string             // holds a bearer token, and is read for each call
+	Issuer      *Issuer            // gives the bearer tokens in place of TokenFile, or is nil
+	HeaderFiles map[string]string  // by a header's name, the file with its value, which is read for each call
+	Keys        []crypto.PublicKey // if there are any, one must have signed the card
+	Signer      Signer
 
 	Concurrency int           // tasks at once; [DefaultConcurrency] if 0
 	MaxTaskSize int           // bytes of content in one reply; 64 MiB by default
@@ -61,10 +69,16 @@ type Options struct {
 	// memory, before the call counts as broken; 30 seconds by default.
 	Stall time.Duration
 
+	// Silence is how long a task may show no change at its server while the bridge has no
+	// stream of it, before it fails; [DefaultSilence] if 0.
+	Silence time.Duration
+
 	// KeyName returns a key under upstream, such as "url", as the operator writes it. If it
 	// is nil, errors name the keys of a gateway's settings, such as upstream.url.
 	KeyName func(key string) string
 
 	Log    *slog.Logger
 	Tracer trace.Tracer // or nil
+
+	spoken foundVersion // belongs to the goroutine that reads the card
 }

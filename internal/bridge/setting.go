@@ -5,13 +5,12 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"net/http"
 )
 
 // A SettingError says that a server cannot be used until its card or a setting changes.
 // Unlike an outage, it does not pass by waiting.
 type SettingError struct {
-	Key  string // under upstream in a gateway's settings, such as "url"
+	Key  string // under upstream in a gateway's settings, such as "url" or "token.ca"
 	Name string // the key as this bridge's operator writes it, such as upstream.url or --upstream-url
 	Err  error  // what to change; it may have the server's addresses, so it is not for callers
 }
@@ -50,10 +49,10 @@ func (o *Options) lasting(err error, key string) error {
 		return o.settingError(key, "call the server by a name that its certificate has: %w", unverified.Err)
 	case isUnverified:
 		return o.settingError(key, "have the server's certificate replaced: %w", unverified.Err)
-	case isNotTLS || errors.Is(err, http.ErrSchemeMismatch):
+	case isNotTLS:
 		return o.settingError(key, "give an address at which the server speaks TLS, or write http:// if it is on loopback: it does not speak TLS here")
 	case refusesCertificate(err):
-		return o.settingError("cert", "give a client certificate that the server accepts, and its key in %s: %w", o.nameOf("key"), errors.Unwrap(err))
+		return o.settingError("cert", "give a client certificate that the server accepts, and its key in %s: %w", o.nameOf("key"), err)
 	}
 	return err
 }

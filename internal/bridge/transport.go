@@ -54,14 +54,14 @@ func roundTrip(ctx context.Context, c *http.Client, method, url string, header h
 		request.ContentLength = int64(b.size)
 		request.Body, _ = request.GetBody() // which never fails
 	}
-	response, err := c.Do(request)
+	response, err := c.Transport.RoundTrip(request) // c.Do would open the body again for any redirect, and fail at a bad one
 	if d.withheld != nil {
 		if err == nil {
 			_ = response.Body.Close() // it is not read
 		}
 		return nil, d.withheld
 	} else if err != nil {
-		return nil, outage{err, d.unheard(err, b.size)}
+		return nil, outage{fmt.Errorf("%s %s://%s: %w", method, request.URL.Scheme, request.URL.Host, err), d.unheard(err, b.size)}
 	}
 	status := response.StatusCode
 	unheard := status == http.StatusServiceUnavailable || status == http.StatusTooManyRequests

@@ -2,8 +2,6 @@ package cli
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -11,14 +9,12 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
-	"github.com/uaigateway/uai-gateway/certs"
 	"github.com/uaigateway/uai-gateway/client"
-	"github.com/uaigateway/uai-gateway/internal/bridge"
 	"github.com/uaigateway/uai-gateway/internal/logqueue"
 	"github.com/uaigateway/uai-gateway/internal/sidecar"
 	"github.com/uaigateway/uai-gateway/internal/telemetry"
-	"github.com/uaigateway/uai-gateway/internal/wire"
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
@@ -42,11 +38,7 @@ func sidecarCommand() *cobra.Command {
 	flags.StringVar(&at.SocketGroup, "socket-group", "", "the socket's `group`, by name or number")
 	flags.StringVar(&at.HTTP, "http", "", "serve A2A and discovery over plain HTTP at this loopback `address`")
 	flags.StringVar(&at.Admin, "admin", "", "serve /healthz, /readyz and /metrics at this `address`")
-	flags.StringVar(&o.Upstream.Card, "upstream", "", "have the A2A server whose card is at this `URL` serve the agent's tasks")
-	flags.IntVar(&o.Upstream.Concurrency, "upstream-concurrency", bridge.DefaultConcurrency, "how many `tasks` that server works on at once")
-	flags.BoolVar(&o.Upstream.Resend, "upstream-resend", false, "that server knows a repeated messageId, so a message in doubt is sent again")
-	flags.StringVar(&o.Upstream.TokenFile, "upstream-token-file", "", "a `file` with a bearer token for that server")
-	ca := flags.String("upstream-ca", "", "a `file` with the only CAs that vouch for that server")
+	upstream := addUpstreamFlags(flags)
 	flags.DurationVar(&o.Shutdown, "shutdown", 25*time.Second, "the longest `time` that stopping takes")
 	flags.DurationVar(&o.Linger, "linger", 2*time.Second, "the `time` without a sign of the agent after which it counts as gone")
 	flags.TextVar(&level, "log-level", slog.LevelInfo, "the least `level` to log: debug, info, warn or error")
@@ -56,13 +48,16 @@ func sidecarCommand() *cobra.Command {
 		if err := checkSidecar(cmd, at, o); err != nil {
 			return err
 		}
-		if o.Upstream.TLS, err = trusting(*ca); err != nil {
-			return fmt.Errorf("--upstream-ca: %w", err)
+		if err := upstream.check(); err != nil {
+			return err
 		}
 		if o.Profile, err = client.LoadProfile(*profile); err != nil {
 			return err
 		} else if o.Profile.Dial != nil || o.Profile.ID == uai.UnknownParty {
 			return errors.New("--profile: give the folder of an agent's profile, which has its id")
+		}
+		if o.Upstream, err = upstream.load(o.Profile.Name); err != nil {
+			return err
 		}
 		listeners, err := sidecar.Listen(context.WithoutCancel(ctx), at)
 		if err != nil {
@@ -79,37 +74,20 @@ func sidecarCommand() *cobra.Command {
 
 func checkSidecar(cmd *cobra.Command, at sidecar.Addresses, o sidecar.Options) error {
 	flags := cmd.Flags()
-	for _, name := range []string{"socket-group", "upstream-concurrency", "upstream-resend", "upstream-token-file", "upstream-ca"} {
-		if needed, _, _ := strings.Cut(name, "-"); flags.Changed(name) && flags.Lookup(needed).Value.String() == "" {
-			return fmt.Errorf("give --%s too, or leave out --%s", needed, name)
+	var stray error
+	flags.Visit(func(given *pflag.Flag) {
+		needed, _, _ := strings.Cut(given.Name, "-")
+		if (needed == "socket" || needed == "upstream") && needed != given.Name && flags.Lookup(needed).Value.String() == "" {
+			stray = fmt.Errorf("give --%s too, or leave out --%s", needed, given.Name)
 		}
-	}
+	})
 	switch {
-	case at.Socket == "" && at.HTTP == "" && o.Upstream.Card == "":
+	case stray != nil:
+		return stray
+	case at.Socket == "" && at.HTTP == "" && flags.Lookup("upstream").Value.String() == "":
 		return errors.New("give at least one of --socket, --http and --upstream")
 	case o.Shutdown < 0 || o.Linger < 0:
 		return errors.New("give --shutdown and --linger times that are not negative")
-	case o.Upstream.Concurrency < 1 || o.Upstream.Concurrency > wire.MaxHeld:
-		return fmt.Errorf("--upstream-concurrency: give a number from 1 to %d", wire.MaxHeld)
-	}
-	if err := bridge.CheckCardURL(o.Upstream.Card); err != nil && o.Upstream.Card != "" {
-		return fmt.Errorf("--upstream: %w", err)
-	}
-	if _, err := bridge.ReadToken(o.Upstream.TokenFile); err != nil && o.Upstream.TokenFile != "" {
-		return fmt.Errorf("--upstream-token-file: %w", err)
 	}
 	return nil
-}
-
-// trusting gives nil, which means the system's roots, for no file.
-func trusting(file string) (*tls.Config, error) {
-	if file == "" {
-		return nil, nil
-	}
-	cas, err := certs.LoadCerts(file)
-	config := &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: x509.NewCertPool()}
-	for _, ca := range cas {
-		config.RootCAs.AddCert(ca)
-	}
-	return config, err
 }
