@@ -260,6 +260,19 @@ func TestAnUpstreamThatTurnsCallsAwayIsOfflineUntilItTakesThem(t *testing.T) {
 	awaitPresence(t, alice, "remote", true, "")
 }
 
+func TestCredentialsThatACardAsksForAreTriedAtTheStart(t *testing.T) {
+	t.Parallel()
+	server := startMoody(t, "")
+	server.card.Store(answering(http.StatusOK, "application/json", fmt.Sprintf(
+		`{"supportedInterfaces": [{"url": %q, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}], "securitySchemes": {"key": {"type": "apiKey"}}}`, server.endpointURL())))
+	server.endpoint.Store(answering(http.StatusUnauthorized, "text/plain", ""))
+	hub := gt.Start(t, gt.WithUpstream(server.CardURL, ""))
+	gt.Eventually(t, func() bool { return strings.Contains(hub.Log(), "turns calls away") })
+	assert.False(t, listingOf(t, hub.Client("alice"), "remote").Online)
+	server.endpoint.Store(nil)
+	awaitPresence(t, hub.Client("alice"), "remote", true, "")
+}
+
 func TestACardThatTheGatewayDoesNotTakeIsUnusable(t *testing.T) {
 	t.Parallel()
 	server := startMoody(t, "")

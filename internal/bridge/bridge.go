@@ -48,9 +48,10 @@ type bridge struct {
 	doubt       chan struct{} // has the card read at once
 
 	// These belong to the goroutine that reads the card.
-	registered *capability.Card
-	reporter   Reporter
-	logged     condition
+	credentialsUntried bool // the card asks for credentials, and the endpoint has yet to accept the bridge's
+	registered         *capability.Card
+	reporter           Reporter
+	logged             condition
 }
 
 // run is one life of a bridge. It returns nil once ctx has ended or all is drained, and an
@@ -110,6 +111,7 @@ func (b *bridge) useCard(ctx context.Context) error {
 	}
 	if old := b.server.Load(); old == nil || old.endpoint != at {
 		b.replaceServer(b.connect(at))
+		b.credentialsUntried = card.secured
 	}
 	return nil
 }

@@ -23,6 +23,8 @@ type card struct {
 	a2a.AgentCard
 	offers []offer
 	found  *url.URL // where it was read; nil for [Options.Card]
+
+	secured bool // it declares a security scheme
 }
 
 // An offer is an interface as a card gives it.
@@ -48,7 +50,8 @@ func readCard(encoded []byte) (*card, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &card{AgentCard: readDescription(top.Detach()), offers: offers}, nil
+	schemes := a2aconv.Object(top.Detach().Get("securitySchemes").Metadata())
+	return &card{AgentCard: readDescription(top.Detach()), offers: offers, secured: len(schemes) > 0}, nil
 }
 
 // readOffers passes over an interface that is not clear, if there is another.

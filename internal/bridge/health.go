@@ -7,6 +7,8 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/a2aproject/a2a-go/v2/a2a"
+
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 )
 
@@ -81,11 +83,12 @@ func (b *bridge) examine(ctx context.Context) examination {
 	return examination{found, found.state != unusable && (reachable || !b.Replica)}
 }
 
-// examineEndpoint makes a call only if the endpoint has turned the last message away.
+// examineEndpoint makes a call only if the endpoint has turned the last message away, or its
+// card asks for credentials that it has yet to accept.
 func (b *bridge) examineEndpoint(ctx context.Context, s *server, cardFailed bool) (_ health, reachable bool) {
 	var err error
 	if cardFailed {
-		_, err = b.credentials()
+		_, err = b.readCredentials(ctx, nil)
 	}
 	if err == nil && (cardFailed || !b.isBesideCard(&s.url)) {
 		err = b.dial(ctx, &s.url)
@@ -103,7 +106,13 @@ func (b *bridge) examineEndpoint(ctx context.Context, s *server, cardFailed bool
 			found.state = failing
 		}
 		return found, true
+	case lastSend == sendUnknown && b.credentialsUntried:
+		found := b.probe(ctx, s)
+		if found.state == unusable || errors.Is(found.cause, a2a.ErrUnauthenticated) { // anything else, even 403, may be for this call alone
+			return found, true
+		}
 	}
+	b.credentialsUntried = false
 	return health{state: ready}, true
 }
 

@@ -60,8 +60,7 @@ func (b *bridge) probe(ctx context.Context, s *server) health {
 	case isDown(err):
 		return b.endpointTrouble(err)
 	case errors.Is(err, a2a.ErrUnauthenticated), errors.Is(err, a2a.ErrUnauthorized):
-		credentials := b.trouble(b.cardRefused(http.StatusUnauthorized), "card").setting // which are the card's too
-		return health{failing, credentials, fmt.Errorf("give credentials that the endpoint accepts: %w", causeOf(err))}
+		return health{failing, b.trouble(b.credentialsRefused(head.status), "url").setting, fmt.Errorf("give credentials that the endpoint accepts: %w", causeOf(err))}
 	case noPath, isPage, head.status/100 == 3:
 		return health{failing, b.nameOf("url"), fmt.Errorf("give the address at which the server serves %s: %s answers HTTP %d with %.80q",
 			s.dialect.binding, s.url.Redacted(), head.status, head.contentType)}
