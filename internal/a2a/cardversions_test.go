@@ -99,9 +99,7 @@ func TestACardIsSignedInTheCanonicalFormsOfThePythonSDKs(t *testing.T) {
 			URI: "urn:a", Params: []byte(`{"e":["",null,{}],"n":[false,1,1.0,-0,1.5,1e15,1e16,0.0001,1e-7,9007199254740993],"～":1,"🛫":2}`),
 		}},
 	})
-	response := must(w.HTTP("alice").Do(w.alice(t, rest).to("").request(http.MethodGet, "/provenance/jwks", nil)))
-	keys := decode[struct{ Keys []struct{ X string } }](t, string(must(io.ReadAll(response.Body))))
-	require.NoError(t, response.Body.Close())
+	keys := decode[struct{ Keys []struct{ X string } }](t, string(must(io.ReadAll(w.alice(t, rest).to("").cardAt("/provenance/jwks").lines))))
 	key := must(base64.RawURLEncoding.DecodeString(keys.Keys[0].X))
 	signs := func(version, form string) bool {
 		form = strings.NewReplacer("$URL", w.URL(), "$GRPC", w.Settings().PublicGRPC).Replace(form)

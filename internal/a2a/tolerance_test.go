@@ -113,7 +113,7 @@ func TestWhatIsAmbiguousOrWouldBeDroppedIsRefusedByName(t *testing.T) {
 			"message.taksId":                 {inMessage: `,"taksId":"a"`},
 			"message.role":                   {inMessage: `,"role":"system"`},
 			"metadata.skill":                 {inMessage: `,"metadata":{"skill":"a"}`, beside: `,"metadata":{"skill":"b"}`},
-			"configuraton":                   {beside: `,"configuraton":{"blocking":false}`},
+			"configuratio":                   {beside: `,"configuratio":{"blocking":false}`},
 			"configuration.blocking":         {beside: `,"configuration":{"blocking":true,"returnImmediately":true}`},
 			"configuration.returnImediately": {beside: `,"configuration":{"returnImediately":true}`},
 			"configuration.outputModes":      {beside: `,"configuration":{"outputModes":["image/png"]}`},
