@@ -126,7 +126,7 @@ func TestTheFirstCallToAnUnusableUpstreamWaitsForItsCardAndIsRefused(t *testing.
 	awaitPresence(t, alice, "remote", false, "upstream.card")
 	for _, binding := range gt.Bindings {
 		_, err := hub.A2A("alice", "remote", binding).SendMessage(t.Context(), &a2a.SendMessageRequest{Message: a2a.NewMessage(a2a.MessageRoleUser, a2a.NewTextPart("hi"))})
-		assert.ErrorContains(t, err, "mend upstream.card", binding)
+		require.ErrorContains(t, err, "mend upstream.card", binding)
 	}
 
 	seen := upstreamFindings(t, hub.ProfileDir("alice"), "remote")[0]

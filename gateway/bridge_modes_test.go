@@ -61,7 +61,7 @@ func TestAServersModesInformAndThoseInTheSettingsAreEnforced(t *testing.T) {
 				assert.Len(t, task.Artifacts()[0].Parts, 2, "data and text, which neither the card nor the caller lists")
 			}
 			_, err := open("strict", nil, text, data)
-			assert.ErrorIs(t, err, uai.UnsupportedCapability)
+			require.ErrorIs(t, err, uai.UnsupportedCapability)
 			_, err = open("strict", []string{"image/png"}, text)
 			assert.ErrorIs(t, err, uai.UnsupportedCapability)
 		})
