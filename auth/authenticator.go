@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -60,11 +61,23 @@ func (c *Caller) Fresh() bool { return c.Current() && time.Now().Before(c.tokenE
 // Lacks returns the refusal for missing scopes. The purpose ends its sentence,
 // as in "to send to bob".
 func (c *Caller) Lacks(purpose string, scopes ...string) *uai.Error {
-	remedy := "Get a token with"
+	advice := getScopeAdvice
 	if c.Grants.Missing(scopes) != nil {
-		remedy = "Have the operator grant"
+		advice = grantScopeAdvice
 	}
-	return c.Refuse("%s the scope %s, which %s needs %s.", remedy, strings.Join(scopes, " and the scope "), c.Name, purpose)
+	return c.Refuse("%s%s, which %s needs %s.", advice, strings.Join(scopes, " and the scope "), c.Name, purpose)
+}
+
+// LacksGrant returns the refusal for a token that has less than its agent is granted, or nil.
+func (c *Caller) LacksGrant() *uai.Error {
+	if slices.Equal(c.Scopes.sorted, c.Grants.sorted) {
+		return nil
+	}
+	missing := c.Scopes.Missing(c.Grants.sorted)
+	if missing == nil {
+		return nil
+	}
+	return c.Refuse("%s%s, which %s has been granted since this one was issued.", getScopeAdvice, missing[0], c.Name)
 }
 
 func (p Peer) tokenExpired() *uai.Error {

@@ -19,6 +19,9 @@ type Lease struct {
 
 	// Checked has a value whenever the lease has been found to hold, as under new settings.
 	Checked chan struct{}
+
+	// AllGrants, if it is set before Keep, also ends the lease when its caller is granted more than its token has.
+	AllGrants bool
 }
 
 // Lease returns a new lease, which a goroutine of its own keeps.
@@ -48,7 +51,11 @@ func (l *Lease) Keep(ctx context.Context, end func(*uai.Error)) {
 		case <-ctx.Done():
 			return
 		}
-		if _, fault := l.Check(ctx); fault != nil {
+		now, fault := l.Check(ctx)
+		if fault == nil && l.AllGrants {
+			fault = now.LacksGrant()
+		}
+		if fault != nil {
 			end(fault)
 			return
 		}

@@ -66,8 +66,8 @@ type Address struct {
 	ID    uai.ID
 	Group bool
 
-	// Offline is true for an agent that is known not to be connected. The gateway
-	// tells that only to a caller that may discover agents.
+	// Offline is true for an agent that is known not to be connected, so that what is sent waits.
+	// The gateway tells that only to a caller that may discover agents.
 	Offline bool
 }
 
@@ -85,7 +85,7 @@ func (c *Client) Resolve(ctx context.Context, nameOrID string) (Address, error) 
 	found := response.GetReceiver()
 	address := Address{Name: found.GetName(), ID: uai.ID(found.GetId()), Group: found.GetGroup()}
 	if agents := found.GetAgents(); !address.Group && len(agents) == 1 {
-		address.Offline = agents[0].Online != nil && !agents[0].GetOnline()
+		address.Offline = agents[0].Online != nil && !agents[0].GetOnline() && agents[0].GetUnusable() == ""
 	}
 	return address, nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"net/http"
+	"time"
 
 	"golang.org/x/oauth2"
 	"google.golang.org/grpc"
@@ -40,9 +41,21 @@ func (l Line) Certificate() tls.Certificate { return l.link.identity.own }
 func (l Line) Replaced() <-chan struct{} { return l.link.current.Done() }
 
 // Authorized makes a call with the agent's token, and once more with a new one if the
-// call's error has the gRPC code Unauthenticated.
+// call's error has the gRPC code Unauthenticated, or is the refusal of a scope that a new one may have.
 func (l Line) Authorized(ctx context.Context, call func(*oauth2.Token) error) error {
 	return l.client.authorized(asAgent(ctx), l.link, func(_ metadata.MD, token *oauth2.Token) error { return call(token) })
+}
+
+// Header returns what a call carries for a token that [Line.Authorized] has given it.
+func (l Line) Header(token *oauth2.Token) metadata.MD { return l.link.tokens.header(token) }
+
+// Widen is for an envelope that was sent at some time on a stream of the line, and refused with this
+// revision. It returns a token that was fetched since and may have the missing scope, or "".
+func (l Line) Widen(ctx context.Context, revision string, sent time.Time) string {
+	if token := l.link.tokens.widen(ctx, revision, sent); token != nil {
+		return token.AccessToken
+	}
+	return ""
 }
 
 // Renew calls send with each token that follows the one that a stream was opened with,

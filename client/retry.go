@@ -119,19 +119,20 @@ func withTrouble(cause, trouble error) error {
 }
 
 // authorized makes a call on a link with the agent's token, and once more with a
-// new one if the gateway does not accept that. A user's token gets one try.
+// new one if the gateway does not accept that or misses a scope in it. A user's token gets one try.
 func (c *Client) authorized(ctx context.Context, l *link, call func(bearer metadata.MD, token *oauth2.Token) error) error {
 	try := func(token *oauth2.Token) error {
 		if c.tokenless && token.AccessToken == "" { // any other empty one is sent, lest a sidecar put the agent's in its place
 			return call(nil, token)
 		}
-		return call(metadata.Pairs("authorization", "Bearer "+token.AccessToken), token)
+		return call(l.tokens.header(token), token)
 	}
 	if user, fault := c.userToken(ctx); fault != nil {
 		return fault
 	} else if user != "" {
-		return canonical(try(&oauth2.Token{AccessToken: user}))
+		return canonical(call(metadata.Pairs("authorization", "Bearer "+user), &oauth2.Token{AccessToken: user}))
 	}
+	began := time.Now()
 	var refused *oauth2.Token
 	var refusal error
 	for range 2 {
@@ -142,7 +143,11 @@ func (c *Client) authorized(ctx context.Context, l *link, call func(bearer metad
 			}
 			return err
 		}
-		if err = try(token); err == nil {
+		err = try(token)
+		if wider := l.tokens.afterRefusal(ctx, token, err, began); wider != nil {
+			token, err = wider, try(wider)
+		}
+		if err == nil {
 			c.worked.Store(true)
 		}
 		if status.Code(err) != codes.Unauthenticated {

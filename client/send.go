@@ -137,6 +137,7 @@ func (c *Client) sendLoop() {
 				return err
 			}
 			defer s.close()
+			defer s.queue.End()
 			s.workers.Go(func() { c.writeEnvelopes(s) })
 			if err = c.readReceipts(s); errors.Is(err, io.EOF) && s.link.replaced() {
 				return errMoved
@@ -165,10 +166,10 @@ func (c *Client) writeEnvelopes(s *stream) {
 		}
 		return fault
 	}
-	defer s.closeSend()
+	defer s.queue.CloseSend()
 	for s.ctx.Err() == nil && !s.link.replaced() {
 		if envelopes := c.outbox.nextFrame(check); len(envelopes) > 0 {
-			s.send(&pb.ConnectRequest{Envelopes: envelopes})
+			s.queue.Send(&pb.ConnectRequest{Envelopes: envelopes})
 			continue
 		}
 		select {
@@ -185,7 +186,7 @@ func (c *Client) readReceipts(s *stream) error {
 		if err != nil {
 			return err
 		}
-		for _, receipt := range frame.GetReceipts() {
+		for _, receipt := range s.queue.Take(frame.GetReceipts()) {
 			if !c.outbox.answer(wire.ToReceipt(receipt)) {
 				return fmt.Errorf("the gateway sent a receipt out of turn, for %q", receipt.GetId())
 			}

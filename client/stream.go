@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/uaigateway/uai-gateway/capability"
+	"github.com/uaigateway/uai-gateway/internal/resend"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 	"github.com/uaigateway/uai-gateway/provenance"
@@ -40,6 +41,7 @@ type stream struct {
 	ctx      context.Context
 	cancel   context.CancelFunc
 	workers  sync.WaitGroup
+	queue    *resend.Queue // which its envelopes and tokens go through
 
 	sending    sync.Mutex
 	sendClosed bool
@@ -75,9 +77,11 @@ func (c *Client) connectOn(ctx context.Context, l *link, hello *pb.Hello) (opene
 			s.close()
 			return err
 		}
-		s.workers.Go(func() {
-			l.tokens.renew(s.ctx, token, func(next string) { s.send(&pb.ConnectRequest{Token: next}) })
+		s.queue = resend.New(resend.Stream{
+			Token: token.AccessToken, Send: s.send, CloseSend: s.closeSend, Go: s.workers.Go,
+			Widen: func(revision string, sent time.Time) string { return Line{c, l}.Widen(s.ctx, revision, sent) },
 		})
+		s.workers.Go(func() { l.tokens.renew(s.ctx, token, s.queue.Renew) })
 		opened = s
 		return nil
 	})

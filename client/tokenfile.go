@@ -1,6 +1,7 @@
 package client
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -39,6 +40,9 @@ func readTokenFile(file string) (*oauth2.Token, error) {
 // verifies them.
 type claims struct {
 	jwt.RegisteredClaims
+	Scope        json.RawMessage `json:"scope"`
+	Scp          json.RawMessage `json:"scp"`
+	Roles        json.RawMessage `json:"roles"`
 	Confirmation struct {
 		Thumbprint string `json:"x5t#S256"` //nolint:tagliatelle // RFC 8705
 	} `json:"cnf"`

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/oauth2"
 	"golang.org/x/sync/singleflight"
+	"golang.org/x/time/rate"
 
 	"github.com/uaigateway/uai-gateway/certs"
 )
@@ -25,17 +26,23 @@ type tokens struct {
 
 	turn    chan struct{} // a lock that can be given up on
 	current *oauth2.Token
+	fetched time.Time // when the request for it began
 	renewAt time.Time
+
+	widening widening
 }
 
 func (c *Client) newTokens(config *tls.Config, cert *x509.Certificate) *tokens {
 	t := &tokens{turn: make(chan struct{}, 1), cert: cert}
+	t.widening.turn, t.widening.fruitless = make(chan struct{}, 1), rate.NewLimiter(rate.Every(fruitlessInterval), fruitlessBurst)
 	switch file := c.profile.Token.File; {
 	case c.options.Tokens != nil:
 		t.fetch = interruptible(c.options.Tokens)
 	case file != "":
 		t.fromFile, t.fetch = true, func(context.Context) (*oauth2.Token, error) { return readTokenFile(file) }
 	default:
+		t.widening.builtin = !c.profile.Token.outside()
+		t.widening.allGrants = t.widening.builtin && len(c.options.Scopes)+len(c.profile.Token.Scopes) == 0
 		t.fetch = func(ctx context.Context) (*oauth2.Token, error) { return c.requestToken(ctx, config) }
 	}
 	return t
@@ -57,25 +64,29 @@ func interruptible(source oauth2.TokenSource) func(context.Context) (*oauth2.Tok
 
 // get returns a token other than the refused one, if the issuer gives one.
 func (t *tokens) get(ctx context.Context, refused *oauth2.Token) (*oauth2.Token, error) {
-	select {
-	case t.turn <- struct{}{}:
-		defer func() { <-t.turn }()
-	case <-ctx.Done():
+	if !lock(ctx, t.turn) {
 		return nil, ctx.Err()
 	}
+	defer func() { <-t.turn }()
 	usable := t.current != nil && t.current != refused && time.Now().Before(t.current.Expiry)
 	if usable && !t.fromFile && time.Now().Before(t.renewAt) {
 		return t.current, nil
 	}
+	began := time.Now()
 	switch token, err := t.fetch(ctx); {
 	case err == nil && (!usable || t.fits(token)):
-		t.current, t.renewAt = token, time.Now().Add(time.Until(token.Expiry)/2)
+		t.keep(token, began)
 	case !usable:
 		return nil, fmt.Errorf("%w: %w", errNoToken, err)
 	case ctx.Err() == nil: // so that not every call waits for an issuer that is down
 		t.renewAt = time.Now().Add(min(time.Until(t.current.Expiry)/4, longestWait))
 	}
 	return t.current, nil
+}
+
+// keep needs the turn.
+func (t *tokens) keep(token *oauth2.Token, fetched time.Time) {
+	t.current, t.fetched, t.renewAt = token, fetched, time.Now().Add(time.Until(token.Expiry)/2)
 }
 
 // renew gives a stream each token that follows the current one, until ctx ends.

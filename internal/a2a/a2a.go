@@ -23,6 +23,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/spans"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/task"
+	"github.com/uaigateway/uai-gateway/internal/wire"
 	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -88,6 +89,8 @@ type call struct {
 	span        *spans.Span
 	overGRPC    bool
 	inPath      pathIDs
+	method      string // the operation's name
+	cursor      string // where it goes on with an earlier call, or empty
 
 	// held has the memory of the request until that is stored, and then that of each result until it is sent.
 	held   *memory.Reservation
@@ -111,7 +114,7 @@ func callOf(ctx context.Context) *call { return ctx.Value(callKey{}).(*call) }
 // begin checks what every call needs. It is given the values of a header by its
 // name, and whether the binding has version 0.3.
 func (s *Server) begin(ctx context.Context, caller *auth.Caller, tenant string, header func(string) []string, hasLegacy bool) (*call, *failure) {
-	c := &call{caller: caller}
+	c := &call{caller: caller, cursor: strings.Join(header(wire.ResumeHeader), " ")}
 	if tenant != "" {
 		// The scope comes first, so that the answer does not tell which names exist.
 		if scope := auth.SendScope(tenant[:min(len(tenant), directory.MaxNameSize+1)]); !caller.Scopes.Allows(scope) {

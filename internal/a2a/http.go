@@ -11,6 +11,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/a2aconv"
 	"github.com/uaigateway/uai-gateway/internal/door"
 	"github.com/uaigateway/uai-gateway/internal/memory"
+	"github.com/uaigateway/uai-gateway/internal/wire"
 )
 
 const agentsPath = "/agents"
@@ -69,6 +70,7 @@ func versionOf(r *http.Request) string {
 
 func authenticate(r *http.Request) (*auth.Caller, *failure) {
 	visit := door.VisitOf(r.Context())
+	visit.AllGrants = r.Header.Get(wire.AllGrantsHeader) != ""
 	if fault := visit.Authenticate(r.Context(), auth.BearerToken(r.Header.Values("Authorization"))); fault != nil {
 		return nil, unauthenticated(fault)
 	}

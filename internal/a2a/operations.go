@@ -95,7 +95,7 @@ func (s *Server) perform(ctx context.Context, c *call, op operation, params *a2a
 	if fault := c.caller.Expired(); fault != nil { // while the request was on its way
 		return unauthenticated(fault).audit(ctx)
 	}
-	err := op.run(context.WithValue(ctx, callKey{}, c), params, func(r result) error {
+	err := s.resumable(c, op).run(context.WithValue(ctx, callKey{}, c), params, func(r result) error {
 		if err := send(r); err != nil {
 			return err
 		}

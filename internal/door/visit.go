@@ -32,6 +32,10 @@ type Visit struct {
 	Peer   auth.Peer
 	Caller *auth.Caller // once it is authenticated
 
+	// AllGrants is set before Authenticate for a caller that wants its token refused, also during a stream,
+	// once that lacks any of its grants. It fetches another then, and so sees what it has just been granted.
+	AllGrants bool
+
 	link  *Link
 	call  string
 	usage *usage // nil within this process
@@ -120,10 +124,15 @@ func (v *Visit) Leave() {
 
 // Authenticate sets the caller by the call's token. A refusal has been audited.
 func (v *Visit) Authenticate(ctx context.Context, token string) (fault *uai.Error) {
-	if v.Caller == nil {
-		if v.Caller, fault = v.link.door.Auth.Authenticate(ctx, v.Peer, token); fault != nil {
-			v.Refused(fault)
-		}
+	if v.Caller != nil {
+		return nil
+	}
+	v.Caller, fault = v.link.door.Auth.Authenticate(ctx, v.Peer, token)
+	if fault == nil && v.AllGrants {
+		fault = v.Caller.LacksGrant()
+	}
+	if fault != nil {
+		v.Refused(fault)
 	}
 	return fault
 }
@@ -138,9 +147,11 @@ func (v *Visit) Recheck(ctx context.Context) *uai.Error {
 	return fault
 }
 
-// Lease is [auth.Authenticator.Lease] for the visit's caller.
-func (v *Visit) Lease(ctx context.Context, end func(*uai.Error)) *auth.Lease {
-	return v.link.door.Auth.Lease(ctx, v.Caller, end)
+// Lease has a goroutine keep a lease of the visit's caller, as [auth.Lease.Keep] does.
+func (v *Visit) Lease(ctx context.Context, end func(*uai.Error)) {
+	lease := v.link.door.Auth.NewLease(v.Caller)
+	lease.AllGrants = v.AllGrants
+	go lease.Keep(ctx, end)
 }
 
 // WatchCertificate calls end, once, if the visit's certificate stops counting before ctx ends.

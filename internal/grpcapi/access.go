@@ -121,6 +121,7 @@ func admit(ctx context.Context, link *door.Link, method string, end func(leave f
 	defer end(visit.Leave)
 	rule, listed := rules[method]
 	if rule.token {
+		visit.AllGrants = len(metadata.ValueFromIncomingContext(ctx, wire.AllGrantsHeader)) > 0
 		if fault := visit.Authenticate(ctx, auth.BearerToken(metadata.ValueFromIncomingContext(ctx, "authorization"))); fault != nil {
 			return unauthenticated(fault)
 		}

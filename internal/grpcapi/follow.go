@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -19,28 +20,41 @@ func (s *Server) follow(stream admittedStream, rule rule, handle func(grpc.Serve
 	caller, stall := auth.CallerOf(stream.ctx), s.Stall()
 	ctx, end := context.WithCancelCause(stream.ctx)
 	defer end(nil)
-	stream.ctx = ctx
+	handling, interrupt := context.WithCancelCause(ctx)
+	defer interrupt(nil)
+	stream.ctx = handling
+	watched := &watchedStream{admittedStream: stream, timeout: stall, stalled: func() {
+		fault := uai.Errorf(uai.LimitExceeded, "Read the stream faster, and call again: it was held up for %s.", stall)
+		fault.To = caller.ID
+		end(fault)
+	}}
 	if !rule.outlasts {
-		door.VisitOf(ctx).Lease(ctx, func(fault *uai.Error) { end(unauthenticated(fault)) })
+		door.VisitOf(ctx).Lease(ctx, func(fault *uai.Error) {
+			if rule.resumes && watched.requested.Load() { // the handler sends what it has at hand, and reads no more
+				interrupt(unauthenticated(fault))
+			} else {
+				end(unauthenticated(fault))
+			}
+		})
 	}
-	s.sessions.Go(func() {
-		end(cmp.Or(handle(watchedStream{stream, stall, func() {
-			fault := uai.Errorf(uai.LimitExceeded, "Read the stream faster, and call again: it was held up for %s.", stall)
-			fault.To = caller.ID
-			end(fault)
-		}}), io.EOF))
-	})
+	s.sessions.Go(func() { end(cmp.Or(handle(watched), io.EOF)) })
 	<-ctx.Done()
 	return statusOf(context.Cause(ctx))
 }
 
 type watchedStream struct {
 	admittedStream
-	patience time.Duration
-	stalled  func()
+	timeout   time.Duration
+	stalled   func()
+	requested atomic.Bool // the handler has its request
 }
 
-func (s watchedStream) SendMsg(message any) error {
-	defer time.AfterFunc(s.patience, s.stalled).Stop()
+func (s *watchedStream) RecvMsg(request any) error {
+	defer s.requested.Store(true)
+	return s.admittedStream.RecvMsg(request)
+}
+
+func (s *watchedStream) SendMsg(message any) error {
+	defer time.AfterFunc(s.timeout, s.stalled).Stop()
 	return s.admittedStream.SendMsg(message)
 }

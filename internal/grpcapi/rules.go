@@ -16,6 +16,7 @@ type rule struct {
 	scope   string
 	follows bool // it is a stream of news, which ends with its token or when its reader stalls
 
+	resumes  bool // it follows, and its handler says at the token's end how far it has come
 	outlasts bool // it goes on after its token, for as long as its certificate counts
 }
 
@@ -36,11 +37,11 @@ var rules = map[string]rule{
 
 	// Each of these needs the scope for sending to its tenant.
 	a2apb.A2AService_SendMessage_FullMethodName:                      {token: true},
-	a2apb.A2AService_SendStreamingMessage_FullMethodName:             {token: true, follows: true},
+	a2apb.A2AService_SendStreamingMessage_FullMethodName:             {token: true, follows: true, resumes: true},
 	a2apb.A2AService_GetTask_FullMethodName:                          {token: true},
 	a2apb.A2AService_ListTasks_FullMethodName:                        {token: true},
 	a2apb.A2AService_CancelTask_FullMethodName:                       {token: true},
-	a2apb.A2AService_SubscribeToTask_FullMethodName:                  {token: true, follows: true},
+	a2apb.A2AService_SubscribeToTask_FullMethodName:                  {token: true, follows: true, resumes: true},
 	a2apb.A2AService_CreateTaskPushNotificationConfig_FullMethodName: {token: true},
 	a2apb.A2AService_GetTaskPushNotificationConfig_FullMethodName:    {token: true},
 	a2apb.A2AService_ListTaskPushNotificationConfigs_FullMethodName:  {token: true},

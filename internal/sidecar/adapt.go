@@ -50,7 +50,7 @@ func (s *sidecar) adapter(method string, request *opaque) adapter {
 	return func(_ context.Context, response *opaque) (proto.Message, error) { return response, nil }
 }
 
-// tenantOf reads a request to send or for a card, which have the tenant in one place.
+// tenantOf reads a request to send, to subscribe or for a card, which have the tenant in one place.
 func tenantOf(request *opaque) string {
 	var only a2apb.GetExtendedAgentCardRequest
 	_ = proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(request.ProtoReflect().GetUnknown(), &only) // the gateway judges it

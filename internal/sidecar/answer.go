@@ -9,8 +9,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"strings"
-	"time"
 
 	"github.com/uaigateway/uai-gateway/internal/a2aconv"
 )
@@ -18,7 +16,7 @@ import (
 // maxLine bounds a card, and a page or an event of discovery. A gateway's are far smaller.
 const maxLine = 16 << 20
 
-var answerHeaders = append([]string{"Content-Type", "Cache-Control", "Retry-After", "WWW-Authenticate", "Allow"}, extensionHeaders...)
+var answerHeaders = append([]string{"Content-Type", "Cache-Control", "Retry-After", "WWW-Authenticate", "Allow", "Vary"}, extensionHeaders...)
 
 // answer passes on the gateway's response. It returns an error only if nothing is written.
 func (e *exchange) answer(response *http.Response) error {
@@ -27,10 +25,10 @@ func (e *exchange) answer(response *http.Response) error {
 	}
 	copyHeaders(e.w.Header(), response.Header, answerHeaders)
 	e.w.WriteHeader(response.StatusCode)
-	out := &flusher{w: e.w, streams: strings.HasPrefix(response.Header.Get("Content-Type"), "text/event-stream")}
+	out := &flusher{w: e.w, streams: isEventStream(response)}
 	var body io.Reader = response.Body
-	if out.streams && len(e.r.Header.Values("Authorization")) == 0 {
-		body = &ownEvents{from: bufio.NewReaderSize(body, 32<<10), outlasted: e.hub.outlasted()}
+	if out.streams && e.ownToken() {
+		body = newOwnEvents(e)
 	}
 	var err error
 	if e.agent != "" {
@@ -66,46 +64,6 @@ func (f *flusher) Write(b []byte) (int, error) {
 	return n, err
 }
 
-// ownEvents reads a stream that has the sidecar's token. In place of a last event that
-// refuses that, and would have the agent look for a token, it fails with outlasted.
-type ownEvents struct {
-	from      *bufio.Reader
-	outlasted error
-
-	unread  []byte
-	midLine bool
-	err     error
-}
-
-func (o *ownEvents) Read(into []byte) (int, error) {
-	const lastEvent = "event: error\n"
-	if len(o.unread) == 0 && o.err == nil {
-		begins := !o.midLine
-		o.unread, o.err = o.from.ReadSlice('\n')
-		if o.midLine = errors.Is(o.err, bufio.ErrBufferFull); o.midLine {
-			o.err = nil
-		} else if begins && string(o.unread) == lastEvent {
-			rest, err := io.ReadAll(io.LimitReader(o.from, maxLine))
-			if o.unread, o.err = append([]byte(lastEvent), rest...), err; refusesToken(rest) {
-				o.unread, o.err = nil, o.outlasted
-			}
-		}
-	}
-	if len(o.unread) == 0 {
-		return 0, o.err
-	}
-	n := copy(into, o.unread)
-	o.unread = o.unread[n:]
-	return n, nil
-}
-
-// refusesToken reads the data of an error event of either binding.
-func refusesToken(data []byte) bool {
-	var event struct{ Error struct{ Code int } }
-	_ = json.Unmarshal(bytes.TrimPrefix(data, []byte("data:")), &event) // which then has no code
-	return event.Error.Code == http.StatusUnauthorized || event.Error.Code == -31401
-}
-
 // copyListings copies an answer of the gateway itself, which has each value on one line.
 func (e *exchange) copyListings(to io.Writer, from io.Reader) error {
 	lines := bufio.NewScanner(from)
@@ -138,7 +96,11 @@ func (e *exchange) answerWithCard(response *http.Response) error {
 	}
 	if copyHeaders(e.w.Header(), response.Header, answerHeaders); e.route == cardRoute {
 		e.w.Header().Set("ETag", fmt.Sprintf(`"%x"`, sha256.Sum256(body)))
-		http.ServeContent(e.w, e.r, "", time.Time{}, bytes.NewReader(body))
+		modified, _ := http.ParseTime(response.Header.Get("Last-Modified")) // or else zero
+		if modified.Before(e.started) {                                     // the card has this sidecar's addresses
+			modified = e.started
+		}
+		http.ServeContent(e.w, e.r, "", modified, bytes.NewReader(body))
 	} else {
 		_, _ = e.w.Write(append(body, '\n')) // the caller has gone
 	}

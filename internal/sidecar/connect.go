@@ -211,7 +211,7 @@ func (c *session) move() error {
 	}
 	c.current, c.retired, c.moving, c.keptBack = next, append(c.retired, old), false, 0
 	if answered { // what it has withheld must be back in the mailbox first
-		old.closeSend()
+		old.queue.CloseSend()
 		<-old.ended
 	}
 	c.pass(&pb.ConnectRequest{Credit: uint32(min(credit, math.MaxUint32))})
@@ -224,7 +224,7 @@ func (c *session) closeAnswered() {
 		answered := l.held == 0
 		c.mu.Unlock()
 		if answered {
-			l.closeSend()
+			l.queue.CloseSend()
 		}
 	}
 	c.retired = slices.DeleteFunc(c.retired, func(l *leg) bool { return closed(l.ended) })
@@ -233,7 +233,7 @@ func (c *session) closeAnswered() {
 // leave ends every leg in good order, so that what is unanswered counts as no refusal.
 func (c *session) leave() error {
 	for _, l := range append(c.retired, c.current) {
-		l.closeSend()
+		l.queue.CloseSend()
 		select {
 		case <-l.ended:
 		case <-c.agent.Context().Done():
@@ -259,7 +259,6 @@ func (c *session) pass(frame *pb.ConnectRequest) {
 		return frames[d.leg], d.tag
 	}
 	if frame.GetToken() != "" { // from here on the stream's tokens are the agent's affair
-		l.stopRenewing()
 		c.given, c.ownToken = []string{"Bearer " + frame.GetToken()}, false
 	}
 
@@ -284,7 +283,7 @@ func (c *session) pass(frame *pb.ConnectRequest) {
 	c.mu.Unlock()
 
 	for l, frame := range frames {
-		l.send(frame)
+		l.queue.Send(frame)
 	}
 }
 

@@ -70,9 +70,10 @@ func a2aStatus(err error) error {
 
 // An rpcCall is what the sidecar must know of a JSON-RPC request.
 type rpcCall struct {
-	id     json.RawMessage
-	method string
-	legacy bool // it is of version 0.3
+	id      json.RawMessage
+	method  string
+	legacy  bool // it is of version 0.3
+	streams bool // if it is of that version, whose clients then read a failure only as an event
 }
 
 // body is for JSON-RPC if there is a call, and else for HTTP+JSON.
@@ -98,7 +99,11 @@ func (f *failure) write(w http.ResponseWriter, call *rpcCall) {
 			httpStatus = http.StatusOK
 		}
 	}
-	w.Header().Set("Content-Type", "application/json")
+	contentType, format := "application/json", "%s\n"
+	if call != nil && call.legacy && call.streams {
+		contentType, format = "text/event-stream", "data: %s\n\n"
+	}
+	w.Header().Set("Content-Type", contentType)
 	w.WriteHeader(httpStatus)
-	_, _ = w.Write(append(f.body(call), '\n')) // the caller has gone
+	_, _ = fmt.Fprintf(w, format, f.body(call)) // the caller has gone
 }

@@ -11,11 +11,8 @@ import (
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/go-json-experiment/json/jsontext"
-	"golang.org/x/oauth2"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
-	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/internal/a2aconv"
 	"github.com/uaigateway/uai-gateway/internal/admin"
 	"github.com/uaigateway/uai-gateway/internal/memory"
 	"github.com/uaigateway/uai-gateway/uai"
@@ -24,8 +21,8 @@ import (
 // The gateway's paths.
 const (
 	agentsPath  = "/agents"
-	jsonrpcPath = "/jsonrpc"
-	restPath    = "/rest"
+	jsonrpcPath = a2aconv.JSONRPCPath
+	restPath    = a2aconv.RESTPath
 )
 
 // maxHeld is how much of a request's body is held, so that it can be sent again with a
@@ -40,6 +37,7 @@ const (
 	jsonrpcRoute
 	cardRoute
 	extendedCardRoute
+	watchRoute
 )
 
 // handler passes on only the paths that it lists, of which the token endpoint is none.
@@ -52,15 +50,18 @@ func (s *sidecar) handler() http.Handler {
 		})
 	}
 	for _, base := range []string{"", agentsPath + "/{name}"} {
-		handle("GET "+base+"/.well-known/agent-card.json", cardRoute)
-		handle("GET "+base+"/.well-known/agent.json", cardRoute)
+		for _, path := range a2aconv.CardPaths() {
+			handle("GET "+base+path, cardRoute)
+		}
 		handle("POST "+base+jsonrpcPath, jsonrpcRoute)
 		handle("GET "+base+restPath+"/extendedAgentCard", extendedCardRoute)
+		handle(base+restPath, plainRoute) // or the mux would redirect it to the next
 		handle(base+restPath+"/", plainRoute)
 	}
 	handle("GET "+agentsPath+"/{name}", cardRoute)
+	handle("POST "+agentsPath+"/{name}", jsonrpcRoute)
 	handle("GET "+agentsPath, plainRoute)
-	handle("GET "+agentsPath+":watch", plainRoute)
+	handle("GET "+agentsPath+":watch", watchRoute)
 	handle("GET /provenance/jwks", plainRoute)
 	probes := admin.Handler(s.ready)
 	mux.Handle("GET /healthz", probes)
@@ -70,10 +71,11 @@ func (s *sidecar) handler() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cross-Origin-Resource-Policy", "same-origin")
+		r = a2aconv.TrimSlashes(r)
 		if f := guard(r); f == nil {
 			mux.ServeHTTP(w, r)
-		} else if strings.HasSuffix(r.URL.Path, jsonrpcPath) {
-			f.write(w, new(rpcCall))
+		} else if a2aconv.IsJSONRPC(r) {
+			f.write(w, newCall(r, nil))
 		} else {
 			f.write(w, nil)
 		}
@@ -91,6 +93,13 @@ type exchange struct {
 	head  []byte   // of the body
 	whole bool     // there is no more than that
 	call  *rpcCall // nil unless it is JSON-RPC
+
+	// Once the call has outlasted a token or a certificate, the head is that of the request that goes on with it.
+	resumed bool
+	cursor  string // none for a watch, which begins anew
+
+	response    *http.Response
+	releaseLine func()
 }
 
 func (e *exchange) serve() {
@@ -98,8 +107,7 @@ func (e *exchange) serve() {
 	defer kept.Release()
 	err := e.readHead(kept)
 	if e.route == jsonrpcRoute {
-		e.call = readCall(e.head)
-		e.call.legacy = !strings.HasPrefix(e.r.Header.Get(a2a.SvcParamVersion)+e.r.URL.Query().Get(a2a.SvcParamVersion), "1")
+		e.call = newCall(e.r, e.head)
 		if e.call.method == "GetExtendedAgentCard" || e.call.method == "agent/getAuthenticatedExtendedCard" {
 			e.route = extendedCardRoute
 		}
@@ -114,11 +122,9 @@ func (e *exchange) serve() {
 			defer func() { span.End(err) }()
 		}
 	}
-	line, response, err := e.forward()
-	defer line.Release()
-	if err == nil {
-		defer response.Body.Close() //nolint:errcheck // it was only read
-		err = e.answer(response)
+	defer e.release()
+	if err = e.forward(); err == nil {
+		err = e.answer(e.response)
 	}
 	if err != nil {
 		e.failure(err).write(e.w, e.call)
@@ -148,6 +154,14 @@ func (e *exchange) failure(err error) *failure {
 	return unavailable(refusal)
 }
 
+// newCall returns what a request of JSON-RPC says in its headers and in the beginning of its body.
+func newCall(r *http.Request, head []byte) *rpcCall {
+	call := readCall(head)
+	call.legacy = !strings.HasPrefix(r.Header.Get(a2a.SvcParamVersion)+r.URL.Query().Get(a2a.SvcParamVersion), "1")
+	call.streams = call.method == "message/stream" || call.method == "tasks/resubscribe" || call.method == "" && a2aconv.AcceptsOnlyEvents(r)
+	return call
+}
+
 // readCall finds what it can in the beginning of a request. The gateway judges it.
 func readCall(head []byte) *rpcCall {
 	call, d := new(rpcCall), jsontext.NewDecoder(bytes.NewBuffer(head))
@@ -167,47 +181,6 @@ func readCall(head []byte) *rpcCall {
 			call.id = bytes.Clone(value)
 		case strings.EqualFold(key, "method"):
 			_ = json.Unmarshal(value, &call.method) // which then is none
-		}
-	}
-}
-
-// forward returns a line to release, even with an error.
-func (e *exchange) forward() (line client.Line, response *http.Response, err error) {
-	method, url := e.r.Method, e.Profile.URL+e.r.URL.RequestURI()
-	if method == http.MethodHead && (e.route == cardRoute || e.route == extendedCardRoute) {
-		method = http.MethodGet
-	}
-	sent := false
-	line, err = e.hub.call(e.r.Context(), e.r.Header.Values("Authorization"), func(line client.Line, authorization []string, token *oauth2.Token) error {
-		if sent && !e.whole {
-			return e.hub.notResent()
-		}
-		request, err := http.NewRequestWithContext(e.r.Context(), method, url, bytes.NewReader(e.head))
-		if err != nil {
-			return err
-		}
-		sent = true
-		if !e.whole {
-			request.Body, request.GetBody, request.ContentLength = io.NopCloser(io.MultiReader(request.Body, e.r.Body)), nil, e.r.ContentLength
-		}
-		copyHeaders(request.Header, e.r.Header, append([]string{"Content-Type", "Accept"}, callHeaders...))
-		request.Header["Authorization"] = authorization
-		response, err = line.HTTPS().RoundTrip(request) //nolint:bodyclose // by the caller
-		if err != nil || token == nil || response.StatusCode != http.StatusUnauthorized {
-			return err
-		}
-		defer response.Body.Close() //nolint:errcheck // it is only read
-		var refusal struct{ Error struct{ Message string } }
-		_ = json.NewDecoder(io.LimitReader(response.Body, maxHeld)).Decode(&refusal) // the code must do
-		return status.Error(codes.Unauthenticated, refusal.Error.Message)
-	})
-	return line, response, err
-}
-
-func copyHeaders(to, from http.Header, names []string) {
-	for _, name := range names {
-		for _, value := range from.Values(name) {
-			to.Add(name, value)
 		}
 	}
 }

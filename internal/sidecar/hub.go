@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/connectivity"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/uaigateway/uai-gateway/client"
@@ -30,9 +31,9 @@ const (
 	// failed before.
 	connectPatience, reconnectPatience = 3 * time.Second, 100 * time.Millisecond
 
-	// A token that is refused later than this, or than half of the time that it had left,
-	// was good when its call began.
-	refusalPatience = 5 * time.Second
+	// quotaTimeout is how long a call that is being resumed waits for its agent's quota. All that have
+	// one token are resumed at the same moment, which can be more than the agent's rate allows.
+	quotaTimeout = time.Minute
 )
 
 // A hub is the sidecar's gateway. It is safe for concurrent use.
@@ -162,27 +163,45 @@ func (h *hub) reach(ctx context.Context, line client.Line) error {
 	return nil
 }
 
-// An attempt makes a call on a line, with these values of the Authorization header. The
-// token is in them, and nil if they are the caller's own. If the gateway does not accept
-// it, the error has the gRPC code Unauthenticated.
-type attempt func(line client.Line, authorization []string, token *oauth2.Token) error
+// An attempt makes a call on a line, with the headers that authorize it. The token is in them, and nil if
+// they are the caller's own. If the gateway does not accept it, the error has the gRPC code Unauthenticated,
+// and if it misses a scope, PermissionDenied.
+type attempt func(line client.Line, header metadata.MD, token *oauth2.Token) error
 
-var errRanOut = errors.New("the token or the certificate has run out during the call")
+// errResume is the error of an attempt that was admitted and has then outlasted the agent's token or
+// certificate. The next attempt goes on where that one stopped.
+var errResume = errors.New("the token or the certificate has run out during the call")
+
+// overQuota is the error of an attempt to resume a call that the agent's quota holds back for a time.
+type overQuota struct {
+	refusal error
+	wait    time.Duration
+}
+
+func (o overQuota) Error() string { return status.Convert(o.refusal).Message() }
 
 // call makes a call with the authorization that it was given, however that looks, or
 // without any with the agent's token. It returns the line of the last attempt, which the
 // caller must release in any case. Its own errors are a [*uai.Error] of the class Busy:
 // the agent cannot mend its sidecar, and can only try again.
-//
-// A call that outlasts the agent's credentials before its first answer is made again. Only
-// a SendMessage has had an effect by then, and a repeated messageId finds the same task.
 func (h *hub) call(ctx context.Context, given []string, try attempt) (client.Line, error) {
-	for {
+	for since := time.Now(); ; {
 		line := h.agent.Line()
-		if err := h.callOn(ctx, line, given, try); !errors.Is(err, errRanOut) {
+		err := h.callOn(ctx, line, given, try)
+		limited, isLimited := errors.AsType[overQuota](err)
+		switch {
+		case errors.Is(err, errResume):
+			since = time.Now()
+		case !isLimited:
 			return line, err
+		case time.Since(since) > quotaTimeout || ctx.Err() != nil:
+			return line, h.unavailable(err)
 		}
 		line.Release()
+		select {
+		case <-time.After(limited.wait):
+		case <-ctx.Done():
+		}
 	}
 }
 
@@ -191,19 +210,12 @@ func (h *hub) callOn(ctx context.Context, line client.Line, given []string, try 
 		return h.unavailable(err)
 	}
 	if len(given) > 0 {
-		return try(line, given, nil)
+		return try(line, metadata.MD{"authorization": given}, nil)
 	}
 	var answer error
 	answered := false
 	err := line.Authorized(ctx, func(token *oauth2.Token) error {
-		began, patience := time.Now(), refusalPatience
-		if left := token.Expiry.Sub(began); left > 0 {
-			patience = min(patience, left/2)
-		}
-		answer = try(line, []string{"Bearer " + token.AccessToken}, token)
-		if status.Code(answer) == codes.Unauthenticated && time.Since(began) > patience {
-			answer = errRanOut
-		}
+		answer = try(line, line.Header(token), token)
 		answered = status.Code(answer) != codes.Unauthenticated
 		return answer
 	})
@@ -222,6 +234,7 @@ func (h *hub) notResent() *uai.Error {
 	return h.busy("Send the request again: the sidecar has had to fetch a new token.")
 }
 
+// outlasted is for a call that cannot be resumed, since the gateway has not said where it stopped.
 func (h *hub) outlasted() *uai.Error {
 	return h.busy("Follow it again, since any task goes on: the call has outlasted the sidecar's token or certificate.")
 }

@@ -1,20 +1,24 @@
 package sidecar
 
 import (
+	"cmp"
 	"context"
 	"sync"
+	"time"
 
 	"golang.org/x/oauth2"
+	"google.golang.org/grpc/metadata"
 
 	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/internal/resend"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 )
 
 // A leg is one Connect stream to the gateway. It ends with its session's stream.
 type leg struct {
-	line         client.Line
-	stream       pb.Gateway_ConnectClient
-	stopRenewing context.CancelFunc
+	line   client.Line
+	stream pb.Gateway_ConnectClient
+	queue  *resend.Queue // which the agent's frames go through
 
 	ended chan struct{} // after its last frame is passed on
 	err   error
@@ -33,15 +37,15 @@ type leg struct {
 func (c *session) open(hello *pb.Hello) (*leg, error) {
 	ctx := c.agent.Context()
 	l := &leg{ended: make(chan struct{})}
-	var token *oauth2.Token
+	token := new(oauth2.Token) // which stays empty if the agent has given its own
 	var frame *pb.ConnectResponse
 	var err error
-	if l.line, err = c.hub.call(ctx, c.given, func(line client.Line, authorization []string, own *oauth2.Token) (err error) {
-		if l.stream, err = pb.NewGatewayClient(line.GRPC()).Connect(outgoing(ctx, authorization)); err != nil {
+	if l.line, err = c.hub.call(ctx, c.given, func(line client.Line, header metadata.MD, own *oauth2.Token) (err error) {
+		if l.stream, err = pb.NewGatewayClient(line.GRPC()).Connect(outgoing(ctx, header)); err != nil {
 			return err
 		}
 		_ = l.stream.Send(&pb.ConnectRequest{Hello: hello}) // a failure comes out of Recv
-		token = own
+		token = cmp.Or(own, token)
 		frame, err = l.stream.Recv()
 		return err
 	}); err != nil {
@@ -54,14 +58,18 @@ func (c *session) open(hello *pb.Hello) (*leg, error) {
 	c.take(l, frame)
 
 	renewing, stop := context.WithCancel(ctx)
-	if l.stopRenewing = stop; token != nil {
-		c.running.Go(func() { l.line.Renew(renewing, token, func(next string) { l.send(&pb.ConnectRequest{Token: next}) }) })
-	}
+	l.queue = resend.New(resend.Stream{
+		Token: token.AccessToken, Send: l.send, CloseSend: l.closeSend, Go: c.running.Go, Memory: c.accounts.resends.Reservation(),
+		Widen: func(revision string, sent time.Time) string { return l.line.Widen(renewing, revision, sent) },
+	})
+	c.running.Go(func() { l.line.Renew(renewing, token, l.queue.Renew) })
 	c.running.Go(func() {
 		defer close(l.ended)
 		defer l.line.Release()
 		defer stop()
+		defer l.queue.End()
 		for frame, l.err = l.stream.Recv(); l.err == nil; frame, l.err = l.stream.Recv() {
+			frame.Receipts = l.queue.Take(frame.GetReceipts())
 			c.take(l, frame)
 		}
 		c.forget(l)

@@ -7,10 +7,13 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/a2aproject/a2a-go/v2/a2apb/v1"
 	"golang.org/x/oauth2"
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
@@ -18,6 +21,7 @@ import (
 	"github.com/uaigateway/uai-gateway/client"
 	"github.com/uaigateway/uai-gateway/internal/grpcmem"
 	"github.com/uaigateway/uai-gateway/internal/memory"
+	"github.com/uaigateway/uai-gateway/internal/wire"
 )
 
 // relay passes on a call that has one request.
@@ -34,33 +38,22 @@ func (s *sidecar) relay(method string, agent agentStream) (failed error) {
 			defer func() { span.End(failed) }()
 		}
 	}
-	adapt, given := s.adapter(method, request), authorizationOf(ctx)
-	out := &outcall{method: method, request: request, written: sync.OnceFunc(held.Detach().Release)}
+	adapt := s.adapter(method, request)
+	out := &outcall{
+		hub: s.hub, method: method, given: authorizationOf(ctx), resumer: newResumer(method, request), held: held,
+		request: request, written: sync.OnceFunc(held.Detach().Release),
+	}
 	defer out.written()
 	kept := s.accounts.resends.Reservation()
 	out.resendable = kept.TryGrow(proto.Size(request))
-
-	var response *opaque
-	line, err := s.hub.call(ctx, given, func(line client.Line, authorization []string, _ *oauth2.Token) (err error) {
-		if out.stream != nil && !out.resendable {
-			return s.hub.notResent()
-		}
-		if err = out.open(outgoing(ctx, authorization), line); err == nil {
-			response, err = out.first(held)
-		}
-		return err
-	})
-	defer line.Release()
+	response, err := out.call(ctx)
+	defer func() { out.line.Release() }()
 	request.Reset()
 	kept.Release()
 
-	for ; err == nil; response, err = out.next(held) {
-		adapted, fault := adapt(ctx, response)
-		if fault == nil {
-			fault = agent.send(adapted, held)
-		}
-		if fault != nil {
-			return fault
+	for ; err == nil; response, err = out.next(ctx) {
+		if err := pass(ctx, response, out.resumer, adapt, func(m proto.Message) error { return agent.send(m, held) }); err != nil {
+			return err
 		}
 		held.Release()
 	}
@@ -74,54 +67,133 @@ func (s *sidecar) relay(method string, agent agentStream) (failed error) {
 	if errors.Is(err, io.EOF) {
 		return nil
 	}
-	return s.hub.explain(err, len(given) == 0)
+	return s.hub.explain(err, len(out.given) == 0)
 }
 
-// An outcall is the sidecar's call to the gateway for one of the agent's.
-type outcall struct {
-	method     string
-	request    *opaque
-	resendable bool   // there is memory to keep the request until the first response
-	written    func() // releases the memory that the request has come in with
-
-	// Of the latest attempt.
-	ctx    context.Context
-	stream grpc.ClientStream
-}
-
-func (o *outcall) open(ctx context.Context, line client.Line) error {
-	stream, err := line.GRPC().NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, o.method,
-		grpc.ForceCodecV2(grpcmem.Codec{}), grpc.MaxRetryRPCBufferSize(memory.Tiny/grpcmem.Copies)) // gRPC would keep a copy of its own
+// pass sends a response as the agent is to get it, if it is.
+func pass(ctx context.Context, response *opaque, resumer resumer, adapt adapter, send func(proto.Message) error) error {
+	response, err := resumer.pass(response)
+	if response == nil {
+		return err
+	}
+	adapted, err := adapt(ctx, response)
 	if err != nil {
 		return err
 	}
-	o.ctx, o.stream = ctx, stream
+	return send(adapted)
+}
+
+// An outcall is what the sidecar asks of the gateway for one call of the agent. That is
+// one call, and another whenever that outlasts the sidecar's token or certificate.
+type outcall struct {
+	hub     *hub
+	method  string
+	given   []string // the agent's authorization, if it has one
+	resumer resumer
+	held    *memory.Reservation // of the response at hand
+
+	request    *opaque
+	resendable bool   // there is memory to keep the request until the first response
+	written    func() // releases the memory that the request has come in with
+	begun      bool   // there has been a response
+	resumed    bool   // the request is one that goes on with the agent's
+	cursor     string
+
+	// Of the latest attempt.
+	line   client.Line
+	stream grpc.ClientStream
+}
+
+// call sends the request and returns the first response. The caller must release the line in any case.
+func (o *outcall) call(ctx context.Context) (response *opaque, err error) {
+	var refusal error
+	o.line, err = o.hub.call(ctx, o.given, func(line client.Line, header metadata.MD, _ *oauth2.Token) error {
+		switch {
+		case refusal == nil || o.resendable:
+		case status.Code(refusal) == codes.PermissionDenied:
+			return refusal
+		default:
+			return o.hub.notResent()
+		}
+		response, refusal = o.attempt(ctx, line, header)
+		if o.resume(refusal, false) {
+			return errResume
+		}
+		if wait := quotaWait(refusal); o.resumed && wait > 0 {
+			return overQuota{refusal, wait}
+		}
+		return refusal
+	})
+	o.begun = true
+	return response, err
+}
+
+// attempt reserves the size that the gateway announces before it reads the response. That can be a whole task.
+func (o *outcall) attempt(ctx context.Context, line client.Line, header metadata.MD) (*opaque, error) {
+	if o.cursor != "" {
+		header.Set(wire.ResumeHeader, o.cursor)
+	}
+	stream, err := line.GRPC().NewStream(outgoing(ctx, header), &grpc.StreamDesc{ServerStreams: true}, o.method,
+		grpc.ForceCodecV2(grpcmem.Codec{}), grpc.MaxRetryRPCBufferSize(memory.Tiny/grpcmem.Copies)) // gRPC would keep a copy of its own
+	if err != nil {
+		return nil, err
+	}
+	o.stream = stream
 	_ = stream.SendMsg(grpcmem.NewOutgoing(o.request, o.written)) // a failure comes out of RecvMsg
 	if !o.resendable {
 		o.request.Reset()
 	}
-	return nil
-}
-
-// first reserves the size that the gateway announces before it reads the response. That can be a whole task.
-func (o *outcall) first(held *memory.Reservation) (*opaque, error) {
-	header, _ := o.stream.Header() // a failure comes out of RecvMsg
-	size, _ := strconv.Atoi(strings.Join(header.Get(grpcmem.SizeHeader), ""))
-	if err := o.reserve(held, size); err != nil {
+	announced, _ := stream.Header() // a failure comes out of RecvMsg
+	size, _ := strconv.Atoi(strings.Join(announced.Get(grpcmem.SizeHeader), ""))
+	if err := o.reserve(ctx, size); err != nil {
 		return nil, err
 	}
-	return o.next(held)
+	return o.receive(ctx)
 }
 
-// next reserves after it has read, since nothing announces the size of a stream's later responses.
-func (o *outcall) next(held *memory.Reservation) (*opaque, error) {
+// next returns a later response, which may be the first of a new call.
+func (o *outcall) next(ctx context.Context) (*opaque, error) {
+	response, err := o.receive(ctx)
+	if !o.resume(err, true) {
+		return response, err
+	}
+	o.line.Release()
+	return o.call(ctx)
+}
+
+// resume makes the request one that goes on with the call, if an error has ended that for the sidecar's
+// token or certificate. A call that the gateway had not admitted has a new token tried first, as any other has.
+func (o *outcall) resume(err error, admitted bool) bool {
+	if status.Code(err) != codes.Unauthenticated || len(o.given) > 0 {
+		return false
+	}
+	request, cursor := o.resumer.resume(err, o.begun)
+	if request == nil || cursor == "" && !admitted {
+		return false
+	}
+	o.request, o.cursor, o.resendable, o.resumed = encode(request), cursor, true, true
+	return true
+}
+
+// receive reserves after it has read, since nothing announces the size of a stream's later responses.
+func (o *outcall) receive(ctx context.Context) (*opaque, error) {
 	response := new(opaque)
 	if err := o.stream.RecvMsg(response); err != nil {
 		return nil, err
 	}
-	return response, o.reserve(held, proto.Size(response))
+	return response, o.reserve(ctx, proto.Size(response))
 }
 
-func (o *outcall) reserve(held *memory.Reservation, size int) error {
-	return status.FromContextError(held.Wait(o.ctx, grpcmem.Copies*size)).Err()
+func (o *outcall) reserve(ctx context.Context, size int) error {
+	return status.FromContextError(o.held.Wait(ctx, grpcmem.Copies*size)).Err()
+}
+
+// quotaWait returns how long the gateway asks a call that is past its agent's quota to wait, or 0 for any other error.
+func quotaWait(err error) time.Duration {
+	for _, detail := range status.Convert(err).Details() {
+		if info, ok := detail.(*errdetails.RetryInfo); ok && status.Code(err) == codes.ResourceExhausted {
+			return max(info.GetRetryDelay().AsDuration(), 100*time.Millisecond)
+		}
+	}
+	return 0
 }

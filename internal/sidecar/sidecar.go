@@ -38,8 +38,6 @@ const (
 
 	// upstreamSearch is short because the message may be with another replica's server.
 	upstreamSearch = 10 * time.Second
-
-	refusedPause = 5 * time.Second
 )
 
 // Options are what a sidecar works with.
@@ -67,6 +65,7 @@ type sidecar struct {
 	front    front
 	health   *health.Server
 	presence presence
+	started  time.Time
 
 	stopping <-chan struct{} // it takes no new work
 	closing  <-chan struct{} // the agent has gone, or the time is nearly up
@@ -86,7 +85,7 @@ func Run(ctx context.Context, o Options, listeners Listeners) error {
 	defer fail(nil)
 	working, finish := context.WithCancel(context.WithoutCancel(ctx))
 	defer finish()
-	s := &sidecar{Options: o, front: listeners.front(), health: health.NewServer(), stopping: ctx.Done(), closing: working.Done()}
+	s := &sidecar{Options: o, front: listeners.front(), health: health.NewServer(), started: time.Now(), stopping: ctx.Done(), closing: working.Done()}
 	s.accounts = newAccounts(cmp.Or(o.Memory, memory.DefaultSize()))
 	s.hub = newHub(agent, o.Profile, o.Log, s.setHealth)
 	s.setHealth(false)
@@ -185,7 +184,7 @@ func (s *sidecar) setHealth(ready bool) {
 	s.health.SetServingStatus(pb.Gateway_ServiceDesc.ServiceName, status)
 }
 
-// runBridge outlasts a gateway that refuses the agent, since its settings may be mended.
+// runBridge returns when the sidecar stops, or at once if it has no A2A server.
 func (s *sidecar) runBridge(ctx context.Context) {
 	o := s.Upstream
 	o.Replica, o.GuardSkills, o.Drain, o.Grace, o.Log, o.Tracer = true, true, s.stopping, s.margin()/2, s.Log, s.Tracer
@@ -196,13 +195,10 @@ func (s *sidecar) runBridge(ctx context.Context) {
 		defer line.Release()
 		return line.Certificate()
 	})
-	for o.Card != "" && !closed(s.stopping) {
-		if err := bridge.Run(ctx, s.hub.agent, o); err != nil {
-			s.Log.Error("the bridge to the A2A server has stopped; trying again", "error", err)
-		}
-		select {
-		case <-time.After(refusedPause):
-		case <-s.stopping:
-		}
+	if o.Card == "" {
+		return
+	}
+	if err := bridge.Run(ctx, s.hub.agent, o); err != nil {
+		s.Log.Error("the bridge to the A2A server has stopped", "error", err)
 	}
 }

@@ -101,13 +101,20 @@ func decode(from *opaque, into proto.Message) error {
 	return proto.Unmarshal(from.ProtoReflect().GetUnknown(), into)
 }
 
+func encode(from proto.Message) *opaque {
+	encoded, _ := proto.Marshal(from) // its strings were decoded, so they are UTF-8
+	into := new(opaque)
+	into.ProtoReflect().SetUnknown(encoded)
+	return into
+}
+
 func authorizationOf(ctx context.Context) []string {
 	return metadata.ValueFromIncomingContext(ctx, "authorization")
 }
 
 // outgoing returns the context of an agent's call as that of one to the gateway.
-func outgoing(ctx context.Context, authorization []string) context.Context {
-	header := metadata.MD{"authorization": authorization}
+func outgoing(ctx context.Context, credentials metadata.MD) context.Context {
+	header := credentials.Copy()
 	for _, name := range callHeaders {
 		header.Set(name, metadata.ValueFromIncomingContext(ctx, name)...)
 	}

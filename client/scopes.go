@@ -1,0 +1,130 @@
+package client
+
+import (
+	"context"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/oauth2"
+	"golang.org/x/time/rate"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/internal/wire"
+)
+
+const (
+	// Refusals cause only so many requests for a token that turns out to have the same scopes as before.
+	fruitlessInterval = time.Second
+	fruitlessBurst    = 2
+
+	// widenTimeout is how long a refusal is held back for an issuer that does not answer.
+	widenTimeout = 3 * time.Second
+)
+
+// widening is what [tokens] need to fetch a token early, because the gateway has missed a scope in the current one.
+type widening struct {
+	builtin   bool // the tokens are the gateway's own
+	allGrants bool // and are asked for with all that the agent is granted
+
+	// narrow is a token that lacks a grant though no newer one has it, as while the replicas
+	// of a cluster take up new settings one after another.
+	narrow atomic.Pointer[oauth2.Token]
+
+	turn      chan struct{} // a lock apart from that of the tokens, so that other calls do not wait for this issuer
+	fruitless *rate.Limiter
+	retryAt   time.Time // after the issuer has failed
+}
+
+// header returns what a call carries for one of these tokens. With the second entry the gateway refuses a token
+// from before a new grant. Nothing else would show that discovery leaves out an agent for the token's sake.
+func (t *tokens) header(token *oauth2.Token) metadata.MD {
+	header := metadata.Pairs("authorization", "Bearer "+token.AccessToken)
+	if t.widening.allGrants && t.widening.narrow.Load() != token {
+		header.Set(wire.AllGrantsHeader, "1")
+	}
+	return header
+}
+
+// afterRefusal returns the token with which to repeat a call that began at some time, if the call's error is the
+// refusal of a scope and that is worth a try. Otherwise it returns nil.
+func (t *tokens) afterRefusal(ctx context.Context, refused *oauth2.Token, err error, began time.Time) *oauth2.Token {
+	code := status.Code(err)
+	if code != codes.PermissionDenied && code != codes.Unauthenticated {
+		return nil
+	}
+	revision := status.Convert(err).Message() // as A2A has it
+	if refusal := wire.RefusalOf(err); refusal != nil {
+		revision = refusal.Revision
+	}
+	token := t.widen(ctx, revision, began)
+	switch {
+	case token == nil:
+		return nil
+	case code == codes.Unauthenticated && sameScopes(token, refused): // the call may well do without the new grant
+		t.widening.narrow.Store(token)
+	case token.AccessToken == refused.AccessToken:
+		return nil
+	}
+	return token
+}
+
+// widen returns nil unless a refusal is of a scope that a new token may have. It then returns the current token,
+// having fetched one if that is from before a time and the issuer has not been asked too often in vain.
+func (t *tokens) widen(ctx context.Context, revision string, since time.Time) *oauth2.Token {
+	w := &t.widening
+	if !auth.NewTokenMayHelp(revision, w.builtin) || !lock(ctx, w.turn) {
+		return nil
+	}
+	defer func() { <-w.turn }()
+	if !lock(ctx, t.turn) {
+		return nil
+	}
+	current, fetched := t.current, t.fetched
+	<-t.turn
+	began := time.Now()
+	if fetched.After(since) || w.fruitless.Tokens() < 1 || began.Before(w.retryAt) {
+		return current
+	}
+
+	fetching, cancel := context.WithTimeout(ctx, widenTimeout)
+	defer cancel()
+	token, err := t.fetch(fetching)
+	if err != nil || !t.fits(token) {
+		if ctx.Err() == nil {
+			w.retryAt = time.Now().Add(longestWait)
+		}
+		return current
+	}
+	if sameScopes(token, current) {
+		w.fruitless.Allow()
+	}
+	if !lock(ctx, t.turn) {
+		return nil
+	}
+	t.keep(token, began)
+	<-t.turn
+	return token
+}
+
+// lock takes a lock that is a channel with room for one, and reports false if ctx ends first.
+func lock(ctx context.Context, turn chan<- struct{}) bool {
+	select {
+	case turn <- struct{}{}:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// sameScopes goes by the usual claims, in any order.
+func sameScopes(a, b *oauth2.Token) bool { return scopesOf(a) == scopesOf(b) }
+
+func scopesOf(token *oauth2.Token) string {
+	c := claimsOf(token.AccessToken)
+	words := strings.FieldsFunc(string(c.Scope)+string(c.Scp)+string(c.Roles), func(r rune) bool { return strings.ContainsRune(`[]", `, r) })
+	return auth.NewScopes(words...).String()
+}

@@ -1,0 +1,141 @@
+package sidecar
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+
+	"google.golang.org/protobuf/encoding/protojson"
+
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+)
+
+// errorEvent is how the gateway begins the event that ends a stream with an error.
+const errorEvent = "event: error\n"
+
+func isEventStream(response *http.Response) bool {
+	return strings.HasPrefix(response.Header.Get("Content-Type"), "text/event-stream")
+}
+
+// ownEvents reads a stream that has the sidecar's token. When the gateway ends that for the token or
+// the certificate, it goes on with a new call, so the agent sees one stream.
+type ownEvents struct {
+	exchange *exchange
+	from     *bufio.Reader
+	watch    *watchState // nil unless it is a watch of discovery
+
+	unread  []byte
+	midLine bool
+	err     error
+}
+
+func newOwnEvents(e *exchange) *ownEvents {
+	o := &ownEvents{exchange: e, from: bufio.NewReaderSize(e.response.Body, 32<<10)}
+	if e.route == watchRoute {
+		o.watch = newWatchState()
+	}
+	return o
+}
+
+func (o *ownEvents) Read(into []byte) (int, error) {
+	for len(o.unread) == 0 && o.err == nil {
+		o.unread, o.err = o.next()
+	}
+	if len(o.unread) == 0 {
+		return 0, o.err
+	}
+	n := copy(into, o.unread)
+	o.unread = o.unread[n:]
+	return n, nil
+}
+
+// next returns a line, or a piece of a long one. That is empty if the agent is not to get what was read.
+func (o *ownEvents) next() ([]byte, error) {
+	begins := !o.midLine
+	line, err := o.from.ReadSlice('\n')
+	o.midLine = errors.Is(err, bufio.ErrBufferFull)
+	if o.midLine {
+		err = nil
+	}
+	switch {
+	case err != nil || !begins:
+		return line, err
+	case string(line) == errorEvent:
+		return o.afterError()
+	case o.watch != nil && bytes.HasPrefix(line, []byte("data:")):
+		return o.news(bytes.Clone(line))
+	}
+	return line, nil
+}
+
+// afterError reads the rest of the last event, and goes on with a new call if that refuses the token or the certificate.
+func (o *ownEvents) afterError() ([]byte, error) {
+	e := o.exchange
+	data, err := io.ReadAll(io.LimitReader(o.from, maxLine))
+	refusal := readRefusal(data)
+	switch {
+	case !refusal.ofToken():
+		return append([]byte(errorEvent), data...), err
+	case o.watch != nil:
+		o.watch.reopen()
+		e.resumed = true
+	case !e.resume(refusal):
+		return nil, e.hub.outlasted()
+	}
+	e.release()
+	if err := e.forward(); err != nil {
+		return nil, err
+	}
+	o.from.Reset(e.response.Body)
+	if o.watch != nil && e.response.StatusCode == http.StatusOK {
+		return nil, nil
+	}
+
+	// The first event only says that the call was admitted, unless it is the refusal.
+	first, err := o.restOfEvent(nil)
+	if readRefusal(first).Error.Code == 0 {
+		return nil, err
+	}
+	return append(append([]byte(errorEvent+"data: "), bytes.TrimSpace(bytes.TrimPrefix(first, []byte("data:")))...), "\n\n"...), io.EOF
+}
+
+// restOfEvent reads to the end of an event, or of a body that is none.
+func (o *ownEvents) restOfEvent(event []byte) ([]byte, error) {
+	o.midLine = false
+	for !bytes.HasSuffix(event, []byte("\n\n")) {
+		line, err := o.from.ReadSlice('\n')
+		event = append(event, line...)
+		switch {
+		case len(event) > maxLine:
+			return nil, bufio.ErrTooLong
+		case errors.Is(err, io.EOF):
+			return event, io.ErrUnexpectedEOF
+		case err != nil && !errors.Is(err, bufio.ErrBufferFull):
+			return event, err
+		}
+	}
+	return event, nil
+}
+
+// news reads the rest of an event of a watch, and returns what the agent does not know of it.
+func (o *ownEvents) news(begun []byte) ([]byte, error) {
+	event, err := o.restOfEvent(begun)
+	news := new(pb.WatchResponse)
+	if err == nil {
+		err = protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(bytes.TrimPrefix(event, []byte("data:")), news)
+	}
+	if err != nil {
+		return nil, err
+	}
+	switch changed, wanted := o.watch.pass(news); {
+	case !wanted:
+		return nil, nil
+	case changed:
+		data, err := protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}.Marshal(news)
+		return append(append([]byte("data: "), data...), "\n\n"...), err
+	}
+	return event, nil
+}

@@ -1,0 +1,186 @@
+package sidecar
+
+import (
+	"bytes"
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/url"
+	"time"
+
+	"golang.org/x/oauth2"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/internal/a2aconv"
+	"github.com/uaigateway/uai-gateway/internal/wire"
+)
+
+// forward sends the request, or what resumes it, and leaves the gateway's answer in response. The caller owes a call of release.
+func (e *exchange) forward() error {
+	if !e.whole && e.ownToken() {
+		e.settleToken()
+	}
+	var refusal error
+	line, err := e.hub.call(e.r.Context(), e.r.Header.Values("Authorization"), func(line client.Line, header metadata.MD, token *oauth2.Token) error {
+		switch {
+		case refusal == nil || e.whole:
+		case status.Code(refusal) == codes.PermissionDenied:
+			return refusal
+		default:
+			return e.hub.notResent()
+		}
+		response, err := e.send(line, header) //nolint:bodyclose // by release
+		if err != nil {
+			return err
+		}
+		e.response = response
+		if token != nil {
+			refusal = e.judge(response)
+		}
+		return refusal
+	})
+	e.releaseLine = line.Release
+	if status.Code(err) == codes.PermissionDenied {
+		return nil
+	}
+	return err
+}
+
+// release lets go of the gateway's answer and its line.
+func (e *exchange) release() {
+	if e.response != nil {
+		_ = e.response.Body.Close() // it was only read
+	}
+	if e.releaseLine != nil {
+		e.releaseLine()
+	}
+	e.response, e.releaseLine = nil, nil
+}
+
+func (e *exchange) ownToken() bool { return len(e.r.Header.Values("Authorization")) == 0 }
+
+func (e *exchange) send(line client.Line, header metadata.MD) (*http.Response, error) {
+	method := e.r.Method
+	if method == http.MethodHead && (e.route == cardRoute || e.route == extendedCardRoute) {
+		method = http.MethodGet
+	}
+	request, err := http.NewRequestWithContext(e.r.Context(), method, e.Profile.URL+e.r.URL.RequestURI(), bytes.NewReader(e.head))
+	if err != nil {
+		return nil, err
+	}
+	if !e.whole {
+		request.Body, request.GetBody, request.ContentLength = io.NopCloser(io.MultiReader(request.Body, e.r.Body)), nil, e.r.ContentLength
+	}
+	copyHeaders(request.Header, e.r.Header, append([]string{"Content-Type", "Accept"}, callHeaders...))
+	addHeaders(request.Header, header)
+	if e.cursor != "" {
+		request.Header.Set(wire.ResumeHeader, e.cursor)
+	}
+	return line.HTTPS().RoundTrip(request)
+}
+
+// settleToken comes before a request that is too large to be sent twice. It asks for the agent's extended
+// card, which needs the same token and scope, so that a token that must be replaced is replaced now.
+func (e *exchange) settleToken() {
+	ctx, at := e.r.Context(), e.Profile.URL
+	if e.agent != "" {
+		at += agentsPath + "/" + url.PathEscape(e.agent)
+	}
+	line, _ := e.hub.call(ctx, nil, func(line client.Line, header metadata.MD, _ *oauth2.Token) error { // the request itself will meet any failure
+		request, err := http.NewRequestWithContext(ctx, http.MethodGet, at+restPath+"/extendedAgentCard?A2A-Version=1.0", nil)
+		if err != nil {
+			return err
+		}
+		addHeaders(request.Header, header)
+		response, err := line.HTTPS().RoundTrip(request)
+		if err != nil {
+			return err
+		}
+		defer response.Body.Close() //nolint:errcheck // it is only read
+		return e.judge(response)
+	})
+	line.Release()
+}
+
+// judge returns the error that an [attempt] has for a response, which is nil unless another attempt may do better.
+func (e *exchange) judge(response *http.Response) error {
+	code := codes.Unauthenticated
+	switch {
+	case response.StatusCode == http.StatusUnauthorized:
+	case response.StatusCode == http.StatusForbidden:
+		code = codes.PermissionDenied
+	case response.StatusCode == http.StatusTooManyRequests && e.resumed:
+		code = codes.ResourceExhausted
+	default:
+		return nil
+	}
+	body, _ := io.ReadAll(io.LimitReader(response.Body, maxHeld)) // the status must do
+	_ = response.Body.Close()                                     // it was only read
+	response.Body = io.NopCloser(bytes.NewReader(body))
+	refusal := readRefusal(body)
+	if code == codes.ResourceExhausted {
+		return overQuota{status.Error(code, refusal.Error.Message), time.Second}
+	}
+	if e.resume(refusal) {
+		return errResume
+	}
+	return status.Error(code, refusal.Error.Message)
+}
+
+// resume makes the request one that goes on where a refusal has ended the call, if that says where.
+func (e *exchange) resume(r refusal) bool {
+	metadata := r.metadata()
+	if metadata[wire.CursorKey] == "" {
+		return false
+	}
+	e.cursor, e.resumed, e.head, e.whole = metadata[wire.CursorKey], true, nil, true
+	if e.call != nil { // whose ID and method may have come after the part of the body that was kept
+		e.call.id, e.call.method = r.ID, metadata[wire.MethodKey]
+		e.head = a2aconv.JSON(map[string]any{"jsonrpc": "2.0", "id": e.call.id, "method": e.call.method})
+	}
+	return true
+}
+
+// A refusal is an error of the gateway, in either binding and version.
+type refusal struct {
+	ID    json.RawMessage
+	Error struct {
+		Code          int
+		Message       string
+		Details, Data json.RawMessage
+	}
+}
+
+// readRefusal reads a body or an event's data. What is no refusal has no code.
+func readRefusal(data []byte) (r refusal) {
+	_ = json.Unmarshal(bytes.TrimPrefix(data, []byte("data:")), &r)
+	return r
+}
+
+func (r refusal) ofToken() bool {
+	return r.Error.Code == http.StatusUnauthorized || r.Error.Code == -31401
+}
+
+// metadata returns that of the refusal's ErrorInfo, which version 0.3 does not put into a list.
+func (r refusal) metadata() map[string]string {
+	var info struct{ Metadata map[string]string }
+	_ = json.Unmarshal(bytes.Trim(append(r.Error.Details, r.Error.Data...), "[]"), &info) // which then has none
+	return info.Metadata
+}
+
+func addHeaders(to http.Header, from metadata.MD) {
+	for name, values := range from {
+		to[http.CanonicalHeaderKey(name)] = values
+	}
+}
+
+func copyHeaders(to, from http.Header, names []string) {
+	for _, name := range names {
+		for _, value := range from.Values(name) {
+			to.Add(name, value)
+		}
+	}
+}
