@@ -6,10 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
+	"os"
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"github.com/uaigateway/uai-gateway/capability"
 	"github.com/uaigateway/uai-gateway/client"
@@ -22,8 +23,8 @@ func callCommand() *cobra.Command {
 		Use:   "call --profile DIR --to NAME TEXT",
 		Short: "Open a task and follow it",
 		Long: "Send an agent a text, and follow the task until it ends or asks for more; - is standard input. The\n" +
-			"result goes to standard output and the progress to standard error. The exit status is 1 if the task\n" +
-			"fails, is rejected or is canceled. An interrupt leaves the task running.",
+			"result goes to standard output as it comes, and the progress to standard error. The exit status is 1\n" +
+			"if the task fails, is rejected or is canceled. An interrupt leaves the task running.",
 		Example: "  gateway call --profile hub/agents/alice --to bob 'Hello'",
 	}
 	var c calling
@@ -84,6 +85,7 @@ type calling struct {
 
 	agent         *client.Client
 	out, progress output
+	transcript    *transcript // once there is a task
 }
 
 func (c *calling) run(ctx context.Context) error {
@@ -94,6 +96,12 @@ func (c *calling) run(ctx context.Context) error {
 	}
 	task, err := c.begin(ctx)
 	if err != nil {
+		return err
+	}
+	stdout, isFile := c.out.w.(*os.File)
+	c.transcript = newTranscript(task.ID, newScreen(c.out.w, c.progress.w), isFile && term.IsTerminal(int(stdout.Fd()))) //nolint:gosec // a descriptor
+	defer c.transcript.close()
+	if err := c.reportLog(task); err != nil {
 		return err
 	}
 	for event, err := range task.Follow(ctx) {
@@ -123,12 +131,20 @@ func (c *calling) begin(ctx context.Context) (*client.Task, error) {
 		err = task.Cancel(ctx)
 	case c.parts != nil:
 		err = task.Continue(ctx, c.parts...)
-	default:
-		for _, event := range task.Log {
-			err = cmp.Or(err, c.report(task, event))
-		}
 	}
 	return task, err
+}
+
+// reportLog prints the events so far if the call only follows the task. Otherwise it keeps their artifacts for the end.
+func (c *calling) reportLog(task *client.Task) (err error) {
+	if c.cancel || c.parts != nil {
+		c.transcript.recall(task.Artifacts())
+		return nil
+	}
+	for _, event := range task.Log {
+		err = cmp.Or(err, c.report(task, event))
+	}
+	return err
 }
 
 // receiver takes a number for an ID, unless an agent has it as its name.
@@ -162,32 +178,32 @@ func (c *calling) report(task *client.Task, e *client.Event) error {
 		saved.Event = &eventJSON{e.Number, e.State.String()}
 		return c.out.result(saved, "")
 	}
-	line := fmt.Sprintf("task %s: %s", task.ID, e.State)
-	if said, _ := provenance.Split(e.Envelope.Parts); e.Message.Sender == task.Agent && !e.State.Settled() && len(said) > 0 {
-		line += ": " + (&provenance.Envelope{Parts: said}).Text()
+	var parts []provenance.Part
+	if e.Message.Sender == task.Agent {
+		parts = e.Envelope.Parts
 	}
-	return c.progress.line("%s", line)
+	return c.transcript.event(e.State, parts, e.Number >= task.Events)
 }
 
-// conclude prints the artifacts, and the last word if that is not the caller's.
+// lastWords returns what the task's last event says beside artifacts, unless that is the caller's own.
+func lastWords(task *client.Task) []provenance.Part {
+	last := task.Last()
+	if last.Message.Sender == task.Owner {
+		return nil
+	}
+	said, _ := provenance.Split(last.Envelope.Parts)
+	if reported, ok := errors.AsType[*uai.Error](last.Err()); ok {
+		return append(said, provenance.TextPart(reported.Revision))
+	}
+	if capability.SaysMore(last.Message) {
+		return append(said, provenance.JSONPart(last.Envelope.Message))
+	}
+	return said
+}
+
 func (c *calling) conclude(task *client.Task) (err error) {
-	var parts []provenance.Part
-	for _, artifact := range task.Artifacts() {
-		if task.State.Final() {
-			parts = append(parts, artifact.Parts...)
-		}
-	}
-	if last := task.Last(); last.Message.Sender != task.Owner {
-		said, _ := provenance.Split(last.Envelope.Parts)
-		if reported, ok := errors.AsType[*uai.Error](last.Err()); ok {
-			said = append(said, provenance.TextPart(reported.Revision))
-		} else if capability.SaysMore(last.Message) {
-			said = append(said, provenance.JSONPart(last.Envelope.Message))
-		}
-		parts = append(parts, said...)
-	}
-	for i := 0; i < len(parts) && err == nil && !c.out.json; i++ {
-		_, err = fmt.Fprintln(c.out.w, printableLines(strings.TrimSuffix(showPart(&parts[i]), "\n")))
+	if !c.out.json {
+		err = c.transcript.conclude(task.State, lastWords(task))
 	}
 	switch {
 	case err != nil:
@@ -198,14 +214,4 @@ func (c *calling) conclude(task *client.Task) (err error) {
 		return nil
 	}
 	return exit(exitRefused)
-}
-
-func showPart(p *provenance.Part) string {
-	switch {
-	case p.Kind != provenance.File:
-		return string(p.Data)
-	case p.URL != "":
-		return p.URL
-	}
-	return fmt.Sprintf("[%s %q of %d bytes, which only --json prints]", p.Type(), p.Filename, len(p.Data))
 }
