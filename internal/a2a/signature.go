@@ -11,7 +11,6 @@ import (
 	"github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/a2aproject/a2a-go/v2/a2acompat/a2av0"
 	"github.com/a2aproject/a2a-go/v2/a2asrv"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/uaigateway/uai-gateway/internal/a2aconv"
 	"github.com/uaigateway/uai-gateway/provenance"
@@ -28,13 +27,13 @@ func (s *Settings) sign(ctx context.Context, card *a2a.AgentCard) (*signedCard, 
 	both, current := a2aconv.Object(legacy), a2aconv.Object(a2aconv.JSON(card))
 	merge(both, current)
 	currentForms := [][]byte{
-		canonicalJSON(pruned(current)),           // JavaScript. It is first, since that SDK logs each signature that fails.
-		canonicalJSON(current),                   // the specification, and Go
-		pythonJSON(pruned(current), pythonFloat), // Python 1.x, which holds each number as a double
+		a2aconv.CanonicalJSON(a2aconv.Pruned(current)),                   // JavaScript. It is first, since that SDK logs each signature that fails.
+		a2aconv.CanonicalJSON(current),                                   // the specification, and Go
+		a2aconv.PythonJSON(a2aconv.Pruned(current), a2aconv.PythonFloat), // Python 1.x, which holds each number as a double
 	}
 	legacyForms := append(slices.Clip(currentForms),
-		canonicalJSON(both), // Go, which verifies all that it was sent
-		pythonJSON(pruned(asPython03Reads(legacy)), pythonNumber),
+		a2aconv.CanonicalJSON(both), // Go, which verifies all that it was sent
+		a2aconv.PythonJSON(a2aconv.Pruned(asPython03Reads(legacy)), a2aconv.PythonNumber),
 	)
 	current["signatures"], both["signatures"] = s.signatures(currentForms), s.signatures(legacyForms)
 	return &signedCard{
@@ -57,13 +56,6 @@ func (s *Settings) signatures(payloads [][]byte) (signatures []a2a.AgentCardSign
 	return signatures
 }
 
-// canonicalJSON writes a value by RFC 8785.
-func canonicalJSON(value any) []byte {
-	encoded := jsontext.Value(a2aconv.JSON(value))
-	_ = encoded.Canonicalize() // it was just written, so it is valid
-	return encoded
-}
-
 // asPython03Reads returns a card without the members that a2a-python 0.3 does not know, or
 // leaves out of its canonical form because they have their default values.
 func asPython03Reads(encoded []byte) map[string]any {
@@ -83,38 +75,6 @@ func asPython03Reads(encoded []byte) map[string]any {
 		drop(scheme, "type", "mutualTLS", "http")
 	}
 	return card
-}
-
-// pruned returns JSON without its nulls and empty strings, arrays and objects, or
-// nil if that leaves nothing. Every card has some: a certificate needs no scopes.
-func pruned(value any) any {
-	switch value := value.(type) {
-	case map[string]any:
-		kept := map[string]any{}
-		for key, member := range value {
-			if member = pruned(member); member != nil {
-				kept[key] = member
-			}
-		}
-		if len(kept) > 0 {
-			return kept
-		}
-	case []any:
-		var kept []any
-		for _, item := range value {
-			if item = pruned(item); item != nil {
-				kept = append(kept, item)
-			}
-		}
-		if len(kept) > 0 {
-			return kept
-		}
-	default:
-		if value != "" {
-			return value
-		}
-	}
-	return nil
 }
 
 // merge adds what into lacks of from. The two versions differ within a security
