@@ -124,6 +124,7 @@ func TestTheFirstCallToAnUnusableUpstreamWaitsForItsCardAndIsRefused(t *testing.
 	close(calling)
 	refusedAsUnusable(t, alice, gt.Remote, "upstream.card")
 	awaitPresence(t, alice, "remote", false, "upstream.card")
+	awaitMetrics(t, hub, map[string]float64{"uai_agents_unusable": 1})
 	for _, binding := range gt.Bindings {
 		_, err := hub.A2A("alice", "remote", binding).SendMessage(t.Context(), &a2a.SendMessageRequest{Message: a2a.NewMessage(a2a.MessageRoleUser, a2a.NewTextPart("hi"))})
 		require.ErrorContains(t, err, "mend upstream.card", binding)

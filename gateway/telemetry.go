@@ -40,14 +40,14 @@ func (s *Server) withMetrics(rest http.Handler) http.Handler {
 func (s *Server) reading() *telemetry.Reading {
 	v := s.current.Load()
 	r := &telemetry.Reading{
-		Name: v.Name, Totals: s.activity.Totals(), Connections: s.door.Connections(), Linked: map[string]bool{}, Unusable: map[string]bool{},
+		Name: v.Name, Totals: s.activity.Totals(), Connections: s.door.Connections(), Linked: map[string]bool{},
 		StoreFailed: s.store.Err() != nil, Disk: s.store.Disk(), Logs: s.logs.stats(), Suspended: len(s.relay.Suspensions()),
 		Certificates: map[string]door.Expiry{"gateway": door.Expiry{}.With(v.chain...), "ca": door.Expiry{}.With(v.cas...), "agent": s.door.ExpiryOfAgents()},
 	}
 	for _, a := range v.Agents {
 		r.Connections[a.Name] += 0
-		if agent := s.relay.Directory.Named(a.Name); agent != nil && (agent.TasksOnly || agent.Presence().Unusable != "") {
-			r.Unusable[a.Name] = agent.Presence().Unusable != ""
+		if agent := s.relay.Directory.Named(a.Name); agent != nil && agent.Presence().Unusable != "" {
+			r.Unusable++
 		}
 	}
 	for _, p := range v.Peers {

@@ -21,7 +21,7 @@ type Reading struct {
 	activity.Totals
 	Connections  map[string]int
 	Suspended    int                       // agents that have data
-	Unusable     map[string]bool           // the agents whose upstreams are
+	Unusable     int                       // agents whose A2A servers are
 	Linked       map[string]bool           // by peer
 	Certificates map[string]door.Expiry    // by whose they are
 	Logs         map[string]logqueue.Stats // by output
@@ -128,7 +128,7 @@ func (s *sheet) health(r *Reading) {
 	s.gauge("uai.connections", "{connection}", "Connections that agents and peers have opened.",
 		highest("agent", r.Connections, func(n int) float64 { return float64(n) }, sum)...)
 	s.gauge("uai.agents.suspended", "{agent}", "Agents that the settings lack, and whose mail or tasks wait.", at(r.Suspended))
-	s.gauge("uai.upstream.unusable", "", "Is 1 while new tasks are refused because the agent's A2A server is unusable.", highest("agent", r.Unusable, oneIf, sum)...)
+	s.gauge("uai.agents.unusable", "{agent}", "Agents that refuse new tasks because their A2A servers are unusable.", at(r.Unusable))
 	s.gauge("uai.peer.down", "", "Is 1 while there is no link to the peer.", highest("peer", r.Linked, func(up bool) float64 { return oneIf(!up) }, sum)...)
 	s.counter("uai.reloads.failed", "{file}", "Files of the settings that a start or a reload has refused or held.", at(r.ReloadsFailed))
 	s.gauge("uai.reload.failing", "", "Is 1 while a file of the settings is not in force.", at(oneIf(r.ReloadFailing)))
