@@ -73,6 +73,14 @@ func (g *gatewayService) NoteTask(ctx context.Context, r *pb.NoteTaskRequest) (*
 	return new(pb.NoteTaskResponse), nil
 }
 
+func (g *gatewayService) ListAuthTasks(ctx context.Context, r *pb.ListAuthTasksRequest) (*pb.ListAuthTasksResponse, error) {
+	ids, fault := g.server.Relay.AuthTasks(auth.CallerOf(ctx), r.GetAfter())
+	if fault != nil {
+		return nil, wire.Status(fault)
+	}
+	return &pb.ListAuthTasksResponse{Ids: ids}, nil
+}
+
 // Connect only keeps the lease. Returning is the one way to interrupt a stream's Send and
 // Recv, so the goroutine that can return must call neither.
 func (g *gatewayService) Connect(stream pb.Gateway_ConnectServer) error {

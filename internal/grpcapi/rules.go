@@ -33,6 +33,7 @@ var rules = map[string]rule{
 	pb.Gateway_ReadTask_FullMethodName:  {token: true, follows: true},
 	pb.Gateway_NoteTask_FullMethodName:  {token: true},
 
+	pb.Gateway_ListAuthTasks_FullMethodName:  {token: true, scope: auth.ScopeReceive},
 	pb.Gateway_ReportUpstream_FullMethodName: {token: true, scope: auth.ScopeReceive, outlasts: true},
 
 	// Each of these needs the scope for sending to its tenant.

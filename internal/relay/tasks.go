@@ -138,6 +138,17 @@ func (r *Relay) NoteTask(ctx context.Context, caller *auth.Caller, id string, no
 	})
 }
 
+// AuthTasks returns a page of the tasks that were sent to the caller, and have [task.Task.AskedForAuth].
+func (r *Relay) AuthTasks(caller *auth.Caller, after string) ([]string, *uai.Error) {
+	const page = 1000
+	self, fault := r.current.Load().ownerOf(caller)
+	if fault != nil {
+		return nil, fault
+	}
+	ids, err := r.Store.AuthTasks(self.Agent, self.Tenure, after[:min(len(after), task.IDSize)], page)
+	return ids, storeFault(caller, err)
+}
+
 // readCopies is how many times its size a stored body is reserved with: the store's block, the
 // body that is read from that, and the form in which it is decoded or sent.
 const readCopies = 3

@@ -50,6 +50,9 @@ type Tasks interface {
 	// OwingTasks returns the IDs of the tasks that owe a webhook an event.
 	OwingTasks() ([]string, error)
 
+	// AuthTasks returns, in order, up to count IDs above after of an agent's tasks that have [task.Task.AskedForAuth].
+	AuthTasks(agent uai.ID, tenure uint64, after string, count int) ([]string, error)
+
 	// DropTasks deletes final tasks with their logs.
 	DropTasks(ctx context.Context, ids []string) error
 

@@ -84,7 +84,9 @@ func (t *Task) Take(s Step, now time.Time) (Event, bool) {
 		return Event{}, false
 	}
 	e := Event{Number: t.Events + 1, Role: s.Role, State: next, Time: now, News: next != t.State || s.Role == ByAgent && !s.Quiet}
-	if t.State, t.Events, t.Updated = next, e.Number, now; e.News {
+	t.State, t.Events, t.Updated = next, e.Number, now
+	t.AskedForAuth = next == provenance.AuthRequired || t.AskedForAuth && s.Role == ByAgent && next == provenance.Working
+	if e.News {
 		t.Status = e.Number
 	}
 	if e.Number == 1 {

@@ -63,6 +63,10 @@ type Task struct {
 	Given     bool `json:"given,omitzero"`
 	Canceling bool `json:"canceling,omitzero"`
 
+	// AskedForAuth says that the agent has asked for authorization, and may go on without a message of the
+	// owner. It holds until there is one, or the task ends or waits for input.
+	AskedForAuth bool `json:"asked_for_auth,omitzero"`
+
 	Note         []byte    `json:"note,omitempty"`
 	PreviousNote []byte    `json:"previous_note,omitempty"`
 	Webhooks     []Webhook `json:"webhooks,omitempty"`

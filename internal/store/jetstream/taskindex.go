@@ -12,6 +12,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/task"
 	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
 )
 
 // A taskIndex is what a view has of tasks: enough to find them, and to count their room.
@@ -21,9 +22,15 @@ type taskIndex struct {
 	idle   *btreemap.BTreeMap[position, struct{}] // open and then final ones, oldest first
 	lists  *btreemap.BTreeMap[position, *summary] // by scope, latest first
 	owing  map[string]struct{}
+	auth   map[string]agentTenure // of the tasks that have AskedForAuth
 	rooms  map[store.TaskRoom]store.TaskUse
 	spent  *btreemap.BTreeMap[position, *summary] // by room, oldest first
 	counts store.TaskCounts
+}
+
+type agentTenure struct {
+	agent  uai.ID
+	tenure uint64
 }
 
 type summary struct {
@@ -64,7 +71,7 @@ func newTaskIndex() taskIndex {
 	return taskIndex{
 		byHash: map[string]*summary{}, byID: btreemap.New[string, struct{}](treeDegree, cmp.Compare[string]),
 		idle: btreemap.New[position, struct{}](treeDegree, position.compare), lists: btreemap.New[position, *summary](treeDegree, position.compare),
-		owing: map[string]struct{}{}, rooms: map[store.TaskRoom]store.TaskUse{}, spent: btreemap.New[position, *summary](treeDegree, position.compare),
+		auth: map[string]agentTenure{}, owing: map[string]struct{}{}, rooms: map[store.TaskRoom]store.TaskUse{}, spent: btreemap.New[position, *summary](treeDegree, position.compare),
 	}
 }
 
@@ -73,6 +80,7 @@ func (x *taskIndex) set(hash string, version uint64, t *task.Task) {
 	if old := x.byHash[hash]; old != nil {
 		delete(x.byHash, hash)
 		delete(x.owing, old.id)
+		delete(x.auth, old.id)
 		x.counts.Add(old.state, -1)
 		x.byID.Delete(old.id)
 		x.idle.Delete(position{idleScope(old.state.Final()), old.updated, old.id})
@@ -95,6 +103,9 @@ func (x *taskIndex) set(hash string, version uint64, t *task.Task) {
 	}, store.RoomOf(t), store.UseOf(t)}
 	if x.byHash[hash] = s; t.Owes() {
 		x.owing[s.id] = struct{}{}
+	}
+	if t.AskedForAuth {
+		x.auth[s.id] = agentTenure{t.Agent, t.Tenure}
 	}
 	x.counts.Add(s.state, 1)
 	x.byID.ReplaceOrInsert(s.id, struct{}{})

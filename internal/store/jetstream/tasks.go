@@ -305,5 +305,18 @@ func (s *Store) OwingTasks() (ids []string, err error) {
 	return ids, s.down()
 }
 
+// AuthTasks implements store.Store.
+func (s *Store) AuthTasks(agent uai.ID, tenure uint64, after string, count int) (ids []string, err error) {
+	s.look(func(v *view) {
+		for id, of := range v.tasks.auth {
+			if of == (agentTenure{agent, tenure}) && id > after {
+				ids = append(ids, id)
+			}
+		}
+	})
+	slices.Sort(ids)
+	return ids[:min(len(ids), count)], s.down()
+}
+
 // WatchTasks implements store.Store.
 func (s *Store) WatchTasks(changed func(*task.Task)) { s.taskChanged.Store(&changed) }

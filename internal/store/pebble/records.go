@@ -33,6 +33,7 @@ const (
 	tableStep        = 'k' // task, role, key → digest
 	tableTaskList    = 'l' // scope, state, time subtracted from 2^64-1, task → nothing
 	tableSeat        = 'n' // agent → tenure, last number of the tenure before, 1 if leaving, name, a zero byte, registration
+	tableTaskAuth    = 'A' // agent, tenure, task → nothing
 	tableTaskOwes    = 'o' // task → nothing
 	tableValue       = 'p' // key → value
 	tableCard        = 'r' // agent → its card, as protobuf

@@ -14,6 +14,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/task"
 	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
 )
 
 // Task implements store.Store.
@@ -155,6 +156,12 @@ func (s *Store) AllTasks(after string, count int) (tasks []*task.Task, err error
 // OwingTasks implements store.Store.
 func (s *Store) OwingTasks() ([]string, error) {
 	return s.taskIDs(key(tableTaskOwes), key(tableTaskOwes+1), math.MaxInt)
+}
+
+// AuthTasks implements store.Store.
+func (s *Store) AuthTasks(agent uai.ID, tenure uint64, after string, count int) ([]string, error) {
+	prefix := key(tableTaskAuth, uint64(agent), tenure)
+	return s.taskIDs(slices.Concat(prefix, []byte(after), []byte{0}), append(prefix, 0xff), count)
 }
 
 // taskIDs returns the IDs that keys end in.

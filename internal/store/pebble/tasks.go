@@ -68,11 +68,15 @@ func (t *txn) task(id string) (kept *task.Task) {
 // index files a task under all that finds it, or with -1 takes it out again.
 func (t *txn) index(k *task.Task, sign int64) {
 	scope, position := k.Owner.Scope(k.Agent, k.Tenure, ""), listPosition(k.Updated, k.ID)
-	for _, at := range [][]byte{
+	keys := [][]byte{
 		append(listPrefix(scope, k.State), position...),
 		append(listPrefix(k.Owner.Scope(k.Agent, k.Tenure, k.Context), k.State), position...),
 		append(appendNumbers(idlePrefix(k.State.Final()), nanos(k.Updated)), k.ID...),
-	} {
+	}
+	if k.AskedForAuth {
+		keys = append(keys, append(key(tableTaskAuth, uint64(k.Agent), k.Tenure), k.ID...))
+	}
+	for _, at := range keys {
 		if sign > 0 {
 			t.put(at, nil)
 		} else {

@@ -30,7 +30,7 @@ func Run(t *testing.T, newOpener func(*testing.T) Opener) {
 		"postponing": postponing, "dead letters": deadLetters, "shared bodies": sharedBodies,
 		"tails": tails, "deadlines": deadlines, "declarations": declarations, "concurrent resends": concurrentResends,
 		"task steps": taskSteps, "task race": taskRace, "task failures": taskFailures, "task limits": taskLimits, "task lists": taskLists,
-		"task webhooks": taskWebhooks, "cards": cards, "seats": seats, "later limits": laterLimits,
+		"task webhooks": taskWebhooks, "auth tasks": authTasks, "cards": cards, "seats": seats, "later limits": laterLimits,
 		"marks": marks, "marks pass nothing": marksPassNothing, "transit": transit, "pools": pools,
 		"eviction": eviction, "eviction spares": evictionSpares, "eviction window": evictionWindow, "remnants": remnants, "remnant limit": remnantLimit, "evicted resend": evictedResend, "rooms add up": roomsAddUp,
 		"survey": survey, "task counts": taskCounts, "values": values, "registrations": registrations,

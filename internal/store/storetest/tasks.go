@@ -191,6 +191,28 @@ func taskLists(s *subject) {
 	}
 }
 
+func authTasks(s *subject) {
+	list := func(agent uai.ID, tenure uint64, after string, count int) []string {
+		ids, err := s.AuthTasks(agent, tenure, after, count)
+		require.NoError(s.t, err)
+		return ids
+	}
+	for _, name := range []string{"waits", "goes on", "answered", "asks", "ends"} {
+		asking := Say(name, task.ByAgent, uai.ActQuery, "auth", "")
+		asking.Task.AuthRequired = true
+		s.append(Open(name, "c", ""), asking)
+	}
+	s.append(Open("plain", "c", ""), Say("goes on", task.ByAgent, uai.ActAssert, "k", ""), Say("answered", task.ByCaller, uai.ActAssert, "k", ""),
+		Say("asks", task.ByAgent, uai.ActQuery, "k", ""), Say("ends", task.ByAgent, uai.ActReport, "k", ""))
+	s.reopen(Roomy)
+	want := []string{min(TaskID("waits"), TaskID("goes on")), max(TaskID("waits"), TaskID("goes on"))}
+	assert.Equal(s.t, want, list(bob, 0, "", 10))
+	assert.Equal(s.t, want[:1], list(bob, 0, "", 1))
+	assert.Equal(s.t, want[1:], list(bob, 0, want[0], 10))
+	assert.Empty(s.t, list(bob, 1, "", 10))
+	assert.Empty(s.t, list(alice, 0, "", 10))
+}
+
 func taskWebhooks(s *subject) {
 	owing := func() []string {
 		ids, err := s.OwingTasks()

@@ -960,6 +960,96 @@ func (*NoteTaskResponse) Descriptor() ([]byte, []int) {
 	return file_uai_gateway_v1_gateway_proto_rawDescGZIP(), []int{14}
 }
 
+type ListAuthTasksRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The last ID of the page before, or empty for the first.
+	After         string `protobuf:"bytes,1,opt,name=after,proto3" json:"after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListAuthTasksRequest) Reset() {
+	*x = ListAuthTasksRequest{}
+	mi := &file_uai_gateway_v1_gateway_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListAuthTasksRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListAuthTasksRequest) ProtoMessage() {}
+
+func (x *ListAuthTasksRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_gateway_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListAuthTasksRequest.ProtoReflect.Descriptor instead.
+func (*ListAuthTasksRequest) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_gateway_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ListAuthTasksRequest) GetAfter() string {
+	if x != nil {
+		return x.After
+	}
+	return ""
+}
+
+type ListAuthTasksResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Up to 1,000, in order. The page after the last is empty.
+	Ids           []string `protobuf:"bytes,1,rep,name=ids,proto3" json:"ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListAuthTasksResponse) Reset() {
+	*x = ListAuthTasksResponse{}
+	mi := &file_uai_gateway_v1_gateway_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListAuthTasksResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListAuthTasksResponse) ProtoMessage() {}
+
+func (x *ListAuthTasksResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_uai_gateway_v1_gateway_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListAuthTasksResponse.ProtoReflect.Descriptor instead.
+func (*ListAuthTasksResponse) Descriptor() ([]byte, []int) {
+	return file_uai_gateway_v1_gateway_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ListAuthTasksResponse) GetIds() []string {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
 var File_uai_gateway_v1_gateway_proto protoreflect.FileDescriptor
 
 const file_uai_gateway_v1_gateway_proto_rawDesc = "" +
@@ -1028,7 +1118,11 @@ const file_uai_gateway_v1_gateway_proto_rawDesc = "" +
 	"\x0fNoteTaskRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04note\x18\x02 \x01(\fR\x04note\"\x12\n" +
-	"\x10NoteTaskResponse2\xa5\x06\n" +
+	"\x10NoteTaskResponse\",\n" +
+	"\x14ListAuthTasksRequest\x12\x14\n" +
+	"\x05after\x18\x01 \x01(\tR\x05after\")\n" +
+	"\x15ListAuthTasksResponse\x12\x10\n" +
+	"\x03ids\x18\x01 \x03(\tR\x03ids2\x83\a\n" +
 	"\aGateway\x12N\n" +
 	"\aConnect\x12\x1e.uai.gateway.v1.ConnectRequest\x1a\x1f.uai.gateway.v1.ConnectResponse(\x010\x01\x12A\n" +
 	"\x04Send\x12\x1b.uai.gateway.v1.SendRequest\x1a\x1c.uai.gateway.v1.SendResponse\x12P\n" +
@@ -1039,7 +1133,8 @@ const file_uai_gateway_v1_gateway_proto_rawDesc = "" +
 	"\x05Watch\x12\x1c.uai.gateway.v1.WatchRequest\x1a\x1d.uai.gateway.v1.WatchResponse0\x01\x12c\n" +
 	"\x0eReportUpstream\x12%.uai.gateway.v1.ReportUpstreamRequest\x1a&.uai.gateway.v1.ReportUpstreamResponse(\x010\x01\x12O\n" +
 	"\bReadTask\x12\x1f.uai.gateway.v1.ReadTaskRequest\x1a .uai.gateway.v1.ReadTaskResponse0\x01\x12M\n" +
-	"\bNoteTask\x12\x1f.uai.gateway.v1.NoteTaskRequest\x1a .uai.gateway.v1.NoteTaskResponseBDZBgithub.com/uaigateway/uai-gateway/proto/uai/gateway/v1;gatewayv1b\x06proto3"
+	"\bNoteTask\x12\x1f.uai.gateway.v1.NoteTaskRequest\x1a .uai.gateway.v1.NoteTaskResponse\x12\\\n" +
+	"\rListAuthTasks\x12$.uai.gateway.v1.ListAuthTasksRequest\x1a%.uai.gateway.v1.ListAuthTasksResponseBDZBgithub.com/uaigateway/uai-gateway/proto/uai/gateway/v1;gatewayv1b\x06proto3"
 
 var (
 	file_uai_gateway_v1_gateway_proto_rawDescOnce sync.Once
@@ -1053,7 +1148,7 @@ func file_uai_gateway_v1_gateway_proto_rawDescGZIP() []byte {
 	return file_uai_gateway_v1_gateway_proto_rawDescData
 }
 
-var file_uai_gateway_v1_gateway_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_uai_gateway_v1_gateway_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_uai_gateway_v1_gateway_proto_goTypes = []any{
 	(*ConnectRequest)(nil),         // 0: uai.gateway.v1.ConnectRequest
 	(*Hello)(nil),                  // 1: uai.gateway.v1.Hello
@@ -1070,58 +1165,62 @@ var file_uai_gateway_v1_gateway_proto_goTypes = []any{
 	(*TaskEvent)(nil),              // 12: uai.gateway.v1.TaskEvent
 	(*NoteTaskRequest)(nil),        // 13: uai.gateway.v1.NoteTaskRequest
 	(*NoteTaskResponse)(nil),       // 14: uai.gateway.v1.NoteTaskResponse
-	(*Envelope)(nil),               // 15: uai.gateway.v1.Envelope
-	(*Receipt)(nil),                // 16: uai.gateway.v1.Receipt
-	(*Task)(nil),                   // 17: uai.gateway.v1.Task
-	(TaskState)(0),                 // 18: uai.gateway.v1.TaskState
-	(*InspectRequest)(nil),         // 19: uai.gateway.v1.InspectRequest
-	(*RegisterRequest)(nil),        // 20: uai.gateway.v1.RegisterRequest
-	(*DiscoverRequest)(nil),        // 21: uai.gateway.v1.DiscoverRequest
-	(*WatchRequest)(nil),           // 22: uai.gateway.v1.WatchRequest
-	(*ReportUpstreamRequest)(nil),  // 23: uai.gateway.v1.ReportUpstreamRequest
-	(*InspectResponse)(nil),        // 24: uai.gateway.v1.InspectResponse
-	(*RegisterResponse)(nil),       // 25: uai.gateway.v1.RegisterResponse
-	(*DiscoverResponse)(nil),       // 26: uai.gateway.v1.DiscoverResponse
-	(*WatchResponse)(nil),          // 27: uai.gateway.v1.WatchResponse
-	(*ReportUpstreamResponse)(nil), // 28: uai.gateway.v1.ReportUpstreamResponse
+	(*ListAuthTasksRequest)(nil),   // 15: uai.gateway.v1.ListAuthTasksRequest
+	(*ListAuthTasksResponse)(nil),  // 16: uai.gateway.v1.ListAuthTasksResponse
+	(*Envelope)(nil),               // 17: uai.gateway.v1.Envelope
+	(*Receipt)(nil),                // 18: uai.gateway.v1.Receipt
+	(*Task)(nil),                   // 19: uai.gateway.v1.Task
+	(TaskState)(0),                 // 20: uai.gateway.v1.TaskState
+	(*InspectRequest)(nil),         // 21: uai.gateway.v1.InspectRequest
+	(*RegisterRequest)(nil),        // 22: uai.gateway.v1.RegisterRequest
+	(*DiscoverRequest)(nil),        // 23: uai.gateway.v1.DiscoverRequest
+	(*WatchRequest)(nil),           // 24: uai.gateway.v1.WatchRequest
+	(*ReportUpstreamRequest)(nil),  // 25: uai.gateway.v1.ReportUpstreamRequest
+	(*InspectResponse)(nil),        // 26: uai.gateway.v1.InspectResponse
+	(*RegisterResponse)(nil),       // 27: uai.gateway.v1.RegisterResponse
+	(*DiscoverResponse)(nil),       // 28: uai.gateway.v1.DiscoverResponse
+	(*WatchResponse)(nil),          // 29: uai.gateway.v1.WatchResponse
+	(*ReportUpstreamResponse)(nil), // 30: uai.gateway.v1.ReportUpstreamResponse
 }
 var file_uai_gateway_v1_gateway_proto_depIdxs = []int32{
 	1,  // 0: uai.gateway.v1.ConnectRequest.hello:type_name -> uai.gateway.v1.Hello
-	15, // 1: uai.gateway.v1.ConnectRequest.envelopes:type_name -> uai.gateway.v1.Envelope
+	17, // 1: uai.gateway.v1.ConnectRequest.envelopes:type_name -> uai.gateway.v1.Envelope
 	2,  // 2: uai.gateway.v1.ConnectRequest.nacks:type_name -> uai.gateway.v1.Nack
 	4,  // 3: uai.gateway.v1.ConnectResponse.welcome:type_name -> uai.gateway.v1.Welcome
-	16, // 4: uai.gateway.v1.ConnectResponse.receipts:type_name -> uai.gateway.v1.Receipt
+	18, // 4: uai.gateway.v1.ConnectResponse.receipts:type_name -> uai.gateway.v1.Receipt
 	5,  // 5: uai.gateway.v1.ConnectResponse.deliveries:type_name -> uai.gateway.v1.Delivery
-	15, // 6: uai.gateway.v1.Delivery.envelope:type_name -> uai.gateway.v1.Envelope
-	17, // 7: uai.gateway.v1.Delivery.task:type_name -> uai.gateway.v1.Task
-	15, // 8: uai.gateway.v1.SendRequest.envelope:type_name -> uai.gateway.v1.Envelope
-	16, // 9: uai.gateway.v1.SendResponse.receipt:type_name -> uai.gateway.v1.Receipt
-	17, // 10: uai.gateway.v1.ReadTaskResponse.task:type_name -> uai.gateway.v1.Task
+	17, // 6: uai.gateway.v1.Delivery.envelope:type_name -> uai.gateway.v1.Envelope
+	19, // 7: uai.gateway.v1.Delivery.task:type_name -> uai.gateway.v1.Task
+	17, // 8: uai.gateway.v1.SendRequest.envelope:type_name -> uai.gateway.v1.Envelope
+	18, // 9: uai.gateway.v1.SendResponse.receipt:type_name -> uai.gateway.v1.Receipt
+	19, // 10: uai.gateway.v1.ReadTaskResponse.task:type_name -> uai.gateway.v1.Task
 	12, // 11: uai.gateway.v1.ReadTaskResponse.events:type_name -> uai.gateway.v1.TaskEvent
-	18, // 12: uai.gateway.v1.TaskEvent.state:type_name -> uai.gateway.v1.TaskState
-	15, // 13: uai.gateway.v1.TaskEvent.envelope:type_name -> uai.gateway.v1.Envelope
+	20, // 12: uai.gateway.v1.TaskEvent.state:type_name -> uai.gateway.v1.TaskState
+	17, // 13: uai.gateway.v1.TaskEvent.envelope:type_name -> uai.gateway.v1.Envelope
 	0,  // 14: uai.gateway.v1.Gateway.Connect:input_type -> uai.gateway.v1.ConnectRequest
 	6,  // 15: uai.gateway.v1.Gateway.Send:input_type -> uai.gateway.v1.SendRequest
 	8,  // 16: uai.gateway.v1.Gateway.Negotiate:input_type -> uai.gateway.v1.NegotiateRequest
-	19, // 17: uai.gateway.v1.Gateway.Inspect:input_type -> uai.gateway.v1.InspectRequest
-	20, // 18: uai.gateway.v1.Gateway.Register:input_type -> uai.gateway.v1.RegisterRequest
-	21, // 19: uai.gateway.v1.Gateway.Discover:input_type -> uai.gateway.v1.DiscoverRequest
-	22, // 20: uai.gateway.v1.Gateway.Watch:input_type -> uai.gateway.v1.WatchRequest
-	23, // 21: uai.gateway.v1.Gateway.ReportUpstream:input_type -> uai.gateway.v1.ReportUpstreamRequest
+	21, // 17: uai.gateway.v1.Gateway.Inspect:input_type -> uai.gateway.v1.InspectRequest
+	22, // 18: uai.gateway.v1.Gateway.Register:input_type -> uai.gateway.v1.RegisterRequest
+	23, // 19: uai.gateway.v1.Gateway.Discover:input_type -> uai.gateway.v1.DiscoverRequest
+	24, // 20: uai.gateway.v1.Gateway.Watch:input_type -> uai.gateway.v1.WatchRequest
+	25, // 21: uai.gateway.v1.Gateway.ReportUpstream:input_type -> uai.gateway.v1.ReportUpstreamRequest
 	10, // 22: uai.gateway.v1.Gateway.ReadTask:input_type -> uai.gateway.v1.ReadTaskRequest
 	13, // 23: uai.gateway.v1.Gateway.NoteTask:input_type -> uai.gateway.v1.NoteTaskRequest
-	3,  // 24: uai.gateway.v1.Gateway.Connect:output_type -> uai.gateway.v1.ConnectResponse
-	7,  // 25: uai.gateway.v1.Gateway.Send:output_type -> uai.gateway.v1.SendResponse
-	9,  // 26: uai.gateway.v1.Gateway.Negotiate:output_type -> uai.gateway.v1.NegotiateResponse
-	24, // 27: uai.gateway.v1.Gateway.Inspect:output_type -> uai.gateway.v1.InspectResponse
-	25, // 28: uai.gateway.v1.Gateway.Register:output_type -> uai.gateway.v1.RegisterResponse
-	26, // 29: uai.gateway.v1.Gateway.Discover:output_type -> uai.gateway.v1.DiscoverResponse
-	27, // 30: uai.gateway.v1.Gateway.Watch:output_type -> uai.gateway.v1.WatchResponse
-	28, // 31: uai.gateway.v1.Gateway.ReportUpstream:output_type -> uai.gateway.v1.ReportUpstreamResponse
-	11, // 32: uai.gateway.v1.Gateway.ReadTask:output_type -> uai.gateway.v1.ReadTaskResponse
-	14, // 33: uai.gateway.v1.Gateway.NoteTask:output_type -> uai.gateway.v1.NoteTaskResponse
-	24, // [24:34] is the sub-list for method output_type
-	14, // [14:24] is the sub-list for method input_type
+	15, // 24: uai.gateway.v1.Gateway.ListAuthTasks:input_type -> uai.gateway.v1.ListAuthTasksRequest
+	3,  // 25: uai.gateway.v1.Gateway.Connect:output_type -> uai.gateway.v1.ConnectResponse
+	7,  // 26: uai.gateway.v1.Gateway.Send:output_type -> uai.gateway.v1.SendResponse
+	9,  // 27: uai.gateway.v1.Gateway.Negotiate:output_type -> uai.gateway.v1.NegotiateResponse
+	26, // 28: uai.gateway.v1.Gateway.Inspect:output_type -> uai.gateway.v1.InspectResponse
+	27, // 29: uai.gateway.v1.Gateway.Register:output_type -> uai.gateway.v1.RegisterResponse
+	28, // 30: uai.gateway.v1.Gateway.Discover:output_type -> uai.gateway.v1.DiscoverResponse
+	29, // 31: uai.gateway.v1.Gateway.Watch:output_type -> uai.gateway.v1.WatchResponse
+	30, // 32: uai.gateway.v1.Gateway.ReportUpstream:output_type -> uai.gateway.v1.ReportUpstreamResponse
+	11, // 33: uai.gateway.v1.Gateway.ReadTask:output_type -> uai.gateway.v1.ReadTaskResponse
+	14, // 34: uai.gateway.v1.Gateway.NoteTask:output_type -> uai.gateway.v1.NoteTaskResponse
+	16, // 35: uai.gateway.v1.Gateway.ListAuthTasks:output_type -> uai.gateway.v1.ListAuthTasksResponse
+	25, // [25:36] is the sub-list for method output_type
+	14, // [14:25] is the sub-list for method input_type
 	14, // [14:14] is the sub-list for extension type_name
 	14, // [14:14] is the sub-list for extension extendee
 	0,  // [0:14] is the sub-list for field type_name
@@ -1143,7 +1242,7 @@ func file_uai_gateway_v1_gateway_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_uai_gateway_v1_gateway_proto_rawDesc), len(file_uai_gateway_v1_gateway_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -29,6 +29,7 @@ const (
 	Gateway_ReportUpstream_FullMethodName = "/uai.gateway.v1.Gateway/ReportUpstream"
 	Gateway_ReadTask_FullMethodName       = "/uai.gateway.v1.Gateway/ReadTask"
 	Gateway_NoteTask_FullMethodName       = "/uai.gateway.v1.Gateway/NoteTask"
+	Gateway_ListAuthTasks_FullMethodName  = "/uai.gateway.v1.Gateway/ListAuthTasks"
 )
 
 // GatewayClient is the client API for Gateway service.
@@ -65,6 +66,10 @@ type GatewayClient interface {
 	ReadTask(ctx context.Context, in *ReadTaskRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadTaskResponse], error)
 	// Keeps an agent's own note with a task, for itself and its other replicas.
 	NoteTask(ctx context.Context, in *NoteTaskRequest, opts ...grpc.CallOption) (*NoteTaskResponse, error)
+	// Lists the tasks in which the caller has asked for authorization, and may go on
+	// by itself: until the owner's next message, or the task ends or waits for input.
+	// No delivery brings those back after a crash. It needs the scope uai:receive.
+	ListAuthTasks(ctx context.Context, in *ListAuthTasksRequest, opts ...grpc.CallOption) (*ListAuthTasksResponse, error)
 }
 
 type gatewayClient struct {
@@ -199,6 +204,16 @@ func (c *gatewayClient) NoteTask(ctx context.Context, in *NoteTaskRequest, opts 
 	return out, nil
 }
 
+func (c *gatewayClient) ListAuthTasks(ctx context.Context, in *ListAuthTasksRequest, opts ...grpc.CallOption) (*ListAuthTasksResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListAuthTasksResponse)
+	err := c.cc.Invoke(ctx, Gateway_ListAuthTasks_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // GatewayServer is the server API for Gateway service.
 // All implementations must embed UnimplementedGatewayServer
 // for forward compatibility.
@@ -233,6 +248,10 @@ type GatewayServer interface {
 	ReadTask(*ReadTaskRequest, grpc.ServerStreamingServer[ReadTaskResponse]) error
 	// Keeps an agent's own note with a task, for itself and its other replicas.
 	NoteTask(context.Context, *NoteTaskRequest) (*NoteTaskResponse, error)
+	// Lists the tasks in which the caller has asked for authorization, and may go on
+	// by itself: until the owner's next message, or the task ends or waits for input.
+	// No delivery brings those back after a crash. It needs the scope uai:receive.
+	ListAuthTasks(context.Context, *ListAuthTasksRequest) (*ListAuthTasksResponse, error)
 	mustEmbedUnimplementedGatewayServer()
 }
 
@@ -272,6 +291,9 @@ func (UnimplementedGatewayServer) ReadTask(*ReadTaskRequest, grpc.ServerStreamin
 }
 func (UnimplementedGatewayServer) NoteTask(context.Context, *NoteTaskRequest) (*NoteTaskResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method NoteTask not implemented")
+}
+func (UnimplementedGatewayServer) ListAuthTasks(context.Context, *ListAuthTasksRequest) (*ListAuthTasksResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListAuthTasks not implemented")
 }
 func (UnimplementedGatewayServer) mustEmbedUnimplementedGatewayServer() {}
 func (UnimplementedGatewayServer) testEmbeddedByValue()                 {}
@@ -438,6 +460,24 @@ func _Gateway_NoteTask_Handler(srv interface{}, ctx context.Context, dec func(in
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Gateway_ListAuthTasks_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListAuthTasksRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(GatewayServer).ListAuthTasks(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Gateway_ListAuthTasks_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(GatewayServer).ListAuthTasks(ctx, req.(*ListAuthTasksRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Gateway_ServiceDesc is the grpc.ServiceDesc for Gateway service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -468,6 +508,10 @@ var Gateway_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "NoteTask",
 			Handler:    _Gateway_NoteTask_Handler,
+		},
+		{
+			MethodName: "ListAuthTasks",
+			Handler:    _Gateway_ListAuthTasks_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{
