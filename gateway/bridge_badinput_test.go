@@ -23,15 +23,19 @@ import (
 // scripted starts a server without the SDK, and returns the URL of its card. In the
 // card, $URL is the server's own.
 func scripted(t *testing.T, card string, serve func(w http.ResponseWriter, r *http.Request, body string)) string {
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	server := httptest.NewServer(scriptedHandler(card, serve))
+	t.Cleanup(server.Close)
+	return server.URL + "/card"
+}
+
+func scriptedHandler(card string, serve func(w http.ResponseWriter, r *http.Request, body string)) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if body, _ := io.ReadAll(r.Body); r.URL.Path != "/card" {
 			serve(w, r, string(body))
 			return
 		}
 		_, _ = io.WriteString(w, strings.ReplaceAll(card, "$URL", "http://"+r.Host)) //nolint:gosec // no browser reads it
-	}))
-	t.Cleanup(server.Close)
-	return server.URL + "/card"
+	})
 }
 
 func cardWith(binding a2a.TransportProtocol) string {
@@ -70,9 +74,8 @@ func TestBridgeEndsOnlyTheTaskOfABadReply(t *testing.T) {
 		"HTML":             {body: "<html>" + address},
 		"endless event":    {events: []string{strings.Repeat(" ", 3<<20)}, says: "Ask for less"},
 		"endless body":     {body: strings.Repeat(" ", 3<<20), says: "Ask for less"},
-		"bad media type":   {events: []string{`{"message": {"parts": [{"text": "a", "mediaType": "?"}]}}`}, says: "type/subtype"},
 		"HTML error":       {status: 500, body: "<html>" + address, says: "reported an error"},
-		"redirect":         {status: 307, says: "reported an error"},
+		"redirect":         {status: 303, says: "check upstream.url"},
 		"unauthenticated":  {status: 401, says: "credentials"},
 		"forbidden":        {status: 403, state: provenance.Rejected, says: "does not permit"},
 		"error in HTTP200": {events: []string{`{"error": {"code": 400, "message": "` + address + `"}}`}, state: provenance.Rejected, says: "Mend the message"},
@@ -92,6 +95,10 @@ func TestBridgeEndsOnlyTheTaskOfABadReply(t *testing.T) {
 		case "/elsewhere":
 			redirected.Add(1)
 		default:
+			if request.Message == nil { // the bridge's check of the server
+				_, _ = io.WriteString(w, `{"error": {"code": -32001}}`)
+				return
+			}
 			c := cases[request.Message.Parts[0].Text()]
 			if w.Header().Set("Location", "/elsewhere"); c.events != nil {
 				sendEvents(w, c.events...)
@@ -222,7 +229,7 @@ func TestBridgeFillsTheGapOfAnOldServersSubscription(t *testing.T) {
 			_, _ = io.WriteString(w, task("working", one))
 		}
 	})
-	opened := openRemote(t, gt.Start(t, gt.WithUpstream(url, "")).Client("alice"), "hi")
+	opened := openRemote(t, gt.Start(t, gt.WithUpstream(url, ""), gt.With(quickSilence)).Client("alice"), "hi")
 	outcome(t, opened, provenance.InputRequired)
 	assert.Equal(t, map[string]string{"a": "123"}, artifactTexts(opened))
 }
@@ -243,7 +250,7 @@ func TestBridgeHoldsNoMoreMetadataThanAnEnvelope(t *testing.T) {
 	assert.Contains(t, outcome(t, openRemote(t, alice, "many keys"), provenance.Failed), "Ask for less")
 }
 
-func TestBridgeTakesTheLastOfArtifactsWithOneID(t *testing.T) {
+func TestBridgeKeepsEachOfSeveralArtifactsWithOneID(t *testing.T) {
 	t.Parallel()
 	var calls atomic.Int32
 	url := scripted(t, `{"url": "$URL/a2a"}`, func(w http.ResponseWriter, _ *http.Request, _ string) {
@@ -256,6 +263,6 @@ func TestBridgeTakesTheLastOfArtifactsWithOneID(t *testing.T) {
 	})
 	task := openRemote(t, gt.Start(t, gt.WithUpstream(url, "")).Client("alice"), "hi")
 	outcome(t, task, provenance.Completed)
-	assert.Equal(t, map[string]string{"a": "final"}, artifactTexts(task))
-	assert.Len(t, task.Log, 3)
+	assert.Equal(t, map[string]string{"a": "draft", "a#2": "final"}, artifactTexts(task))
+	assert.Len(t, task.Log, 4)
 }

@@ -41,7 +41,7 @@ func (b grpcBinding) perform(ctx context.Context, from tenanted, send func(resul
 	}
 	c.overGRPC, c.held = true, memory.ReservationOf(ctx)
 	if sending, ok := from.(*a2apb.SendMessageRequest); ok {
-		c.lifted = a2aconv.LiftProto(sending.GetMessage().GetParts())
+		c.lifted = a2aconv.LiftProto(sending)
 	}
 	params, err := a2aconv.FromProto(from)
 	proto.Reset(from)

@@ -169,6 +169,16 @@ func (f *Field) List() (elements []*Field) {
 	return elements
 }
 
+// FullList is [Field.List] where a null is a fault, since something may have been lost there.
+func (f *Field) FullList() []*Field {
+	for element := range f.all() {
+		if f.Kind() == '[' && !element.Given() {
+			element.Fail("must not be null")
+		}
+	}
+	return f.List()
+}
+
 // Name returns that of a member, as it is written.
 func (f *Field) Name() string { return string(f.name) }
 

@@ -2,7 +2,6 @@ package a2aconv_test
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"math/rand/v2"
 	"strings"
@@ -133,38 +132,30 @@ func TestEventsAreWrittenAsTheSDKWritesThem(t *testing.T) {
 	}
 }
 
-func TestLiftingAndRestoringChangesNothing(t *testing.T) {
+func TestAMessageIsReadAsItWasWritten(t *testing.T) {
 	g, liftedAny := newGenerator(), false
 	for range 80 {
 		m, _ := g.message()
-		decoy := `{"message": {"parts": [{"text": "` + strings.Repeat("x", 5000) + `"}]}}`
+		decoy := `{"message":{"parts":[{"text":"` + strings.Repeat("x", 5000) + `"}]}}`
 		m.Parts = append(m.Parts, provenance.JSONPart([]byte(decoy)))
-		for i := range m.Parts {
-			if string(m.Parts[i].Data) == "null" { // which the SDK does not read
-				m.Parts[i].Data = []byte("0")
-			}
+		want := string(written(t, m, false))
+		read := func(encoded []byte, lifted a2aconv.Lifted) string {
+			document := a2aconv.ReadDocument(encoded)
+			got := (&a2aconv.Reader{Lifted: lifted}).Message(document.Get("message"))
+			require.NoError(t, document.Err())
+			return string(written(t, got, false))
 		}
-		encoded := bytes.ReplaceAll(written(t, m, false), []byte("/"), []byte(`\/`)) // as PHP writes it
-		var want, got struct{ Message a2a.Message }
-		require.NoError(t, json.Unmarshal(encoded, &want))
+		require.JSONEq(t, want, read([]byte(strings.ReplaceAll(want, "/", `\/`)), nil)) // as PHP writes it
 
-		rest, lifted := a2aconv.Lift(encoded)
-		require.NoError(t, json.Unmarshal(rest, &got))
-		for _, p := range got.Message.Parts {
-			require.Less(t, len(p.Text())+len(p.Raw()), 4096)
-		}
-		lifted.Restore(got.Message.Parts)
-		require.Equal(t, want, got)
+		var builder a2aconv.ProtoBuilder
+		asProto := builder.Event(m)
+		lifted := a2aconv.LiftProto(asProto)
+		rest, err := a2aconv.FromProto(asProto)
+		require.NoError(t, errors.Join(builder.Err, err))
+		require.JSONEq(t, want, read(rest, lifted))
 		liftedAny = liftedAny || len(lifted) > 0
 	}
 	assert.True(t, liftedAny)
-}
-
-func TestAFileThatIsNotBase64IsLeftForTheReaderToRefuse(t *testing.T) {
-	encoded := []byte(`{"message": {"parts": [{"file": {"bytes": "` + strings.Repeat("?", 5000) + `"}}]}}`)
-	rest, lifted := a2aconv.Lift(encoded)
-	assert.Equal(t, encoded, rest)
-	assert.Empty(t, lifted)
 }
 
 // A fullWriter takes so many writes, and notes the longest.

@@ -187,3 +187,41 @@ func markedAsWrapped(metadata []byte) []byte {
 	members[WrappedKey] = []byte("true")
 	return JSON(members)
 }
+
+// LegacyProtoMessage writes a user's message as the protobuf of version 0.3 has it in JSON. That has
+// no references to tasks, and only objects as data.
+func (w *Writer) LegacyProtoMessage(m *Message) {
+	w.open("{")
+	w.text("messageId", m.ID)
+	w.text("taskId", m.TaskID)
+	w.text("contextId", m.ContextID)
+	w.text("role", "ROLE_USER")
+	list(w, "content", m.Parts, w.legacyProtoPart)
+	w.metadata(m.Metadata)
+	w.texts("extensions", m.Extensions)
+	w.close("}")
+}
+
+func (w *Writer) legacyProtoPart(p provenance.Part) {
+	w.open("{")
+	switch p.Kind {
+	case provenance.Text:
+		w.member("text").quoted(p.Data)
+	case provenance.JSON:
+		w.member("data").open("{")
+		w.member("data").JSON(p.Data)
+		w.close("}")
+	case provenance.File:
+		w.member("file").open("{")
+		if p.URL != "" {
+			w.text("fileWithUri", p.URL)
+		} else {
+			w.member("fileWithBytes").base64(p.Data)
+		}
+		w.text("name", p.Filename)
+		w.text("mimeType", p.MediaType)
+		w.close("}")
+	}
+	w.metadata(p.Metadata)
+	w.close("}")
+}

@@ -4,172 +4,74 @@ import (
 	"bytes"
 	"crypto/rand"
 	"encoding/base64"
-	"regexp"
 
-	"github.com/a2aproject/a2a-go/v2/a2a"
-	"github.com/a2aproject/a2a-go/v2/a2apb/v1"
-	"github.com/go-json-experiment/json/jsontext"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-// The SDK's types parse and copy a part's content once for each level of JSON around it. So large
-// texts and files are lifted out first, with a placeholder in their place, and put back afterwards.
+// What comes as protobuf is read by way of its JSON, which would copy each content several times. So large
+// texts and files are lifted out first, with a placeholder in their place, and a [Reader] puts them back.
 
 const (
 	leastLifted = 4 << 10
 
-	// placeholderSize is in random bytes, so no sender can guess one. As base64 it passes for a text and for a file.
+	// placeholderSize is in random bytes, so no sender can guess one. A text has them in base64.
 	placeholderSize = 18
 )
 
-// contentPath matches where a request, an answer or an event of either version has the text or the bytes of
-// a part, with * for an element of a list. It names every step, so that nothing within data or metadata can match.
-var contentPath = regexp.MustCompile(
-	`^("(params|result|message|task|status|statusUpdate|artifactUpdate|artifact)"|"(artifacts|history)"\*)*"parts"\*("text"|"raw"|"file""bytes")$`)
-
-// No such path is deeper, or has a longer name.
-const (
-	maxPathDepth = 12
-	maxPathName  = 20
-)
-
 // Lifted are the contents that were taken out of one message, by their placeholders.
-type Lifted map[string]a2a.PartContent
+type Lifted map[string][]byte
 
-func (l Lifted) add(content a2a.PartContent) (placeholder []byte) {
-	placeholder = make([]byte, placeholderSize)
-	rand.Read(placeholder)
-	l[base64.StdEncoding.EncodeToString(placeholder)] = content
-	return placeholder
-}
-
-// Lift returns JSON without the large texts and files of its parts, and those. If there are any, neither
-// shares the memory of encoded. What is not valid is left for the next reader to find.
-func Lift(encoded []byte) (rest []byte, lifted Lifted) {
-	if len(encoded) < leastLifted {
-		return encoded, nil
-	}
-	d, copied := jsontext.NewDecoder(bytes.NewBuffer(encoded)), 0
-	lifted = Lifted{}
-	var names [maxPathDepth + 1][]byte // the last at each depth
-	for {
-		value, err := nextString(d)
-		if err != nil {
-			break
-		}
-		depth := d.StackDepth()
-		if depth > maxPathDepth {
-			continue
-		}
-		if kind, items := d.StackIndex(depth); kind == '{' && items%2 == 1 {
-			names[depth] = value[:min(len(value), maxPathName)]
-			continue
-		}
-		if len(value) < leastLifted {
-			continue
-		}
-		content := contentAt(pathOf(d, names[:]), value)
-		if content == nil {
-			continue
-		}
-		end := int(d.InputOffset())
-		rest = append(rest, encoded[copied:end-len(value)+1]...) // with the opening quote
-		rest, copied = base64.StdEncoding.AppendEncode(rest, lifted.add(content)), end-1
-	}
-	if len(lifted) == 0 {
-		return encoded, nil
-	}
-	return append(rest, encoded[copied:]...), lifted
-}
-
-// nextString returns the next string or name as it is written, without a copy.
-func nextString(d *jsontext.Decoder) (jsontext.Value, error) {
-	for d.PeekKind() != '"' {
-		if _, err := d.ReadToken(); err != nil {
-			return nil, err
-		}
-	}
-	return d.ReadValue()
-}
-
-// pathOf returns where the decoder stands, in the form of contentPath.
-func pathOf(d *jsontext.Decoder, names [][]byte) (path []byte) {
-	for depth := 1; depth <= d.StackDepth(); depth++ {
-		if kind, _ := d.StackIndex(depth); kind == '{' {
-			path = append(path, names[depth]...)
-		} else {
-			path = append(path, '*')
-		}
-	}
-	return path
-}
-
-// contentAt decodes a string if it is the content of a part, and returns nil otherwise.
-func contentAt(path []byte, value jsontext.Value) a2a.PartContent {
-	if !contentPath.Match(path) {
-		return nil
-	}
-	text := []byte(value[1 : len(value)-1])
-	if bytes.IndexByte(text, '\\') >= 0 {
-		text, _ = jsontext.AppendUnquote(make([]byte, 0, len(text)), value) // the decoder has checked it
-	}
-	if bytes.HasSuffix(path, []byte(`"text"`)) {
-		return a2a.Text(text)
-	}
-	file, err := base64.StdEncoding.AppendDecode(nil, text)
-	if err != nil {
-		return nil
-	}
-	return a2a.Raw(file)
-}
-
-// LiftProto is [Lift] for parts that came over gRPC, which it changes.
-func LiftProto(parts []*a2apb.Part) Lifted {
+// LiftProto takes the large texts and files out of the parts in a message of either version's protobuf, and returns them.
+func LiftProto(message proto.Message) Lifted {
 	lifted := Lifted{}
-	for _, p := range parts {
-		switch content := p.GetContent().(type) {
-		case *a2apb.Part_Text:
-			if len(content.Text) >= leastLifted {
-				content.Text = base64.StdEncoding.EncodeToString(lifted.add(a2a.Text(content.Text)))
-			}
-		case *a2apb.Part_Raw:
-			if len(content.Raw) >= leastLifted {
-				content.Raw = lifted.add(a2a.Raw(content.Raw))
-			}
-		}
-	}
+	lifted.takeFrom(message.ProtoReflect())
 	return lifted
 }
 
-// Restore puts the contents back into parts that were read from what was left.
-func (l Lifted) Restore(parts a2a.ContentParts) {
-	for _, p := range parts {
-		if p == nil || len(l) == 0 {
-			continue
-		}
-		placeholder := p.Text()
-		if raw := p.Raw(); len(raw) == placeholderSize {
-			placeholder = base64.StdEncoding.EncodeToString(raw)
-		}
-		if content, found := l[placeholder]; found {
-			p.Content = content
-		}
+func (l Lifted) takeFrom(message protoreflect.Message) {
+	if message.Descriptor().ParentFile().Package() == "google.protobuf" { // data and metadata
+		return
 	}
+	message.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+		switch {
+		case field.IsMap():
+		case field.Message() != nil && field.IsList():
+			for i := range value.List().Len() {
+				l.takeFrom(value.List().Get(i).Message())
+			}
+		case field.Message() != nil:
+			l.takeFrom(value.Message())
+		case field.Name() == "text" && len(value.String()) >= leastLifted:
+			placeholder := base64.StdEncoding.EncodeToString(newPlaceholder())
+			l[placeholder] = []byte(value.String())
+			message.Set(field, protoreflect.ValueOfString(placeholder))
+		case field.Kind() == protoreflect.BytesKind && len(value.Bytes()) >= leastLifted:
+			placeholder := newPlaceholder()
+			l[string(placeholder)] = value.Bytes()
+			message.Set(field, protoreflect.ValueOfBytes(placeholder))
+		}
+		return true
+	})
+}
+
+func newPlaceholder() []byte {
+	placeholder := make([]byte, placeholderSize)
+	rand.Read(placeholder)
+	return placeholder
 }
 
 // text returns a copy of a part's text, or what it is the placeholder of.
 func (l Lifted) text(read []byte) []byte {
-	if content, found := l[string(read)].(a2a.Text); found {
-		return []byte(content)
+	if content, found := l[string(read)]; found {
+		return content
 	}
 	return bytes.Clone(read)
 }
 
 // file returns a part's bytes, or what they are the placeholder of.
 func (l Lifted) file(read []byte) []byte {
-	if len(read) != placeholderSize {
-		return read
-	}
-	if content, found := l[base64.StdEncoding.EncodeToString(read)].(a2a.Raw); found {
+	if content, found := l[string(read)]; found {
 		return content
 	}
 	return read

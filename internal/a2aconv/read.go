@@ -15,8 +15,9 @@ type Reader struct {
 	// Legacy is for version 0.3, in which [WrappedKey] has its meaning.
 	Legacy bool
 
-	// NestedData is for the protobuf of version 0.3, which has a part's data under "data" twice.
-	NestedData bool
+	// LegacyProto is for the protobuf of version 0.3, which has a part's data under "data" twice.
+	// FilesTwice says that a file's bytes there are themselves base64, as some SDKs have it.
+	LegacyProto, FilesTwice bool
 
 	// Base is what a relative URL is relative to. With nil, such a URL is left as it is.
 	Base *url.URL
@@ -40,7 +41,7 @@ func (r *Reader) Message(f *Field) *Message {
 // PartsOf returns the parts of a message or an artifact. The protobuf of 0.3 calls those of a message its content.
 func PartsOf(f *Field) *Field {
 	parts := f.Get("parts")
-	if content := f.Get("content"); parts.isEmpty() && content.Given() {
+	if content := f.Get("content"); parts.IsEmpty() && content.Given() {
 		return content
 	}
 	return parts

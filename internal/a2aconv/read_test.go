@@ -43,7 +43,7 @@ func TestAPartWithOneMeaningIsRead(t *testing.T) {
 		`{"url":"s3://bucket/key","metadata":{"b":1,"a":1e400}}`:                        {URL: "s3://bucket/key", Metadata: []byte(`{"a":1e400,"b":1}`)},
 	} {
 		r := &a2aconv.Reader{Legacy: true, Base: &url.URL{Scheme: "https", Host: "server.test", Path: "/rpc"}}
-		parts, err := readParts(r, "[null,"+written+"]")
+		parts, err := readParts(r, "["+written+"]")
 		require.NoError(t, err, written)
 		assert.Equal(t, []provenance.Part{meant}, parts, written)
 	}
@@ -57,6 +57,8 @@ func TestAPartWithoutOneMeaningIsRefusedByName(t *testing.T) {
 		`{"text":"hi","data":{"a":1}}`:     "parts[0] must have one content, and has both text and data",
 		`{"text":"hi","TEXT":"ho"}`:        `parts[0].text is given again as "TEXT", with another value`,
 		`{"kind":"file","data":"AA=="}`:    "parts[0].kind must be that of the part's content",
+		`null`:                             "parts[0] must not be null",
+		"\"\xe9\"":                         "parts[0] must be in UTF-8",
 		`{"text":7}`:                       "parts[0].text must be a string",
 		`{"file":{"bytes":"not base64!"}}`: "parts[0].file.bytes must be in base64",
 		`{"url":"%zz"}`:                    "parts[0].url must be a URL",

@@ -3,6 +3,7 @@ package a2aconv
 import (
 	"bytes"
 	"cmp"
+	"encoding/base64"
 	"net/url"
 	"regexp"
 	"slices"
@@ -13,7 +14,7 @@ import (
 
 // Parts reads a list of them.
 func (r *Reader) Parts(f *Field) []provenance.Part {
-	written := f.List()
+	written := f.FullList()
 	parts := make([]provenance.Part, len(written))
 	for i, part := range written {
 		parts[i] = r.part(part)
@@ -43,9 +44,9 @@ func (r *Reader) part(f *Field) provenance.Part {
 	case text:
 		p.Kind, p.Data = provenance.Text, r.text(text, p.MediaType)
 	case data:
-		r.data(data, &p)
+		r.data(data, kind, &p)
 	case raw, fileBytes:
-		p.Data = r.Lifted.file(content.Bytes())
+		p.Data = r.file(content)
 	case address, fileAddress:
 		p.URL = r.url(content)
 	}
@@ -61,7 +62,7 @@ var partKinds = map[string]provenance.PartKind{"text": provenance.Text, "data": 
 // other members as null or empty, and some leave out a content that is empty.
 func contentOf(part, kind, text, data *Field, ofFile ...*Field) *Field {
 	given := slices.DeleteFunc(append([]*Field{text, data}, ofFile...), func(f *Field) bool { return !f.Given() })
-	switch filled := slices.DeleteFunc(slices.Clone(given), (*Field).isEmpty); {
+	switch filled := slices.DeleteFunc(slices.Clone(given), (*Field).IsEmpty); {
 	case len(filled) > 1:
 		part.Fail("must have one content, and has both %.40s and %.40s", filled[0].name, filled[1].name)
 		return nil
@@ -122,14 +123,10 @@ func (r *Reader) text(f *Field, mediaType string) []byte {
 // endsInEscape reports whether a piece of a JSON string ends with a backslash that escapes what follows.
 func endsInEscape(piece []byte) bool { return (len(piece)-len(bytes.TrimRight(piece, `\`)))%2 == 1 }
 
-func (r *Reader) data(f *Field, p *provenance.Part) {
+func (r *Reader) data(f, kind *Field, p *provenance.Part) {
 	p.Kind = provenance.JSON
-	if r.NestedData {
+	if r.LegacyProto && !kind.Given() && f.Kind() == '{' && hasOnly(f, "data") && f.Get("data").Kind() == '{' { // protobuf gives no kind
 		f = f.Get("data")
-		if !f.Given() {
-			p.Data = []byte("{}")
-			return
-		}
 	}
 	metadata := Object(p.Metadata)
 	if r.Legacy && metadata[WrappedKey] == true {
@@ -141,6 +138,23 @@ func (r *Reader) data(f *Field, p *provenance.Part) {
 		f, p.Metadata = f.Get("value"), Metadata(metadata)
 	}
 	p.Data = f.JSON()
+}
+
+// file reads a file's bytes. Where those may be in base64 twice and it is not known whether they are, it refuses any that look so.
+func (r *Reader) file(f *Field) []byte {
+	const byChance = 8 // a shorter text may well pass for base64
+	data := r.Lifted.file(f.Bytes())
+	if !r.LegacyProto || !f.IsNamed("fileWithBytes") || bytes.ContainsAny(data, "\r\n") {
+		return data
+	}
+	inner, err := base64.StdEncoding.AppendDecode(nil, data)
+	switch {
+	case err == nil && r.FilesTwice:
+		return inner
+	case err == nil && len(data) > byChance:
+		f.Fail("may be in base64 once or twice, since the SDKs of A2A 0.3 differ: use JSON-RPC, or give the file by URL")
+	}
+	return data
 }
 
 func (r *Reader) url(f *Field) string {

@@ -3,6 +3,7 @@ package a2aconv
 import (
 	"bytes"
 	"encoding/base64"
+	"slices"
 	"strconv"
 	"time"
 	"unicode/utf8"
@@ -14,7 +15,7 @@ import (
 
 // This file reads the value of a [Field]. Each method returns a zero value for one that is not given.
 
-// Text reads a string. A broken character in it becomes U+FFFD.
+// Text reads a string. Half a surrogate pair in it becomes U+FFFD.
 func (f *Field) Text() string {
 	text, _ := f.unquote()
 	return string(text)
@@ -29,7 +30,16 @@ func (f *Field) unquote() (text []byte, whole bool) {
 		f.Fail("must be a string")
 		return nil, true
 	}
-	return unquote(f.raw)
+	text, whole = unquote(f.raw)
+	if !whole && !utf8.Valid(f.raw) {
+		f.Fail("must be in UTF-8")
+	}
+	return text, whole
+}
+
+// Is reports whether the field is a string that is one of the words, spelt as [Field.Get] allows.
+func (f *Field) Is(words ...string) bool {
+	return f.Kind() == '"' && slices.ContainsFunc(words, func(word string) bool { return sameWord(f.raw[1:len(f.raw)-1], word) })
 }
 
 // ID reads a name for something, which must be exact. A number stands for its digits.
@@ -136,7 +146,7 @@ func (f *Field) isStorable() bool {
 // Metadata returns an object with its keys in order, so that equal ones have equal bytes, or nil for an empty one.
 func (f *Field) Metadata() []byte {
 	switch {
-	case !f.Given() || f.isEmpty():
+	case !f.Given() || f.IsEmpty():
 		return nil
 	case f.Kind() != '{':
 		f.Fail("must be an object")
@@ -147,8 +157,8 @@ func (f *Field) Metadata() []byte {
 	return JSON(Value(f.raw))
 }
 
-// isEmpty reports whether a value is what protobuf has in place of none.
-func (f *Field) isEmpty() bool {
+// IsEmpty reports whether the field is not given, or is an empty string, list or object.
+func (f *Field) IsEmpty() bool {
 	switch f.Kind() {
 	case '"':
 		return len(f.raw) == len(`""`)

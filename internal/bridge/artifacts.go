@@ -3,57 +3,72 @@ package bridge
 import (
 	"context"
 	"errors"
-
-	"github.com/a2aproject/a2a-go/v2/a2a"
+	"fmt"
 
 	"github.com/uaigateway/uai-gateway/internal/a2aconv"
 	"github.com/uaigateway/uai-gateway/provenance"
 )
 
-func chunkOf(a *a2a.Artifact) (provenance.Chunk, error) {
-	if a == nil || a.ID == "" {
-		return provenance.Chunk{}, malformed("an artifact has no ID")
-	}
-	parts, err := a2aconv.FromParts(a.Parts)
-	if err != nil {
-		return provenance.Chunk{}, malformed("%w", err)
-	}
-	return provenance.Chunk{Parts: parts, Artifact: provenance.Artifact{
-		ID: string(a.ID), Name: a.Name, Description: a.Description, Metadata: a2aconv.Metadata(a.Metadata), Extensions: a.Extensions,
-	}}, nil
-}
-
-func (r *report) artifactUpdate(ctx context.Context, u *a2a.TaskArtifactUpdateEvent) error {
-	c, err := chunkOf(u.Artifact)
-	if err != nil {
-		return err
-	}
+func (r *report) artifactUpdate(ctx context.Context, u *a2aconv.ArtifactUpdate) error {
 	if err := r.owe(u.Metadata); err != nil {
 		return err
 	}
-	c.Append, c.Last = u.Append, u.LastChunk
-	return r.chunk(ctx, c)
+	if u.Chunk.ID == "" {
+		u.Chunk.ID = r.nameChunk(u.Chunk.Append)
+	}
+	return r.chunk(ctx, u.Chunk)
+}
+
+// unnamedID is the ID of the nth artifact to which the server has given none.
+func unnamedID(n int) string { return fmt.Sprint("artifact-", n) }
+
+// nameChunk returns the ID for a streamed chunk that has none: that of the last such artifact
+// if it appends, and else the next.
+func (r *report) nameChunk(appends bool) string {
+	for r.ledger.find(unnamedID(r.unnamed+1)) != nil {
+		r.unnamed++
+	}
+	if !appends || r.unnamed == 0 {
+		r.unnamed++
+	}
+	return unnamedID(r.unnamed)
+}
+
+// namedArtifacts returns those of a snapshot that have parts, each with an ID of its own.
+func namedArtifacts(t *a2aconv.Task, name func(nth int) string) (named []provenance.Chunk) {
+	uses := map[string]int{}
+	for _, c := range t.Artifacts {
+		uses[c.ID]++
+		if c.ID == "" {
+			c.ID = name(uses[""])
+		} else if n := uses[c.ID]; n > 1 {
+			c.ID = fmt.Sprintf("%s#%d", c.ID, n)
+		}
+		if len(c.Parts) > 0 {
+			named = append(named, c)
+		}
+	}
+	return named
 }
 
 // reconcile makes the log's artifacts what a snapshot's are. It appends what one
 // lacks at its end, and replaces one that differs otherwise.
-func (r *report) reconcile(ctx context.Context, t *a2a.Task) error {
-	var shown []provenance.Chunk
-	for _, artifact := range t.Artifacts {
-		c, err := chunkOf(artifact)
-		if err != nil {
-			return err
-		} else if len(c.Parts) > 0 {
-			shown = append(shown, c)
-		}
-	}
-	shown = provenance.Assemble(shown) // of several with one ID, the last
+func (r *report) reconcile(ctx context.Context, t *a2aconv.Task) error {
+	shown := namedArtifacts(t, unnamedID)
 	if !r.ledger.unfold(shown) && !r.mayRepeat(shown) {
 		return errLedgerShort
 	}
+	isCompleted := t.Status.State == provenance.Completed
+	if isCompleted && r.gap && len(shown) == 0 && r.ledger.hasOpenResult() {
+		return errAnswerCut
+	}
 	for _, c := range shown {
-		c.Last = t.Status.State.Terminal()
-		if err := r.chunk(ctx, missingOf(c, r.ledger.find(c.ID))); err != nil {
+		c.Last = isCompleted
+		missing, differs := missingOf(c, r.ledger.find(c.ID))
+		if !differs {
+			continue
+		}
+		if err := r.chunk(ctx, missing); err != nil {
 			return err
 		}
 	}
@@ -78,32 +93,29 @@ func (r *report) mayRepeat(shown []provenance.Chunk) bool {
 	return count <= mostArtifacts && size <= mostBytes
 }
 
-// missingOf returns the chunk that makes an artifact of the log, or none, into a whole one.
-// It has no parts if the two are the same.
-func missingOf(whole provenance.Chunk, logged *artifactSum) provenance.Chunk {
+// missingOf returns the chunk that makes an artifact of the log, or none, into a whole one,
+// and reports whether the two differ.
+func missingOf(whole provenance.Chunk, logged *artifactSum) (missing provenance.Chunk, differs bool) {
 	if logged == nil || int(logged.Parts) > len(whole.Parts) {
-		return whole
+		return whole, true
 	}
 	var begun artifactSum
 	begun.addParts(whole.Parts[:logged.Parts])
-	begun.describe(&whole.Artifact)
-	if begun.Content == logged.Content && (int(logged.Parts) < len(whole.Parts) || begun.Head == logged.Head) {
-		whole.Append, whole.Parts = true, whole.Parts[logged.Parts:]
+	if begun.Content != logged.Content {
+		return whole, true
 	}
-	return whole
+	whole.Append, whole.Parts = true, whole.Parts[logged.Parts:]
+	return whole, len(whole.Parts) > 0 || !logged.isDescribedAs(&whole.Artifact)
 }
 
-// chunk sends a chunk in as many envelopes as it takes. Half of each is left for the
-// message, which names every part.
+// chunk sends a chunk in as many envelopes as it takes.
 func (r *report) chunk(ctx context.Context, c provenance.Chunk) error {
-	const claimSize = 256
-	for head, rest := c.Artifact, c.Parts; len(rest) > 0; head = (provenance.Artifact{ID: c.ID, Append: true}) {
-		n := 0
-		for size := 0; n < min(len(rest), provenance.MaxParts); n++ {
-			if size += claimSize + (&provenance.Envelope{Parts: rest[n : n+1]}).Size(); n > 0 && size > r.maxEnvelope/2 {
-				break
-			}
-		}
+	rest := c.Parts
+	if len(rest) == 0 {
+		rest = []provenance.Part{{MediaType: provenance.NoContent}}
+	}
+	for head := c.Artifact; len(rest) > 0; head = (provenance.Artifact{ID: c.ID, Append: true}) {
+		n := r.fitting(rest)
 		head.Last = c.Last && n == len(rest)
 		if err := r.say(ctx, provenance.Working, provenance.Envelope{Parts: head.Of(rest[:n]...)}); err != nil {
 			return err
@@ -111,4 +123,17 @@ func (r *report) chunk(ctx context.Context, c provenance.Chunk) error {
 		rest = rest[n:]
 	}
 	return nil
+}
+
+// fitting returns how many parts go into one envelope, which is at least one. Half of that is left
+// for the message, which names every part.
+func (r *report) fitting(parts []provenance.Part) (n int) {
+	const claimSize = 256
+	for size := 0; n < min(len(parts), provenance.MaxParts); n++ {
+		size += claimSize + (&provenance.Envelope{Parts: parts[n : n+1]}).Size()
+		if n > 0 && size > r.maxEnvelope/2 {
+			break
+		}
+	}
+	return n
 }

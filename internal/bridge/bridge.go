@@ -59,6 +59,7 @@ type bridge struct {
 func run(ctx context.Context, agent *client.Client, o Options, reporter Reporter) error {
 	o.Concurrency, o.MaxTaskSize, o.Refresh = cmp.Or(o.Concurrency, DefaultConcurrency), cmp.Or(o.MaxTaskSize, 64<<20), cmp.Or(o.Refresh, time.Minute)
 	o.Search, o.Stall = cmp.Or(o.Search, 30*time.Second), cmp.Or(o.Stall, 30*time.Second)
+	o.Silence = cmp.Or(o.Silence, DefaultSilence)
 	b := &bridge{
 		Options: o, agent: agent, http: newHTTPClient(o.TLS), reporter: reporter,
 		doubt: make(chan struct{}, 1), unreserved: make(chan struct{}, 1), logReads: make(chan struct{}, maxLogReads),

@@ -6,11 +6,11 @@ import (
 	"io"
 	"strings"
 	"testing"
-	"testing/iotest"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/uaigateway/uai-gateway/capability"
 	"github.com/uaigateway/uai-gateway/internal/a2aconv"
@@ -32,27 +32,19 @@ func TestAnyCardBecomesOneThatAGatewayTakes(t *testing.T) {
 	assert.LessOrEqual(t, len(a2aconv.JSON(listed)), maxListing)
 }
 
-func TestAnEventThatBreaksOffIsAnOutage(t *testing.T) {
-	var events []string
-	var last error
-	for event, err := range serverEvents(iotest.OneByteReader(strings.NewReader("id: 1\ndata:[1,\ndata: 2]\n\n: hi\n\ndata: [3")), testInbound(t, 100)) {
-		events, last = append(events, strings.Join(strings.Fields(string(event)), "")), err
-	}
-	assert.Equal(t, []string{"[1,2]", ""}, events)
-	assert.True(t, isDown(last))
-}
-
 func TestDataThatIsNoObjectIsReadFromGRPC(t *testing.T) {
 	for _, data := range []string{`[1,"a"]`, `"text"`} {
-		request, _ := messagesOf(opSend)
-		require.NoError(t, a2aconv.ToProto([]byte(`{"message": {"parts": [{"data": `+data+`}]}}`), request))
-		encoded, err := a2aconv.FromProto(request)
+		c := call{op: opSend}
+		_, response := messagesOf(c)
+		require.NoError(t, a2aconv.ToProto([]byte(`{"message": {"parts": [{"data": `+data+`}]}}`), response))
+		wire, err := proto.Marshal(response)
 		require.NoError(t, err)
-		event, err := decodeEvent(encoded)
+		r, err := testInbound(t, 100).readProto(wire, c)
 		require.NoError(t, err)
-		parts, err := a2aconv.FromParts(event.(*a2a.Message).Parts)
+		r.reader = newReader(c.at)
+		event, err := r.event()
 		require.NoError(t, err)
-		assert.Equal(t, data, string(parts[0].Data))
+		assert.Equal(t, data, string(event.(*a2aconv.Message).Parts[0].Data))
 	}
 }
 
@@ -66,15 +58,13 @@ func TestAStreamIsReadToItsEndWhileItsLastEventIsWorkedOn(t *testing.T) {
 	body, server := io.Pipe()
 	written := make(chan error)
 	go func() {
-		_, first := io.WriteString(server, "data: 1\n\n")
+		_, first := io.WriteString(server, "data: {}\n\n")
 		_, second := io.WriteString(server, ": the end\n")
 		written <- errors.Join(first, second)
 	}()
-	ahead, stop := readAhead(body)
-	defer stop()
-	for data, err := range serverEvents(ahead, testInbound(t, 100)) {
+	for r, err := range resultsIn(body, "text/event-stream", testInbound(t, 100)) {
 		require.NoError(t, errors.Join(err, <-written))
-		assert.Equal(t, " 1\n", string(data))
+		assert.Equal(t, "{}", string(r.result.Raw()))
 		break // although the server has not closed
 	}
 }

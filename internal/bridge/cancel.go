@@ -87,9 +87,11 @@ func (j *job) abandon() {
 // replica does not count on that: the cancellation may go to another, whose server
 // never had the task.
 func (j *job) abandonIfFailed() {
-	if t, err := j.agent.TaskStatus(j.lingering, j.turn.Task.ID); err != nil || t.State != provenance.Canceled {
+	switch t, err := j.agent.TaskStatus(j.lingering, j.turn.Task.ID); {
+	case j.report.outOfTurn && (err != nil || t.State != provenance.Failed && t.State != provenance.Canceled): // another job may have it
+	case err != nil || t.State != provenance.Canceled:
 		j.abandon()
-	} else if j.Replica {
+	case j.Replica:
 		j.cancelByLog(t)
 	}
 }
@@ -99,9 +101,10 @@ func (l *line) cancel(ctx context.Context, ours string, n note, metadata map[str
 		return l.untilUp(ctx, func() error {
 			if n.Task == "" && n.Message != "" {
 				found, _, err := l.findTask(ctx, n.Context, n.Message)
-				if n.Task = found.TaskID; err != nil {
+				if err != nil {
 					return err
 				}
+				n.Task = found.task
 			}
 			if n.Task == "" {
 				return nil

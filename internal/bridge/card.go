@@ -24,7 +24,8 @@ type card struct {
 	offers []offer
 	found  *url.URL // where it was read; nil for [Options.Card]
 
-	secured bool // it declares a security scheme
+	secured     bool // it declares a security scheme
+	fromUvicorn bool // that HTTP server has served it
 }
 
 // An offer is an interface as a card gives it.

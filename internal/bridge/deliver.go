@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
+	"regexp"
 	"sync"
 	"time"
 
@@ -39,7 +39,7 @@ func (j *job) deliver(ctx context.Context) error {
 		return err
 	}
 	asked := j.note.Asked
-	j.note.Message, j.note.Heard, j.note.Question, j.note.Asked = "", false, question{}, question{}
+	j.note.Message, j.note.Heard, j.note.Question, j.note.Asked, j.note.Watch = "", false, question{}, question{}, watchNote{}
 	if asked != (question{}) {
 		j.note.Question, j.report.unchecked = asked, true
 		err := j.deliverPrepared(ctx)
@@ -75,6 +75,9 @@ func (j *job) deliverPrepared(ctx context.Context) error {
 			return &failure{sentence: "Tell the operator: the agent's server breaks off each time that it is sent this message."}
 		}
 		err := j.send(ctx)
+		if isDown(err) && j.note.Heard { // the stream has broken, and polls will go on from there
+			return nil
+		}
 		if down, ok := errors.AsType[outage](err); ok && !down.unheard {
 			sends++
 		} else if ok && !inDoubt && !j.note.Heard {
@@ -103,15 +106,23 @@ func (j *job) prepare(ctx context.Context) error {
 		return j.save(ctx)
 	}
 	for pause := (backoff{most: longestPoll}); j.note.Task != ""; {
-		err := j.poll(ctx, func(t *a2a.Task) error {
-			if !a2aconv.FromState(t.Status.State).Interrupted() {
+		err := j.catchUp(ctx, func(t *snapshot) error {
+			if !t.Status.State.Interrupted() {
 				return j.take(ctx, t)
 			}
 			j.note.Question = questionIn(t.Status)
-			return j.report.reconcile(ctx, t)
+			return j.report.reconcile(ctx, t.Task)
 		})
-		if err != nil || j.report.settled || j.note.Question != (question{}) {
+		switch {
+		case err != nil || j.report.settled:
 			return err
+		case j.ending != nil:
+			return j.finish(ctx)
+		case j.note.Question != (question{}): // what came before it is not the answer to this message
+			j.report.gap, j.report.ledger.turnBegan = false, j.report.ledger.chunks
+			return nil
+		case j.timeLeft() <= 0:
+			return j.givenUp()
 		}
 		if !pause.wait(ctx) {
 			return context.Cause(ctx)
@@ -141,22 +152,26 @@ func (j *job) search(ctx context.Context) error {
 func (j *job) inquire(ctx context.Context) (mayShow bool, err error) {
 	if j.note.Task == "" {
 		found, lists, err := j.findTask(ctx, j.note.Context, j.note.Message)
-		if err != nil || found.TaskID == "" {
+		if err != nil || found.task == "" {
 			return lists, err
 		}
 		return true, j.heard(ctx, found)
 	}
-	return true, j.getTask(ctx, searchHistory, func(t *a2a.Task) error {
-		if !j.note.Question.standsIn(t.Status) || slices.ContainsFunc(t.History, func(m *a2a.Message) bool { return m != nil && m.ID == j.note.Message }) {
-			return j.heard(ctx, t.TaskInfo())
+	return true, j.getTask(ctx, searchHistory, func(t *snapshot) error {
+		if !j.note.Question.standsIn(t.Status) || t.history.has(j.note.Message) {
+			return j.heard(ctx, infoOf(t))
 		}
 		return nil
 	})
 }
 
-func (j *job) heard(ctx context.Context, at a2a.TaskInfo) error {
-	j.note.Heard, j.note.Task, j.note.Context = true, cmp.Or(j.note.Task, at.TaskID), cmp.Or(at.ContextID, j.note.Context)
-	if j.note.Task == "" { // a plain message leaves nothing to follow, so after a crash it counts as lost
+// heard notes that the server has the message, and in which task. Some open a new one for an answer to their question.
+func (j *job) heard(ctx context.Context, at taskInfo) error {
+	if at.task != "" && at.task != j.note.Task {
+		j.note.Task, j.note.Question, j.report.unchecked = at.task, question{}, false
+	}
+	j.note.Heard, j.note.Context = true, cmp.Or(at.context, j.note.Context)
+	if j.note.Task == "" { // a bare answer leaves nothing to follow, so after a crash it counts as lost
 		return j.turn.Note(ctx, a2aconv.JSON(note{Context: j.note.Context, Message: j.note.Message}))
 	}
 	return j.save(ctx)
@@ -169,6 +184,28 @@ func (j *job) send(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	err = j.sendSomehow(ctx)
+	if !j.refusesContext(err) {
+		return err
+	}
+	j.message.head.ContextID, j.message.measured = "", messageForm{}
+	return j.sendSomehow(ctx)
+}
+
+var aboutContext = regexp.MustCompile(`(?i)context|conversation|session|thread`)
+
+// refusesContext reports whether the server has refused a message for the context that the bridge has
+// offered it, as it may if it names each context itself.
+func (j *job) refusesContext(err error) bool {
+	f, isFailure := errors.AsType[*failure](err)
+	if !isFailure || !f.answered || j.note.Heard || j.note.Context != "" || j.message.head.ContextID == "" {
+		return false
+	}
+	return errors.Is(f, a2a.ErrTaskNotFound) || (f.rejects || errors.Is(f, a2a.ErrMethodNotFound)) && aboutContext.MatchString(f.cause.Error())
+}
+
+// sendSomehow streams, unless the server does not.
+func (j *job) sendSomehow(ctx context.Context) error {
 	if j.server.Load().streams {
 		err := j.sendBy(ctx, opStream)
 		if j.note.Heard || !errors.Is(err, a2a.ErrUnsupportedOperation) && !errors.Is(err, a2a.ErrMethodNotFound) {
@@ -195,33 +232,42 @@ func (j *job) sendBy(ctx context.Context, op operation) error {
 		}
 		return j.noteMessage(sending, j.messageID())
 	}
-	for event, err := range j.sendMessage(sending, op, j.message, announce) {
-		if isAnswer(err) && j.note.Heard && j.note.Question == (question{}) {
-			return nil // the task's own state will tell
-		}
-		if err == nil && !j.note.Heard {
-			err = j.heard(sending, event.TaskInfo())
+	r := &response{job: j, in: j.newInbound(sending, 0)}
+	defer r.in.close()
+	holdsStream := false
+	for event, err := range j.sendMessage(sending, r.in, op, j.message, announce) {
+		at := infoOf(event) // which one that cannot be read may still give, for its task to be canceled
+		if err == nil && !j.note.Heard || j.note.Task == "" && at.task != "" {
+			if err := j.heard(sending, at); err != nil {
+				return err
+			}
 			defer context.AfterFunc(ctx, cut)()
 		}
-		if err == nil && j.report.unchecked && endsTask(event.Event) {
-			replied()
-			return j.takeLast(ctx, event, true)
+		if err != nil {
+			return r.end(ctx, err)
 		}
-		if err == nil {
-			err = j.take(ctx, event.Event)
+		more, err := r.take(ctx, event)
+		if errors.Is(err, errIdle) {
+			return r.end(ctx, outage{error: err})
 		}
-		if replied(); err != nil || j.report.settled {
+		if !more {
 			return err
+		}
+		if !r.holdsBack() {
+			replied()
+		}
+		if j.awaitsAuthorization() && !holdsStream {
+			select {
+			case j.heldStreams <- struct{}{}:
+				holdsStream = true
+				defer func() { <-j.heldStreams }()
+			default:
+				return nil
+			}
 		}
 	}
 	if !j.note.Heard {
 		return malformed("there is no reply to %s", op)
 	}
-	return nil
-}
-
-// endsTask reports whether an event ends its task and shows none of the artifacts.
-func endsTask(event a2a.Event) bool {
-	update, isUpdate := event.(*a2a.TaskStatusUpdateEvent)
-	return isUpdate && update.Status.State.Terminal()
+	return r.end(ctx, nil)
 }

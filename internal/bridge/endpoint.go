@@ -29,6 +29,11 @@ type endpoint struct {
 	url     url.URL
 	tenant  string
 	streams bool // whether the bridge asks for streams, in which the settings have the last word
+
+	// isPython03 says that the server is taken for one of a2a-python 0.3, which nothing but its HTTP server gives away.
+	// After an exception it breaks its stream and takes subscriptions, which stay silent. While it has a subscription,
+	// it stores each chunk twice. In its protobuf, the bytes of a file are themselves base64.
+	isPython03 bool
 }
 
 // choose returns the best interface that the bridge may call, or a [*SettingError].
@@ -47,7 +52,10 @@ func (o *Options) chooseOffer(c *card) (endpoint, offer, error) {
 	for _, offered := range o.candidates(c, home) {
 		u, err := o.locate(c, offered, home)
 		if err == nil {
-			return endpoint{offered.dialect, *u, offered.tenant, *cmp.Or(o.Streaming, &c.Capabilities.Streaming)}, offered, nil
+			return endpoint{
+				dialect: offered.dialect, url: *u, tenant: offered.tenant, streams: *cmp.Or(o.Streaming, &c.Capabilities.Streaming),
+				isPython03: c.fromUvicorn && offered.version == legacy.version,
+			}, offered, nil
 		}
 		fault = cmp.Or(fault, err)
 	}

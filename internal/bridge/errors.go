@@ -50,6 +50,11 @@ func malformed(format string, args ...any) error {
 	return &failure{sentence: "Tell the operator: the agent's server sent a malformed reply.", cause: fmt.Errorf(format, args...)}
 }
 
+// unreadable is the failure of a reply that has a field without one meaning. The sentence names it.
+func unreadable(fault error) error {
+	return &failure{sentence: fmt.Sprintf("Tell the operator: the agent's server sent a malformed reply, in which %v.", fault)}
+}
+
 func replyTooLarge(most int) error {
 	return &failure{sentence: fmt.Sprintf("Ask for less at once: a reply of the agent's server is over %d bytes.", most)}
 }
@@ -101,7 +106,7 @@ func answer(code int, reason string, kind error, text string) error {
 
 func kindOfStatus(status int) error {
 	switch status {
-	case http.StatusBadRequest:
+	case http.StatusBadRequest, http.StatusUnprocessableEntity:
 		return a2a.ErrInvalidRequest
 	case http.StatusUnauthorized:
 		return a2a.ErrUnauthenticated
@@ -109,6 +114,8 @@ func kindOfStatus(status int) error {
 		return a2a.ErrUnauthorized
 	case http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusNotImplemented:
 		return a2a.ErrMethodNotFound
+	case http.StatusUnsupportedMediaType:
+		return a2a.ErrUnsupportedContentType
 	case http.StatusRequestEntityTooLarge:
 		return errTooLarge
 	case http.StatusInternalServerError, -32603: // which is the same in JSON-RPC

@@ -2,92 +2,155 @@ package bridge
 
 import (
 	"context"
-
-	"github.com/a2aproject/a2a-go/v2/a2a"
+	"errors"
+	"time"
 
 	"github.com/uaigateway/uai-gateway/internal/a2aconv"
+	"github.com/uaigateway/uai-gateway/provenance"
 )
 
-// follow passes on what the server does until the turn is over. Whenever there is no
-// stream, it polls.
-func (j *job) follow(ctx context.Context) error {
-	streams := j.server.Load().streams
-	for pause := (backoff{most: longestPoll}); !j.report.settled; {
-		if !pause.wait(ctx) {
-			return context.Cause(ctx)
-		}
-		err := j.poll(ctx, func(t *a2a.Task) error { return j.take(ctx, t) }) // a subscription need not tell what is over already
-		if err != nil {
-			return err
-		}
-		if streams && !j.report.settled {
-			if err := j.resubscribe(ctx); isAnswer(err) {
-				streams = false
-			} else if err != nil && !isDown(err) {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// poll calls use with the server's task, as [job.getTask] does.
-func (j *job) poll(ctx context.Context, use func(*a2a.Task) error) error {
-	return j.untilUp(ctx, func() error { return j.getTask(ctx, 0, use) })
-}
-
-// resubscribe does not rely on a server to join a snapshot and its updates without
-// gap or overlap, or to send one at all. So the artifacts are compared once more
-// before the turn ends.
-func (j *job) resubscribe(ctx context.Context) error {
-	inStep := false
-	for event, err := range j.subscribe(ctx, j.note.Task) {
-		if err != nil {
-			return err
-		}
-		switch update := event.Event.(type) {
-		case *a2a.Task:
-			inStep = true
-		case *a2a.TaskArtifactUpdateEvent:
-			if !inStep {
-				continue
-			}
-		case *a2a.TaskStatusUpdateEvent:
-			if a2aconv.FromState(update.Status.State).Settled() {
-				return j.takeLast(ctx, event, inStep)
-			}
-		}
-		if err := j.take(ctx, event.Event); err != nil || j.report.settled {
-			return err
-		}
-	}
-	return nil
-}
-
-// maxAside is how much memory an event may take that any job can hold without a reservation.
-const maxAside = 1 << 20
-
-// takeLast passes on the event that ends the turn, after a last comparison of the artifacts.
-// mayBeGone allows for a server that forgets a task as it ends.
-//
-// The event gives up its reservation meanwhile, since the snapshot may have to wait for
-// memory. If it is large and another job holds something so, it is left for a poll to show.
-func (j *job) takeLast(ctx context.Context, last streamed, mayBeGone bool) error {
-	if last.inbound.cost > maxAside {
-		select {
-		case j.unreserved <- struct{}{}:
-			defer func() { <-j.unreserved }()
+// follow passes on what the server does until the job is done. Whenever there is no stream, it polls.
+func (j *job) follow(ctx context.Context) (err error) {
+	for pause := (backoff{most: longestPoll}); !j.report.settled && err == nil; {
+		switch {
+		case j.ending != nil:
+			err = j.finish(ctx)
+		case j.awaitsAuthorization():
+			err, pause.last = j.awaitAuthorization(ctx), 0
+		case !sleep(ctx, min(pause.next(), j.timeLeft())):
+			err = context.Cause(ctx)
 		default:
-			return nil
+			err = j.followOnce(ctx)
 		}
 	}
-	last.inbound.memory.Release()
-	err := j.poll(ctx, func(t *a2a.Task) error { return j.report.reconcile(ctx, t) })
-	if err != nil && (!mayBeGone || !isAnswer(err)) {
+	return err
+}
+
+// followOnce polls, since a subscription need not tell what is over already, and then subscribes if it may.
+func (j *job) followOnce(ctx context.Context) error {
+	err := j.catchUp(ctx, func(t *snapshot) error { return j.take(ctx, t) })
+	isUnknown := errors.Is(err, errNoTaskID) || isAnswer(err)
+	switch {
+	case isUnknown && j.saidLast && j.life.end == endOrderly: // the server keeps no tasks, so its stream has had all
+		return j.conclude(ctx, a2aconv.Status{State: provenance.Completed}, j.said)
+	case err != nil || j.report.settled || j.ending != nil || j.awaitsAuthorization():
 		return err
+	case j.timeLeft() <= 0 && j.endedWithAnswer():
+		return j.conclude(ctx, a2aconv.Status{State: provenance.Completed}, j.said)
+	case j.timeLeft() <= 0:
+		return j.givenUp()
+	case j.maySubscribe():
+		return j.resubscribe(ctx)
 	}
-	if err := last.inbound.memory.Wait(ctx, last.inbound.cost); err != nil {
+	return nil
+}
+
+// catchUp is a poll that also counts as a look for signs of work.
+func (j *job) catchUp(ctx context.Context, use func(*snapshot) error) error {
+	return j.poll(ctx, 0, func(t *snapshot) error {
+		before := j.report.events
+		j.report.gap = j.report.gap || j.life.end != endOrderly || j.life.goesOn
+		err := use(t)
+		j.life.sawPoll(t.Status.Time, j.report.events != before)
 		return err
+	})
+}
+
+var errNoTaskID = unreadable(errors.New("the task has no id, by which the rest of it could be fetched"))
+
+// poll calls use with the server's task and so many messages of its history, once the server is up.
+func (j *job) poll(ctx context.Context, history int, use func(*snapshot) error) error {
+	return j.untilUp(ctx, func() error {
+		err := j.getTask(ctx, history, use)
+		if isDown(err) { // which is not the task's silence
+			j.life.since = time.Now()
+		}
+		return err
+	})
+}
+
+func (j *job) getTask(ctx context.Context, history int, use func(*snapshot) error) error {
+	if j.note.Task == "" {
+		return errNoTaskID
 	}
-	return j.take(ctx, last.Event)
+	return j.fetchTask(ctx, j.note.Task, history, func(t *snapshot) error {
+		j.report.ledger.size = max(j.report.ledger.size, t.size) // a server may send all of its history anyway
+		return use(t)
+	})
+}
+
+// maySubscribe reports whether to try a subscription now. After a refusal that serves only to learn whether the
+// server still works, so it waits until the task has been silent for a while. So it does in version 0.3, unless
+// the server has ended the stream itself: a subscription can damage a task that is getting chunks there.
+func (j *job) maySubscribe() bool {
+	at, life := j.server.Load(), &j.life
+	switch {
+	case !at.streams || at.isPython03 || life.refusal == unsupported:
+		return false
+	case life.refusal == notRefused && (at.version != legacy.version || life.end >= endOrderly && !life.goesOn):
+		return true
+	case life.refusal == notRefused || life.end != endUnknown && !life.goesOn:
+		return time.Since(life.since) > j.shortSilence()/4
+	}
+	return time.Since(life.since) > j.allowedSilence()/4
+}
+
+// resubscribe passes on the events of a subscription, and notes what its end says of the task.
+func (j *job) resubscribe(ctx context.Context) error {
+	in := j.newInbound(ctx, 0)
+	defer in.close()
+	in.idle.start(in.ctx, min(j.timeLeft(), longestWatch), func(context.Context) { in.abort(errIdle) })
+	began, before := time.Now(), j.report.events
+	heard, err := j.readSubscription(ctx, in)
+	switch {
+	case err != nil && !isDown(err) && !isAnswer(err):
+		return err
+	case j.report.events != before || heard && time.Since(began) > briefSubscription:
+		j.streamEnded(in, err)
+	case isAnswer(err):
+		j.life.refusal = refusalIn(err)
+	case err == nil && j.life.end >= endOrderly:
+		j.life.refusal = declined
+	}
+	return nil
+}
+
+// readSubscription does not rely on a server to join a snapshot and its updates without gap or overlap, or to
+// send one at all. So the artifacts are compared once more before the turn ends. It reports whether any event came.
+func (j *job) readSubscription(ctx context.Context, in *inbound) (heard bool, err error) {
+	inStep := false
+	for event, err := range j.subscribe(ctx, in, j.note.Task) {
+		if err != nil {
+			return heard, err
+		}
+		heard = true
+		switch event := event.(type) {
+		case *snapshot:
+			inStep = true
+		case *a2aconv.ArtifactUpdate:
+			if !inStep { // polls will show it
+				j.life.since, j.life.goesOn, j.life.refusal = time.Now(), true, declined
+				return false, outage{error: errIdle}
+			}
+		case *a2aconv.StatusUpdate:
+			if event.Status.State.Settled() {
+				return heard, j.holdForCheck(ctx, in, event, inStep)
+			}
+		}
+		if err := j.take(ctx, event); err != nil || j.report.settled || j.ending != nil || j.awaitsAuthorization() {
+			return heard, err
+		}
+		j.leaveWhenBehind(in)
+	}
+	return heard, nil
+}
+
+// holdForCheck makes the last event of a subscription the job's ending. If that is large, it is left
+// for a poll to show, since no memory may be held during one.
+func (j *job) holdForCheck(ctx context.Context, in *inbound, last *a2aconv.StatusUpdate, inStep bool) error {
+	if in.cost > maxAside || j.note.Question.standsIn(last.Status) {
+		return outage{error: errIdle}
+	}
+	j.report.unchecked, j.subscribedInStep = true, inStep
+	return j.hold(ctx, last)
 }

@@ -16,7 +16,6 @@ import (
 	"time"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
-	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	statuspb "google.golang.org/genproto/googleapis/rpc/status"
 	"google.golang.org/grpc/codes"
@@ -48,7 +47,7 @@ func newGRPC(config *tls.Config, account memory.Account) gRPC {
 	transport.Protocols.SetHTTP2(true)
 	transport.Protocols.SetUnencryptedHTTP2(true)
 	transport.DialContext = watchGreeting(transport.DialContext)
-	transport.DisableCompression, transport.IdleConnTimeout = true, time.Minute
+	transport.DisableCompression = true
 	transport.HTTP2.SendPingTimeout = 6 * time.Minute // servers hang up on more than one in five
 	return gRPC{client, account}
 }
@@ -64,7 +63,7 @@ func (g gRPC) do(ctx context.Context, c call) iter.Seq2[reply, error] {
 			return
 		}
 		defer response.Body.Close() //nolint:errcheck // it was only read
-		err = checkResponse(response)
+		err, c.inbound.isStream = checkResponse(response), c.op.streams()
 		for err == nil {
 			var r reply
 			r, err = receive(response, c)
@@ -86,8 +85,8 @@ func (g gRPC) open(ctx context.Context, c call) (*http.Response, error) {
 	}
 	c.header.Set("Content-Type", grpcType)
 	c.header.Set("Te", "trailers")
-	target := url.URL{Scheme: c.at.url.Scheme, Host: c.at.url.Host, Path: "/" + a2apb.A2AService_ServiceDesc.ServiceName + "/" + string(c.op)}
-	return roundTrip(ctx, g.client, http.MethodPost, target.String(), c.header, request, c.announce)
+	target := url.URL{Scheme: c.at.url.Scheme, Host: c.at.url.Host, Path: methodOf(c)}
+	return c.from.callServer(ctx, g.client, http.MethodPost, target.String(), c.header, request, c.announce)
 }
 
 // checkResponse returns nil if messages may follow, and io.EOF if the call has ended well without any.
@@ -114,11 +113,11 @@ func receive(response *http.Response, c call) (reply, error) {
 	case prefix[0] != 0:
 		return reply{}, malformed("it is compressed, which the bridge has not offered")
 	}
-	wire, err := c.inbound.readBody(response.Body, int64(binary.BigEndian.Uint32(prefix[1:])))
+	wire, err := c.inbound.readSized(response.Body, int64(binary.BigEndian.Uint32(prefix[1:])))
 	if err != nil {
 		return reply{}, err
 	}
-	return c.inbound.readProto(wire, c.op)
+	return c.inbound.readProto(wire, c)
 }
 
 // endOfCall returns the error that a call's last headers give, or io.EOF. alone says that

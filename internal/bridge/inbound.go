@@ -8,7 +8,6 @@ import (
 	"io"
 	"time"
 
-	"github.com/uaigateway/uai-gateway/internal/a2aconv"
 	"github.com/uaigateway/uai-gateway/internal/memory"
 )
 
@@ -22,7 +21,7 @@ const (
 	// maxValues bounds what a reply takes once it is decoded.
 	maxValues = 1 << 20
 
-	// bytesPerValue is what a JSON value takes at most, as the SDK's type and then as a part.
+	// bytesPerValue is what a JSON value takes at most, as a field of its document and then as a part.
 	bytesPerValue = 256
 )
 
@@ -50,7 +49,37 @@ type inbound struct {
 	stalled  *time.Timer // runs from the reservation until the last byte
 
 	cost int // what is reserved for the reply that was read
+
+	idle idleTimer
+	kept keptReply
+
+	isStream  bool          // the response is one, and not a single reply
+	silentFor time.Duration // how long no byte had come when the response broke off
 }
+
+// A keptReply is one whose memory outlasts its turn, until the next reply begins.
+type keptReply struct {
+	memory *memory.Reservation
+	giveUp func()
+}
+
+// keep is for a consumer that holds on to the reply at hand while it waits to see whether more
+// comes. If the reply is large, giveUp is called as the next one begins, and must let go of it.
+func (in *inbound) keep(giveUp func()) {
+	if in.cost > maxAside {
+		in.kept = keptReply{in.memory.Detach(), giveUp}
+	}
+}
+
+func (in *inbound) releaseKept() {
+	if in.kept.memory != nil {
+		in.kept.memory.Release()
+		in.kept = keptReply{}
+	}
+}
+
+// expect says that the reply has at most this size, unless that is negative.
+func (in *inbound) expect(size int64) { in.expected = int(min(max(size, 0), int64(in.maxReply)+1)) }
 
 // newInbound returns one for a call that may take so long, or with 0 any time. The call
 // must be made with its ctx, and the caller owes a call of close.
@@ -69,7 +98,9 @@ func (in *inbound) close() {
 		in.timeout.Stop()
 	}
 	in.abort(nil)
+	in.idle.stop()
 	in.release()
+	in.releaseKept()
 }
 
 // release forgets the reply, and gives its memory back.
@@ -109,6 +140,11 @@ func (in *inbound) await(wait func(context.Context, int) error, size int) error 
 // Write adds to the reply. Past the first piece it waits for the memory of the whole,
 // which for a reply of unknown size is that of the largest.
 func (in *inbound) Write(piece []byte) (int, error) {
+	in.idle.stop()
+	if in.kept.giveUp != nil {
+		in.kept.giveUp()
+		in.releaseKept()
+	}
 	size := in.size + len(piece)
 	switch {
 	case max(size, in.expected) > in.maxReply:
@@ -172,13 +208,10 @@ func (in *inbound) finish() ([]byte, error) {
 	return bytes.Join(blocks, nil), nil
 }
 
-// readBody reads a reply to its end, or with a size that is not negative that much of it.
-func (in *inbound) readBody(body io.Reader, size int64) ([]byte, error) {
-	buffer := int64(16 << 10)
-	if size >= 0 {
-		in.expected, body, buffer = int(min(size, int64(in.maxReply)+1)), io.LimitReader(body, size), min(buffer, size+1)
-	}
-	read, err := io.CopyBuffer(in, body, make([]byte, buffer))
+// readSized reads a reply of a known size.
+func (in *inbound) readSized(body io.Reader, size int64) ([]byte, error) {
+	in.expect(size)
+	read, err := io.CopyBuffer(in, io.LimitReader(body, size), make([]byte, min(16<<10, size+1)))
 	if err == nil && read < size {
 		err = io.ErrUnexpectedEOF
 	}
@@ -208,19 +241,4 @@ func (in *inbound) admitValues(values, bytes int) error {
 	bytes += values * bytesPerValue
 	in.cost += bytes
 	return in.await(in.memory.WaitToDecode, bytes)
-}
-
-// A reply is the JSON of one answer or event, without its large texts and files.
-type reply struct {
-	json   []byte
-	lifted a2aconv.Lifted
-}
-
-// readJSON admits a reply that came as JSON.
-func (in *inbound) readJSON(body []byte) (r reply, err error) {
-	if err := in.admitValues(a2aconv.CountValues(body), 0); err != nil {
-		return r, err
-	}
-	r.json, r.lifted = a2aconv.Lift(body)
-	return r, nil
 }

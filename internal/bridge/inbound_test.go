@@ -10,12 +10,10 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/uaigateway/uai-gateway/internal/memory"
-	"github.com/uaigateway/uai-gateway/provenance"
 )
 
 // A stream is a server's events on their way through an inbound, in fake time.
@@ -34,12 +32,12 @@ func startStream(t *testing.T, timeout time.Duration) *stream {
 	context.AfterFunc(in.ctx, func() { _ = body.CloseWithError(context.Canceled) })
 	go func() {
 		defer in.close()
-		for data, err := range serverEvents(body, in) {
+		for r, err := range resultsIn(body, "text/event-stream", in) {
 			if err != nil {
 				s.ended <- err
 				return
 			}
-			s.sizes <- len(data)
+			s.sizes <- len(r.result.Raw())
 		}
 	}()
 	return s
@@ -66,24 +64,26 @@ func hog(t *testing.T, budget *memory.Budget) (release func()) {
 	}
 }
 
-var pastFirstPiece = "data:" + strings.Repeat("1", 2*firstPiece)
+var pastFirstPiece = `data: {"a":"` + strings.Repeat("1", 2*firstPiece)
+
+const endOfEvent = "\"}\n\n"
 
 func TestOnlyALargeEventHoldsMemoryAndOnlyUntilItIsPassedOn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := startStream(t, 0)
-		s.write(": " + pastFirstPiece + "\n\ndata: [1,")
+		s.write(": " + pastFirstPiece + "\n\ndata: {\"a\":")
 		time.Sleep(time.Hour)
 		assert.Zero(t, s.used(), "a slow stream")
-		s.write("2]\n\n")
+		s.write("2}\n\n")
 		assert.Zero(t, s.used(), "a small event")
 		<-s.sizes
 
 		s.write(pastFirstPiece)
 		unknown := s.used()
-		s.write("\n\n")
+		s.write(endOfEvent)
 		assert.Greater(t, unknown, s.used())
 		assert.GreaterOrEqual(t, s.used(), int64(3*2*firstPiece))
-		assert.Equal(t, 2*firstPiece+1, <-s.sizes)
+		assert.Equal(t, 2*firstPiece+len(`{"a":""}`), <-s.sizes)
 		time.Sleep(time.Hour)
 		assert.Zero(t, s.used(), "an idle stream")
 		assert.Empty(t, s.ended)
@@ -128,11 +128,11 @@ func TestAWaitForMemoryIsNotTheServersSilence(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := startStream(t, time.Minute)
 		release := hog(t, s.budget)
-		s.write(pastFirstPiece + "\n\n")
+		s.write(pastFirstPiece + endOfEvent)
 		time.Sleep(time.Hour)
 		require.Empty(t, s.ended)
 		release()
-		assert.Equal(t, 2*firstPiece+1, <-s.sizes)
+		assert.Equal(t, 2*firstPiece+len(`{"a":""}`), <-s.sizes)
 		assert.ErrorIs(t, <-s.ended, context.DeadlineExceeded, "the rest of its time still counts")
 	})
 }
@@ -148,6 +148,8 @@ func TestAReservationCoversAReplyOfTinyValues(t *testing.T) {
 	for layout, value := range map[string]string{
 		`"metadata": {"a": [%s 0]}`:                    `{"":{"":{"":{}}}},`,
 		`"metadata": {"b": [%s 0]}`:                    `1,`,
+		`"history": [%s 0]`:                            `0,`,
+		`"artifacts": [{"parts":[%s`:                   `"",`,
 		`"history": [%s {}]`:                           `{},`,
 		`"artifacts": [{"artifactId": "a"} %s]`:        `,{"artifactId":"a"}`,
 		`"artifacts": [{"artifactId":"a","parts":[%s`:  `{"text":""},`,
@@ -157,18 +159,12 @@ func TestAReservationCoversAReplyOfTinyValues(t *testing.T) {
 			layout += `{"text":""}]}]`
 		}
 		in, before := testInbound(t, 4<<20), liveBytes()
-		r, err := in.checked(in.readBody(strings.NewReader(fmt.Sprintf(`{"task": {`+layout+`}}`, strings.Repeat(value, 10_000))), -1))
+		r, err := firstResult(fmt.Sprintf(`{"task": {"status": "working", `+layout+`}}`, strings.Repeat(value, 10_000)), in)
 		require.NoError(t, err)
 		event, err := r.event()
 		require.NoError(t, err)
-		var shown []provenance.Chunk
-		for _, artifact := range event.(*a2a.Task).Artifacts {
-			c, err := chunkOf(artifact)
-			require.NoError(t, err)
-			shown = append(shown, c)
-		}
-		assembled := provenance.Assemble(shown)
+		shown := namedArtifacts(event.(*snapshot).Task, unnamedID)
 		assert.LessOrEqual(t, liveBytes()-before, in.cost, layout)
-		runtime.KeepAlive([]any{r, event, shown, assembled})
+		runtime.KeepAlive([]any{r, event, shown})
 	}
 }

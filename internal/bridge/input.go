@@ -48,7 +48,10 @@ func (j *job) takeInput() *input {
 	if !in.isLarge() {
 		return in
 	}
-	if j.server.Load().dialect.binding == grpcBinding { // which has them as a message and as its bytes too
+	switch d := j.server.Load().dialect; {
+	case d.binding == grpcBinding && d.version == legacy.version: // which goes by way of JSON
+		in.cost *= 8
+	case d.binding == grpcBinding, d.version == legacy.version && d != legacy: // which have them in two more forms
 		in.cost *= 3
 	}
 	in.mu.Lock()

@@ -4,26 +4,44 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
-	"github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/internal/a2aconv"
 	"github.com/uaigateway/uai-gateway/internal/spans"
 	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
 // A job is one turn of a task: it gives the server the owner's message, and follows
-// the server until the task has ended or waits for its owner.
+// the server until the task has ended or waits for its owner's input.
 type job struct {
 	line
 	turn   *client.Turn
 	note   note
 	report *report
+	life   liveness
 
+	// These are nil once the job has left its turn.
 	input   *input
-	message *message // nil until it is first sent
+	message *message // also until it is first sent
+
+	// ending is a settled status of the server that is not in the log yet.
+	ending           *a2aconv.Status
+	subscribedInStep bool // it came by a subscription that began with a snapshot
+
+	// said has the server's latest messages within the task, or is nil if those are too large.
+	said     *a2aconv.Message
+	saidSize int
+	saidLast bool // nothing has followed them
+
+	// For a job that watches a task which waits for authorization.
+	leftTurn    func()
+	draining    <-chan struct{}
+	heldStreams chan struct{} // has an element for each that such a job keeps open
+	askedAt     time.Time
 }
 
 func (b *bridge) lineFor(ctx context.Context, d *client.Delivery) line {
@@ -34,24 +52,29 @@ func (b *bridge) lineFor(ctx context.Context, d *client.Delivery) line {
 	return l
 }
 
-func (b *bridge) work(ctx context.Context, turn *client.Turn) error {
-	j := &job{line: b.lineFor(ctx, turn.Delivery), turn: turn, note: readNote(turn.Task.Note)}
-	j.note.Context = cmp.Or(j.note.Context, readNote(turn.Task.PreviousNote).Context)
-	j.report = &report{
-		turn: turn, maxEnvelope: int(b.maxEnvelope.Load()), beforeAsking: j.noteQuestion,
-		state: turn.Task.State, unchecked: j.note.Unchecked, untold: map[string]jsontext.Value{},
-	}
-	j.input = j.takeInput()
+// newJob returns one for a message of a task's owner. The caller gives it its turn.
+func (b *bridge) newJob(ctx context.Context, d *client.Delivery, t *provenance.Task, shift *background) *job {
+	j := &job{line: b.lineFor(ctx, d), note: readNote(t.Note), life: liveness{since: time.Now()}, draining: shift.draining, heldStreams: shift.streams}
+	j.note.Context = cmp.Or(j.note.Context, readNote(t.PreviousNote).Context)
+	j.report = &report{maxEnvelope: int(b.maxEnvelope.Load()), state: t.State, unchecked: j.note.Unchecked, untold: map[string]jsontext.Value{}}
+	return j
+}
+
+func (j *job) work(ctx context.Context) error {
 	err := contain(func() error { return j.run(ctx) })
-	j.input.drop()
+	if j.input != nil {
+		j.input.drop()
+	}
 	switch {
-	case j.report.settled:
+	case j.report.settled || errors.Is(context.Cause(ctx), errOvertaken):
 		return nil
 	case errors.Is(context.Cause(ctx), client.ErrTaskEnded) || hasEnded(err):
 		j.abandonIfFailed()
 		return err
 	case ctx.Err() != nil || errors.Is(err, client.ErrNotNow):
 		return err
+	case errors.Is(err, context.Canceled) && !errors.As(err, new(*failure)): // the bridge is stopping, and ctx is about to end
+		return errors.Join(client.ErrNotNow, err)
 	case errors.Is(err, uai.NotAuthorized): // the agent is shut out, perhaps by a slip, so the server keeps its task
 		return errors.Join(client.ErrNotNow, err)
 	}
@@ -60,10 +83,10 @@ func (b *bridge) work(ctx context.Context, turn *client.Turn) error {
 
 func (j *job) run(ctx context.Context) error {
 	for known, events := j.note.Log, j.turn.Task.Events; ; {
-		if err := j.readLog(ctx, known, events); err != nil {
-			return err
+		err := j.readLog(ctx, known, events)
+		if err == nil && !j.report.outOfTurn {
+			err = j.deliver(ctx)
 		}
-		err := j.deliver(ctx)
 		if err == nil {
 			err = j.follow(ctx)
 		}
@@ -74,9 +97,9 @@ func (j *job) run(ctx context.Context) error {
 	}
 }
 
-// hasEnded reports whether the gateway has refused something because the task is over.
+// hasEnded reports whether the task is over, or no longer this job's.
 func hasEnded(err error) bool {
-	return errors.Is(err, uai.Conflict) || errors.Is(err, uai.UnknownReceiver)
+	return errors.Is(err, uai.Conflict) || errors.Is(err, uai.UnknownReceiver) || errors.Is(err, errOvertaken)
 }
 
 // fail ends the task with what its owner may know of an error, and cancels whatever
@@ -89,6 +112,11 @@ func (j *job) fail(ctx context.Context, err error) error {
 	} else if known, ok := errors.AsType[*failure](err); ok {
 		f = known
 	}
+	if j.report.outOfTurn {
+		if err := j.checkLog(ctx); err != nil {
+			return err
+		}
+	}
 	if j.note.Task != "" || !f.answered && !f.rejects {
 		defer j.abandon()
 	}
@@ -96,35 +124,4 @@ func (j *job) fail(ctx context.Context, err error) error {
 		return j.turn.Reject(ctx, provenance.TextPart(f.sentence))
 	}
 	return j.turn.Fail(ctx, provenance.TextPart(f.sentence))
-}
-
-// take passes on an event of the server.
-func (j *job) take(ctx context.Context, event a2a.Event) error {
-	if err := j.passOn(ctx, event); err != nil {
-		return err
-	}
-	return j.report.payOff(ctx)
-}
-
-func (j *job) passOn(ctx context.Context, event a2a.Event) error {
-	_, isMessage := event.(*a2a.Message)
-	if id := event.TaskInfo().TaskID; id != j.note.Task && (id != "" || !isMessage) || id == "" && !isMessage {
-		return malformed("in task %.80q, an event is for %.80q", j.note.Task, id)
-	}
-	switch event := event.(type) {
-	case *a2a.Task:
-		if j.note.Question.standsIn(event.Status) {
-			return nil
-		}
-		j.note.Question = question{}
-		return j.report.snapshot(ctx, event)
-	case *a2a.TaskStatusUpdateEvent:
-		j.note.Question = question{}
-		return j.report.statusUpdate(ctx, event)
-	case *a2a.TaskArtifactUpdateEvent:
-		return j.report.artifactUpdate(ctx, event)
-	case *a2a.Message:
-		return j.report.status(ctx, a2a.TaskStatus{State: a2a.TaskStateCompleted, Message: event})
-	}
-	return nil
 }

@@ -8,9 +8,6 @@ import (
 	"net/http"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
-	"github.com/a2aproject/a2a-go/v2/a2acompat/a2av0"
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/uaigateway/uai-gateway/internal/a2aconv"
 	"github.com/uaigateway/uai-gateway/provenance"
@@ -25,36 +22,16 @@ var legacyMethods = map[operation]string{
 }
 
 func (j jsonRPC) do(ctx context.Context, c call) iter.Seq2[reply, error] {
-	return func(yield func(reply, error) bool) {
-		request, err := j.encode(ctx, c)
-		if err != nil {
-			yield(reply{}, err)
-			return
-		}
-		for r, err := range j.exchange(ctx, c, http.MethodPost, c.at.url.String(), request) {
-			if err == nil {
-				r.json, err = resultOf(r.json)
-			}
-			if !yield(r, err) || err != nil {
-				return
-			}
-		}
+	request, err := j.encode(ctx, c)
+	if err != nil {
+		return func(yield func(reply, error) bool) { yield(reply{}, err) }
 	}
-}
-
-func resultOf(encoded []byte) ([]byte, error) {
-	var response struct {
-		Result jsontext.Value `json:"result"`
-	}
-	if json.Unmarshal(encoded, &response) != nil || response.Result == nil {
-		return nil, malformed("it has no result")
-	}
-	return response.Result, nil
+	return j.exchange(ctx, c, http.MethodPost, c.at.url.String(), request)
 }
 
 func (jsonRPC) encode(ctx context.Context, c call) (body, error) {
-	method, isLegacy := string(c.op), c.at.dialect == legacy
-	if isLegacy {
+	method := string(c.op)
+	if c.at.dialect == legacy {
 		method = legacyMethods[c.op]
 	}
 	opening := fmt.Sprintf(`{"jsonrpc":"2.0","id":%q,"method":%q,"params":`, a2a.NewMessageID(), method)
@@ -63,27 +40,13 @@ func (jsonRPC) encode(ctx context.Context, c call) (body, error) {
 		return bodyOf(fmt.Appendf(nil, "%s%s}", opening, a2aconv.JSON(c.request))), nil
 	}
 	return m.body(ctx, c, func(out io.Writer, parts []provenance.Part) error {
-		w, whole := a2aconv.NewWriter(out, isLegacy), m.with(parts)
-		w.Literal(opening)
-		if isLegacy {
-			if err := forLegacy(whole.Parts); err != nil {
-				return err
-			}
-			m.writeRequest(w, whole, "", a2av0.FromV1SendMessageRequest(&a2a.SendMessageRequest{Config: m.config(c.op)}).Config)
-		} else {
-			m.writeRequest(w, whole, c.at.tenant, m.config(c.op))
+		if _, err := io.WriteString(out, opening); err != nil {
+			return err
 		}
-		w.Literal("}")
-		return w.Flush()
+		if err := m.writeRequest(out, c, m.with(parts)); err != nil {
+			return err
+		}
+		_, err := io.WriteString(out, "}")
+		return err
 	})
-}
-
-// forLegacy makes a file of a UAI-1 part, since text has no media type in 0.3.
-func forLegacy(parts []provenance.Part) error {
-	for i, p := range parts {
-		if p.Kind == provenance.Text && isUAI(p) {
-			parts[i].Kind = provenance.File
-		}
-	}
-	return onlyObjects(parts, "A2A 0.3, which has no other data")
 }

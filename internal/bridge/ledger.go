@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/uaigateway/uai-gateway/internal/a2aconv"
 	"github.com/uaigateway/uai-gateway/provenance"
 )
 
@@ -31,6 +30,7 @@ type ledger struct {
 	progress  []string                  // the digests of the latest messages
 	size      int                       // about that of a snapshot of the server's task
 	chunks    uint64                    // how many were recorded in this ledger
+	turnBegan uint64                    // that count at the turn's message
 }
 
 func newLedger() *ledger {
@@ -49,6 +49,7 @@ type artifactEntry struct {
 	artifactSum
 	partial bool   // it began with a chunk that may have added to a folded artifact
 	changed uint64 // the ledger's count of chunks at its last one
+	ended   bool   // that was marked as the last
 }
 
 // A fold stands for a set of artifacts.
@@ -86,13 +87,20 @@ func (a *artifactSum) addParts(parts []provenance.Part) {
 	}
 }
 
-// describe takes in what a chunk says of its artifact, as [provenance.Assemble] does.
+// describe takes in what a chunk says of its artifact. The sum keeps the latest word on each field.
 func (a *artifactSum) describe(head *provenance.Artifact) {
 	for i, field := range [...][]byte{[]byte(head.Name), []byte(head.Description), head.Metadata, []byte(strings.Join(head.Extensions, "\n"))} {
 		if len(field) > 0 {
 			a.Head[i] = uint32(digest(field)) | 1
 		}
 	}
+}
+
+// isDescribedAs reports whether a chunk would say nothing new of the artifact.
+func (a artifactSum) isDescribedAs(head *provenance.Artifact) bool {
+	before := a.Head
+	a.describe(head)
+	return a.Head == before
 }
 
 // record takes in an envelope of the agent that the log has.
@@ -126,14 +134,34 @@ func (l *ledger) recordChunk(c *provenance.Chunk) {
 	entry.addParts(c.Parts)
 	entry.describe(&c.Artifact)
 	l.chunks++
-	entry.changed = l.chunks
+	entry.changed, entry.ended = l.chunks, c.Last
 	l.size += (&provenance.Envelope{Parts: c.Parts}).Size() + partOverhead*len(c.Parts)
 }
 
 // hasMetadata reports whether the log has a member of the task's metadata with this value.
-func (l *ledger) hasMetadata(name string, value any) bool {
+func (l *ledger) hasMetadata(name string, value []byte) bool {
 	told, known := l.metadata[digest([]byte(name))]
-	return known && told == digest(a2aconv.JSON(value))
+	return known && told == digest(value)
+}
+
+// hasResults reports whether the turn has changed an artifact that has parts.
+func (l *ledger) hasResults() bool {
+	for _, entry := range l.artifacts {
+		if entry.changed > l.turnBegan && entry.Parts > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// hasOpenResult reports whether the turn has begun an artifact that has had no last chunk.
+func (l *ledger) hasOpenResult() bool {
+	for _, entry := range l.artifacts {
+		if entry.changed > l.turnBegan && entry.Parts > 0 && !entry.ended {
+			return true
+		}
+	}
+	return false
 }
 
 // unfold gives the folded artifacts their entries again, from a snapshot. It reports
@@ -212,7 +240,7 @@ func (n *notedLedger) ledger() *ledger {
 		var a notedArtifact
 		if _, err := binary.Decode(encoded, binary.BigEndian, &a); err == nil {
 			l.chunks++
-			l.artifacts[a.Sum.ID] = &artifactEntry{a.Sum, a.Partial, l.chunks}
+			l.artifacts[a.Sum.ID] = &artifactEntry{artifactSum: a.Sum, partial: a.Partial, changed: l.chunks}
 		}
 	}
 	for rest := n.Metadata; len(rest) >= 16; rest = rest[16:] {

@@ -66,8 +66,7 @@ func TestALedgerAlwaysMakesTheLogsArtifactsTheServers(t *testing.T) {
 			before := contents(log)
 			for _, whole := range shown {
 				known := l.find(whole.ID)
-				missing := missingOf(whole, known)
-				if len(missing.Parts) > 0 {
+				if missing, differs := missingOf(whole, known); differs {
 					require.False(t, l.folded.Count == 0 && before[whole.ID] == contents([]provenance.Chunk{whole})[whole.ID], "seed %d repeats %s", seed, whole.ID)
 					record(missing)
 				}
@@ -85,13 +84,17 @@ func TestALedgerAlwaysMakesTheLogsArtifactsTheServers(t *testing.T) {
 	assert.Positive(t, refused)
 }
 
-func TestAnArtifactWithANewNameIsSentAgain(t *testing.T) {
+func TestAnArtifactWithANewNameGetsItWithoutItsParts(t *testing.T) {
 	c := provenance.Chunk{Artifact: provenance.Artifact{ID: "a", Name: "Draft"}, Parts: []provenance.Part{provenance.TextPart("x")}}
 	l := newLedger()
 	l.record(envelopeOf(c))
-	assert.Empty(t, missingOf(c, l.find("a")).Parts)
+	_, differs := missingOf(c, l.find("a"))
+	assert.False(t, differs)
 	c.Name = "Final"
-	assert.Equal(t, c, missingOf(c, l.find("a")))
+	missing, differs := missingOf(c, l.find("a"))
+	assert.True(t, differs)
+	assert.Equal(t, provenance.Artifact{ID: "a", Name: "Final", Append: true}, missing.Artifact)
+	assert.Empty(t, missing.Parts)
 }
 
 func TestANotedLedgerLeavesRoomForTheServersIDs(t *testing.T) {
@@ -102,7 +105,7 @@ func TestANotedLedgerLeavesRoomForTheServersIDs(t *testing.T) {
 		l.record(e)
 	}
 	assert.Less(t, len(a2aconv.JSON(note{Log: l.noted(1 << 40)})), 2<<10)
-	assert.True(t, l.hasMetadata("7", a2aconv.Value([]byte(`[1, "a"]`))))
-	assert.False(t, l.hasMetadata("7", 1))
+	assert.True(t, l.hasMetadata("7", []byte(`[1,"a"]`)))
+	assert.False(t, l.hasMetadata("7", []byte("1")))
 	assert.Len(t, byWayOfANote(l).metadata, notedMetadata)
 }

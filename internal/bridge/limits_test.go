@@ -3,6 +3,8 @@ package bridge
 import (
 	"bytes"
 	"fmt"
+	"io"
+	"iter"
 	"net"
 	"net/http"
 	"net/url"
@@ -17,6 +19,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/uaigateway/uai-gateway/internal/a2aconv"
 	"github.com/uaigateway/uai-gateway/internal/memory"
 )
 
@@ -28,19 +31,31 @@ func testInbound(t *testing.T, maxReply int) *inbound {
 	return in
 }
 
+// resultsIn reads a response with a body.
+func resultsIn(body io.Reader, contentType string, in *inbound) iter.Seq2[reply, error] {
+	closer, closes := body.(io.ReadCloser)
+	if !closes {
+		closer = io.NopCloser(body)
+	}
+	return results(&http.Response{Header: http.Header{"Content-Type": {contentType}}, Body: closer, ContentLength: -1}, call{inbound: in})
+}
+
+func firstResult(body string, in *inbound) (r reply, err error) {
+	r, err = nextResult(newSplitter(strings.NewReader(body), in.maxReply), in)
+	r.reader = new(a2aconv.Reader)
+	return r, err
+}
+
 // With work for each line that grew with the lines before, this would take hours.
 func TestAnEventOfManyEmptyLinesIsReadOnce(t *testing.T) {
-	var events []string
-	for event, err := range serverEvents(strings.NewReader(strings.Repeat("data:\n", 3<<20)+"data: 1\n\n"), testInbound(t, 4<<20)) {
-		require.NoError(t, err)
-		events = append(events, string(bytes.TrimSpace(event)))
-	}
-	assert.Equal(t, []string{"1"}, events)
+	r, err := firstResult("data: {\n"+strings.Repeat("data:\n", 1<<20)+"data: }\n\n", testInbound(t, 8<<20))
+	require.NoError(t, err)
+	assert.Len(t, r.result.Raw(), 1<<20+len("{\n }"))
 }
 
 func TestValuesAreCountedBeforeAnErrorIsDecoded(t *testing.T) {
-	_, err := testInbound(t, 0).checked(fmt.Appendf(nil, `{"error": {"details": [%s{}]}}`, strings.Repeat("{},", maxValues)), nil)
-	assert.ErrorContains(t, err, "Ask for less")
+	_, err := firstResult(fmt.Sprintf(`{"error": {"details": [%s{}]}}`, strings.Repeat("{},", maxValues)), testInbound(t, 8<<20))
+	assert.ErrorContains(t, err, "values")
 }
 
 func TestValuesAreCountedBeforeAGRPCReplyIsDecoded(t *testing.T) {
@@ -58,8 +73,8 @@ func TestValuesAreCountedBeforeAGRPCReplyIsDecoded(t *testing.T) {
 	binding := newGRPC(nil, memory.Account{})
 	defer binding.close()
 	for _, err = range binding.do(t.Context(), call{
-		at: endpoint{url: url.URL{Scheme: "http", Host: listener.Addr().String()}},
-		op: opGet, request: &a2a.GetTaskRequest{ID: "t"}, header: http.Header{}, inbound: testInbound(t, 4<<20),
+		at:   endpoint{url: url.URL{Scheme: "http", Host: listener.Addr().String()}},
+		from: new(Options), op: opGet, request: &a2a.GetTaskRequest{ID: "t"}, header: http.Header{}, inbound: testInbound(t, 4<<20),
 	}) {
 		break
 	}

@@ -7,13 +7,15 @@ import (
 	"time"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
+
+	"github.com/uaigateway/uai-gateway/internal/a2aconv"
 )
 
 // A note is what the bridge keeps with a task. Gateways store it, so these names are
 // a format.
 type note struct {
-	Task    a2a.TaskID `json:"task,omitempty"`
-	Context string     `json:"context,omitempty"`
+	Task    string `json:"task,omitempty"`
+	Context string `json:"context,omitempty"`
 
 	// Message is noted while the server may have it, and Heard once it certainly has.
 	Message string `json:"message,omitempty"`
@@ -29,6 +31,15 @@ type note struct {
 	// Unchecked says that a turn has done without that, so the server may have artifacts that the log lacks.
 	Asked     question `json:"asked,omitzero"`
 	Unchecked bool     `json:"unchecked,omitempty"`
+
+	// Watch is there once the server has asked for authorization, until the owner's next message.
+	Watch watchNote `json:"watch,omitzero"`
+}
+
+// A watchNote is what a bridge needs to go on following a task whose turn has ended.
+type watchNote struct {
+	Turn     uint64   `json:"turn"` // the number of that turn's message in the log
+	Question question `json:"question"`
 }
 
 // readNote gives an empty note for none, and for another program's.
@@ -46,11 +57,8 @@ type question struct {
 	Message string        `json:"message,omitempty"` // a digest
 }
 
-func questionIn(s a2a.TaskStatus) question {
-	q := question{State: s.State}
-	if s.Timestamp != nil {
-		q.Time = *s.Timestamp
-	}
+func questionIn(s a2aconv.Status) question {
+	q := question{State: a2aconv.ToState(s.State), Time: s.Time}
 	if s.Message != nil {
 		q.Message = digestOf(s.Message)
 	}
@@ -58,7 +66,7 @@ func questionIn(s a2a.TaskStatus) question {
 }
 
 // standsIn allows for servers that move a question to the history once it is answered.
-func (q question) standsIn(s a2a.TaskStatus) bool {
+func (q question) standsIn(s a2aconv.Status) bool {
 	now := questionIn(s)
 	return q.State != "" && now.State == q.State && now.Time.Equal(q.Time) && (now.Message == "" || now.Message == q.Message)
 }
@@ -66,7 +74,14 @@ func (q question) standsIn(s a2a.TaskStatus) bool {
 // messageID returns the server's name for an envelope of a task, which is the same
 // each time and gives away neither ID.
 func messageID(taskID, envelopeID string) string {
-	b := sha256.Sum256(fmt.Appendf(nil, "bridge %q %q", taskID, envelopeID))
+	return uuidOf(fmt.Appendf(nil, "bridge %q %q", taskID, envelopeID))
+}
+
+// contextID returns the name that a server is offered for one of the gateway's contexts.
+func contextID(ours string) string { return uuidOf(fmt.Appendf(nil, "bridge context %q", ours)) }
+
+func uuidOf(name []byte) string {
+	b := sha256.Sum256(name)
 	b[6], b[8] = b[6]&0x0f|0x80, b[8]&0x3f|0x80 // a UUID of version 8
 	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:16])
 }

@@ -6,6 +6,8 @@ import (
 	"iter"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
+
+	"github.com/uaigateway/uai-gateway/internal/a2aconv"
 )
 
 // This file has A2A's operations. A reply's memory is reserved only while the function or
@@ -40,102 +42,76 @@ func (l *line) try(ctx context.Context, op operation, request func(tenant string
 	return malformed("there is no reply to %s", op)
 }
 
-// A streamed event is one of a call that may have more.
-type streamed struct {
-	a2a.Event
-	inbound *inbound // which holds its memory
-}
-
-func (l *line) events(ctx context.Context, op operation, request func(tenant string) any, announce func() error) iter.Seq2[streamed, error] {
-	return func(yield func(streamed, error) bool) {
-		in := l.newInbound(ctx, 0)
-		defer in.close()
+// events yields those of a call, with the inbound holding the memory of each.
+func (l *line) events(ctx context.Context, in *inbound, op operation, request func(tenant string) any, announce func() error) iter.Seq2[a2aconv.Event, error] {
+	return func(yield func(a2aconv.Event, error) bool) {
 		for r, err := range l.replies(ctx, in, op, request, announce) {
-			var event a2a.Event
+			var event a2aconv.Event
 			if err == nil {
 				event, err = r.event()
 			}
-			if !yield(streamed{event, in}, err) || err != nil {
+			if err == nil && event == nil {
+				in.idle.resume()
+				continue
+			}
+			if !yield(event, err) || err != nil {
 				return
 			}
 		}
 	}
 }
 
-func (l *line) sendMessage(ctx context.Context, op operation, m *message, announce func() error) iter.Seq2[streamed, error] {
-	return l.events(ctx, op, func(string) any { return m }, announce)
+func (l *line) sendMessage(ctx context.Context, in *inbound, op operation, m *message, announce func() error) iter.Seq2[a2aconv.Event, error] {
+	return l.events(ctx, in, op, func(string) any { return m }, announce)
 }
 
-func (l *line) subscribe(ctx context.Context, id a2a.TaskID) iter.Seq2[streamed, error] {
-	return l.events(ctx, opSubscribe, func(tenant string) any { return &a2a.SubscribeToTaskRequest{Tenant: tenant, ID: id} }, nil)
+func (l *line) subscribe(ctx context.Context, in *inbound, id string) iter.Seq2[a2aconv.Event, error] {
+	return l.events(ctx, in, opSubscribe, func(tenant string) any { return &a2a.SubscribeToTaskRequest{Tenant: tenant, ID: a2a.TaskID(id)} }, nil)
 }
 
-// getTask calls use with a task that has so many messages of its history. A2A has no way
+// fetchTask calls use with a task that has so many messages of its history. A2A has no way
 // to ask for it without its artifacts.
-func (j *job) getTask(ctx context.Context, history int, use func(*a2a.Task) error) error {
-	id := j.note.Task
-	request := func(tenant string) any { return &a2a.GetTaskRequest{Tenant: tenant, ID: id, HistoryLength: &history} }
-	return j.ask(ctx, opGet, request, func(r reply) error {
-		j.report.ledger.size = max(j.report.ledger.size, len(r.json)) // a server may send all of its history anyway
+func (l *line) fetchTask(ctx context.Context, id string, history int, use func(*snapshot) error) error {
+	request := func(tenant string) any {
+		return &a2a.GetTaskRequest{Tenant: tenant, ID: a2a.TaskID(id), HistoryLength: &history}
+	}
+	return l.ask(ctx, opGet, request, func(r reply) error {
 		t, err := r.task()
 		if err != nil {
 			return err
 		}
-		if t.ID != id {
+		if t.ID != id && t.ID != "" {
 			return malformed("asked for task %.80q, it gave %.80q", id, t.ID)
 		}
 		return use(t)
 	})
 }
 
-func (l *line) cancelTask(ctx context.Context, id a2a.TaskID, metadata map[string]any) error {
-	request := func(tenant string) any { return &a2a.CancelTaskRequest{Tenant: tenant, ID: id, Metadata: metadata} }
-	return l.ask(ctx, opCancel, request, func(reply) error { return nil })
-}
-
-// A taskPage is what a search needs of a list of tasks, so that nothing else in
-// another's task can spoil it.
-type taskPage struct {
-	Tasks []struct {
-		ID        a2a.TaskID `json:"id"`
-		ContextID string     `json:"contextId"`
-		History   []struct {
-			ID string `json:"messageId"`
-		} `json:"history"`
-	} `json:"tasks"`
-	Next string `json:"nextPageToken"`
-}
-
-// find returns the task that has a message, if there is one.
-func (p *taskPage) find(messageID string) a2a.TaskInfo {
-	for _, t := range p.Tasks {
-		for _, m := range t.History {
-			if m.ID == messageID {
-				return a2a.TaskInfo{TaskID: t.ID, ContextID: t.ContextID}
-			}
-		}
+func (l *line) cancelTask(ctx context.Context, id string, metadata map[string]any) error {
+	request := func(tenant string) any {
+		return &a2a.CancelTaskRequest{Tenant: tenant, ID: a2a.TaskID(id), Metadata: metadata}
 	}
-	return a2a.TaskInfo{}
+	return l.ask(ctx, opCancel, request, func(reply) error { return nil })
 }
 
 const (
 	searchPages    = 40
 	searchPageSize = 25
+
+	// longHistory is asked for where all of a young task's is wanted. Some servers give none unless they are told how much.
+	longHistory = 1000
 )
 
 // findTask looks among the latest tasks for the one that has a message. It returns
 // no ID if there is none or the server lists none, and no error but an outage.
-func (l *line) findTask(ctx context.Context, contextID, messageID string) (found a2a.TaskInfo, lists bool, err error) {
+func (l *line) findTask(ctx context.Context, contextID, messageID string) (found taskInfo, lists bool, err error) {
 	next := ""
 	for range searchPages {
 		err := l.ask(ctx, opList, func(tenant string) any {
-			return &a2a.ListTasksRequest{Tenant: tenant, ContextID: contextID, PageSize: searchPageSize, PageToken: next}
+			return &a2a.ListTasksRequest{Tenant: tenant, ContextID: contextID, PageSize: searchPageSize, PageToken: next, HistoryLength: new(longHistory)}
 		}, func(r reply) error {
-			page, err := decode[taskPage](r.json)
-			if err == nil {
-				found, next = page.find(messageID), page.Next
-			}
-			return err
+			found, next = r.findTask(messageID)
+			return nil
 		})
 		if isDown(err) {
 			return found, lists, err
@@ -144,7 +120,7 @@ func (l *line) findTask(ctx context.Context, contextID, messageID string) (found
 			break
 		}
 		lists = true
-		if found.TaskID != "" || next == "" {
+		if found.task != "" || next == "" {
 			break
 		}
 	}

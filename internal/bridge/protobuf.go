@@ -1,19 +1,21 @@
 package bridge
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
-	"slices"
+	"strings"
 
-	"github.com/a2aproject/a2a-go/v2/a2a"
+	legacypb "github.com/a2aproject/a2a-go/a2apb"
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
 	"github.com/go-json-experiment/json/jsontext"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
 
 	"github.com/uaigateway/uai-gateway/internal/a2aconv"
 	"github.com/uaigateway/uai-gateway/provenance"
@@ -21,20 +23,27 @@ import (
 
 // This file converts the messages of the gRPC binding.
 
-func messagesOf(op operation) (request, reply proto.Message) {
-	switch op {
-	case opSend:
-		return new(a2apb.SendMessageRequest), new(a2apb.SendMessageResponse)
-	case opStream:
-		return new(a2apb.SendMessageRequest), new(a2apb.StreamResponse)
-	case opSubscribe:
-		return new(a2apb.SubscribeToTaskRequest), new(a2apb.StreamResponse)
-	case opGet:
-		return new(a2apb.GetTaskRequest), new(a2apb.Task)
-	case opList:
-		return new(a2apb.ListTasksRequest), new(a2apb.ListTasksResponse)
+// methodOf returns the path of a call's method.
+func methodOf(c call) string {
+	switch {
+	case c.at.version != legacy.version:
+		return "/" + a2apb.A2AService_ServiceDesc.ServiceName + "/" + string(c.op)
+	case c.op == opSubscribe:
+		return legacypb.A2AService_TaskSubscription_FullMethodName
 	}
-	return new(a2apb.CancelTaskRequest), new(a2apb.Task)
+	return "/" + legacypb.A2AService_ServiceDesc.ServiceName + "/" + string(c.op)
+}
+
+// messagesOf returns an empty request and reply of a call's method.
+func messagesOf(c call) (request, reply proto.Message) {
+	name := protoreflect.FullName(strings.ReplaceAll(methodOf(c)[1:], "/", "."))
+	found, _ := protoregistry.GlobalFiles.FindDescriptorByName(name) // both services are linked, and have every operation
+	method := found.(protoreflect.MethodDescriptor)
+	empty := func(of protoreflect.MessageDescriptor) proto.Message {
+		kind, _ := protoregistry.GlobalTypes.FindMessageByName(of.FullName())
+		return kind.New().Interface()
+	}
+	return empty(method.Input()), empty(method.Output())
 }
 
 func (g gRPC) encode(ctx context.Context, c call) (body, error) {
@@ -48,12 +57,20 @@ func (g gRPC) encode(ctx context.Context, c call) (body, error) {
 			return err
 		})
 	}
-	request, _ := messagesOf(c.op)
-	if err := a2aconv.ToProto(a2aconv.JSON(c.request), request); err != nil {
-		return body{}, notProtobuf(err)
+	members := a2aconv.Object(a2aconv.JSON(c.request))
+	if id, isText := members["id"].(string); isText && c.at.version == legacy.version {
+		members["name"] = "tasks/" + id
 	}
-	framed, err := frame(request)
+	framed, err := frameJSON(c, a2aconv.JSON(members))
 	return bodyOf(framed), err
+}
+
+func frameJSON(c call, encoded []byte) ([]byte, error) {
+	request, _ := messagesOf(c)
+	if err := a2aconv.ToProto(encoded, request); err != nil {
+		return nil, notProtobuf(err)
+	}
+	return frame(request)
 }
 
 func (g gRPC) encodeMessage(ctx context.Context, c call, m *message, whole *a2aconv.Message) ([]byte, error) {
@@ -72,13 +89,20 @@ func (g gRPC) encodeMessage(ctx context.Context, c call, m *message, whole *a2ac
 	if err := decoding.WaitToDecode(ctx, values*bytesPerValue); err != nil {
 		return nil, outage{err, true}
 	}
+	if c.at.version == legacy.version {
+		var encoded bytes.Buffer
+		if err := m.writeRequest(&encoded, c, whole); err != nil {
+			return nil, err
+		}
+		return frameJSON(c, encoded.Bytes())
+	}
 	var builder a2aconv.ProtoBuilder
 	request := new(a2apb.SendMessageRequest)
 	builder.Err = a2aconv.ToProto(a2aconv.JSON(struct {
-		Tenant   string                 `json:"tenant"`
-		Config   *a2a.SendMessageConfig `json:"configuration"`
-		Metadata jsontext.Value         `json:"metadata,omitempty"`
-	}{c.at.tenant, m.config(c.op), m.metadata()}), request)
+		Tenant   string         `json:"tenant"`
+		Config   configuration  `json:"configuration"`
+		Metadata jsontext.Value `json:"metadata,omitempty"`
+	}{c.at.tenant, m.config(c), m.metadata()}), request)
 	request.Message = builder.Message(whole)
 	if builder.Err != nil {
 		return nil, notProtobuf(builder.Err)
@@ -104,8 +128,8 @@ func notProtobuf(err error) error {
 }
 
 // readProto admits a reply that came as protobuf, and turns it into JSON.
-func (in *inbound) readProto(wire []byte, op operation) (r reply, err error) {
-	_, message := messagesOf(op)
+func (in *inbound) readProto(wire []byte, c call) (r reply, err error) {
+	_, message := messagesOf(c)
 	var count fieldCount
 	count.add(wire, message.ProtoReflect().Descriptor(), protowire.DefaultRecursionLimit)
 	const escapeCost = 3 * len(`u0000`)                                                                        // in each copy of the JSON
@@ -115,41 +139,18 @@ func (in *inbound) readProto(wire []byte, op operation) (r reply, err error) {
 	if err := proto.Unmarshal(wire, message); err != nil {
 		return r, malformed("%w", err)
 	}
-	r.lifted = a2aconv.LiftProto(protoParts(message))
-	r.json, err = a2aconv.FromProto(message)
+	r.lifted = a2aconv.LiftProto(message)
+	encoded, err := a2aconv.FromProto(message)
 	inexact, isInexact := errors.AsType[*a2aconv.InexactError](err)
 	switch {
-	case err == nil || isInexact && (op == opList || op == opCancel): // of which no content is passed on
+	case err == nil || isInexact && (c.op == opList || c.op == opCancel): // of which no content is passed on
+		r.result = a2aconv.ReadDocument(encoded)
 		return r, nil
 	case isInexact:
 		return reply{}, &failure{sentence: fmt.Sprintf(
 			"Have the operator choose another binding: the agent's server sent the number %.40s by gRPC, which may have rounded it.", inexact.Number)}
 	}
 	return reply{}, malformed("%w", err)
-}
-
-// protoParts returns all the parts in a reply.
-func protoParts(message proto.Message) (parts []*a2apb.Part) {
-	switch m := message.(type) {
-	case *a2apb.Task:
-		parts = slices.Clone(m.GetStatus().GetMessage().GetParts())
-		for _, artifact := range m.GetArtifacts() {
-			parts = append(parts, artifact.GetParts()...)
-		}
-		for _, earlier := range m.GetHistory() {
-			parts = append(parts, earlier.GetParts()...)
-		}
-	case *a2apb.ListTasksResponse:
-		for _, t := range m.GetTasks() {
-			parts = append(parts, protoParts(t)...)
-		}
-	case *a2apb.SendMessageResponse:
-		parts = append(protoParts(m.GetTask()), m.GetMessage().GetParts()...)
-	case *a2apb.StreamResponse:
-		parts = slices.Concat(protoParts(m.GetTask()), m.GetMessage().GetParts(),
-			m.GetStatusUpdate().GetStatus().GetMessage().GetParts(), m.GetArtifactUpdate().GetArtifact().GetParts())
-	}
-	return parts
 }
 
 // A fieldCount says what a message will take once it is decoded.

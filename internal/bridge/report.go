@@ -4,18 +4,17 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
-	"github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/uaigateway/uai-gateway/capability"
 	"github.com/uaigateway/uai-gateway/client"
 	"github.com/uaigateway/uai-gateway/internal/a2aconv"
-	"github.com/uaigateway/uai-gateway/internal/memory"
 	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -29,33 +28,43 @@ type report struct {
 	turn        *client.Turn
 	maxEnvelope int
 
-	// beforeAsking is called with the status that is about to end the turn with a question.
-	beforeAsking func(context.Context, a2a.TaskStatus) error
+	// outOfTurn says that the turn has ended, so the gateway no longer keeps other replicas off the task.
+	outOfTurn bool
 
-	ledger *ledger
-	events uint64 // of the log, that the ledger covers
-	inStep bool   // the ledger has nothing of later events
+	ledger  *ledger
+	events  uint64 // of the log, that the ledger covers
+	inStep  bool   // the ledger has nothing of later events
+	unnamed int    // how many artifacts without an ID the log has, at least
 
 	state     provenance.TaskState
-	settled   bool                      // the turn is over
+	settled   bool                      // the job is done
 	unchecked bool                      // as in a [note]
+	gap       bool                      // the server may have done things in this turn that no stream has shown
+	messages  int                       // how many it has passed on
 	untold    map[string]jsontext.Value // of the task's metadata; goes with the next message
 	owed      int                       // the size of untold
 }
 
-// owe keeps metadata for the next message, as long as an envelope could hold it.
-func (r *report) owe(metadata map[string]any) error {
-	for key, value := range metadata {
-		if old, known := r.untold[key]; known {
-			r.owed -= len(old)
-		} else {
-			r.owed += len(key) + len(`"":,`)
+// owe keeps the members of metadata for the next message, as long as an envelope could hold them.
+func (r *report) owe(metadata []byte) error {
+	for name, value := range members(metadata) {
+		if err := r.oweMember(name, value); err != nil {
+			return err
 		}
-		r.untold[key] = a2aconv.JSON(value)
-		r.owed += len(r.untold[key])
-		if r.owed > r.maxEnvelope {
-			return replyTooLarge(r.maxEnvelope)
-		}
+	}
+	return nil
+}
+
+func (r *report) oweMember(name string, value jsontext.Value) error {
+	if old, known := r.untold[name]; known {
+		r.owed -= len(old)
+	} else {
+		r.owed += len(name) + len(`"":,`)
+	}
+	r.untold[name] = value.Clone()
+	r.owed += len(value)
+	if r.owed > r.maxEnvelope {
+		return replyTooLarge(r.maxEnvelope)
 	}
 	return nil
 }
@@ -70,49 +79,33 @@ func (r *report) payOff(ctx context.Context) error {
 
 const messageDigestSize = 24 // in hexadecimal digits
 
-// digestOf has a digest stand for each large content, of which JSON would make several copies.
-func digestOf(m *a2a.Message) string {
-	parts := slices.Clone(m.Parts)
-	for i, p := range parts {
-		var content []byte
-		switch c := p.Content.(type) {
-		case a2a.Text:
-			content = []byte(c)
-		case a2a.Raw:
-			content = c
-		case a2a.Data:
-			content, _ = c.Value.(jsontext.Value)
-		}
-		if len(content) > memory.Tiny {
-			parts[i] = &a2a.Part{Content: a2a.Text(fmt.Sprint(digest(content))), Filename: p.Filename, MediaType: p.MediaType, Metadata: p.Metadata}
-		}
-	}
-	sum := sha256.Sum256(a2aconv.JSON(a2a.Message{ID: m.ID, Parts: parts}))
-	return fmt.Sprintf("%x", sum[:messageDigestSize/2])
+// digestOf tells one message of a server from another.
+func digestOf(m *a2aconv.Message) string {
+	var sum artifactSum
+	sum.addParts(m.Parts)
+	both := sha256.Sum256(binary.BigEndian.AppendUint64([]byte(m.ID), sum.Content))
+	return hex.EncodeToString(both[:messageDigestSize/2])
 }
 
-func (r *report) snapshot(ctx context.Context, t *a2a.Task) error {
-	maps.DeleteFunc(t.Metadata, r.ledger.hasMetadata)
-	if err := r.owe(t.Metadata); err != nil {
-		return err
-	}
-	if t.Status.State != a2a.TaskStateRejected { // a task with results cannot be rejected
-		if err := r.reconcile(ctx, t); err != nil {
+// hasTold reports whether a message is among the last that the log has.
+func (r *report) hasTold(m *a2aconv.Message) bool {
+	return slices.Contains(r.ledger.progress, digestOf(m))
+}
+
+// snapshot passes on what is new of a task's metadata and artifacts.
+func (r *report) snapshot(ctx context.Context, t *a2aconv.Task) error {
+	for name, value := range members(t.Metadata) {
+		if r.ledger.hasMetadata(name, value) {
+			continue
+		}
+		if err := r.oweMember(name, value); err != nil {
 			return err
 		}
 	}
-	status := t.Status
-	if status.State == a2a.TaskStateWorking && status.Message != nil && slices.Contains(r.ledger.progress, digestOf(status.Message)) {
-		status.Message = nil
+	if t.Status.State == provenance.Rejected { // a task with results cannot be rejected
+		return nil
 	}
-	return r.status(ctx, status)
-}
-
-func (r *report) statusUpdate(ctx context.Context, u *a2a.TaskStatusUpdateEvent) error {
-	if err := r.owe(u.Metadata); err != nil {
-		return err
-	}
-	return r.status(ctx, u.Status)
+	return r.reconcile(ctx, t)
 }
 
 // acts are those by which an agent brings a task into a state. The bridge uses the first.
@@ -126,38 +119,42 @@ var acts = map[provenance.TaskState][]uai.ID{
 	provenance.Failed:        {uai.ActError},
 }
 
-func (r *report) status(ctx context.Context, s a2a.TaskStatus) error {
-	state := a2aconv.FromState(s.State)
+// status brings the task into a state, with a message or with nil.
+func (r *report) status(ctx context.Context, state provenance.TaskState, m *a2aconv.Message) error {
 	switch {
-	case state == 0:
-		return malformed("%.40q is no state", s.State)
 	case state == provenance.Submitted: // whatever the agent said would make the task working
 		return nil
-	case state == provenance.Working && r.state == state && s.Message == nil && len(r.untold) == 0:
+	case state == provenance.Working && r.state == state && m == nil && len(r.untold) == 0:
 		return nil
 	case state == provenance.Canceled && r.state == provenance.Submitted: // or it would be rejected
 		if err := r.say(ctx, provenance.Working, provenance.Envelope{}); err != nil {
 			return err
 		}
-	case state.Interrupted():
-		if err := r.beforeAsking(ctx, s); err != nil {
-			return err
-		}
 	}
-	if s.Message == nil {
+	if m == nil {
 		return r.say(ctx, state, provenance.Envelope{})
 	}
-	return r.message(ctx, state, s.Message)
+	r.messages++
+	if len(m.Parts) > provenance.MaxParts || len(m.Parts) > 1 && (&provenance.Envelope{Parts: m.Parts}).Size() > r.maxEnvelope {
+		return r.messageAsArtifact(ctx, state, m)
+	}
+	return r.message(ctx, state, m)
+}
+
+// messageAsArtifact is for a message that is more than one envelope can have.
+func (r *report) messageAsArtifact(ctx context.Context, state provenance.TaskState, m *a2aconv.Message) error {
+	head := provenance.Artifact{ID: "message-" + digestOf(m), Metadata: m.Metadata, Extensions: m.Extensions, Last: true}
+	if err := r.chunk(ctx, provenance.Chunk{Artifact: head, Parts: m.Parts}); err != nil {
+		return err
+	}
+	return r.say(ctx, state, provenance.Envelope{ID: digestOf(m) + "-" + rand.Text()})
 }
 
 // message sends a UAI-1 part as the agent's own message if it can be that: from the
 // agent to the owner, with an act that gives the same state, and valid.
-func (r *report) message(ctx context.Context, state provenance.TaskState, m *a2a.Message) error {
-	parts, err := a2aconv.FromParts(m.Parts)
-	if err != nil {
-		return malformed("%w", err)
-	}
-	e := provenance.Envelope{ID: digestOf(m) + "-" + rand.Text(), Metadata: a2aconv.Metadata(m.Metadata), Extensions: m.Extensions}
+func (r *report) message(ctx context.Context, state provenance.TaskState, m *a2aconv.Message) error {
+	parts := slices.Clone(m.Parts)
+	e := provenance.Envelope{ID: digestOf(m) + "-" + rand.Text(), Metadata: m.Metadata, Extensions: m.Extensions}
 	if i := slices.IndexFunc(parts, isUAI); i >= 0 && parts[i].Kind != provenance.JSON {
 		own, err := uai.Parse(parts[i].Data)
 		if task := r.turn.Task; err == nil && own.Sender == task.Agent && own.Receiver == task.Owner && slices.Contains(acts[state], own.Act) {
@@ -201,7 +198,11 @@ func (r *report) send(ctx context.Context, state provenance.TaskState, m *uai.Me
 	if len(r.untold) > 0 {
 		e.Task.Metadata = a2aconv.JSON(r.untold)
 	}
-	if err := r.turn.Answer(ctx, m, e); err != nil {
+	sent := e
+	if r.outOfTurn { // of two replicas that both follow the task, the gateway then takes each step from one
+		sent.ID = fmt.Sprint("after-", r.events)
+	}
+	if err := r.turn.Answer(ctx, m, sent); err != nil {
 		return err
 	}
 	r.ledger.record(&e)
@@ -209,5 +210,8 @@ func (r *report) send(ctx context.Context, state provenance.TaskState, m *uai.Me
 	r.inStep = r.inStep && r.events == r.turn.Events() // or somebody else has written meanwhile
 	r.state, r.settled = state, state.Settled()
 	r.untold, r.owed = map[string]jsontext.Value{}, 0
+	if r.outOfTurn && !r.inStep {
+		return errOvertaken
+	}
 	return nil
 }

@@ -1,12 +1,14 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
+	"encoding/base64"
 	"errors"
+	"io"
 	"maps"
 	"slices"
 
-	"github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/uaigateway/uai-gateway/internal/a2aconv"
@@ -17,7 +19,7 @@ import (
 // skillKey is where a request's metadata asks for a skill, as it does at a gateway.
 const skillKey = "skill"
 
-// A message is a turn's message for the server, with only the server's own IDs.
+// A message is a turn's message for the server, with none of the gateway's IDs.
 type message struct {
 	head  a2aconv.Message // with only the parts that come before the input's
 	input *input
@@ -37,8 +39,11 @@ type messageForm struct {
 func (j *job) newMessage(ctx context.Context) (*message, error) {
 	e := &j.turn.Envelope
 	m := &message{input: j.input, ref: e.Task, skill: j.turn.Task.Skill, head: a2aconv.Message{
-		ID: j.messageID(), TaskID: string(j.note.Task), ContextID: j.note.Context, FromUser: true, Metadata: e.Metadata, Extensions: e.Extensions,
+		ID: j.messageID(), TaskID: j.note.Task, ContextID: j.note.Context, FromUser: true, Metadata: e.Metadata, Extensions: e.Extensions,
 	}}
+	if j.note.Task == "" {
+		m.head.ContextID = cmp.Or(j.note.Context, contextID(j.turn.Task.Context))
+	}
 	if j.input.saysMore {
 		m.head.Parts = []provenance.Part{{Kind: provenance.Text, MediaType: uai.MediaType, Data: e.Message}}
 	}
@@ -50,7 +55,7 @@ func (j *job) newMessage(ctx context.Context) (*message, error) {
 			return nil, err
 		}
 		if theirs := readNote(t.Note).Task; theirs != "" {
-			m.head.References = append(m.head.References, string(theirs))
+			m.head.References = append(m.head.References, theirs)
 		}
 	}
 	return m, nil
@@ -63,9 +68,27 @@ func (m *message) with(parts []provenance.Part) *a2aconv.Message {
 	return &whole
 }
 
-// config asks for no history, and of a server that does not stream for an answer at once.
-func (m *message) config(op operation) *a2a.SendMessageConfig {
-	return &a2a.SendMessageConfig{AcceptedOutputModes: m.ref.OutputModes, HistoryLength: new(0), ReturnImmediately: op == opSend}
+// A configuration is that of a message, in either version.
+type configuration struct {
+	AcceptedOutputModes []string `json:"acceptedOutputModes"` // never null, since older servers require a list
+	HistoryLength       int      `json:"historyLength"`
+	ReturnImmediately   bool     `json:"returnImmediately,omitempty"`
+	Blocking            *bool    `json:"blocking,omitempty"`
+}
+
+// config asks a server that does not stream for a reply at once. It asks for history only where
+// that is small, and may be the one place in which the answer is ever shown.
+func (m *message) config(c call) configuration {
+	config := configuration{AcceptedOutputModes: append([]string{}, m.ref.OutputModes...)}
+	if c.op == opSend && m.head.TaskID == "" && !m.input.isLarge() {
+		config.HistoryLength = longHistory
+	}
+	if c.at.version == legacy.version {
+		config.Blocking = new(c.op != opSend)
+	} else {
+		config.ReturnImmediately = c.op == opSend
+	}
+	return config
 }
 
 // metadata returns that of the request, or nil.
@@ -79,21 +102,46 @@ func (m *message) metadata() []byte {
 }
 
 // writeRequest writes the JSON of a request that sends the message.
-func (m *message) writeRequest(w *a2aconv.Writer, whole *a2aconv.Message, tenant string, config any) {
-	w.Literal(`{"message":`)
-	w.Bare(whole)
+func (m *message) writeRequest(out io.Writer, c call, whole *a2aconv.Message) error {
+	isLegacy := c.at.version == legacy.version
+	if isLegacy {
+		if err := forLegacy(whole.Parts, c.at); err != nil {
+			return err
+		}
+	}
+	w := a2aconv.NewWriter(out, isLegacy)
 	member := func(name string, value []byte) {
 		w.Literal(`,"` + name + `":`)
 		w.JSON(value)
 	}
-	member("configuration", a2aconv.JSON(config))
-	if tenant != "" {
-		member("tenant", a2aconv.JSON(tenant))
+	w.Literal(`{"message":`)
+	if isLegacy && c.at.dialect != legacy {
+		w.LegacyProtoMessage(whole)
+	} else {
+		w.Bare(whole)
+	}
+	member("configuration", a2aconv.JSON(m.config(c)))
+	if c.at.tenant != "" && !isLegacy {
+		member("tenant", a2aconv.JSON(c.at.tenant))
 	}
 	if metadata := m.metadata(); len(metadata) > 0 {
 		member("metadata", metadata)
 	}
 	w.Literal("}")
+	return w.Flush()
+}
+
+// forLegacy makes a file of a UAI-1 part, since text has no media type in 0.3.
+func forLegacy(parts []provenance.Part, at endpoint) error {
+	for i, p := range parts {
+		if p.Kind == provenance.Text && isUAI(p) {
+			parts[i].Kind = provenance.File
+		}
+		if parts[i].Kind == provenance.File && at.isPython03 && at.dialect != legacy {
+			parts[i].Data = base64.StdEncoding.AppendEncode(nil, p.Data)
+		}
+	}
+	return onlyObjects(parts, "A2A 0.3, which has no other data")
 }
 
 // onlyObjects refuses a data part that is no object, for a way that would change it.

@@ -13,10 +13,12 @@ import (
 	"github.com/uaigateway/uai-gateway/provenance"
 )
 
-// rest is the HTTP+JSON binding.
+// rest is the HTTP+JSON binding, of 1.0 or 0.3.
 type rest struct{ web }
 
-var routes = map[operation]struct{ method, path string }{
+type route struct{ method, path string }
+
+var routes = map[operation]route{
 	opSend:      {http.MethodPost, "/message:send"},
 	opStream:    {http.MethodPost, "/message:stream"},
 	opSubscribe: {http.MethodPost, "/tasks/{id}:subscribe"},
@@ -25,19 +27,37 @@ var routes = map[operation]struct{ method, path string }{
 	opCancel:    {http.MethodPost, "/tasks/{id}:cancel"},
 }
 
+func routeOf(c call) route {
+	r := routes[c.op]
+	if c.at.version != legacy.version {
+		return r
+	}
+	if c.op == opSubscribe {
+		r.method = http.MethodGet
+	}
+	if !strings.HasSuffix(strings.TrimSuffix(c.at.url.Path, "/"), "/v1") { // which some cards have in their URL
+		r.path = "/v1" + r.path
+	}
+	return r
+}
+
 func (r rest) do(ctx context.Context, c call) iter.Seq2[reply, error] {
 	target, request, err := r.encode(ctx, c)
 	if err != nil {
 		return func(yield func(reply, error) bool) { yield(reply{}, err) }
 	}
-	return r.exchange(ctx, c, routes[c.op].method, target, request)
+	return r.exchange(ctx, c, routeOf(c).method, target, request)
 }
 
 func (rest) encode(ctx context.Context, c call) (target string, request body, err error) {
 	m, isSend := c.request.(*message)
 	if !isSend {
 		encoded := a2aconv.JSON(c.request)
-		if routes[c.op].method != http.MethodGet {
+		switch {
+		case routeOf(c).method == http.MethodGet:
+		case c.at.version == legacy.version: // whose request to cancel has only what is in the path
+			request = bodyOf([]byte("{}"))
+		default:
 			request = bodyOf(encoded)
 		}
 		target, err = targetOf(c, a2aconv.Object(encoded))
@@ -48,9 +68,7 @@ func (rest) encode(ctx context.Context, c call) (target string, request body, er
 		return "", body{}, err
 	}
 	request, err = m.body(ctx, c, func(out io.Writer, parts []provenance.Part) error {
-		w := a2aconv.NewWriter(out, false)
-		m.writeRequest(w, m.with(parts), c.at.tenant, m.config(c.op))
-		return w.Flush()
+		return m.writeRequest(out, c, m.with(parts))
 	})
 	return target, request, err
 }
@@ -58,7 +76,7 @@ func (rest) encode(ctx context.Context, c call) (target string, request body, er
 // targetOf puts the tenant and a request's ID into the path, and for GET the rest of the
 // request into the query.
 func targetOf(c call, request map[string]any) (target string, err error) {
-	route, base := routes[c.op], c.at.url
+	route, base := routeOf(c), c.at.url
 	query := base.Query()
 	for key, value := range request {
 		if key == "id" {

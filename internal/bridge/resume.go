@@ -4,10 +4,9 @@ import (
 	"context"
 	"errors"
 
-	"github.com/a2aproject/a2a-go/v2/a2a"
-
 	"github.com/uaigateway/uai-gateway/client"
 	"github.com/uaigateway/uai-gateway/internal/a2aconv"
+	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
@@ -38,6 +37,7 @@ func (j *job) readLog(ctx context.Context, known *notedLedger, last uint64) erro
 	if err := j.recordEvents(ctx, after, own-1); err != nil {
 		return err
 	}
+	r.ledger.turnBegan = r.ledger.chunks
 	return j.recordEvents(ctx, max(after, own), last)
 }
 
@@ -87,13 +87,16 @@ func (j *job) save(ctx context.Context) error {
 
 // noteQuestion readies the note for the next turn, if that saves it much. A server that waits
 // for input does nothing until it gets some, so the next turn need not fetch a large task
-// only to see its question. One that waits for authorization may well go on by itself.
-func (j *job) noteQuestion(ctx context.Context, s a2a.TaskStatus) error {
+// only to see its question.
+func (j *job) noteQuestion(ctx context.Context, s a2aconv.Status) error {
+	if s.State == provenance.AuthRequired {
+		return j.noteWatch(ctx, s)
+	}
 	noted := uint64(0)
 	if j.note.Log != nil {
 		noted = j.note.Log.Events
 	}
-	if s.State == a2a.TaskStateInputRequired && j.report.ledger.size > cheapSnapshot {
+	if j.report.ledger.size > cheapSnapshot {
 		j.note.Asked = questionIn(s)
 	} else if j.report.events <= noted+maxUnnoted {
 		return nil

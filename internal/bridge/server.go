@@ -41,8 +41,13 @@ const (
 	opCancel    operation = "CancelTask"
 )
 
+func (op operation) streams() bool { return op == opStream || op == opSubscribe }
+
+func (op operation) namesTask() bool { return op == opSubscribe || op == opGet || op == opCancel }
+
 // A call is an operation with its request: a [*message], or else the SDK's.
 type call struct {
+	from    *Options // which add the bridge's credentials to the header
 	at      endpoint
 	op      operation
 	request any
@@ -54,7 +59,7 @@ type call struct {
 	announce func() error
 }
 
-// A binding carries calls. It yields each reply as JSON, and ends at an error, which
+// A binding carries calls. It yields each reply, and ends at an error, which
 // is an outage or a failure.
 type binding interface {
 	do(context.Context, call) iter.Seq2[reply, error]
@@ -88,10 +93,7 @@ type line struct {
 }
 
 func (l *line) header(d dialect) (http.Header, error) {
-	header, err := l.credentials()
-	if err != nil {
-		return nil, err
-	}
+	header := http.Header{}
 	caller, err := l.vouchFor(l.origin)
 	if err != nil {
 		return nil, err
@@ -99,7 +101,7 @@ func (l *line) header(d dialect) (http.Header, error) {
 	header.Set(CallerHeader, caller)
 	header.Set(a2a.SvcParamVersion, d.version)
 	name := a2a.SvcParamExtensions
-	if d == legacy {
+	if d.version == legacy.version {
 		name = "X-" + name
 	}
 	const overhead = 48 // of a header line in HTTP/2
@@ -122,16 +124,21 @@ func (l *line) replies(ctx context.Context, in *inbound, op operation, request f
 		s := l.server.Load()
 		header, err := l.header(s.dialect)
 		if err != nil {
+			l.calls.record(ctx, op, err)
 			yield(reply{}, l.observe(ctx, err))
 			return
 		}
 		span := l.traceCall(op, header)
 		defer func() { span.End(err) }()
-		for r, fault := range s.binding.do(in.ctx, call{s.endpoint, op, request(s.tenant), header, in, announce}) {
+		reader := newReader(s.endpoint)
+		for r, fault := range s.binding.do(in.ctx, call{&l.Options, s.endpoint, op, request(s.tenant), header, in, announce}) {
+			r.reader, reader.Lifted = reader, r.lifted
 			err = withoutCredentials(fault, header)
+			l.calls.record(ctx, op, err)
 			if !yield(r, l.observe(ctx, err)) {
 				return
 			}
+			reader.Lifted = nil
 		}
 	}
 }

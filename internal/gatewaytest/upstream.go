@@ -18,6 +18,7 @@ import (
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/a2aproject/a2a-go/v2/a2acompat/a2av0"
+	legacygrpc "github.com/a2aproject/a2a-go/v2/a2agrpc/v0"
 	a2agrpc "github.com/a2aproject/a2a-go/v2/a2agrpc/v1"
 	"github.com/a2aproject/a2a-go/v2/a2asrv"
 	"github.com/stretchr/testify/require"
@@ -39,10 +40,14 @@ func WithUpstream(cardURL, keys string) Edit {
 	}
 }
 
-// Legacy stands for JSON-RPC of version 0.3 where a binding is named.
-const Legacy a2a.TransportProtocol = "0.3"
+// These stand for the bindings of version 0.3 where a binding is named.
+const (
+	Legacy     a2a.TransportProtocol = "0.3" // JSON-RPC
+	LegacyREST a2a.TransportProtocol = "HTTP+JSON 0.3"
+	LegacyGRPC a2a.TransportProtocol = "GRPC 0.3"
+)
 
-// UpstreamBindings are all that the bridge speaks.
+// UpstreamBindings are those that the bridge prefers to the rest.
 var UpstreamBindings = append(slices.Clip(Bindings), Legacy)
 
 // An Upstream is a server of the A2A SDK on loopback. Set its fields and then call
@@ -56,8 +61,9 @@ type Upstream struct {
 	Wrap     func(http.Handler) http.Handler // may be nil
 	Refuse   func() error                    // may be nil; its error answers a streaming gRPC call
 
-	CardURL string
-	web     *httptest.Server
+	CardURL     string
+	GRPCAddress string // if it has that binding
+	web         *httptest.Server
 
 	mu    sync.Mutex
 	calls []UpstreamCall
@@ -153,6 +159,11 @@ func (u *Upstream) Start(t testing.TB) *Upstream {
 		mux.Handle("/a2a/", http.StripPrefix("/a2a", a2asrv.NewRESTHandler(handler)))
 	case a2a.TransportProtocolGRPC:
 		offered.URL = u.serveGRPC(t, handler)
+	case LegacyREST:
+		mux.Handle("/a2a/", http.StripPrefix("/a2a", a2av0.NewRESTHandler(handler)))
+		offered.ProtocolBinding, offered.ProtocolVersion = a2a.TransportProtocolHTTPJSON, a2av0.Version
+	case LegacyGRPC:
+		offered.URL, offered.ProtocolBinding, offered.ProtocolVersion = u.serveGRPC(t, handler), a2a.TransportProtocolGRPC, a2av0.Version
 	case Legacy:
 		mux.Handle("/a2a", a2av0.NewJSONRPCHandler(handler))
 		offered.ProtocolBinding, offered.ProtocolVersion = a2a.TransportProtocolJSONRPC, a2av0.Version
@@ -206,7 +217,12 @@ func (u *Upstream) serveGRPC(t testing.TB, handler a2asrv.RequestHandler) (addre
 		}))
 	}
 	server := grpc.NewServer(options...)
-	a2agrpc.NewHandler(handler).RegisterWith(server)
+	if u.Binding == LegacyGRPC {
+		legacygrpc.NewHandler(handler).RegisterWith(server)
+	} else {
+		a2agrpc.NewHandler(handler).RegisterWith(server)
+	}
+	u.GRPCAddress = listener.Addr().String()
 	go func() { _ = server.Serve(listener) }() // it returns once it is stopped
 	t.Cleanup(server.Stop)
 	return listener.Addr().String()

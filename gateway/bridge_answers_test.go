@@ -1,0 +1,271 @@
+package gateway_test
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/a2aproject/a2a-go/v2/a2a"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/uaigateway/uai-gateway/capability"
+	"github.com/uaigateway/uai-gateway/client"
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+func TestBridgeGetsTheWholeAnswerOfAStream(t *testing.T) {
+	t.Parallel()
+	working, completed := wildTask("working"), wildStatus("completed", "")
+	framed := func(contentType, format string) wildHandler {
+		return func(c *wildCall) {
+			c.Header().Set("Content-Type", contentType)
+			for _, result := range []string{working, wildChunk("ANS", false), wildChunk("WER", true), completed} {
+				fmt.Fprintf(c, format, `{"result": `+strings.ReplaceAll(result, "$ID", c.task)+`}`) //nolint:gosec // no browser reads it
+			}
+		}
+	}
+	unnamed := `{"taskId": "$ID", "append": %t, "artifact": {"parts": %s}}`
+	scripts := map[string]script{
+		"one message":                     {send: streaming(wildMessage("ANSWER"))},
+		"one message in an open stream":   {send: hanging(wildMessage("ANSWER"))},
+		"messages":                        {send: streaming(wildMessage("A"), wildMessage("NS"), `{}`, wildMessage("WER"), `{"done": true}`)},
+		"a message as progress":           {send: streaming(working, wildMessage("one moment"), wildChunk("ANSWER", false), completed)},
+		"a message before the task":       {send: streaming(wildMessage("one moment"), working, wildChunk("ANSWER", false), completed)},
+		"messages, and a bare completion": {send: streaming(working, wildMessage("ANS"), wildMessage("WER"), completed)},
+		"messages that end a task":        {send: streaming(working, wildMessage("ANS"), wildMessage("WER")), get: replying(working), subscribe: refusing(-32001)},
+		"a message, and no tasks kept":    {send: streaming(working, wildMessage("ANSWER")), get: refusing(-32001)},
+		"a message, and the rest later": {
+			send: streaming(working, wildMessage("one moment")), get: replying(working), subscribe: streaming(working, wildChunk("ANSWER", false), completed),
+		},
+		"an artifact after completion": {send: streaming(working, wildChunk("ANS", false), completed, wildChunk("WER", true))},
+		"a completion for each piece":  {send: streaming(working, wildStatus("completed", "AN"), wildStatus("completed", "SW"), wildStatus("completed", "ER"))},
+		"a completion twice":           {send: streaming(working, wildStatus("completed", "ANSWER"), wildStatus("completed", "ANSWER"), wildTask("completed"))},
+		"a stream that stays open":     {send: hanging(working, wildChunk("ANSWER", false), completed)},
+		"a stream that falls behind":   {send: hanging(working), get: replying(wildTask("completed", withAnswer("ANSWER")))},
+		"the answer in the history":    {send: streaming(working, completed), get: replying(wildTask("completed", withHistory(userMessage, wildMessage("ANSWER"))))},
+		"the answer only in the task":  {send: streaming(working, completed), get: replying(wildTask("completed", withAnswer("ANSWER")))},
+		"bare carriage returns":        {send: framed("text/event-stream", "data: %s\r\r")},
+		"a value a line":               {send: framed("application/x-ndjson", "%s\n")},
+		"no kinds and no IDs": {send: streaming(`{"status": {"state": "working"}}`, fmt.Sprintf(unnamed, false, textParts("AN")),
+			fmt.Sprintf(unnamed, true, textParts("S")), fmt.Sprintf(unnamed, false, textParts("WER")), `{"status": "completed", "final": true}`)},
+	}
+	_, _, alice := startWild(t, streamingCard, "", scripts, gt.With("limits: {stall: 3s}"))
+	eachScript(t, alice, scripts, func(t *testing.T, _ string, task *client.Task) {
+		outcome(t, task, provenance.Completed)
+		assert.Equal(t, "ANSWER", answerOf(task))
+	})
+}
+
+func TestBridgeGetsTheWholeAnswerWithoutAStream(t *testing.T) {
+	t.Parallel()
+	answer := textParts("ANSWER")
+	pieces := slices.Concat([]string{wildMessage("earlier"), userMessage}, slices.Repeat([]string{wildMessage("")}, 30), []string{wildMessage("ANS")},
+		slices.Repeat([]string{wildMessage("")}, 30), []string{wildMessage("WER")})
+	honouringLength := func(history ...string) wildHandler {
+		return func(c *wildCall) {
+			length, _ := strconv.Atoi(string(c.params.Configuration["historyLength"]))
+			if c.params.HistoryLength != nil {
+				length = *c.params.HistoryLength
+			}
+			c.reply(wildTask("completed", withHistory(history[max(len(history)-length, 0):]...)))
+		}
+	}
+	scripts := map[string]script{
+		"in the history":           {send: honouringLength(userMessage, wildMessage("ANSWER"))},
+		"in pieces in the history": {send: replying(wildTask("submitted")), get: honouringLength(pieces...)},
+		"beside a broken history":  {send: replying(wildTask("completed", withAnswer("ANSWER"), withHistory(`{"parts": [7]}`)))},
+		"a task without a kind":    {send: replying(`{"id": "$ID", "status": {"state": "completed"}` + withAnswer("ANSWER") + `}`)},
+		"a message without a kind": {send: replying(`{"role": "agent", "parts": ` + answer + `}`)},
+		"artifacts alone":          {send: replying(`{"artifacts": [{"parts": ` + textParts("ANS") + `}, {"parts": ` + textParts("WER") + `}]}`)},
+		"a wrapped task":           {send: replying(wildTask("working")), get: replying(`{"task": ` + wildTask("TASK_STATE_COMPLETED", withAnswer("ANSWER")) + `}`)},
+		"snake case":               {send: replying(`{"id": 7, "status": {"state": "COMPLETED"}, "artifacts": [{"artifact_id": "a", "parts": [{"type": "text", "text": "ANSWER"}]}]}`)},
+		"a word as media type":     {send: replying(`{"parts": [{"text": "ANSWER", "mediaType": "text"}]}`)},
+		"a text as message":        {send: replying(`{"id": "$ID", "status": {"state": "completed", "message": "ANSWER", "timestamp": 1700000000}}`)},
+		"a list of output modes": {send: func(c *wildCall) {
+			if string(c.params.Configuration["acceptedOutputModes"]) == "[]" {
+				c.reply(wildMessage("ANSWER"))
+			}
+		}},
+	}
+	_, _, alice := startWild(t, polledCard, "", scripts)
+	eachScript(t, alice, scripts, func(t *testing.T, _ string, task *client.Task) {
+		outcome(t, task, provenance.Completed)
+		assert.Equal(t, "ANSWER", answerOf(task))
+	})
+}
+
+func TestBridgeTakesNoProgressForTheAnswer(t *testing.T) {
+	t.Parallel()
+	scripts := map[string]script{"hi": {
+		send: streaming(wildTask("working"), wildStatus("working", "one moment"), wildStatus("completed", "")),
+		get:  replying(wildTask("completed", withHistory(userMessage, wildMessage("one moment")))),
+	}}
+	_, _, alice := startWild(t, streamingCard, "", scripts)
+	assert.Empty(t, outcome(t, openRemote(t, alice, "hi"), provenance.Completed))
+}
+
+func TestBridgeNeverCompletesWithAPartOfTheAnswer(t *testing.T) {
+	t.Parallel()
+	working := wildTask("working")
+	says := map[string]string{}
+	scripts := map[string]script{}
+	for name, c := range map[string]struct {
+		script
+		says string
+	}{
+		"a message, cut":            {script{send: breaking(wildMessage("ANS"))}, "cut off"},
+		"messages, cut":             {script{send: breaking(wildMessage("AN"), wildMessage("S"))}, "cut off"},
+		"chunks without a task":     {script{send: breaking(`{"artifact": {"parts": ` + textParts("ANS") + `}}`)}, "cut off"},
+		"chunks that are not kept":  {script{send: breaking(working, wildChunk("ANS", false)), get: replying(wildTask("completed"))}, "cut off"},
+		"a message, then an error":  {script{send: func(c *wildCall) { c.emit(wildMessage("ANS")); refusing(-32603)(c) }}, "reported an error"},
+		"a message, then a riddle":  {script{send: streaming(wildMessage("ANS"), `{"kind": "token", "text": "WER"}`)}, "result must be one task, message or update"},
+		"a part with two contents":  {script{send: replying(`{"parts": [{"text": "ANS", "data": {"a": "WER"}}]}`)}, "result.parts[0] must have one content"},
+		"a task without a status":   {script{send: replying(`{"id": "$ID"` + withAnswer("ANS") + `}`)}, "result.status is missing"},
+		"a state of its own":        {script{send: replying(wildTask("done", withAnswer("ANS")))}, "result.status.state must be a state"},
+		"work that has no ID":       {script{send: replying(`{"status": {"state": "working"}` + withAnswer("ANS") + `}`)}, "has no id"},
+		"a failure without a word":  {script{send: streaming(working, wildChunk("ANS", false), wildStatus("failed", ""))}, "gives no reason"},
+		"a completion, then a fall": {script{send: streaming(working, wildStatus("completed", "ANS"), wildStatus("failed", "it broke"))}, "it broke"},
+	} {
+		scripts[name], says[name] = c.script, c.says
+	}
+	_, _, alice := startWild(t, streamingCard, "", scripts)
+	eachScript(t, alice, scripts, func(t *testing.T, name string, task *client.Task) {
+		assert.Contains(t, outcome(t, task, provenance.Failed), says[name])
+		for _, artifact := range task.Artifacts() {
+			assert.False(t, artifact.Last)
+		}
+	})
+}
+
+func TestBridgeHoldsBackALargeMessageOnlyUntilTheNext(t *testing.T) {
+	t.Parallel()
+	large := strings.Repeat("x", 400<<10)
+	message := `{"parts": ` + textParts(large) + `}`
+	_, hub, alice := startWild(t, streamingCard, "", map[string]script{
+		"alone": {send: streaming(message)}, "with more": {send: streaming(message, message, wildMessage("!"))},
+	})
+	assert.Equal(t, large, outcome(t, openRemote(t, alice, "alone"), provenance.Completed))
+	task := openRemote(t, alice, "with more")
+	outcome(t, task, provenance.Completed)
+	assert.Equal(t, large+large+"!", answerOf(task))
+	hub.AwaitMemory(0, 0)
+}
+
+func TestBridgePassesOnWhatChunksSayOfTheirArtifact(t *testing.T) {
+	t.Parallel()
+	chunk := `{"kind": "artifact-update", "taskId": "$ID", %s, "artifact": {"artifactId": "a", %s}}`
+	_, hub, _ := startWild(t, streamingCard, "", map[string]script{"hi": {send: streaming(wildTask("working"),
+		fmt.Sprintf(chunk, `"append": false`, `"name": "Answer", "parts": []`),
+		fmt.Sprintf(chunk, `"append": true`, `"metadata": {"source": 1}, "parts": `+textParts(`ANS\ud83d`)),
+		fmt.Sprintf(chunk, `"append": true`, `"metadata": {"tokens": 2}, "parts": [{"text": "\ude00"}, {"file": {"uri": "files/1"}}]`),
+		fmt.Sprintf(chunk, `"append": true, "lastChunk": true`, `"parts": []`), wildStatus("completed", ""))}})
+	for _, binding := range gt.Bindings {
+		caller := hub.A2A("alice", "remote", binding)
+		var chunks []*a2a.TaskArtifactUpdateEvent
+		for event, err := range caller.SendStreamingMessage(t.Context(), &a2a.SendMessageRequest{Message: a2a.NewMessage(a2a.MessageRoleUser, a2a.NewTextPart("hi"))}) {
+			require.NoError(t, err)
+			if update, isChunk := event.(*a2a.TaskArtifactUpdateEvent); isChunk {
+				chunks = append(chunks, update)
+			}
+		}
+		require.Len(t, chunks, 4, binding)
+		assert.True(t, chunks[3].LastChunk)
+		assert.Empty(t, chunks[3].Artifact.Parts)
+		task, err := caller.GetTask(t.Context(), &a2a.GetTaskRequest{ID: chunks[0].TaskID})
+		require.NoError(t, err)
+		whole := task.Artifacts[0]
+		assert.Equal(t, "Answer", whole.Name)
+		assert.Equal(t, map[string]any{"source": 1.0, "tokens": 2.0}, whole.Metadata)
+		require.Len(t, whole.Parts, 3)
+		assert.Equal(t, "ANS😀", whole.Parts[0].Text()+whole.Parts[1].Text())
+		assert.Regexp(t, `^http://127.0.0.1:\d+/files/1$`, string(whole.Parts[2].URL()))
+	}
+}
+
+func TestBridgeKeepsAConversationInOneContext(t *testing.T) {
+	t.Parallel()
+	var mu sync.Mutex
+	turns := map[string]int{}
+	counting := func(contextOf func(c *wildCall) (memory, named string)) script {
+		return script{send: func(c *wildCall) {
+			mu.Lock()
+			defer mu.Unlock()
+			if memory, named := contextOf(c); memory != "" {
+				turns[c.task+memory]++
+				c.reply(fmt.Sprintf(`{"kind": "message", "contextId": %q, "parts": %s}`, named, textParts(strconv.Itoa(turns[c.task+memory]))))
+			}
+		}}
+	}
+	own := func(c *wildCall) string {
+		if strings.HasPrefix(c.params.Message.ContextID, "own") {
+			return c.params.Message.ContextID
+		}
+		return fmt.Sprint("own ", c.number)
+	}
+	scripts := map[string]script{
+		"names none":    counting(func(c *wildCall) (string, string) { return c.params.Message.ContextID, "" }),
+		"names its own": counting(func(c *wildCall) (string, string) { return own(c), own(c) }),
+		"refuses others": counting(func(c *wildCall) (string, string) {
+			if given := c.params.Message.ContextID; given != "" && given != own(c) {
+				_, _ = io.WriteString(c, `{"error": {"code": -32602, "message": "unknown contextId"}}`)
+				return "", ""
+			}
+			return own(c), own(c)
+		}),
+	}
+	_, hub, alice := startWild(t, polledCard, "", scripts)
+	for name := range scripts {
+		for _, caller := range []*client.Client{alice, hub.Client("bob")} {
+			for _, want := range []string{"1", "2", "3"} {
+				parts := []provenance.Part{provenance.TextPart(name)}
+				task, err := caller.OpenTaskWith(t.Context(), capability.StandFor(caller.NewMessage(gt.Remote, uai.ActRequest), "", parts),
+					provenance.Envelope{Parts: parts, Task: &provenance.TaskRef{Context: name}})
+				require.NoError(t, err)
+				assert.Equal(t, want, outcome(t, task, provenance.Completed), name)
+			}
+		}
+	}
+}
+
+func TestBridgeFollowsAServerThatOpensANewTaskForAnAnswer(t *testing.T) {
+	t.Parallel()
+	asking := wildTask("input-required", withHistory(userMessage, wildMessage("Which?")))
+	_, _, alice := startWild(t, polledCard, "", map[string]script{
+		"first":  {send: changing(1, replying(asking), replying(`{"id": "second", "status": {"state": "submitted"}}`)), get: replying(asking)},
+		"second": {get: replying(wildTask("completed", withAnswer("ANSWER")))},
+	})
+	task := openRemote(t, alice, "first")
+	assert.Equal(t, "Which?", outcome(t, task, provenance.InputRequired))
+	require.NoError(t, task.Continue(t.Context(), provenance.TextPart("This.")))
+	outcome(t, task, provenance.Completed)
+	assert.Equal(t, "ANSWER", answerOf(task))
+}
+
+func TestBridgeFindsALostReplyInAListThatHasHistoriesOnlyIfAsked(t *testing.T) {
+	t.Parallel()
+	sent := make(chan string, 1)
+	url := scripted(t, cardWith(a2a.TransportProtocolHTTPJSON), func(w http.ResponseWriter, r *http.Request, body string) {
+		switch _, rest, isSend := strings.Cut(body, `"messageId":`); {
+		case isSend:
+			sent <- strings.SplitN(rest, ",", 2)[0]
+			panic(http.ErrAbortHandler)
+		case r.URL.Path == "/a2a/tasks" && r.URL.Query().Has("historyLength"):
+			fmt.Fprintf(w, `{"tasks": [{"id": "t", "history": [{"messageId": %s}]}]}`, <-sent)
+		case r.URL.Path == "/a2a/tasks":
+			_, _ = io.WriteString(w, `{"tasks": [{"id": "t"}]}`)
+		default:
+			_, _ = io.WriteString(w, `{"task": {"id": "t", "status": {"state": "TASK_STATE_COMPLETED"}`+withAnswer("ANSWER")+`}}`)
+		}
+	})
+	task := openRemote(t, gt.Start(t, gt.WithUpstream(url, "")).Client("alice"), "hi")
+	outcome(t, task, provenance.Completed)
+	assert.Equal(t, "ANSWER", answerOf(task))
+}

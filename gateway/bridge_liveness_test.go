@@ -1,0 +1,95 @@
+package gateway_test
+
+import (
+	"fmt"
+	"net/http/httptest"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/uaigateway/uai-gateway/client"
+	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/provenance"
+)
+
+func workingAt(at time.Time) string {
+	return fmt.Sprintf(`{"id": "$ID", "status": {"state": "working", "timestamp": %q}}`, at.Format(time.RFC3339Nano))
+}
+
+func TestBridgeFailsATaskThatItsServerHasGivenUp(t *testing.T) {
+	t.Parallel()
+	working := wildTask("working")
+	still := replying(working)
+	scripts := map[string]script{
+		"ended, and not running":    {streaming(working), still, refusing(-32001)},
+		"ended, no subscriptions":   {streaming(working), still, nil},
+		"ended, subscription ends":  {streaming(working), still, streaming(working)},
+		"broken, and not running":   {breaking(working, wildChunk("ANS", false)), still, refusing(-32001)},
+		"broken, and an error":      {breaking(working), still, refusing(-32603)},
+		"an error event":            {func(c *wildCall) { c.emit(working); refusing(-32603)(c) }, still, hanging()},
+		"a new time in every reply": {streaming(working), func(c *wildCall) { c.reply(workingAt(time.Now())) }, refusing(-32001)},
+		"progress before the end":   {breaking(working, wildMessage("one moment")), still, refusing(-32001)},
+	}
+	server, _, alice := startWild(t, streamingCard, "", scripts, gt.With(quickSilence))
+	eachScript(t, alice, scripts, func(t *testing.T, name string, task *client.Task) {
+		assert.Contains(t, outcome(t, task, provenance.Failed), "has stopped working on the task")
+		gt.Eventually(t, func() bool { return len(server.callsOf(name, "tasks/cancel")) == 1 })
+	})
+}
+
+// After an exception, a2a-python 0.3 breaks its stream and takes a subscription, which stays silent.
+func TestBridgeKnowsAnExceptionOfThePythonSDKByItsBrokenStream(t *testing.T) {
+	t.Parallel()
+	working := wildTask("working")
+	server := &wildServer{calls: map[[2]string][]wildCall{}, scripts: map[string]script{"hi": {breaking(working), replying(working), hanging()}}}
+	front := httptest.NewServer(asUvicorn(scriptedHandler(streamingCard, server.serve)))
+	t.Cleanup(front.Close)
+	alice := gt.Start(t, gt.WithUpstream(front.URL+"/card", ""), gt.With(quickSilence)).Client("alice")
+	assert.Contains(t, outcome(t, openRemote(t, alice, "hi"), provenance.Failed), "has stopped working on the task")
+	assert.Empty(t, server.callsOf("hi", "tasks/resubscribe"), "which would have it store each chunk twice")
+}
+
+func TestBridgeFollowsAServerThatGoesOnWithoutItsStream(t *testing.T) {
+	t.Parallel()
+	working, done := wildTask("working"), replying(wildTask("completed", withAnswer("ANSWER")))
+	const polls = 7 // which take several times as long as a task that seems given up may be silent
+	later := changing(polls, replying(working), done)
+	finishing := make(chan struct{})
+	scripts := map[string]script{
+		"broken, no subscriptions":  {breaking(working), later, nil},
+		"a reply that is no stream": {replying(working), later, refusing(-32004)},
+		"it shows progress":         {streaming(working), changing(1, replying(working), changing(polls, replying(wildTask("working", withAnswer("AN"))), done)), nil},
+		"it takes a subscription": {streaming(working), func(c *wildCall) {
+			if c.number == 3 { // the bridge has looked twice whether its silent stream is behind
+				close(finishing)
+			}
+			c.reply(wildTask("working", withAnswer("ANSWER")))
+		}, func(c *wildCall) {
+			c.emit(working)
+			if c.await(finishing) {
+				c.emit(wildStatus("completed", ""))
+			}
+		}},
+	}
+	_, _, alice := startWild(t, streamingCard, "", scripts, gt.With(quickSilence))
+	eachScript(t, alice, scripts, func(t *testing.T, _ string, task *client.Task) {
+		outcome(t, task, provenance.Completed)
+		assert.Equal(t, "ANSWER", answerOf(task))
+	})
+}
+
+func TestBridgeBoundsTheSilenceOfATaskThatHasNoStream(t *testing.T) {
+	t.Parallel()
+	working := wildTask("working")
+	began := time.Now()
+	_, _, alice := startWild(t, polledCard, "silence: 1s", map[string]script{
+		"silent": {send: replying(working), get: replying(working)},
+		"beating": {send: replying(working), get: changing(9, func(c *wildCall) {
+			c.reply(workingAt(began.Add(time.Duration(max(c.number, 2)))))
+		}, replying(wildTask("completed", withAnswer("ANSWER"))))},
+	})
+	silent, beating := openRemote(t, alice, "silent"), openRemote(t, alice, "beating")
+	assert.Contains(t, outcome(t, silent, provenance.Failed), "raise upstream.silence")
+	outcome(t, beating, provenance.Completed)
+}

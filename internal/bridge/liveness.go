@@ -1,0 +1,176 @@
+package bridge
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/a2aproject/a2a-go/v2/a2a"
+)
+
+// A2A has no way to ask whether a server still works on a task, and some leave one as working for
+// ever after an exception. This file tells that from what else the server does.
+
+const (
+	// longestShortSilence is how long a task may show no change after a sign that its server has given it up.
+	longestShortSilence = 20 * time.Second
+
+	// afterLastMessage is that time if the server has ended its stream with a message, which is then the answer.
+	afterLastMessage = 2 * time.Second
+
+	// A stream that breaks after this long without a byte may have met a proxy's idle timeout.
+	proxyTimeout = 25 * time.Second
+
+	// A subscription that ends within this time, and has no news, counts as refused.
+	briefSubscription = time.Second
+)
+
+func (b *bridge) shortSilence() time.Duration {
+	return min(longestShortSilence, b.Stall*2/3, b.Silence)
+}
+
+// A streamEnd says how a stream has ended before its task did.
+type streamEnd uint8
+
+const (
+	endUnknown streamEnd = iota // there was none, or the bridge or an idle timeout has ended it
+	endBroken                   // the connection has broken
+	endOrderly                  // the server has ended it
+	endInError                  // likewise, with an error
+)
+
+// A refusal says how a server has turned down a subscription.
+type refusal uint8
+
+const (
+	notRefused  refusal = iota
+	unsupported         // it has no subscriptions, which says nothing of the task
+	declined
+	notRunning // it has the task, but says that no work on it is under way
+)
+
+// A liveness is what is known of the work on a task of which no stream is being read.
+type liveness struct {
+	since   time.Time // the last sign of work
+	end     streamEnd
+	cause   error // of that end, or nil
+	refusal refusal
+	goesOn  bool // the task has changed after its stream's end, so that and a refusal mean nothing
+
+	// The status's time at the last poll. Some servers give the present time in every reply,
+	// so a change counts only from one that has been seen to keep it.
+	polled, keepsTime bool
+	statusTime        time.Time
+}
+
+// streamEnded notes how a stream has ended, given its error or nil.
+func (j *job) streamEnded(in *inbound, err error) {
+	j.life = liveness{since: time.Now(), cause: err}
+	switch {
+	case !in.isStream:
+	case err == nil:
+		j.life.end = endOrderly
+	case isAnswer(err):
+		j.Log.Info("the A2A server has ended a task's stream with an error", "task", j.turn.Task.ID, "error", err)
+		j.life.end = endInError
+	case isDown(err) && in.ctx.Err() == nil && in.silentFor < proxyTimeout:
+		j.life.end = endBroken
+	}
+	j.report.gap = j.report.gap || j.life.end != endOrderly
+}
+
+// sawPoll takes in a poll, and whether that has added to the log.
+func (l *liveness) sawPoll(statusTime time.Time, changed bool) {
+	isSameTime := statusTime.Equal(l.statusTime)
+	if changed || l.keepsTime && !isSameTime {
+		l.since, l.goesOn = time.Now(), l.polled // the first may only catch up with what came before the end
+	}
+	l.keepsTime = l.keepsTime || l.polled && isSameTime
+	l.polled, l.statusTime = true, statusTime
+}
+
+func refusalIn(err error) refusal {
+	switch {
+	case errors.Is(err, a2a.ErrUnsupportedOperation), errors.Is(err, a2a.ErrMethodNotFound):
+		return unsupported
+	case errors.Is(err, a2a.ErrTaskNotFound):
+		return notRunning
+	}
+	return declined
+}
+
+// seemsGivenUp reports whether there is a sign, beside silence, that the server no longer works on the task.
+func (j *job) seemsGivenUp() bool {
+	switch l := &j.life; {
+	case l.goesOn:
+		return false
+	case l.end == endUnknown:
+		return l.refusal == notRunning
+	case l.end == endInError || j.server.Load().isPython03:
+		return true
+	case l.end == endOrderly:
+		return l.refusal != notRefused
+	default:
+		return l.refusal >= declined
+	}
+}
+
+// endedWithAnswer reports whether the server has ended its stream with a message, and has done nothing since.
+func (j *job) endedWithAnswer() bool {
+	return j.saidLast && j.life.end == endOrderly && j.seemsGivenUp()
+}
+
+// timeLeft returns how much longer the task may show no change.
+func (j *job) timeLeft() time.Duration { return j.allowedSilence() - time.Since(j.life.since) }
+
+func (j *job) allowedSilence() time.Duration {
+	switch {
+	case j.endedWithAnswer() && j.life.refusal != unsupported:
+		return min(afterLastMessage, j.shortSilence())
+	case j.seemsGivenUp():
+		return j.shortSilence()
+	}
+	return j.Silence
+}
+
+// givenUp returns the failure of a task whose time is up.
+func (j *job) givenUp() error {
+	silence := j.allowedSilence().Round(time.Second)
+	if j.seemsGivenUp() {
+		return &failure{cause: j.life.cause, sentence: fmt.Sprintf("Try again later, or tell the operator: the agent's server has stopped working on the task "+
+			"without ending it, as after an exception. Its stream has ended, and the task has not changed for %s. The server's own log may have the reason.", silence)}
+	}
+	return &failure{sentence: fmt.Sprintf("Try again later, or tell the operator: the task has not changed at the agent's server for %s, as after an exception. "+
+		"If that server works for so long without a word, raise %s.", silence, j.nameOf("silence"))}
+}
+
+// leaveWhenBehind ends a stream that stays silent while a poll shows that its task has settled, or has got its
+// authorization. The polls also keep a balancer from forgetting the connection.
+func (j *job) leaveWhenBehind(in *inbound) {
+	l, id, standing, waits := j.line, j.note.Task, j.standing(), j.awaitsAuthorization()
+	if id == "" {
+		return
+	}
+	least := j.shortSilence() / 2
+	if waits {
+		least = shortestWatch
+	}
+	in.idle.start(in.ctx, least, func(ctx context.Context) {
+		for began := time.Now(); ; {
+			isBehind := waits && time.Since(began) > l.Silence // polls will do from here on
+			_ = contain(func() error {                         // the stream is no worse for a failed poll
+				return l.fetchTask(ctx, id, 0, func(t *snapshot) error {
+					isBehind = isBehind || !standing.standsIn(t.Status) && (waits || t.Status.State.Settled())
+					return nil
+				})
+			})
+			if isBehind && sleep(ctx, lateEvents) {
+				in.abort(errIdle)
+			}
+			if !sleep(ctx, max(least, watchPause(time.Since(began)))) {
+				return
+			}
+		}
+	})
+}

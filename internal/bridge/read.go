@@ -1,0 +1,253 @@
+package bridge
+
+import (
+	"bytes"
+	"iter"
+	"net/url"
+	"slices"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/uaigateway/uai-gateway/internal/a2aconv"
+	"github.com/uaigateway/uai-gateway/provenance"
+)
+
+// This file is the bridge's one reader of a server's replies. It takes any version's spelling on any
+// binding, and gives a2aconv's types, with a task as a [snapshot]. An ID that a reply leaves out is empty there.
+
+// A reply is one answer or event of a server.
+type reply struct {
+	result *a2aconv.Field
+	lifted a2aconv.Lifted // the large contents of one that came as protobuf
+	reader *a2aconv.Reader
+}
+
+// newReader returns one for the replies of a call.
+func newReader(at endpoint) *a2aconv.Reader {
+	isLegacy := at.version == legacy.version
+	return &a2aconv.Reader{
+		Legacy: isLegacy, LegacyProto: isLegacy && at.dialect != legacy, FilesTwice: at.isPython03,
+		Base: &url.URL{Scheme: at.url.Scheme, Host: at.url.Host, Path: at.url.Path, RawPath: at.url.RawPath}, // its query may be a secret
+	}
+}
+
+// faultIn returns the failure for what is wrong with a reply, or nil.
+func faultIn(document *a2aconv.Field) error {
+	if err := document.Err(); err != nil {
+		return unreadable(err)
+	}
+	return nil
+}
+
+// An eventKind is the name under which version 1.0 has an event.
+type eventKind string
+
+const (
+	taskKind     eventKind = "task"
+	messageKind  eventKind = "message"
+	statusKind   eventKind = "statusUpdate"
+	artifactKind eventKind = "artifactUpdate"
+)
+
+var eventKinds = []eventKind{taskKind, messageKind, statusKind, artifactKind}
+
+// event reads a reply to a message or a subscription. It returns nil for one that says nothing.
+func (r reply) event() (event a2aconv.Event, err error) {
+	switch f, kind := unwrap(r.result); kind {
+	case taskKind:
+		event = r.readTask(f)
+	case messageKind:
+		event = r.reader.Message(f)
+	case statusKind:
+		final := f.Get("final")
+		event = &a2aconv.StatusUpdate{
+			TaskID: f.Get("taskId", "id").ID(), ContextID: contextOf(f), Status: r.readStatus(f.Get("status"), provenance.Working),
+			Final: !final.Given() || final.Bool(), Metadata: f.Get("metadata").Metadata(),
+		}
+	case artifactKind:
+		event = r.readArtifactUpdate(f)
+	}
+	return event, faultIn(r.result)
+}
+
+// task reads a reply that must be one.
+func (r reply) task() (*snapshot, error) {
+	f, kind := unwrap(r.result)
+	if kind != taskKind && kind != statusKind {
+		f.Fail("must be a task")
+	}
+	t := r.readTask(f)
+	if t.Status.State == 0 {
+		f.Get("status").Fail("is missing")
+	}
+	return t, faultIn(r.result)
+}
+
+// unwrap returns an event and its kind, which is told by the name that it is under, by its
+// member kind, or else by what it has. The kind is empty for filler, and after a fault.
+func unwrap(f *a2aconv.Field) (*a2aconv.Field, eventKind) {
+	if f.IsEmpty() {
+		return f, ""
+	}
+	has := func(names ...string) bool {
+		return slices.ContainsFunc(names, func(name string) bool { return f.Get(name).Given() })
+	}
+	wrapped := slices.DeleteFunc(slices.Clone(eventKinds), func(kind eventKind) bool { return f.Get(string(kind)).Kind() != '{' })
+	isBare := has("status", "artifacts", "artifact", "parts")
+	switch {
+	case len(wrapped) > 1:
+		f.Fail("must be one event, and has both %s and %s", wrapped[0], wrapped[1])
+		return f, ""
+	case len(wrapped) == 1 && !isBare:
+		return f.Get(string(wrapped[0])), wrapped[0]
+	case len(wrapped) == 1:
+		f.Get(string(wrapped[0])).Fail("must not stand beside the members of another event")
+		return f, ""
+	}
+	named := f.Get("kind", "type")
+	for _, kind := range eventKinds {
+		if named.Is(string(kind)) {
+			return f, kind
+		}
+	}
+	switch {
+	case has("artifact") && !has("status", "artifacts", "parts"):
+		return f, artifactKind
+	case has("parts", "content") && !has("status", "artifacts", "artifact"):
+		return f, messageKind
+	case has("artifact", "parts"):
+	case has("artifacts", "history"), has("status") && !has("taskId", "final"):
+		return f, taskKind
+	case has("status"):
+		return f, statusKind
+	case named.Is("ping", "heartbeat", "keepAlive", "done"), f.Get("done").Kind() == 't' && !has("text"):
+		return f, ""
+	}
+	f.Fail("must be one task, message or update: its kind does not tell which")
+	return f, ""
+}
+
+func contextOf(f *a2aconv.Field) string { return f.Get("contextId").ID() }
+
+// A snapshot is a server's task as it stands. Its state is 0 if it is only artifacts, with neither
+// a status nor an ID. Those are a whole answer, as there is nothing to ask about later.
+type snapshot struct {
+	*a2aconv.Task
+	history history
+	size    int // of its JSON
+}
+
+func (r reply) readTask(f *a2aconv.Field) *snapshot {
+	t := &a2aconv.Task{ID: f.Get("id", "taskId").ID(), ContextID: contextOf(f), Metadata: f.Get("metadata").Metadata()}
+	for _, artifact := range f.Get("artifacts").FullList() {
+		t.Artifacts = append(t.Artifacts, r.readArtifact(artifact))
+	}
+	if status := f.Get("status"); status.Given() || t.ID != "" || len(t.Artifacts) == 0 {
+		t.Status = r.readStatus(status, 0)
+	}
+	return &snapshot{t, history{f.Get("history").List(), r.reader}, len(f.Raw())}
+}
+
+// readStatus takes a bare state for a status. A state that is not given is the one before, if that is not 0.
+func (r reply) readStatus(f *a2aconv.Field, unchanged provenance.TaskState) (s a2aconv.Status) {
+	state := f
+	if f.Kind() == '{' {
+		state = f.Get("state")
+		s.Time = f.Get("timestamp").Detach().Time() // a server's times are only compared with each other
+		s.Message = r.readWords(f.Get("message"))
+	}
+	s.State = state.State()
+	switch {
+	case s.State != 0:
+	case !state.Given() && unchanged != 0:
+		s.State = unchanged
+	case !state.Given():
+		state.Fail("is missing")
+	default:
+		state.Fail("must be a known state")
+	}
+	return s
+}
+
+// readWords reads the message of a status, and returns nil for one that is empty.
+func (r reply) readWords(f *a2aconv.Field) *a2aconv.Message {
+	switch {
+	case f.IsEmpty():
+		return nil
+	case f.Kind() == '"':
+		return &a2aconv.Message{Parts: r.reader.Parts(f)}
+	}
+	return r.reader.Message(f)
+}
+
+func (r reply) readArtifactUpdate(f *a2aconv.Field) *a2aconv.ArtifactUpdate {
+	artifact := f.Get("artifact")
+	if !artifact.Given() {
+		artifact.Fail("is missing")
+	}
+	flag := func(name string) bool { return f.Get(name).Bool() || artifact.Get(name).Bool() } // the first versions have it in the artifact
+	u := &a2aconv.ArtifactUpdate{TaskID: f.Get("taskId", "id").ID(), ContextID: contextOf(f), Chunk: r.readArtifact(artifact), Metadata: f.Get("metadata").Metadata()}
+	u.Chunk.Append, u.Chunk.Last = flag("append"), flag("lastChunk")
+	return u
+}
+
+func (r reply) readArtifact(f *a2aconv.Field) provenance.Chunk {
+	id := f.Get("artifactId")
+	if id.IsEmpty() {
+		id = f.Get("id")
+	}
+	return provenance.Chunk{Parts: r.reader.Parts(a2aconv.PartsOf(f)), Artifact: provenance.Artifact{
+		ID: id.ID(), Name: f.Get("name").Text(), Description: f.Get("description").Text(),
+		Metadata: f.Get("metadata").Metadata(), Extensions: f.Get("extensions").IDs(),
+	}}
+}
+
+// findTask looks in a page of tasks for the one that has a message. Nothing else in the page can spoil that.
+func (r reply) findTask(messageID string) (found taskInfo, nextPage string) {
+	page := r.result.Detach()
+	tasks := page
+	if page.Kind() == '{' {
+		tasks, nextPage = page.Get("tasks"), page.Get("nextPageToken").Text()
+	}
+	for _, t := range tasks.List() {
+		if (history{messages: t.Get("history").List()}).has(messageID) {
+			return taskInfo{t.Get("id").ID(), contextOf(t)}, ""
+		}
+	}
+	return taskInfo{}, nextPage
+}
+
+// A taskInfo has a server's IDs.
+type taskInfo struct{ task, context string }
+
+func infoOf(event a2aconv.Event) taskInfo {
+	switch e := event.(type) {
+	case *snapshot:
+		return taskInfo{e.ID, e.ContextID}
+	case *a2aconv.Message:
+		return taskInfo{e.TaskID, e.ContextID}
+	case *a2aconv.StatusUpdate:
+		return taskInfo{e.TaskID, e.ContextID}
+	case *a2aconv.ArtifactUpdate:
+		return taskInfo{e.TaskID, e.ContextID}
+	}
+	return taskInfo{}
+}
+
+// members yields those of a JSON object that is known to be valid, or nothing for no bytes.
+// The values are as they are written, and share the object's memory.
+func members(object []byte) iter.Seq2[string, jsontext.Value] {
+	return func(yield func(string, jsontext.Value) bool) {
+		d := jsontext.NewDecoder(bytes.NewBuffer(object), jsontext.AllowDuplicateNames(true))
+		_, _ = d.ReadToken() // without the brace no name follows
+		for d.PeekKind() == '"' {
+			token, _ := d.ReadToken() // it is valid
+			name := token.String()
+			value, err := d.ReadValue()
+			end := int(d.InputOffset())
+			if err != nil || !yield(name, object[end-len(value):end:end]) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,72 @@
+package bridge
+
+import (
+	"io"
+	"strings"
+	"testing"
+	"testing/iotest"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func splitAll(t *testing.T, body io.Reader, contentType string) (objects []string, last error) {
+	t.Helper()
+	for r, err := range resultsIn(body, contentType, testInbound(t, 1000)) {
+		if err != nil {
+			return objects, err
+		}
+		objects = append(objects, string(r.result.JSON()))
+	}
+	return objects, nil
+}
+
+func TestObjectsAreFoundInAnyFraming(t *testing.T) {
+	t.Parallel()
+	const one, two = `{"a":"} \" \\","b":{"c":true}}`, `{"d":"data: {"}`
+	for name, body := range map[string]string{
+		"events":                 ": hi\n\nid: 1\nevent: message\ndata: " + one + "\n\ndata:" + two + "\n\n",
+		"no blank lines":         "data: " + one + "\ndata: " + two,
+		"data in several lines":  "data: {\ndata:  \"a\": \"} \\\" \\\\\",\n: hi\ndata: \"b\":{\"c\":\ndata: true}\ndata: }\n\ndata: " + two + "\n\n",
+		"one data for all lines": "data: {\n  \"a\": \"} \\\" \\\\\",\n  \"b\": {\"c\": true}\n}\n\ndata: " + two + "\n\n",
+		"filler":                 "\ufeffevent: ping\ndata: 12:00\n\ndata: " + one + "\n\ndata:\n\nretry: 5\ndata: " + two + "\n\ndata: [DONE]\n\n",
+		"a value a line":         one + "\n" + two + "\n",
+		"values with no lines":   " " + one + two,
+		"indented":               "{\n\"a\": \"} \\\" \\\\\",\n\n\"b\": {\"c\":\ntrue}}\n\x1e" + two,
+	} {
+		for _, lineEnd := range []string{"\n", "\r\n", "\r"} {
+			for _, contentType := range []string{"text/event-stream", "application/json"} {
+				written := strings.ReplaceAll(body, "\n", lineEnd)
+				for _, pieces := range []io.Reader{strings.NewReader(written), iotest.OneByteReader(strings.NewReader(written))} {
+					objects, err := splitAll(t, pieces, contentType)
+					require.NoError(t, err, "%s, %q", name, lineEnd)
+					assert.Equal(t, []string{one, two}, objects, "%s, %q", name, lineEnd)
+				}
+			}
+		}
+	}
+}
+
+func TestWhatIsNoWholeObjectIsNeverPassedOver(t *testing.T) {
+	t.Parallel()
+	for body, want := range map[string]string{
+		"data: {}\n\ndata: Hello\n\n":                   "malformed",
+		"data: {}\n\ndata: Hello":                       "malformed",
+		"data: {}\n\ndata: [{\"a\": 1}]\n\n":            "malformed",
+		"data: {}\n\ndata: {\"a\":\n\ndata: 1}\n\n":     "malformed",
+		"{}\n[{\"a\": 1}]\n":                            "malformed",
+		"{}\nTraceback (most recent call last):\n":      "malformed",
+		"data: {}\n\nevent: error\ndata: it broke\n\n":  "reported an error",
+		"data: {}\n\ndata: {\"error\": \"it broke\"}\n": "reported an error",
+	} {
+		objects, err := splitAll(t, strings.NewReader(body), "text/event-stream")
+		assert.Equal(t, []string{"{}"}, objects, body)
+		assert.ErrorContains(t, err, want, body)
+	}
+	for _, cut := range []string{"data: {\"a\": 1", "da", "data:", "event: message\n"} {
+		_, err := splitAll(t, io.MultiReader(strings.NewReader("data: {}\n\n"+cut), iotest.ErrReader(io.ErrUnexpectedEOF)), "text/event-stream")
+		assert.True(t, isDown(err), cut)
+	}
+	_, err := splitAll(t, strings.NewReader("data: {\"a\": 1"), "text/event-stream")
+	assert.True(t, isDown(err), "a stream without chunks can break off only in this way")
+}
