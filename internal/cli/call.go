@@ -117,12 +117,7 @@ func (c *calling) run(ctx context.Context) error {
 
 func (c *calling) begin(ctx context.Context) (*client.Task, error) {
 	if c.ref.ID == "" {
-		to, err := c.receiver(ctx)
-		if err != nil {
-			return nil, err
-		}
-		m := capability.StandFor(c.agent.NewMessage(to, uai.ActRequest), c.ref.Skill, c.parts)
-		return c.agent.OpenTaskWith(ctx, m, provenance.Envelope{Task: &c.ref, Parts: c.parts})
+		return c.open(ctx)
 	}
 	task, err := c.agent.Task(ctx, c.ref.ID)
 	switch {
@@ -131,6 +126,19 @@ func (c *calling) begin(ctx context.Context) (*client.Task, error) {
 		err = task.Cancel(ctx)
 	case c.parts != nil:
 		err = task.Continue(ctx, c.parts...)
+	}
+	return task, err
+}
+
+func (c *calling) open(ctx context.Context) (*client.Task, error) {
+	to, err := c.receiver(ctx)
+	if err != nil {
+		return nil, err
+	}
+	m := capability.StandFor(c.agent.NewMessage(to.ID, uai.ActRequest), c.ref.Skill, c.parts)
+	task, err := c.agent.OpenTaskWith(ctx, m, provenance.Envelope{Task: &c.ref, Parts: c.parts})
+	if err == nil && to.Offline {
+		_ = c.progress.line("%s is offline; the task will wait for it", c.to) // it is only a hint
 	}
 	return task, err
 }
@@ -148,23 +156,17 @@ func (c *calling) reportLog(task *client.Task) (err error) {
 }
 
 // receiver takes a number for an ID, unless an agent has it as its name.
-func (c *calling) receiver(ctx context.Context) (uai.ID, error) {
+func (c *calling) receiver(ctx context.Context) (client.Address, error) {
 	found, err := c.agent.Resolve(ctx, c.to)
-	if err == nil {
-		if found.Offline {
-			_ = c.progress.line("%s is offline; the task will wait for it", c.to) // it is only a hint
-		}
-		return found.ID, nil
-	}
 	if !errors.Is(err, uai.UnknownReceiver) && !errors.Is(err, uai.NotAuthorized) {
-		return 0, err
+		return found, err
 	}
 	// The refusal of the message itself says more, as when the ID is a peer's that is out of reach.
 	if id, notID := uai.DecimalID(c.to); notID == nil {
-		return id, nil
+		return client.Address{ID: id}, nil
 	}
 	// The gateway does not tell a misspelt name from one that the caller may not send to.
-	return 0, fmt.Errorf("there is no agent %q that this one may send to: %w", c.to, err)
+	return found, fmt.Errorf("there is no agent %q that this one may send to: %w", c.to, err)
 }
 
 type eventJSON struct {

@@ -38,16 +38,6 @@ type transcript struct {
 	unbroken  bool // standard error has them as one text
 }
 
-// An artifactText is an artifact as it is printed.
-type artifactText struct {
-	text    strings.Builder
-	written int       // of the text
-	inText  bool      // its last part is text, which the next may continue
-	flows   bool      // it has only text, of which some is from this call's turn
-	last    bool      // no chunk follows
-	draft   time.Time // when it was last replaced; zero once it has grown
-}
-
 func newTranscript(task string, screen *screen, terminal bool) *transcript {
 	return &transcript{task: task, screen: screen, terminal: terminal, hold: draftTime, byID: map[string]*artifactText{}}
 }
@@ -167,36 +157,6 @@ func (t *transcript) add(chunk provenance.Chunk) *artifactText {
 	return a
 }
 
-func (a *artifactText) replace(parts []provenance.Part, joined bool) {
-	a.text.Reset()
-	a.append(parts, joined)
-}
-
-// append gives each part lines of its own, except that text continues text if it is to be joined.
-func (a *artifactText) append(parts []provenance.Part, joined bool) {
-	for i := range parts {
-		isText, text := parts[i].Kind == provenance.Text, a.text.String()
-		if text != "" && !strings.HasSuffix(text, "\n") && !(joined && isText && a.inText) {
-			a.text.WriteByte('\n')
-		}
-		a.text.WriteString(showPart(&parts[i]))
-		a.inText = isText
-	}
-}
-
-// arePieces reports whether parts that came together were once streamed, as a server's own record of a stream
-// has them. That shows in a space where two of them meet.
-func arePieces(parts []provenance.Part) bool {
-	for i := 1; i < len(parts); i++ {
-		before, next := parts[i-1], parts[i]
-		if before.Kind == provenance.Text && next.Kind == provenance.Text &&
-			(strings.HasSuffix(string(before.Data), " ") || strings.HasPrefix(string(next.Data), " ")) {
-			return true
-		}
-	}
-	return false
-}
-
 // flow writes the new text. A pipe gets one artifact after another, each in one piece.
 func (t *transcript) flow() {
 	for _, a := range t.artifacts {
@@ -280,14 +240,4 @@ func (t *transcript) close() {
 	t.closed = true
 	t.screen.endLine(&t.screen.answer)
 	t.screen.endLine(&t.screen.progress)
-}
-
-func showPart(p *provenance.Part) string {
-	switch {
-	case p.Kind != provenance.File:
-		return string(p.Data)
-	case p.URL != "":
-		return p.URL
-	}
-	return fmt.Sprintf("[%s %q of %d bytes, which only --json prints]", p.Type(), p.Filename, len(p.Data))
 }

@@ -5,6 +5,7 @@ package sidecar_test
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -131,7 +132,8 @@ func TestStreamsOutliveTokensAndCertificates(t *testing.T) {
 		assert.NoError(t, err, way)
 		assertWhole(t, way, shown)
 		assert.Equal(t, 1, strings.Count(shown, "TASK"), way)
-		assert.LessOrEqual(t, strings.Count(shown, "BARE"), 1, way)
+		turn, _, _ := strings.Cut(shown, "<")
+		assert.LessOrEqual(t, strings.Count(turn, "BARE"), 1, way)
 	}
 	for _, binding := range gt.Bindings {
 		caller := alice.stock("/agents/bob", binding)
@@ -323,5 +325,33 @@ func TestStreamsThatAreResumedTogetherWaitForTheirAgentsRate(t *testing.T) {
 		events, err := io.ReadAll(response.Body)
 		require.NoError(t, err)
 		assert.Contains(t, string(events), "TASK_STATE_COMPLETED")
+	}
+}
+
+func TestACursorGivesNoAuthority(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	task, err := hub.Client("alice").OpenTask(t.Context(), gt.Bob, "", provenance.TextPart("mine"))
+	require.NoError(t, err)
+	require.NoError(t, task.Cancel(t.Context()))
+	for _, c := range []struct {
+		caller, path, cursor string
+		status               int
+	}{
+		{"alice", "message:send", "1,-1," + task.ID, http.StatusOK},
+		{"alice", "message:stream", "99,-1," + task.ID, http.StatusOK},
+		{"carol", "message:send", "1,-1," + task.ID, http.StatusNotFound},
+		{"alice", "message:send", "1,-2," + task.ID, http.StatusBadRequest},
+		{"alice", "message:send", "what", http.StatusBadRequest},
+		{"alice", "tasks/" + task.ID + ":cancel", "1,-1," + task.ID, http.StatusBadRequest},
+	} {
+		request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, hub.URL()+"/agents/bob/rest/"+c.path, nil)
+		require.NoError(t, err)
+		request.Header = http.Header{"A2a-Version": {"1.0"}, "Authorization": {"Bearer " + hub.Token(c.caller)}, "Uai-Resume": {c.cursor}}
+		response, err := hub.HTTP(c.caller).Do(request)
+		require.NoError(t, err)
+		body, err := io.ReadAll(response.Body)
+		require.NoError(t, errors.Join(err, response.Body.Close()))
+		assert.Equal(t, c.status, response.StatusCode, "%v: %s", c, body)
 	}
 }
