@@ -189,14 +189,14 @@ func markedAsWrapped(metadata []byte) []byte {
 }
 
 // LegacyProtoMessage writes a user's message as the protobuf of version 0.3 has it in JSON. That has
-// no references to tasks, and only objects as data.
-func (w *Writer) LegacyProtoMessage(m *Message) {
+// no references to tasks, and only objects as data. It calls the parts "content", but the Go SDK's copy of it "parts".
+func (w *Writer) LegacyProtoMessage(m *Message, partsName string) {
 	w.open("{")
 	w.text("messageId", m.ID)
 	w.text("taskId", m.TaskID)
 	w.text("contextId", m.ContextID)
 	w.text("role", "ROLE_USER")
-	list(w, "content", m.Parts, w.legacyProtoPart)
+	list(w, partsName, m.Parts, w.legacyProtoPart)
 	w.metadata(m.Metadata)
 	w.texts("extensions", m.Extensions)
 	w.close("}")

@@ -115,10 +115,13 @@ func (m *message) writeRequest(out io.Writer, c call, whole *a2aconv.Message) er
 		w.JSON(value)
 	}
 	w.Literal(`{"message":`)
-	if isLegacy && c.at.dialect != legacy {
-		w.LegacyProtoMessage(whole)
-	} else {
+	switch {
+	case !isLegacy || c.at.dialect == legacy:
 		w.Bare(whole)
+	case c.at.binding == grpcBinding: // whose JSON only the Go SDK's types read
+		w.LegacyProtoMessage(whole, "parts")
+	default:
+		w.LegacyProtoMessage(whole, "content")
 	}
 	member("configuration", a2aconv.JSON(m.config(c)))
 	if c.at.tenant != "" && !isLegacy {
