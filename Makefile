@@ -17,9 +17,12 @@ GORELEASER := $(call fetched,goreleaser,goreleaser@2.11.2)
 # conda-forge has no promtool, so it is the one on the path, or else Debian's.
 PROMTOOL := $(call fetched,promtool,debian)
 
+# A Python that has fasta2a, from conda-forge.
+FASTA2A_PYTHON := $(TOOLS)/fasta2a/bin/python
+
 GENERATE := PATH="$(dir $(GEN_GO)):$(dir $(GEN_GRPC)):$$PATH" $(BUF) generate
 
-.PHONY: build test test-node picture test-python race lint generate check-generated check-readme check-deploy check-alerts check-release release fuzz faults faults-long soak mutants bench
+.PHONY: build test interop-tools test-node test-frameworks picture test-python race lint generate check-generated check-readme check-deploy check-alerts check-release release fuzz faults faults-long soak mutants bench
 
 build:
 	CGO_ENABLED=0 go build -o bin/gateway ./cmd/gateway
@@ -27,17 +30,24 @@ build:
 test:
 	go test ./...
 
-# The A2A JavaScript SDK, the console and the Node example against the real programs. This alone
-# needs Node 20 or later, and chromium on the path.
-test-node:
+# The programs and packages that everything in interop uses. This needs Node 20 or later.
+interop-tools:
 	go build -o interop/bin/ ./cmd/gateway ./examples/booking/airline
-	cd interop && npm ci && npm run lint && npm test
+	cd interop && npm ci
+
+# The A2A JavaScript SDK, the console and the Node example against the real programs. This needs chromium on the path.
+test-node: interop-tools
+	cd interop && npm run lint && npm test
 	cd examples/node && npm ci && PATH="$(CURDIR)/interop/bin:$$PATH" npm test
 
+# Agents on Google's ADK and on fasta2a, with scripted models, behind the bridge of the real gateway.
+test-frameworks: interop-tools $(FASTA2A_PYTHON)
+	cd interop/frameworks/adk && npm ci
+	cd interop && FASTA2A_PYTHON="$(FASTA2A_PYTHON)" npm run test-frameworks
+
 # The README's picture of the console. It needs what test-node needs.
-picture:
-	go build -o interop/bin/ ./cmd/gateway
-	cd interop && npm ci && npm run picture
+picture: interop-tools
+	cd interop && npm run picture
 
 # The Python example behind a real sidecar. This alone needs Python 3.11 or later.
 test-python: build
@@ -107,6 +117,11 @@ $(GEN_GO) $(GEN_GRPC) $(LINT):
 $(BUF) $(GRPCURL) $(HELM) $(GORELEASER):
 	@command -v micromamba >/dev/null || { echo "Install $(@F), or micromamba to fetch it." >&2; exit 1; }
 	micromamba create --quiet --yes --prefix "$(@D:/bin=)" --override-channels --channel conda-forge $(subst @,=,$(notdir $(@D:/bin=)))
+
+$(FASTA2A_PYTHON): interop/frameworks/fasta2a/environment.yml
+	@command -v micromamba >/dev/null || { echo "Install micromamba, which fetches fasta2a." >&2; exit 1; }
+	micromamba create --quiet --yes --prefix "$(@D:/bin=)" --override-channels --channel conda-forge --file $<
+	touch "$@"
 
 # Debian 12 has it in the package of the server. That is only unpacked, since installing it starts one.
 $(PROMTOOL):

@@ -54,6 +54,16 @@ export class Processes {
     return { child, printed, link: printed.match(/http:\S+login\S+/)[0] };
   }
 
+  /** Starts a script, and returns the first line that it prints. */
+  async script(interpreter, path) {
+    const child = spawn(interpreter, [path], { stdio: ["ignore", "pipe", "inherit"] });
+    this.#children.add(child);
+    let printed = "";
+    child.stdout.on("data", (data) => (printed += data));
+    await this.until(async () => printed.includes("\n"));
+    return printed.split("\n")[0];
+  }
+
   async stop(child, signal) {
     this.#children.delete(child);
     if (running(child) && child.kill(signal)) await once(child, "exit");

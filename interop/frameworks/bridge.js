@@ -1,0 +1,45 @@
+// A gateway with one A2A server behind its bridge.
+import { after, before } from "node:test";
+import { fileURLToPath } from "node:url";
+import { Task } from "@a2a-js/sdk";
+
+import { Caller } from "../support/caller.js";
+import { say } from "../support/messages.js";
+import { Processes } from "../support/processes.js";
+
+/**
+ * Runs a script of this folder as the agent "upstream", for the tests of one file. The script prints
+ * the URL of its card, which is all that the gateway is told. The result has the Caller "assistant".
+ */
+export function useBridge(interpreter, script) {
+  const processes = new Processes();
+  const bridge = {};
+
+  before(async () => {
+    const card = await processes.script(interpreter, fileURLToPath(new URL(script, import.meta.url)));
+    const hub = await processes.init("hub", "assistant=9001");
+    hub.settings.agents.push({ name: "upstream", id: 9002, upstream: { card } });
+    hub.agent("assistant").grants.push("uai:send:upstream");
+    await processes.serve(hub);
+    bridge.assistant = new Caller(hub.settings.public_url, hub.profile("assistant"));
+    await processes.until(async () => (await bridge.assistant.discover({ online: true })).some(({ name }) => name === "upstream"));
+  });
+
+  after(async () => {
+    await bridge.assistant?.close();
+    await processes.stopAll();
+  });
+  return bridge;
+}
+
+/** Sends what say() builds, waits until the task ends or asks, and returns the task as JSON. */
+export const send = async (client, content, options) => Task.toJSON(await client.sendMessage(say(content, options)));
+
+/** Returns the options with which a message opens a new task in the conversation of an earlier one. */
+export const following = ({ contextId }) => ({ task: { contextId } });
+
+/** Joins the text parts of a message or an artifact. */
+export const textOf = (holder) => (holder?.parts ?? []).map((part) => part.text ?? "").join("");
+
+/** Returns the text of each of a task's artifacts that has any. */
+export const textsOf = (task) => (task.artifacts ?? []).map(textOf).filter(Boolean);
