@@ -35,18 +35,31 @@ func TestBridgeSettingsFaultsNameTheLine(t *testing.T) {
 	_, err := load(leastSettings + a)
 	require.NoError(t, err)
 	for body, want := range map[string]string{
-		a + "    skills: [{id: s, requires: [x]}]":            ":9: agents[0].skills[0].requires: move these",
-		a + "groups: [{name: g, id: 2, members: [a]}]":        ":9: groups[0].members[0]: remove a",
-		a + "    identity: a.example":                         ":9: agents[0].identity: remove it",
-		a + "    grants: [uai:admin]":                         ":9: agents[0].grants: remove it",
-		a + "      binding: SOAP":                             ":9: agents[0].upstream.binding: write JSONRPC",
-		a + "      hosts: ['b.example:443']":                  ":9: agents[0].upstream.hosts: write a host",
-		a + "      cert: c.pem":                               ":9: agents[0].upstream.cert: give both",
-		a + "      concurrency: 100000":                       ":9: agents[0].upstream.concurrency: keep it",
-		strings.Replace(a, "https://", "http://", 1):          ":8: agents[0].upstream.card: use https",
-		strings.Replace(a, "https://a.example", "file://", 1): ":8: agents[0].upstream.card: write the URL",
-		strings.Replace(a, "    id: 1\n", "", 1):              "agents[0].id: give the agent an ID",
-		"agents: [{name: a, id: 1, upstream: {}}]":            ":4: agents[0].upstream.card: write the URL",
+		a + "    skills: [{id: s, requires: [x]}]":                           ":9: agents[0].skills[0].requires: move these",
+		a + "groups: [{name: g, id: 2, members: [a]}]":                       ":9: groups[0].members[0]: remove a",
+		a + "    identity: a.example":                                        ":9: agents[0].identity: remove it",
+		a + "    grants: [uai:admin]":                                        ":9: agents[0].grants: remove it",
+		a + "      binding: SOAP":                                            ":9: agents[0].upstream.binding: write JSONRPC",
+		a + "      hosts: ['b.example:443']":                                 ":9: agents[0].upstream.hosts: write a host",
+		a + "      url: http://b.example":                                    ":9: agents[0].upstream.url: use https",
+		a + "      streaming: no":                                            ":9: write true or false",
+		a + "      header_files: {Host: f}":                                  ":9: agents[0].upstream.header_files: remove Host",
+		a + "      header_files: {uai-caller: f}":                            "header_files: remove uai-caller",
+		a + "      header_files: {'a b': f}":                                 "header_files: write a header's name",
+		a + "      header_files: {A: f, a: g}":                               "header_files: give a once",
+		a + "      header_files: {A: }":                                      "header_files.A: this is blank",
+		a + "      token: {}":                                                ":9: agents[0].upstream.token: say where",
+		a + "      token: {url: 'http://b.example'}":                         ":9: agents[0].upstream.token.url: write the token endpoint",
+		a + "      token: {file: f}\n      token_file: f":                    "token: remove this or upstream.token_file",
+		a + "      token: {file: f}\n      header_files: {Authorization: f}": "remove Authorization or upstream.token:",
+		a + "      token_file: f\n      header_files: {authorization: f}":    "remove authorization or upstream.token_file:",
+		a + "    client_id: a":                                               "move it to upstream.token.client_id",
+		a + "      cert: c.pem":                                              ":9: agents[0].upstream.cert: give both",
+		a + "      concurrency: 100000":                                      ":9: agents[0].upstream.concurrency: keep it",
+		strings.Replace(a, "https://", "http://", 1):                         ":8: agents[0].upstream.card: use https",
+		strings.Replace(a, "https://a.example", "file://", 1):                ":8: agents[0].upstream.card: write the URL",
+		strings.Replace(a, "    id: 1\n", "", 1):                             "agents[0].id: give the agent an ID",
+		"agents: [{name: a, id: 1, upstream: {}}]":                           ":4: agents[0].upstream.card: write the URL",
 	} {
 		_, err := load(leastSettings + body)
 		assert.ErrorContains(t, err, want)
@@ -185,14 +198,15 @@ func TestBridgeUsesOnlyACardThatItCanTrust(t *testing.T) {
 func TestBridgeLogsNoCredentialsThatAServerRepeats(t *testing.T) {
 	t.Parallel()
 	url := scripted(t, cardWith(a2a.TransportProtocolHTTPJSON), func(w http.ResponseWriter, r *http.Request, _ string) {
-		said := "refused " + strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ") + " of " + r.Header.Get(bridge.CallerHeader)
+		said := "refused " + strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ") + " of " + r.Header.Get(bridge.CallerHeader) + " with " + r.Header.Get("X-Key")
 		fmt.Fprintf(w, `{"error": {"code": 403, "message": %q}}`, said) //nolint:gosec // no browser reads it
 	})
 	hub, file := gt.Start(t), filepath.Join(t.TempDir(), "token")
 	require.NoError(t, os.WriteFile(file, []byte(strings.Repeat("secret", 200)), 0o600))
-	log := bridgeAsBob(hub, bridge.Options{Card: url, TokenFile: file})
+	writeSecret(t, file+".key", "Key an0ther")
+	log := bridgeAsBob(hub, bridge.Options{Card: url, TokenFile: file, HeaderFiles: map[string]string{"X-Key": file + ".key"}})
 	task, err := hub.Client("alice").OpenTask(t.Context(), gt.Bob, "", provenance.TextPart("hi"))
 	require.NoError(t, err)
 	outcome(t, task, provenance.Rejected)
-	assert.Equal(t, 1, log.count("refused [hidden] of [hidden]"))
+	assert.Equal(t, 1, log.count("refused [hidden] of [hidden] with [hidden]"))
 }

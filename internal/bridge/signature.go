@@ -130,7 +130,7 @@ func withoutLegacyDefaults(whole jsonObject) jsonObject {
 // ParseKeys returns the public keys in a JSON Web Key Set, which must have one.
 func ParseKeys(jwks []byte) (keys []crypto.PublicKey, err error) {
 	var set jwkset.JWKSMarshal
-	if err := json.Unmarshal(jwks, &set); err != nil || len(set.Keys) == 0 {
+	if err := json.Unmarshal(bytes.TrimPrefix(jwks, []byte("\ufeff")), &set); err != nil || len(set.Keys) == 0 {
 		return nil, errors.New(`write it as a JSON Web Key Set, {"keys": [...]}, with at least one key`)
 	}
 	for i, written := range set.Keys {
