@@ -118,7 +118,7 @@ func TestBridgeFollowsRedirectsWithinOneOrigin(t *testing.T) {
 			case "/old.json":
 				http.Redirect(w, r, "/.well-known/agent-card.json", http.StatusMovedPermanently)
 			case "/a2a":
-				http.Redirect(w, r, strings.ReplaceAll(movedTo.Load().(string), "$HOST", r.Host), http.StatusTemporaryRedirect)
+				http.Redirect(w, r, strings.ReplaceAll(movedTo.Load().(string), "$HOST", r.Host), http.StatusTemporaryRedirect) //nolint:gosec // no browser follows it
 			default:
 				r.URL.Path = strings.TrimSuffix(r.URL.Path, "/")
 				next.ServeHTTP(w, r)

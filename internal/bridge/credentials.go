@@ -16,7 +16,7 @@ import (
 
 // An Issuer gives the bridge its tokens for a server. Make one with [Settings.Load].
 type Issuer struct {
-	credentials *client.ClientCredentials
+	credentials *client.ServiceTokens
 	secretFile  string // may be empty
 }
 

@@ -25,7 +25,7 @@ func readLine(file, what string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	defer f.Close() //nolint:errcheck // it was only read
+	defer f.Close()
 	data, err := io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(transform.Nop)), maxSecretSize+1))
 	switch line := strings.TrimSpace(string(data)); {
 	case err != nil:
@@ -36,7 +36,7 @@ func readLine(file, what string) (string, error) {
 		return "", fmt.Errorf("write only the %s in %s, on one line", what, file)
 	case strings.ContainsFunc(line, func(r rune) bool { return r < ' ' || r > '~' }):
 		return "", fmt.Errorf("check the %s in %s: it may have only ASCII letters, digits, signs and spaces", what, file)
-	case len(line) > 1 && line[0] == line[len(line)-1] && strings.Contains(`"'`, line[:1]):
+	case len(line) > 1 && line[0] == line[len(line)-1] && (line[0] == '"' || line[0] == '\''):
 		return "", fmt.Errorf("write the %s in %s without quotes", what, file)
 	default:
 		return line, nil

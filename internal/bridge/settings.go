@@ -138,7 +138,7 @@ func (s Settings) Load() (Options, []*SettingError) {
 		l.add("keys", err)
 	}
 	if s.Token != nil && s.Token.File == "" {
-		o.Issuer = &Issuer{client.NewClientCredentials(s.ClientID, *s.Token, o.TLS.Certificates), s.Token.ClientSecretFile}
+		o.Issuer = &Issuer{client.NewServiceTokens(s.ClientID, *s.Token, o.TLS.Certificates), s.Token.ClientSecretFile}
 	} else if s.Token != nil {
 		o.TokenFile = s.Token.File
 	}

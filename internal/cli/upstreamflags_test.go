@@ -48,7 +48,7 @@ func TestUpstreamFlagsBecomeSettings(t *testing.T) {
 }
 
 func TestAFaultOfUpstreamFlagsNamesFlags(t *testing.T) {
-	for line, want := range map[string]string{
+	for line, want := range map[string]string{ //nolint:gosec // flags, and no credentials
 		"--upstream-url http://b.example":                                 "--upstream-url: use https",
 		"--upstream-cert c":                                               "give both --upstream-cert and --upstream-key",
 		"--upstream-header-file X-Key:s3cret":                             "write it as NAME=FILE",
