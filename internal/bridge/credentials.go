@@ -109,8 +109,3 @@ func (o *Options) credentialsRefused(status int) error {
 	}
 	return o.settingError(cmp.Or(key, "token_file"), "%s: it answers HTTP %d", advice, status)
 }
-
-// credentials is for line.header, until that leaves them to [Options.callServer].
-func (o *Options) credentials() (http.Header, error) {
-	return o.readCredentials(context.Background(), nil)
-}

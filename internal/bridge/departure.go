@@ -19,9 +19,9 @@ const smallBody = 16 << 10
 // has come.
 type departure struct {
 	// These belong to the goroutine that makes the request.
-	announce  func() error // as in a [call]
-	connected bool
-	withheld  error // why the request has not left
+	announce func() error // as in a [call]
+	conn     net.Conn     // the latest; nil until there is one
+	withheld error        // why the request has not left
 
 	// The transport writes in a goroutine of its own. Whichever comes first holds: its
 	// first read of the body, or stop.
@@ -31,7 +31,7 @@ type departure struct {
 }
 
 func (d *departure) gotConn(ctx context.Context, conn net.Conn, b body) {
-	d.connected = true
+	d.conn = conn
 	if d.announce == nil || d.withheld != nil {
 		return
 	}
@@ -68,7 +68,7 @@ func (d *departure) stop() bool {
 
 // unheard reports whether a request that got no response has certainly not arrived.
 func (d *departure) unheard(err error, size int) bool {
-	if !d.connected || d.announce != nil && d.stop() {
+	if d.conn == nil || d.announce != nil && d.stop() {
 		return true
 	}
 	// In TLS 1.3 a refused certificate shows only once the client writes: as an alert,

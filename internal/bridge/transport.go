@@ -64,6 +64,12 @@ func roundTrip(ctx context.Context, c *http.Client, method, url string, header h
 		return nil, outage{fmt.Errorf("%s %s://%s: %w", method, request.URL.Scheme, request.URL.Host, err), d.unheard(err, b.size)}
 	}
 	status := response.StatusCode
+	if status >= http.StatusInternalServerError && response.ProtoMajor == 1 && response.ContentLength != 0 {
+		// Uvicorn hangs up after such an answer without saying so, and a message that went out on the connection
+		// meanwhile would count as lost. The transport takes it back once the body is read, and will now fail to write
+		// a first byte to it, whereupon it opens another.
+		_ = d.conn.SetWriteDeadline(time.Now()) // which fails only if it is closed
+	}
 	unheard := status == http.StatusServiceUnavailable || status == http.StatusTooManyRequests
 	if unheard || status == http.StatusBadGateway || status == http.StatusGatewayTimeout {
 		_ = response.Body.Close() // it is not read
