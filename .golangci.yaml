@@ -41,6 +41,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/uaigateway/uai-gateway/internal/fairshare
+            - github.com/uaigateway/uai-gateway/internal/resend
             - github.com/uaigateway/uai-gateway/internal/spans
             - github.com/uaigateway/uai-gateway/internal/watch
             - github.com/uaigateway/uai-gateway/internal/wire
@@ -69,6 +70,7 @@ linters:
             - github.com/uaigateway/uai-gateway/internal/bridge
             - github.com/uaigateway/uai-gateway/internal/grpcmem
             - github.com/uaigateway/uai-gateway/internal/memory
+            - github.com/uaigateway/uai-gateway/internal/resend
             - github.com/uaigateway/uai-gateway/internal/spans
             - github.com/uaigateway/uai-gateway/internal/wire
           deny:

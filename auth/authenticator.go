@@ -13,6 +13,7 @@ import (
 
 	"github.com/golang-jwt/jwt/v5"
 
+	"github.com/uaigateway/uai-gateway/certs"
 	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -61,9 +62,9 @@ func (c *Caller) Fresh() bool { return c.Current() && time.Now().Before(c.tokenE
 // Lacks returns the refusal for missing scopes. The purpose ends its sentence,
 // as in "to send to bob".
 func (c *Caller) Lacks(purpose string, scopes ...string) *uai.Error {
-	advice := getScopeAdvice
+	advice := certs.GetScopeAdvice
 	if c.Grants.Missing(scopes) != nil {
-		advice = grantScopeAdvice
+		advice = certs.GrantScopeAdvice
 	}
 	return c.Refuse("%s%s, which %s needs %s.", advice, strings.Join(scopes, " and the scope "), c.Name, purpose)
 }
@@ -77,7 +78,7 @@ func (c *Caller) LacksGrant() *uai.Error {
 	if missing == nil {
 		return nil
 	}
-	return c.Refuse("%s%s, which %s has been granted since this one was issued.", getScopeAdvice, missing[0], c.Name)
+	return c.Refuse("%s%s, which %s has been granted since this one was issued.", certs.GetScopeAdvice, missing[0], c.Name)
 }
 
 func (p Peer) tokenExpired() *uai.Error {

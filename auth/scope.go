@@ -18,21 +18,6 @@ const (
 	sendPrefix = "uai:send:"
 )
 
-// The refusal of a missing scope begins with one of these, and the scope follows.
-const (
-	getScopeAdvice   = "Get a token with the scope "
-	grantScopeAdvice = "Have the operator grant the scope "
-)
-
-// NewTokenMayHelp reports whether a refusal, by its revision, is for a scope that a new token could have. The
-// built-in issuer gives only what is granted. Another also gives scopes of its own, of which the gateway knows nothing.
-func NewTokenMayHelp(revision string, builtin bool) bool {
-	if strings.HasPrefix(revision, getScopeAdvice) {
-		return true
-	}
-	return !builtin && strings.HasPrefix(revision, grantScopeAdvice) && !strings.HasPrefix(revision, grantScopeAdvice+ownPrefix)
-}
-
 // SendScope returns the scope for sending to an agent or a group.
 func SendScope(name string) string { return sendPrefix + name }
 

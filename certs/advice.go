@@ -9,3 +9,12 @@ const (
 	// UnlistedAdvice is for one that names no agent in the settings, as a suspended agent's does.
 	UnlistedAdvice = "Have the operator register this certificate:"
 )
+
+// These begin a gateway's refusals of a token that lacks a scope, whose name follows. Clients know them in the same way.
+const (
+	// GetScopeAdvice is for a scope that the agent is granted.
+	GetScopeAdvice = "Get a token with the scope "
+
+	// GrantScopeAdvice is for one that it is not.
+	GrantScopeAdvice = "Have the operator grant the scope "
+)

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -12,7 +13,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/certs"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 )
 
@@ -37,6 +38,13 @@ type widening struct {
 	turn      chan struct{} // a lock apart from that of the tokens, so that other calls do not wait for this issuer
 	fruitless *rate.Limiter
 	retryAt   time.Time // after the issuer has failed
+}
+
+// mayHelp reports whether a refusal, by its revision, is for a scope that a new token could have. The built-in
+// issuer gives only what is granted. Another also gives scopes of its own, of which the gateway knows nothing.
+func (w *widening) mayHelp(revision string) bool {
+	scope, ungranted := strings.CutPrefix(revision, certs.GrantScopeAdvice)
+	return strings.HasPrefix(revision, certs.GetScopeAdvice) || ungranted && !w.builtin && !strings.HasPrefix(scope, "uai:")
 }
 
 // header returns what a call carries for one of these tokens. With the second entry the gateway refuses a token
@@ -76,7 +84,7 @@ func (t *tokens) afterRefusal(ctx context.Context, refused *oauth2.Token, err er
 // having fetched one if that is from before a time and the issuer has not been asked too often in vain.
 func (t *tokens) widen(ctx context.Context, revision string, since time.Time) *oauth2.Token {
 	w := &t.widening
-	if !auth.NewTokenMayHelp(revision, w.builtin) || !lock(ctx, w.turn) {
+	if !w.mayHelp(revision) || !lock(ctx, w.turn) {
 		return nil
 	}
 	defer func() { <-w.turn }()
@@ -121,10 +129,11 @@ func lock(ctx context.Context, turn chan<- struct{}) bool {
 }
 
 // sameScopes goes by the usual claims, in any order.
-func sameScopes(a, b *oauth2.Token) bool { return scopesOf(a) == scopesOf(b) }
+func sameScopes(a, b *oauth2.Token) bool { return slices.Equal(scopesOf(a), scopesOf(b)) }
 
-func scopesOf(token *oauth2.Token) string {
+func scopesOf(token *oauth2.Token) []string {
 	c := claimsOf(token.AccessToken)
 	words := strings.FieldsFunc(string(c.Scope)+string(c.Scp)+string(c.Roles), func(r rune) bool { return strings.ContainsRune(`[]", `, r) })
-	return auth.NewScopes(words...).String()
+	slices.Sort(words)
+	return words
 }

@@ -27,7 +27,8 @@ func (a *artifactText) replace(parts []provenance.Part, joined bool) {
 func (a *artifactText) append(parts []provenance.Part, joined bool) {
 	for i := range parts {
 		isText, text := parts[i].Kind == provenance.Text, a.text.String()
-		if text != "" && !strings.HasSuffix(text, "\n") && !(joined && isText && a.inText) {
+		continues := joined && isText && a.inText
+		if text != "" && !strings.HasSuffix(text, "\n") && !continues {
 			a.text.WriteByte('\n')
 		}
 		a.text.WriteString(showPart(&parts[i]))

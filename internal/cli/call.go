@@ -99,7 +99,7 @@ func (c *calling) run(ctx context.Context) error {
 		return err
 	}
 	stdout, isFile := c.out.w.(*os.File)
-	c.transcript = newTranscript(task.ID, newScreen(c.out.w, c.progress.w), isFile && term.IsTerminal(int(stdout.Fd()))) //nolint:gosec // a descriptor
+	c.transcript = newTranscript(task.ID, newScreen(c.out.w, c.progress.w), isFile && term.IsTerminal(int(stdout.Fd())))
 	defer c.transcript.close()
 	if err := c.reportLog(task); err != nil {
 		return err

@@ -129,7 +129,7 @@ func TestStreamsOutliveTokensAndCertificates(t *testing.T) {
 	tasks := make(chan a2a.TaskID, 16)
 	check := func(way string, events func(func(a2a.Event, error) bool), first func(a2a.TaskID)) {
 		shown, err := show(events, first)
-		assert.NoError(t, err, way)
+		assert.NoError(t, err, way) //nolint:testifylint // it runs in a goroutine
 		assertWhole(t, way, shown)
 		assert.Equal(t, 1, strings.Count(shown, "TASK"), way)
 		turn, _, _ := strings.Cut(shown, "<")
@@ -160,10 +160,10 @@ func TestStreamsOutliveTokensAndCertificates(t *testing.T) {
 		"tasks/resubscribe": `{"id": "` + string(id) + `"}`,
 	} {
 		request := `{"jsonrpc": "2.0", "method": "` + method + `", "params": ` + params + `, "id": 12345678901234567890}`
-		response := alice.open("POST", "/agents/bob/jsonrpc", request, "A2A-Version", "0.3") //nolint:bodyclose // with the test
+		response := alice.open("POST", "/agents/bob/jsonrpc", request, "A2A-Version", "0.3")
 		calls.Go(func() {
 			read, err := io.ReadAll(response.Body)
-			assert.NoError(t, err)
+			assert.NoError(t, err) //nolint:testifylint // it runs in a goroutine
 			events := string(read)
 			assertWhole(t, method, strings.NewReplacer(`\u003c`, "<", `\u003e`, ">").Replace(events))
 			assert.Equal(t, []int{1, 1}, []int{strings.Count(events, `"kind":"task"`), strings.Count(events, `"final":true`)}, method)

@@ -32,7 +32,7 @@ func (e *exchange) forward() error {
 		default:
 			return e.hub.notResent()
 		}
-		response, err := e.send(line, header) //nolint:bodyclose // by release
+		response, err := e.send(line, header)
 		if err != nil {
 			return err
 		}
