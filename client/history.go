@@ -69,7 +69,9 @@ func (h *history) extend(ctx context.Context, c *Client) (t *provenance.Task, co
 }
 
 // footprint estimates an event's memory, with its hop records and its parsed message.
-func (e *Event) footprint() int { return 1<<10 + e.Envelope.Size() + 4*len(e.Envelope.Message) }
+func (e *Event) footprint() int {
+	return 1<<10 + e.Envelope.Size() + e.Envelope.TraceContext().Size() + 4*len(e.Envelope.Message)
+}
 
 // take removes a task's log and returns it, or an empty one.
 func (h *histories) take(id string) *history {

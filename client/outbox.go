@@ -48,7 +48,9 @@ func newOutbox() *outbox {
 // random ones do.
 func (o *outbox) newID() string { return o.prefix + strconv.FormatUint(o.lastID.Add(1), 36) }
 
-func (p *Pending) size() int { return p.envelope.Size() + len(p.token) }
+func (p *Pending) size() int {
+	return p.envelope.Size() + p.envelope.TraceContext().Size() + len(p.token)
+}
 
 func (p *Pending) weight() int64 {
 	return int64(min(max(p.size(), windowSize/windowItems), windowSize))

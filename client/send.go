@@ -33,7 +33,8 @@ func (c *Client) Send(ctx context.Context, m *uai.Message) (provenance.Receipt, 
 
 // Answer sends a reply to a delivery, within its task if it is in one.
 func (c *Client) Answer(ctx context.Context, d *Delivery, m *uai.Message, parts ...provenance.Part) (receipt provenance.Receipt, err error) {
-	e := provenance.Envelope{Parts: parts, Traceparent: answering(ctx, d)}
+	e := provenance.Envelope{Parts: parts}
+	e.SetTraceContext(answering(ctx, d))
 	if d.Task != nil {
 		if e.Task = (&provenance.TaskRef{ID: d.Task.ID}); d.Task.Agent == c.ID() {
 			ctx = asAgent(ctx)

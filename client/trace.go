@@ -1,7 +1,6 @@
 package client
 
 import (
-	"cmp"
 	"context"
 
 	"go.opentelemetry.io/otel/trace"
@@ -10,31 +9,32 @@ import (
 	"github.com/uaigateway/uai-gateway/provenance"
 )
 
-// traceSending puts an envelope into the trace of ctx, unless it names one itself.
+// traceSending gives an envelope the trace and the baggage of ctx, each unless it has its own.
+// One that is ill-formed is left to be refused.
 func (c *Client) traceSending(ctx context.Context, e *provenance.Envelope) *spans.Span {
-	if e.Traceparent == "" {
-		e.Traceparent = spans.Traceparent(ctx)
-	}
-	if c.options.Tracer == nil || e.Traceparent != "" && !provenance.IsTraceparent(e.Traceparent) {
+	given := e.TraceContext().Or(spans.Of(ctx))
+	e.SetTraceContext(given)
+	if c.options.Tracer == nil || given.Check() != nil {
 		return nil
 	}
-	_, span := spans.Start(spans.Under(ctx, e.Traceparent), c.options.Tracer, "send", trace.SpanKindProducer, c.profile.Name)
+	_, span := spans.Start(spans.Under(ctx, given), c.options.Tracer, "send", trace.SpanKindProducer, c.profile.Name)
 	span.About(e)
-	e.Traceparent = span.Or(e.Traceparent)
+	e.SetTraceContext(span.Continue(given))
 	return span
 }
 
-// traceHandling runs a handler in the trace of its delivery.
+// traceHandling runs a handler in the trace of its delivery, and with its baggage.
 func (c *Client) traceHandling(ctx context.Context, d *Delivery, handle Handler) error {
-	ctx, span := spans.Start(spans.Under(ctx, d.Envelope.Traceparent), c.options.Tracer, "process", trace.SpanKindConsumer, c.profile.Name)
+	given := d.Envelope.TraceContext()
+	ctx, span := spans.Start(spans.Under(spans.WithBaggage(ctx, given), given), c.options.Tracer, "process", trace.SpanKindConsumer, c.profile.Name)
 	span.About(&d.Envelope)
 	err := handle(ctx, d)
 	span.End(err)
 	return err
 }
 
-// answering returns the traceparent of an answer, which stays in the trace of its delivery
-// even if it is sent with a context that is in none.
-func answering(ctx context.Context, d *Delivery) string {
-	return cmp.Or(spans.Traceparent(ctx), d.Envelope.Traceparent)
+// answering returns the trace context of an answer, which keeps the trace and the baggage of
+// its delivery if it is sent with a context that has none.
+func answering(ctx context.Context, d *Delivery) provenance.TraceContext {
+	return spans.Of(ctx).Or(d.Envelope.TraceContext())
 }

@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"go.opentelemetry.io/otel/baggage"
+
 	"github.com/uaigateway/uai-gateway/capability"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 	"github.com/uaigateway/uai-gateway/provenance"
@@ -94,7 +96,7 @@ func (t *Turn) say(ctx context.Context, act uai.ID, e provenance.Envelope) error
 // they are. It waits out a gateway that is busy.
 func (t *Turn) Answer(ctx context.Context, m *uai.Message, e provenance.Envelope) (err error) {
 	ref := *cmp.Or(e.Task, new(provenance.TaskRef))
-	ref.ID, e.Task, e.Traceparent = t.Task.ID, &ref, cmp.Or(e.Traceparent, answering(ctx, t.Delivery))
+	ref.ID, e.Task = t.Task.ID, &ref
 	if e.Message == nil {
 		if e.Message, err = t.client.Encode(m); err != nil {
 			return err
@@ -104,8 +106,13 @@ func (t *Turn) Answer(ctx context.Context, m *uai.Message, e provenance.Envelope
 	if settles && !t.marked.Load() {
 		e.ID = settlingID(t.Envelope.ID)
 	}
+	inherited := answering(ctx, t.Delivery)
+	if !settles {
+		inherited.Baggage = "" // or the task's log would fill up with a copy for each chunk
+	}
+	e.SetTraceContext(e.TraceContext().Or(inherited))
 	// The news that the task has ended can overtake the receipt of what ended it.
-	sending, cancel := context.WithCancelCause(t.serving)
+	sending, cancel := context.WithCancelCause(baggage.ContextWithoutBaggage(t.serving))
 	defer cancel(nil)
 	defer context.AfterFunc(ctx, func() {
 		if cause := context.Cause(ctx); !errors.Is(cause, ErrTaskEnded) {

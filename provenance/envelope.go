@@ -5,7 +5,6 @@
 package provenance
 
 import (
-	"regexp"
 	"slices"
 	"unicode/utf8"
 
@@ -18,26 +17,29 @@ const (
 	MaxParts  = 1024
 
 	// These are parsed, which takes many times their size in memory.
-	maxTraceparent = 512
-	maxName        = 1 << 10 // a media type, a file name, an item of a list
-	maxList        = 64
-	maxModes       = 2 << 10 // in all, since they are kept with a task
-	maxURL         = 8 << 10
-	maxMetadata    = 1 << 20
-	maxNesting     = 100 // of JSON
+	maxName     = 1 << 10 // a media type, a file name, an item of a list
+	maxList     = 64
+	maxModes    = 2 << 10 // in all, since they are kept with a task
+	maxURL      = 8 << 10
+	maxMetadata = 1 << 20
+	maxNesting  = 100 // of JSON
 )
 
 // An Envelope is a UAI-1 message and what travels beside it.
 type Envelope struct {
 	// ID is the sender's name for the envelope. A resend under the same ID is
 	// stored once.
-	ID          string
-	Message     []byte
-	Task        *TaskRef // nil outside a task
-	Parts       []Part
-	Metadata    []byte   // a JSON object, or nil
-	Extensions  []string // the URIs of the A2A extensions that it uses
-	Traceparent string   // a W3C trace context, or empty
+	ID         string
+	Message    []byte
+	Task       *TaskRef // nil outside a task
+	Parts      []Part
+	Metadata   []byte   // a JSON object, or nil
+	Extensions []string // the URIs of the A2A extensions that it uses
+
+	// These are its [TraceContext]. Any may be empty.
+	Traceparent string
+	Tracestate  string
+	Baggage     string
 
 	// Hops are the records of the gateways that it has passed, in order. Only
 	// gateways add them: those of a sender are left behind.
@@ -68,13 +70,6 @@ func (e *Envelope) Text() string {
 	return string(text)
 }
 
-var traceparent = regexp.MustCompile(`^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}(-[!-~]*)?$`)
-
-// IsTraceparent reports whether text is a W3C trace context.
-func IsTraceparent(text string) bool {
-	return len(text) <= maxTraceparent && traceparent.MatchString(text)
-}
-
 // Check refuses an envelope that is larger than maxSize or is ill-formed. It
 // does not read the message.
 func (e *Envelope) Check(maxSize int) *uai.Error {
@@ -96,15 +91,13 @@ func (e *Envelope) Check(maxSize int) *uai.Error {
 		return uai.Errorf(uai.Malformed, "Write the envelope's metadata as a JSON object, nested at most 100 deep.")
 	case !e.Task.wellFormed():
 		return uai.Errorf(uai.Malformed, "Write the task reference in UTF-8, and its metadata as a JSON object, nested at most 100 deep.")
-	case e.Traceparent != "" && !IsTraceparent(e.Traceparent):
-		return uai.Errorf(uai.Malformed, "Write the traceparent as W3C Trace Context defines it, or leave it empty.")
 	}
 	for i := range e.Parts {
 		if revision := e.Parts[i].fault(); revision != "" {
 			return uai.Errorf(uai.Malformed, "In part %d, %s.", i+1, revision)
 		}
 	}
-	return nil
+	return e.TraceContext().Check()
 }
 
 func sizeOf(list []string) (size int) {

@@ -26,6 +26,6 @@ func TestTheDigestTellsEveryFieldApart(t *testing.T) {
 // Stores hold digests, so a change would turn a resend across an upgrade into a conflict.
 func TestTheDigestIsAsDocumented(t *testing.T) {
 	const length = "\x00\x00\x00\x00\x00\x00\x00"
-	e := provenance.Envelope{ID: "a", Message: []byte("bc"), Traceparent: "left out"}
+	e := provenance.Envelope{ID: "a", Message: []byte("bc"), Traceparent: "left out", Tracestate: "left=out", Baggage: "left=out"}
 	assert.Equal(t, sha256.Sum256([]byte(length+"\x01a"+length+"\x02bc"+length+"\x00")), e.Digest())
 }

@@ -161,7 +161,7 @@ func TestAnyChangeIsFoundWithOnlyTheLastGatewaysKeys(t *testing.T) {
 	changes := 0
 	changeEach(reflect.ValueOf(e).Elem(), "", func(name string) {
 		_, err := v.Verify(e)
-		require.Equal(t, name == ".Traceparent", err == nil, name)
+		require.Equal(t, name == ".Traceparent" || name == ".Tracestate" || name == ".Baggage", err == nil, name)
 		changes++
 	})
 	assert.Greater(t, changes, 2000)

@@ -120,6 +120,8 @@ func TestATraceGoesThroughA2AAnUpstreamAndAWebhook(t *testing.T) {
 	}}).Start(t)
 	posts := make(chan string, 10)
 	hook, told := gt.Webhook(t, func(r *http.Request) int {
+		assert.Equal(t, "b=2,a=1", r.Header.Get("Tracestate"))
+		assert.Empty(t, r.Header.Get("Baggage"))
 		posts <- r.Header.Get("Traceparent")
 		return http.StatusOK
 	})
@@ -132,6 +134,7 @@ func TestATraceGoesThroughA2AAnUpstreamAndAWebhook(t *testing.T) {
 		"configuration": {"taskPushNotificationConfig": {"url": "`+hook+`/secret", "token": "secret"}}}`))
 	require.NoError(t, err)
 	request.Header = http.Header{"Content-Type": {"application/json"}, "A2a-Version": {"1.0"}, "Traceparent": {sampled}}
+	request.Header["Tracestate"], request.Header["Baggage"] = []string{"b=2", "a=1"}, []string{"user=secret", "c=%33"}
 	response, err := http.DefaultTransport.RoundTrip(request)
 	require.NoError(t, err)
 	answer, _ := io.ReadAll(response.Body)
@@ -141,6 +144,10 @@ func TestATraceGoesThroughA2AAnUpstreamAndAWebhook(t *testing.T) {
 	common := []string{"uai-sidecar sidecar", "hub a2a", "hub accept", "hub deliver", "hub process"}
 	header, _ := server.Calls("SendStreamingMessage")[0].Header.Get("traceparent")
 	assert.Equal(t, append(common, "hub upstream"), steps(t, c.lineage(spanIn(header[0]), callersSpan)))
+	for name, want := range map[string]string{"tracestate": "b=2,a=1", "baggage": "user=secret,c=%33"} {
+		header, _ = server.Calls("SendStreamingMessage")[0].Header.Get(name)
+		assert.Equal(t, []string{want}, header)
+	}
 	var last string
 	for done := false; !done; last = gt.Await(t, posts) {
 		done = gt.Await(t, told) == string(a2a.TaskStateCompleted)
@@ -162,13 +169,13 @@ func TestAGoAgentsContextsAreInTheTraceAndSoAreItsFailures(t *testing.T) {
 	handled := make(chan string, 2)
 	hub.Run("bob", func(ctx context.Context, bob *client.Client) error {
 		return bob.Serve(ctx, func(ctx context.Context, _ *client.Delivery) error {
-			handled <- spans.Traceparent(ctx)
+			handled <- spans.Of(ctx).Traceparent
 			return errors.New("a secret reason")
 		})
 	})
 	alice, unsampled := hub.Client("alice"), strings.TrimSuffix(sampled, "1")+"0"
 	for _, traceparent := range []string{unsampled, sampled} {
-		_, err := alice.Send(spans.Under(t.Context(), traceparent), gt.Numbered(gt.Alice, gt.Bob, 1))
+		_, err := alice.Send(spans.Under(t.Context(), provenance.TraceContext{Traceparent: traceparent}), gt.Numbered(gt.Alice, gt.Bob, 1))
 		require.NoError(t, err)
 	}
 	assert.Equal(t, unsampled, gt.Await(t, handled))

@@ -81,16 +81,16 @@ func New(o Options) *Server {
 
 // A call is what a binding has established of a request.
 type call struct {
-	caller      *auth.Caller
-	agent       *directory.Agent // nil for the gateway itself
-	legacy      bool             // it speaks 0.3
-	extensions  []string         // which it asks for and the agent has
-	traceparent string
-	span        *spans.Span
-	overGRPC    bool
-	inPath      pathIDs
-	method      string // the operation's name
-	cursor      string // where it goes on with an earlier call, or empty
+	caller     *auth.Caller
+	agent      *directory.Agent // nil for the gateway itself
+	legacy     bool             // it speaks 0.3
+	extensions []string         // which it asks for and the agent has
+	trace      provenance.TraceContext
+	span       *spans.Span
+	overGRPC   bool
+	inPath     pathIDs
+	method     string // the operation's name
+	cursor     string // where it goes on with an earlier call, or empty
 
 	// held has the memory of the request until that is stored, and then that of each result until it is sent.
 	held   *memory.Reservation
@@ -133,9 +133,7 @@ func (s *Server) begin(ctx context.Context, caller *auth.Caller, tenant string, 
 	case !c.legacy && majorMinor(version) != string(a2a.Version):
 		return nil, fail(a2a.ErrVersionNotSupported, "Use A2A version 1.0, or 0.3 over JSON-RPC, and not %.20q.", version)
 	}
-	if parents := header("traceparent"); len(parents) == 1 && provenance.IsTraceparent(parents[0]) {
-		c.traceparent = parents[0]
-	}
+	c.trace = provenance.ReadTraceContext(header)
 	asked := strings.Split(strings.Join(slices.Concat(header(a2a.SvcParamExtensions), header("X-"+a2a.SvcParamExtensions)), ","), ",")
 	for _, e := range c.card().Extensions {
 		if slices.ContainsFunc(asked, func(uri string) bool { return strings.TrimSpace(uri) == e.URI }) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/uaigateway/uai-gateway/capability"
 	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
+	"github.com/uaigateway/uai-gateway/provenance"
 )
 
 func TestThePatchNumberDoesNotCountAndOtherVersionsAreRefused(t *testing.T) {
@@ -58,10 +59,17 @@ func TestATraceContextReachesTheAgent(t *testing.T) {
 	const parent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 	w := start(t)
 	w.on(t, everyBinding, func(t *testing.T, alice caller) {
-		for sent, want := range map[string]string{parent: parent, "broken": ""} {
+		type headers = provenance.TraceContext
+		whole := headers{Traceparent: parent, Tracestate: "b=2, a=1", Baggage: "user=Am%C3%A9lie;secret, a=1"}
+		for sent, want := range map[headers]headers{
+			whole: whole,
+			{Traceparent: "broken", Tracestate: "a=1", Baggage: "a=1"}:                                         {Baggage: "a=1"},
+			{Traceparent: parent, Tracestate: "A=1,b=2", Baggage: "a=" + strings.Repeat("1", 9000) + ",b=2,c"}: {Traceparent: parent, Tracestate: "b=2", Baggage: "b=2"},
+		} {
 			m := say("hello")
-			alice.with("traceparent", sent).send(m).ends("task completed")
-			assert.Equal(t, want, w.turn(t, m.id).Envelope.Traceparent)
+			alice.with("traceparent", sent.Traceparent).with("tracestate", sent.Tracestate).with("baggage", sent.Baggage).send(m).ends("task completed")
+			alice.with("baggage", "a=resend").send(m).ends("task completed")
+			assert.Equal(t, want, w.turn(t, m.id).Envelope.TraceContext())
 		}
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/task"
 	"github.com/uaigateway/uai-gateway/internal/webhook"
+	"github.com/uaigateway/uai-gateway/provenance"
 )
 
 // Notifications returns what a webhook is posted for one event of a task: each update, or for
@@ -22,8 +23,8 @@ func (s *Server) Notifications(ctx context.Context, held *memory.Reservation, t 
 	err = held.Run(ctx, func(meter *memory.Meter) error {
 		v := &view{relay: s.Relay, of: t, legacy: hook.Legacy, meter: meter}
 		n, size = webhook.Notice{Owner: s.Relay.SourceOf(t.Owner.Agent)}, 0
-		events, traceparent, err := v.notified(number)
-		n.Traceparent = traceparent
+		events, trace, err := v.notified(number)
+		n.Trace = trace
 		for i := 0; i < len(events) && err == nil; i++ {
 			var body []byte
 			body, err = v.encode(events[i])
@@ -36,14 +37,14 @@ func (s *Server) Notifications(ctx context.Context, held *memory.Reservation, t 
 }
 
 // notified returns what a webhook is told of an event, and that event's trace context.
-func (v *view) notified(number uint64) (events []a2aconv.Event, traceparent string, err error) {
+func (v *view) notified(number uint64) (events []a2aconv.Event, trace provenance.TraceContext, err error) {
 	wholeTask := false
 	err = v.each(task.Span{First: number, Last: number}, func(stored store.Event) error {
 		e, err := decode(stored)
 		if err != nil {
 			return err
 		}
-		traceparent = e.Traceparent
+		trace = e.TraceContext()
 		if v.legacy {
 			wholeTask = e.News && (e.State.Settled() || number == v.of.Status)
 			return nil
@@ -52,10 +53,10 @@ func (v *view) notified(number uint64) (events []a2aconv.Event, traceparent stri
 		return err
 	})
 	if err != nil || !wholeTask {
-		return events, traceparent, err
+		return events, trace, err
 	}
 	shown, err := v.taskAfter(number)
-	return []a2aconv.Event{shown}, traceparent, err
+	return []a2aconv.Event{shown}, trace, err
 }
 
 // encode writes an event twice: first for its size, and then into memory that is taken for that.

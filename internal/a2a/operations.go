@@ -75,8 +75,8 @@ func streaming[Request any](read reader[Request], handle func(context.Context, *
 
 // perform runs an operation, and sends each result.
 func (s *Server) perform(ctx context.Context, c *call, op operation, params *a2aconv.Field, send func(result) error) (f *failure) {
-	_, span := spans.Start(spans.Under(context.Background(), c.traceparent), s.Relay.Tracer, "a2a", trace.SpanKindServer, c.caller.Name)
-	c.traceparent, c.span = span.Or(c.traceparent), span
+	_, span := spans.Start(spans.Under(context.Background(), c.trace), s.Relay.Tracer, "a2a", trace.SpanKindServer, c.caller.Name)
+	c.trace, c.span = span.Continue(c.trace), span
 	if span.Set(spans.Operation, op.name); c.agent != nil {
 		span.Set(spans.Receiver, c.agent.Name)
 	}

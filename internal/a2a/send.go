@@ -67,7 +67,8 @@ func (s *Server) submit(ctx context.Context, c *call, r *sendRequest) (*task.Tas
 		return nil, f
 	}
 	submission := relay.Submission{Envelope: r.envelope, To: c.agent.ID, Act: uai.ActRequest}
-	submission.Traceparent, submission.Task.Extensions = c.traceparent, c.extensions
+	submission.Task.Extensions = c.extensions
+	submission.SetTraceContext(c.trace)
 	if r.webhook != nil {
 		var f *failure
 		submission.Webhook, f = s.webhook(c, r.webhook)

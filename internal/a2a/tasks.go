@@ -96,9 +96,9 @@ func (s *Server) CancelTask(ctx context.Context, r *taskRequest) (*a2aconv.Task,
 	t, f := s.ownTask(ctx, c, r.tenant, r.id)
 	hadEnded := f == nil && t.State.Final()
 	if f == nil && !hadEnded {
-		_, fault := s.Relay.Submit(ctx, c.caller, relay.Submission{To: t.Agent, Act: uai.ActDeny, Envelope: provenance.Envelope{
-			Task: &provenance.TaskRef{ID: t.ID, Metadata: r.metadata}, Traceparent: c.traceparent,
-		}})
+		denial := provenance.Envelope{Task: &provenance.TaskRef{ID: t.ID, Metadata: r.metadata}}
+		denial.SetTraceContext(c.trace)
+		_, fault := s.Relay.Submit(ctx, c.caller, relay.Submission{To: t.Agent, Act: uai.ActDeny, Envelope: denial})
 		if t, f = s.ownTask(ctx, c, r.tenant, r.id); f == nil && !t.State.Final() {
 			f = refusedByRelay(fault)
 		}

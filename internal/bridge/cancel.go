@@ -28,19 +28,23 @@ func (b *bridge) canceled(ctx context.Context, d *client.Delivery) error {
 	return ctx.Err()
 }
 
-// lineToCancel gives a cancellation without extensions those of its task's first message, since
-// a server may require them on every call.
+// lineToCancel gives a cancellation that has no extensions, trace or baggage those of its task's
+// first message, since a server may require them on every call, or route by them.
 func (b *bridge) lineToCancel(ctx context.Context, d *client.Delivery, t *provenance.Task) (line, error) {
 	l, n := b.lineFor(ctx, d), readNote(t.Note)
-	if len(l.extensions) > 0 || n.Task == "" && n.Message == "" { // the server has nothing of the task
+	if n.Task == "" && n.Message == "" { // the server has nothing of the task
 		return l, nil
 	}
 	err := b.whileReadingLog(ctx, func() error {
 		first, err := b.agent.TaskEvent(ctx, t.ID, 1)
-		if err == nil {
+		if err != nil {
+			return err
+		}
+		if len(l.extensions) == 0 {
 			l.extensions = first.Envelope.Task.Extensions
 		}
-		return err
+		l.traceContext = l.traceContext.Or(first.Envelope.TraceContext())
+		return nil
 	})
 	return l, err
 }

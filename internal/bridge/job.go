@@ -45,9 +45,10 @@ type job struct {
 }
 
 func (b *bridge) lineFor(ctx context.Context, d *client.Delivery) line {
-	l := line{b, &d.Origin, d.Envelope.Task.Extensions, d.Envelope.Traceparent, d.Envelope.Task.ID, d.Message.Provenance.Trace}
+	l := line{b, &d.Origin, d.Envelope.Task.Extensions, d.Envelope.TraceContext(), d.Envelope.Task.ID, d.Message.Provenance.Trace}
 	if b.Tracer != nil {
-		l.traceparent = cmp.Or(spans.Traceparent(ctx), l.traceparent)
+		l.traceContext = spans.Of(ctx).Or(l.traceContext)
+		l.traceContext.Baggage = d.Envelope.Baggage // as its sender wrote it
 	}
 	return l
 }

@@ -17,8 +17,8 @@ import (
 )
 
 // This file sends a request again where the server's answer says that it has not acted on
-// it: after a redirect, and after a refusal of its credentials. So a message that must be
-// sent at most once may be sent again here.
+// it: after a redirect, and after a refusal of its credentials or of the size of its headers. So a
+// message that must be sent at most once may be sent again here.
 
 const maxRedirects = 5
 
@@ -82,7 +82,7 @@ func refusesCredentials(response *http.Response) bool {
 func (o *Options) followRedirects(ctx context.Context, r *httpRequest, credentials http.Header) (*http.Response, error) {
 	maps.Copy(r.header, credentials)
 	for redirects := 0; ; redirects++ {
-		response, err := r.sendOnce(ctx)
+		response, err := r.sendWithinHeaderLimit(ctx)
 		if down, ok := errors.AsType[outage](err); ok {
 			return nil, outage{o.lasting(down.error, r.key), down.unheard}
 		}
@@ -104,12 +104,36 @@ func (o *Options) followRedirects(ctx context.Context, r *httpRequest, credentia
 	}
 }
 
+// sendWithinHeaderLimit sends a request again without its baggage if the server takes no headers
+// of that size. Over HTTP/2 one caller's baggage would otherwise pass for an outage.
+func (r *httpRequest) sendWithinHeaderLimit(ctx context.Context) (*http.Response, error) {
+	response, err := r.sendOnce(ctx, r.header.Clone())
+	if r.header.Get("Baggage") == "" || !refusesHeaderSize(response, err) {
+		return response, err
+	}
+	if err == nil {
+		_ = response.Body.Close() // it is not read
+	}
+	smaller := r.header.Clone()
+	smaller.Del("Baggage")
+	return r.sendOnce(ctx, smaller)
+}
+
+// refusesHeaderSize reports whether the answer is a 431, or the transport has held the request back
+// for the limit that an HTTP/2 server has announced. Package http does not export that error.
+func refusesHeaderSize(response *http.Response, err error) bool {
+	if err != nil {
+		return isDown(err) && strings.Contains(err.Error(), "request header list larger than peer's advertised limit")
+	}
+	return response.StatusCode == http.StatusRequestHeaderFieldsTooLarge
+}
+
 // sendOnce first ends any earlier upload of the body, which a server may have answered without reading it.
-func (r *httpRequest) sendOnce(ctx context.Context) (*http.Response, error) {
+func (r *httpRequest) sendOnce(ctx context.Context, header http.Header) (*http.Response, error) {
 	r.uploads.closeAll()
 	tracked := r.body
 	tracked.open = func() io.ReadCloser { return r.uploads.add(r.body.open()) }
-	return roundTrip(ctx, r.client, r.method, r.url, r.header.Clone(), tracked, r.announce)
+	return roundTrip(ctx, r.client, r.method, r.url, header, tracked, r.announce)
 }
 
 // uploads are the readers of a body that the transport has been given. It opens them in the goroutine of the request.

@@ -85,11 +85,11 @@ func (b *bridge) connect(at endpoint) *server {
 // A line makes calls to the server for one caller.
 type line struct {
 	*bridge
-	origin      *provenance.Record
-	extensions  []string
-	traceparent string
-	task        string
-	trace       uai.TraceID
+	origin       *provenance.Record
+	extensions   []string
+	traceContext provenance.TraceContext
+	task         string
+	trace        uai.TraceID
 }
 
 func (l *line) header(d dialect) (http.Header, error) {
@@ -143,13 +143,13 @@ func (l *line) replies(ctx context.Context, in *inbound, op operation, request f
 	}
 }
 
-// traceCall begins the span of a call, and names that in the header.
+// traceCall begins the span of a call, and puts the trace context into the header.
 func (l *line) traceCall(op operation, header http.Header) *spans.Span {
-	_, span := spans.Start(spans.Under(context.Background(), l.traceparent), l.Tracer, "upstream", trace.SpanKindClient, *l.name.Load())
+	_, span := spans.Start(spans.Under(context.Background(), l.traceContext), l.Tracer, "upstream", trace.SpanKindClient, *l.name.Load())
 	span.Set(spans.Operation, string(op))
 	span.AboutTask(l.task, l.trace.Digits())
-	if traceparent := span.Or(l.traceparent); traceparent != "" {
-		header.Set("Traceparent", traceparent)
+	for name, value := range span.Continue(l.traceContext).Headers() {
+		header.Set(name, value)
 	}
 	return span
 }

@@ -61,7 +61,9 @@ func (j *job) leaveTurn() {
 
 // resume gives the job a turn of its own, for the owner's last message.
 func (j *job) resume(t *provenance.Task, last *client.Event) {
-	last.Envelope = provenance.Envelope{ID: last.Envelope.ID, Traceparent: last.Envelope.Traceparent}
+	kept := provenance.Envelope{ID: last.Envelope.ID}
+	kept.SetTraceContext(last.Envelope.TraceContext())
+	last.Envelope = kept
 	last.Message.Claims, last.Message.Constraints = nil, nil
 	j.turn = j.agent.ResumeTurn(j.lingering, t, last)
 	j.origin, j.report.turn, j.report.outOfTurn = &j.turn.Origin, j.turn, true

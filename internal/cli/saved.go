@@ -43,6 +43,8 @@ type savedContent struct {
 	Parts       []savedPart `json:"parts,omitempty"`
 	Metadata    string      `json:"metadata,omitempty"`
 	Traceparent string      `json:"traceparent,omitempty"`
+	Tracestate  string      `json:"tracestate,omitempty"`
+	Baggage     string      `json:"baggage,omitempty"`
 	Hops        []savedHop  `json:"hops"`
 }
 
@@ -139,7 +141,7 @@ func save(e *provenance.Envelope, m *uai.Message, refusals int) savedDelivery {
 }
 
 func saveContent(e *provenance.Envelope) savedContent {
-	d := savedContent{Metadata: string(e.Metadata), Traceparent: e.Traceparent, Extensions: e.Extensions}
+	d := savedContent{Metadata: string(e.Metadata), Traceparent: e.Traceparent, Tracestate: e.Tracestate, Baggage: e.Baggage, Extensions: e.Extensions}
 	if t := e.Task; t != nil {
 		d.Task = &savedTask{t.ID, t.Context, t.Skill, t.OutputModes, t.References, t.Extensions, string(t.Metadata), t.AuthRequired}
 	}
@@ -198,7 +200,10 @@ func readSaved(line []byte) (*savedDelivery, error) {
 }
 
 func (d *savedDelivery) envelope() (provenance.Envelope, error) {
-	e := &pb.Envelope{Id: d.ID, Message: d.Message, Metadata: []byte(d.Metadata), Traceparent: d.Traceparent, Extensions: d.Extensions}
+	e := &pb.Envelope{
+		Id: d.ID, Message: d.Message, Metadata: []byte(d.Metadata), Extensions: d.Extensions,
+		Traceparent: d.Traceparent, Tracestate: d.Tracestate, Baggage: d.Baggage,
+	}
 	if t := d.Task; t != nil {
 		e.Task = &pb.TaskRef{
 			Id: t.ID, Context: t.Context, Skill: t.Skill, OutputModes: t.OutputModes, References: t.References,

@@ -23,6 +23,8 @@ type messageJSON struct {
 	MoreParts   int       `json:"more_parts"`
 	Metadata    text      `json:"metadata,omitempty"`
 	Traceparent text      `json:"traceparent,omitempty"`
+	Tracestate  text      `json:"tracestate,omitempty"`
+	Baggage     text      `json:"baggage,omitempty"`
 	Hops        []hopRow  `json:"hops"`
 	Proof       fate      `json:"proof"`
 }
@@ -57,7 +59,8 @@ func (l *look) message() (m messageJSON, err error) {
 		return m, missing("The message is no longer where it was: it has moved on, or the gateway has forgotten it.")
 	}
 	e := &c.envelope
-	m = messageJSON{messageRow: c.messageRow, Metadata: text(e.Metadata), Traceparent: text(e.Traceparent), Proof: l.proofOf(c)}
+	m = messageJSON{messageRow: c.messageRow, Metadata: text(e.Metadata), Proof: l.proofOf(c)}
+	m.Traceparent, m.Tracestate, m.Baggage = text(e.Traceparent), text(e.Tracestate), text(e.Baggage)
 	m.Parts, m.MoreParts = partRows(e.Parts, pageSize)
 	for _, h := range first(e.Hops, 2*pageSize) {
 		receiver := c.Receiver

@@ -61,6 +61,9 @@ type Upstream struct {
 	Wrap     func(http.Handler) http.Handler // may be nil
 	Refuse   func() error                    // may be nil; its error answers a streaming gRPC call
 
+	// MaxHeaderSize is the most bytes that it takes as a gRPC call's headers, if it is not 0.
+	MaxHeaderSize uint32
+
 	CardURL     string
 	GRPCAddress string // if it has that binding
 	web         *httptest.Server
@@ -207,6 +210,9 @@ func (u *Upstream) serveGRPC(t testing.TB, handler a2asrv.RequestHandler) (addre
 	options := []grpc.ServerOption{grpc.MaxRecvMsgSize(64 << 20)}
 	if u.TLS != nil {
 		options = append(options, grpc.Creds(credentials.NewTLS(u.TLS)))
+	}
+	if u.MaxHeaderSize > 0 {
+		options = append(options, grpc.MaxHeaderListSize(u.MaxHeaderSize))
 	}
 	if u.Refuse != nil {
 		options = append(options, grpc.StreamInterceptor(func(s any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, next grpc.StreamHandler) error {

@@ -64,7 +64,8 @@ func (r *Relay) noticeOf(q store.Queue, body []byte, d *death) (e provenance.Env
 		about.Hops, _ = proto.Marshal(&pb.Envelope{Hops: hops[:len(hops)-1]}) // they were just unmarshalled
 	}
 	metadata, _ := json.Marshal(about) //nolint:errchkjson // a string, a number and bytes
-	e = provenance.Envelope{ID: rand.Text(), Message: refusal.Canonical(), Metadata: metadata, Traceparent: dead.GetTraceparent()}
+	e = provenance.Envelope{ID: rand.Text(), Message: refusal.Canonical(), Metadata: metadata}
+	e.SetTraceContext(wire.TraceContextOf(dead))
 	if ref := dead.GetTask(); ref != nil {
 		if d.refusal == nil {
 			refusal.Revision = "Open a new task: a message in this one was given up on, because " + d.cause + "."

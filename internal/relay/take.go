@@ -281,7 +281,8 @@ func (t *take) deliver(h *held, d *pb.Delivery, span *spans.Span) bool {
 	}
 	if h.span = span; span != nil {
 		t.describe(span, h, d.GetEnvelope())
-		d.Envelope.Traceparent = span.Or("")
+		next := span.Continue(wire.TraceContextOf(d.GetEnvelope()))
+		d.Envelope.Traceparent, d.Envelope.Tracestate = next.Traceparent, next.Tracestate
 	}
 	d.Tag, h.unfit, h.queue.stalled = r.hold(h, t.now), nil, false
 	t.counted.Free--

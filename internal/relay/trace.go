@@ -18,22 +18,26 @@ import (
 // acceptance and goes out under that of its delivery, so a trace needs no memory in
 // between, and outlasts a restart. Without a tracer an envelope stays as it came.
 
-// traceAcceptance leaves a traceparent that is ill-formed to be refused. A trace that is not
+// traceAcceptance leaves a trace context that is ill-formed to be refused. A trace that is not
 // sampled is begun only where more spans would follow, since most mail under load is in none.
 func (r *Relay) traceAcceptance(e *provenance.Envelope, a *admission) {
+	given := e.TraceContext()
+	if given.Traceparent == "" && given.Tracestate != "" && given.Check() == nil {
+		e.Tracestate = "" // as W3C Trace Context requires
+	}
 	if r.Tracer == nil {
 		return
 	}
-	_, a.span = spans.Start(spans.Under(context.Background(), e.Traceparent), r.Tracer, "accept", trace.SpanKindServer, a.caller.Name)
-	if (a.span.Recorded() || e.Task != nil) && (e.Traceparent == "" || provenance.IsTraceparent(e.Traceparent)) {
-		e.Traceparent = a.span.Or(e.Traceparent)
+	_, a.span = spans.Start(spans.Under(context.Background(), given), r.Tracer, "accept", trace.SpanKindServer, a.caller.Name)
+	if (a.span.Recorded() || e.Task != nil) && given.Check() == nil {
+		e.SetTraceContext(a.span.Continue(e.TraceContext()))
 	}
 }
 
 // traceAbroad keeps the next gateway from sampling what this one has passed over.
 func (v *version) traceAbroad(c *candidate, a *admission) {
 	if a.span != nil && c.Traceparent == "" && v.peerOf(c.message.Receiver) != nil {
-		c.Traceparent = a.span.Or("")
+		c.SetTraceContext(a.span.Continue(c.TraceContext()))
 	}
 }
 
@@ -76,7 +80,7 @@ func (c *change) traceMail(name string, h *held, body []byte) *spans.Span {
 	if r.Tracer == nil {
 		return nil
 	}
-	ctx := spans.Under(context.Background(), string(wire.TraceparentOf(body)))
+	ctx := spans.Under(context.Background(), wire.PeekTrace(body))
 	if !trace.SpanContextFromContext(ctx).IsSampled() {
 		return nil
 	}

@@ -76,6 +76,9 @@ func (e *exchange) send(line client.Line, header metadata.MD) (*http.Response, e
 	}
 	copyHeaders(request.Header, e.r.Header, append([]string{"Content-Type", "Accept"}, callHeaders...))
 	addHeaders(request.Header, header)
+	for name, value := range e.trace.Headers() {
+		request.Header.Set(name, value)
+	}
 	if e.cursor != "" {
 		request.Header.Set(wire.ResumeHeader, e.cursor)
 	}

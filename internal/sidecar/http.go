@@ -15,6 +15,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/a2aconv"
 	"github.com/uaigateway/uai-gateway/internal/admin"
 	"github.com/uaigateway/uai-gateway/internal/memory"
+	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
@@ -89,6 +90,7 @@ type exchange struct {
 	r     *http.Request
 	route route
 	agent string // the one that is called; empty for the gateway itself
+	trace provenance.TraceContext
 
 	head  []byte   // of the body
 	whole bool     // there is no more than that
@@ -116,11 +118,11 @@ func (e *exchange) serve() {
 		invalid(http.StatusBadRequest, "Send the whole request: it broke off.").write(e.w, e.call)
 		return
 	}
+	e.trace = provenance.ReadTraceContext(e.r.Header.Values)
 	if e.route == jsonrpcRoute || strings.Contains(e.r.Pattern, restPath) {
-		if span := e.traceCall(e.r.Header.Values("Traceparent")); span != nil {
-			e.r.Header.Set("Traceparent", span.Or(""))
-			defer func() { span.End(err) }()
-		}
+		span := e.traceCall(e.trace)
+		e.trace = span.Continue(e.trace)
+		defer func() { span.End(err) }()
 	}
 	defer e.release()
 	if err = e.forward(); err == nil {

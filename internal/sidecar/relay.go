@@ -10,6 +10,8 @@ import (
 	"github.com/a2aproject/a2a-go/v2/a2apb/v1"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/uaigateway/uai-gateway/provenance"
 )
 
 // relay passes on a call that has one request.
@@ -20,8 +22,11 @@ func (s *sidecar) relay(method string, agent agentStream) (failed error) {
 		return err
 	}
 	if header, _ := metadata.FromIncomingContext(ctx); strings.Contains(method, a2apb.A2AService_ServiceDesc.ServiceName) {
-		if span := s.traceCall(header.Get("traceparent")); span != nil {
-			header.Set("traceparent", span.Or(""))
+		given := provenance.ReadTraceContext(header.Get)
+		if span := s.traceCall(given); span != nil {
+			next := span.Continue(given)
+			header.Set("traceparent", next.Traceparent)
+			header.Set("tracestate", next.Tracestate)
 			ctx = metadata.NewIncomingContext(ctx, header)
 			defer func() { span.End(failed) }()
 		}

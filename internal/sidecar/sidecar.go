@@ -12,7 +12,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"strings"
 	"sync"
 	"time"
 
@@ -26,6 +25,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/memory"
 	"github.com/uaigateway/uai-gateway/internal/spans"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/provenance"
 )
 
 const (
@@ -135,8 +135,8 @@ func Run(ctx context.Context, o Options, listeners Listeners) error {
 type listenerError struct{ error }
 
 // traceCall begins the span of an A2A call that is passed on.
-func (s *sidecar) traceCall(traceparents []string) (span *spans.Span) {
-	_, span = spans.Start(spans.Under(context.Background(), strings.Join(traceparents, ",")), s.Tracer, "sidecar", trace.SpanKindClient, s.Profile.Name)
+func (s *sidecar) traceCall(given provenance.TraceContext) (span *spans.Span) {
+	_, span = spans.Start(spans.Under(context.Background(), given), s.Tracer, "sidecar", trace.SpanKindClient, s.Profile.Name)
 	return span
 }
 

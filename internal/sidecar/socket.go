@@ -22,6 +22,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/grpcmem"
 	"github.com/uaigateway/uai-gateway/internal/wire"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
+	"github.com/uaigateway/uai-gateway/provenance"
 )
 
 const (
@@ -31,10 +32,10 @@ const (
 	maxStreamsPerConnection = 1024
 )
 
-// The headers that cross the sidecar, beside the authorization.
+// The headers that cross the sidecar, beside the authorization and the trace context.
 var (
 	extensionHeaders = []string{"a2a-extensions", "x-a2a-extensions"}
-	callHeaders      = append([]string{"a2a-version", "traceparent", "tracestate"}, extensionHeaders...)
+	callHeaders      = append([]string{"a2a-version"}, extensionHeaders...)
 )
 
 // socketServer leaves out the service Admin, so that no grant makes the socket an
@@ -115,8 +116,12 @@ func authorizationOf(ctx context.Context) []string {
 // outgoing returns the context of an agent's call as that of one to the gateway.
 func outgoing(ctx context.Context, credentials metadata.MD) context.Context {
 	header := credentials.Copy()
+	incoming := func(name string) []string { return metadata.ValueFromIncomingContext(ctx, name) }
 	for _, name := range callHeaders {
-		header.Set(name, metadata.ValueFromIncomingContext(ctx, name)...)
+		header.Set(name, incoming(name)...)
+	}
+	for name, value := range provenance.ReadTraceContext(incoming).Headers() { // gRPC fails a call for a value that is not printable
+		header.Set(name, value)
 	}
 	return metadata.NewOutgoingContext(ctx, header)
 }

@@ -9,7 +9,6 @@ import (
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
-	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/uaigateway/uai-gateway/provenance"
@@ -27,42 +26,6 @@ const (
 	MessageID attribute.Key = "messaging.message.id"
 	errorType attribute.Key = "error.type"
 )
-
-// carrier is a traceparent alone, since an envelope has no tracestate.
-type carrier struct{ traceparent string }
-
-func (c *carrier) Keys() []string { return []string{"traceparent"} }
-
-func (c *carrier) Get(key string) string {
-	if key != "traceparent" {
-		return ""
-	}
-	return c.traceparent
-}
-
-func (c *carrier) Set(key, value string) {
-	if key == "traceparent" {
-		c.traceparent = value
-	}
-}
-
-// Under returns a context under the span that a traceparent names, or ctx if it names none.
-func Under(ctx context.Context, traceparent string) context.Context {
-	if traceparent == "" {
-		return ctx
-	}
-	return propagation.TraceContext{}.Extract(ctx, &carrier{traceparent})
-}
-
-// Traceparent returns that of a context's span, or nothing.
-func Traceparent(ctx context.Context) string {
-	if !trace.SpanContextFromContext(ctx).IsValid() {
-		return ""
-	}
-	var c carrier
-	propagation.TraceContext{}.Inject(ctx, &c)
-	return c.traceparent
-}
 
 // A Span is what the next step of a trace goes on from. A nil one does nothing.
 type Span struct{ span trace.Span }
@@ -83,14 +46,6 @@ func Start(ctx context.Context, tracer trace.Tracer, name string, kind trace.Spa
 
 // Recorded reports whether it is worth describing.
 func (s *Span) Recorded() bool { return s != nil && s.span.IsRecording() }
-
-// Or returns the span's traceparent, or else the one that is given.
-func (s *Span) Or(traceparent string) string {
-	if s == nil {
-		return traceparent
-	}
-	return Traceparent(trace.ContextWithSpan(context.Background(), s.span))
-}
 
 // Set leaves out an empty value, and cuts a long one short.
 func (s *Span) Set(key attribute.Key, value string) {

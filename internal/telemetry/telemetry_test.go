@@ -23,6 +23,7 @@ import (
 
 	"github.com/uaigateway/uai-gateway/internal/activity"
 	"github.com/uaigateway/uai-gateway/internal/spans"
+	"github.com/uaigateway/uai-gateway/provenance"
 )
 
 const sampled = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
@@ -123,7 +124,7 @@ func tracerOf(log *bytes.Buffer) trace.Tracer {
 // recorded returns how many of some spans are.
 func recorded(tracer trace.Tracer, traceparent, name, agent string, count int) (n int) {
 	for range count {
-		if _, span := spans.Start(spans.Under(context.Background(), traceparent), tracer, name, trace.SpanKindServer, agent); span.Recorded() {
+		if _, span := spans.Start(spans.Under(context.Background(), provenance.TraceContext{Traceparent: traceparent}), tracer, name, trace.SpanKindServer, agent); span.Recorded() {
 			n++
 		}
 	}
@@ -155,10 +156,10 @@ func TestAnAgentThatSamplesAllUsesUpOnlyItsOwnSpans(t *testing.T) {
 		assert.Equal(t, 10, recorded(tracer, sampled, "accept", "quiet", 10))
 		assert.Equal(t, 10, recorded(tracer, sampled, "deliver", "noisy", 10))
 
-		_, within := spans.Start(spans.Under(t.Context(), sampled), tracer, "accept", trace.SpanKindServer, "noisy")
-		assert.Equal(t, sampled, within.Or(sampled), "the trace goes on from the last span that exists")
+		_, within := spans.Start(spans.Under(t.Context(), provenance.TraceContext{Traceparent: sampled}), tracer, "accept", trace.SpanKindServer, "noisy")
+		assert.Equal(t, sampled, within.Continue(provenance.TraceContext{Traceparent: sampled}).Traceparent, "the trace goes on from the last span that exists")
 		_, root := spans.Start(t.Context(), tracer, "accept", trace.SpanKindServer, "noisy")
-		assert.Regexp(t, "-0[02]$", root.Or(""), "a trace without its start is not sampled")
+		assert.Regexp(t, "-0[02]$", root.Continue(provenance.TraceContext{}).Traceparent, "a trace without its start is not sampled")
 
 		time.Sleep(time.Second)
 		assert.Equal(t, spansASecond, recorded(tracer, sampled, "accept", "noisy", 10_000))

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/uaigateway/uai-gateway/internal/task"
+	"github.com/uaigateway/uai-gateway/provenance"
 )
 
 const postPatience = 30 * time.Second
@@ -51,7 +52,7 @@ func contentType(hook *task.Webhook) string {
 }
 
 // post returns an error that holds neither credentials nor the URL's path.
-func (d *Dispatcher) post(ctx context.Context, hook *task.Webhook, body []byte, traceparent string) error {
+func (d *Dispatcher) post(ctx context.Context, hook *task.Webhook, body []byte, trace provenance.TraceContext) error {
 	ctx, cancel := context.WithTimeout(ctx, postPatience)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, hook.URL, bytes.NewReader(body))
@@ -59,8 +60,9 @@ func (d *Dispatcher) post(ctx context.Context, hook *task.Webhook, body []byte, 
 		return errRefused
 	}
 	request.Header.Set("Content-Type", contentType(hook))
-	if traceparent != "" {
-		request.Header.Set("Traceparent", traceparent)
+	trace.Baggage = "" // it may hold private data, and the task's owner may have named anybody's URL
+	for name, value := range trace.Headers() {
+		request.Header.Set(name, value)
 	}
 	if hook.Token != "" {
 		request.Header.Set("A2A-Notification-Token", hook.Token)

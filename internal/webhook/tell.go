@@ -37,9 +37,9 @@ func (d *Dispatcher) tell(ctx context.Context, j *job, render Render) (more bool
 		return false, err
 	}
 	for ; j.posted < len(notice.Bodies); j.posted, j.failures, j.refusals = j.posted+1, 0, 0 {
-		_, span := spans.Start(spans.Under(ctx, notice.Traceparent), d.Tracer, "webhook", trace.SpanKindClient, notice.Owner)
+		_, span := spans.Start(spans.Under(ctx, notice.Trace), d.Tracer, "webhook", trace.SpanKindClient, notice.Owner)
 		span.AboutTask(t.ID, t.Trace)
-		err := d.post(ctx, hook, notice.Bodies[j.posted], span.Or(notice.Traceparent))
+		err := d.post(ctx, hook, notice.Bodies[j.posted], span.Continue(notice.Trace))
 		span.End(err)
 		if errors.Is(err, errRefused) {
 			j.refusals++

@@ -17,6 +17,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/memory"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/task"
+	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
@@ -59,9 +60,9 @@ type Render func(ctx context.Context, room *memory.Reservation, t *task.Task, ho
 
 // A Notice is what a webhook is told of one event.
 type Notice struct {
-	Bodies      [][]byte
-	Traceparent string // the event's, or empty
-	Owner       string // the name of the task's
+	Bodies [][]byte
+	Trace  provenance.TraceContext // the event's
+	Owner  string                  // the name of the task's
 }
 
 // A Dispatcher is safe for concurrent use.

@@ -27,7 +27,8 @@ const MaxHeld = 8192
 // hops. It shares e's memory.
 func FromEnvelope(e *provenance.Envelope) *pb.Envelope {
 	out := &pb.Envelope{
-		Id: e.ID, Message: e.Message, Metadata: e.Metadata, Traceparent: e.Traceparent,
+		Id: e.ID, Message: e.Message, Metadata: e.Metadata,
+		Traceparent: e.Traceparent, Tracestate: e.Tracestate, Baggage: e.Baggage,
 		Task: fromTaskRef(e.Task), Extensions: e.Extensions,
 	}
 	for _, p := range e.Parts {
@@ -43,9 +44,10 @@ func FromEnvelope(e *provenance.Envelope) *pb.Envelope {
 // know, are left behind, so nothing is relayed unchecked.
 func ToEnvelope(e *pb.Envelope) provenance.Envelope {
 	out := provenance.Envelope{
-		ID: e.GetId(), Message: e.GetMessage(), Metadata: e.GetMetadata(), Traceparent: e.GetTraceparent(),
+		ID: e.GetId(), Message: e.GetMessage(), Metadata: e.GetMetadata(),
 		Task: toTaskRef(e.GetTask()), Extensions: e.GetExtensions(),
 	}
+	out.SetTraceContext(TraceContextOf(e))
 	for _, p := range e.GetParts() {
 		out.Parts = append(out.Parts, provenance.Part{
 			MediaType: p.GetMediaType(), Filename: p.GetFilename(), Data: p.GetData(), URL: p.GetUrl(), Metadata: p.GetMetadata(),
@@ -53,6 +55,11 @@ func ToEnvelope(e *pb.Envelope) provenance.Envelope {
 		})
 	}
 	return out
+}
+
+// TraceContextOf returns that of an envelope.
+func TraceContextOf(e *pb.Envelope) provenance.TraceContext {
+	return provenance.TraceContext{Traceparent: e.GetTraceparent(), Tracestate: e.GetTracestate(), Baggage: e.GetBaggage()}
 }
 
 // ToSigned is [ToEnvelope] with the hops, for an envelope from a gateway.
@@ -64,7 +71,7 @@ func ToSigned(from *pb.Envelope) (e provenance.Envelope, err error) {
 
 // MarshalEnvelope returns what all the stored copies of an envelope share.
 func MarshalEnvelope(e *provenance.Envelope) ([]byte, error) {
-	if len(e.Parts)+len(e.Metadata)+len(e.Extensions)+len(e.Traceparent) > 0 || e.Task != nil || !utf8.ValidString(e.ID) {
+	if len(e.Parts)+len(e.Metadata)+len(e.Extensions)+e.TraceContext().Size() > 0 || e.Task != nil || !utf8.ValidString(e.ID) {
 		return proto.Marshal(FromEnvelope(e))
 	}
 	return appendContent(appendContent(make([]byte, 0, 9+len(e.ID)+len(e.Message)), envelopeID, e.ID), envelopeMessage, e.Message), nil

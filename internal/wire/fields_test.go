@@ -39,6 +39,8 @@ func TestWhatIsWrittenAndReadByHandIsWhatProtobufMakesOfIt(t *testing.T) {
 	for _, e := range []provenance.Envelope{
 		{ID: "id", Message: []byte("message"), Hops: []provenance.Hop{hop, {Record: provenance.Record{Time: time.Unix(0, 0).UTC()}, Proof: provenance.Proof{Path: []provenance.Hash{}}}}},
 		{ID: "id", Message: []byte("m"), Parts: []provenance.Part{{URL: "a"}, {URL: "b"}}, Metadata: []byte("{}"), Traceparent: "t", Extensions: []string{"x"}},
+		{Message: []byte("m"), Tracestate: "a=b"},
+		{Message: []byte("m"), Baggage: "c=d"},
 		{Message: []byte("m"), Task: &provenance.TaskRef{ID: "task"}},
 	} {
 		stored, err := MarshalEnvelope(&e)

@@ -1,6 +1,10 @@
 package wire
 
-import "google.golang.org/protobuf/encoding/protowire"
+import (
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/uaigateway/uai-gateway/provenance"
+)
 
 // LeadingID returns the ID of a stored envelope and the field that holds it, which is
 // its first. Both are empty if it has none.
@@ -15,17 +19,19 @@ func LeadingID(stored []byte) (field, id []byte) {
 	return stored[:1+size], id
 }
 
-const envelopeTraceparent = 5
-
-// TraceparentOf returns that of a stored envelope, without reading the rest.
-func TraceparentOf(stored []byte) []byte {
+// PeekTrace returns the traceparent and tracestate of a stored envelope, without reading the rest.
+func PeekTrace(stored []byte) (c provenance.TraceContext) {
+	const traceparent, tracestate = 5, 10
 	var err error
 	for f := range fieldsOf(stored, &err) {
-		if f.tag == envelopeTraceparent<<3|delimits {
-			return f.content
+		switch f.tag {
+		case traceparent<<3 | delimits:
+			c.Traceparent = string(f.content)
+		case tracestate<<3 | delimits:
+			c.Tracestate = string(f.content)
 		}
 	}
-	return nil
+	return c
 }
 
 // A TaskMail is what a stored envelope says of its task. It shares the envelope's memory.

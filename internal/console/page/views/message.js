@@ -34,6 +34,8 @@ export const message = {
           ["Trace", m.trace && link("search", { q: m.trace }, code(m.trace))],
           ["Task", m.task && link("task", { task: m.task }, code(m.task))],
           ["W3C trace context", m.traceparent && code(m.traceparent)],
+          ["W3C trace state", m.tracestate && code(m.tracestate)],
+          ["W3C baggage", m.baggage && code(m.baggage)],
           ["To try it again", m.dead_letter && h("code", `gateway dead-letters replay --profile DIR/operator ${m.dead_letter}`)],
         ])),
         card("Hop records", pill(m.proof.state), h("ol.brief", (m.hops ?? []).map(hop)), empty(said(m.proof.why))))),

@@ -87,9 +87,13 @@ type Envelope struct {
 	Parts []*Part `protobuf:"bytes,3,rep,name=parts,proto3" json:"parts,omitempty"`
 	// A JSON object, or empty.
 	Metadata []byte `protobuf:"bytes,4,opt,name=metadata,proto3" json:"metadata,omitempty"`
-	// A W3C trace context, or empty. It is not part of the content: a resend may
-	// have another.
+	// The trace context: the values of the W3C headers of these names. Any may be
+	// empty. They are not part of the content: a resend may have others.
 	Traceparent string `protobuf:"bytes,5,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
+	// At most 32 members and 512 bytes. It is dropped without a traceparent.
+	Tracestate string `protobuf:"bytes,10,opt,name=tracestate,proto3" json:"tracestate,omitempty"`
+	// At most 64 members and 8,192 bytes.
+	Baggage string `protobuf:"bytes,11,opt,name=baggage,proto3" json:"baggage,omitempty"`
 	// In a delivery, the records of the gateways that it has passed, in order.
 	// Any that a sender gives are left behind.
 	Hops []*Hop `protobuf:"bytes,6,rep,name=hops,proto3" json:"hops,omitempty"`
@@ -165,6 +169,20 @@ func (x *Envelope) GetMetadata() []byte {
 func (x *Envelope) GetTraceparent() string {
 	if x != nil {
 		return x.Traceparent
+	}
+	return ""
+}
+
+func (x *Envelope) GetTracestate() string {
+	if x != nil {
+		return x.Tracestate
+	}
+	return ""
+}
+
+func (x *Envelope) GetBaggage() string {
+	if x != nil {
+		return x.Baggage
 	}
 	return ""
 }
@@ -830,13 +848,18 @@ var File_uai_gateway_v1_envelope_proto protoreflect.FileDescriptor
 
 const file_uai_gateway_v1_envelope_proto_rawDesc = "" +
 	"\n" +
-	"\x1duai/gateway/v1/envelope.proto\x12\x0euai.gateway.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19uai/gateway/v1/task.proto\"\xaa\x02\n" +
+	"\x1duai/gateway/v1/envelope.proto\x12\x0euai.gateway.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19uai/gateway/v1/task.proto\"\xe4\x02\n" +
 	"\bEnvelope\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\fR\amessage\x12*\n" +
 	"\x05parts\x18\x03 \x03(\v2\x14.uai.gateway.v1.PartR\x05parts\x12\x1a\n" +
 	"\bmetadata\x18\x04 \x01(\fR\bmetadata\x12 \n" +
-	"\vtraceparent\x18\x05 \x01(\tR\vtraceparent\x12'\n" +
+	"\vtraceparent\x18\x05 \x01(\tR\vtraceparent\x12\x1e\n" +
+	"\n" +
+	"tracestate\x18\n" +
+	" \x01(\tR\n" +
+	"tracestate\x12\x18\n" +
+	"\abaggage\x18\v \x01(\tR\abaggage\x12'\n" +
 	"\x04hops\x18\x06 \x03(\v2\x13.uai.gateway.v1.HopR\x04hops\x12+\n" +
 	"\x04task\x18\a \x01(\v2\x17.uai.gateway.v1.TaskRefR\x04task\x12\x1e\n" +
 	"\n" +
