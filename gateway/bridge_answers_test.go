@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/stretchr/testify/assert"
@@ -35,7 +36,6 @@ func TestBridgeGetsTheWholeAnswerOfAStream(t *testing.T) {
 	unnamed := `{"taskId": "$ID", "append": %t, "artifact": {"parts": %s}}`
 	scripts := map[string]script{
 		"one message":                     {send: streaming(wildMessage("ANSWER"))},
-		"one message in an open stream":   {send: hanging(wildMessage("ANSWER"))},
 		"messages":                        {send: streaming(wildMessage("A"), wildMessage("NS"), `{}`, wildMessage("WER"), `{"done": true}`)},
 		"a message as progress":           {send: streaming(working, wildMessage("one moment"), wildChunk("ANSWER", false), completed)},
 		"a message before the task":       {send: streaming(wildMessage("one moment"), working, wildChunk("ANSWER", false), completed)},
@@ -45,15 +45,34 @@ func TestBridgeGetsTheWholeAnswerOfAStream(t *testing.T) {
 		"a message, and the rest later": {
 			send: streaming(working, wildMessage("one moment")), get: replying(working), subscribe: streaming(working, wildChunk("ANSWER", false), completed),
 		},
-		"an artifact after completion": {send: streaming(working, wildChunk("ANS", false), completed, wildChunk("WER", true))},
-		"a completion for each piece":  {send: streaming(working, wildStatus("completed", "AN"), wildStatus("completed", "SW"), wildStatus("completed", "ER"))},
-		"a completion twice":           {send: streaming(working, wildStatus("completed", "ANSWER"), wildStatus("completed", "ANSWER"), wildTask("completed"))},
-		"a stream that stays open":     {send: hanging(working, wildChunk("ANSWER", false), completed)},
-		"a stream that falls behind":   {send: hanging(working), get: replying(wildTask("completed", withAnswer("ANSWER")))},
-		"the answer in the history":    {send: streaming(working, completed), get: replying(wildTask("completed", withHistory(userMessage, wildMessage("ANSWER"))))},
-		"the answer only in the task":  {send: streaming(working, completed), get: replying(wildTask("completed", withAnswer("ANSWER")))},
-		"bare carriage returns":        {send: framed("text/event-stream", "data: %s\r\r")},
-		"a value a line":               {send: framed("application/x-ndjson", "%s\n")},
+		"an artifact after completion":              {send: streaming(working, wildChunk("ANS", false), completed, wildChunk("WER", true))},
+		"a completion for each piece":               {send: streaming(working, wildStatus("completed", "AN"), wildStatus("completed", "SW"), wildStatus("completed", "ER"))},
+		"a completion twice":                        {send: streaming(working, wildStatus("completed", "ANSWER"), wildStatus("completed", "ANSWER"), wildTask("completed"))},
+		"a stream that stays open":                  {send: hanging(working, wildChunk("ANSWER", false), completed)},
+		"a stream that falls behind":                {send: hanging(working), get: replying(wildTask("completed", withAnswer("ANSWER")))},
+		"the answer in the history":                 {send: streaming(working, completed), get: replying(wildTask("completed", withHistory(userMessage, wildMessage("ANSWER"))))},
+		"the answer only in the task":               {send: streaming(working, completed), get: replying(wildTask("completed", withAnswer("ANSWER")))},
+		"an empty chunk at the end":                 {send: streaming(working, wildChunk("ANSWER", false), `{"taskId": "$ID", "lastChunk": true, "artifact": {"artifactId": "a", "parts": []}}`, completed)},
+		"progress, and the answer only in the task": {send: streaming(working, wildMessage("one moment"), completed), get: replying(wildTask("completed", withAnswer("ANSWER")))},
+		"the history behind an outage": {send: streaming(working, completed), get: changing(1, func(c *wildCall) { c.WriteHeader(http.StatusServiceUnavailable) },
+			replying(wildTask("completed", withHistory(userMessage, wildMessage("ANSWER")))))},
+		"an echo first":          {send: streaming(userMessage, wildMessage("ANSWER"))},
+		"named only in the task": {send: breaking(working, fmt.Sprintf(unnamed, false, textParts("ANSWER"))), get: replying(wildTask("completed", withAnswer("ANSWER")))},
+		"members of its own": {send: streaming(working, `{"id": "e1", "taskId": "$ID", "status": {"state": "unknown"}}`,
+			`{"id": "e2", "taskId": "$ID", "artifact": {"parts": [{"kind": "text", "type": "markdown", "text": "ANSWER"}]}}`, completed)},
+		"pings without blank lines": {send: framed("text/event-stream", "event: ping\ndata: 1\ndata: %s\n")},
+		"JSON pings in a stream that falls behind": {get: replying(wildTask("completed", withAnswer("ANSWER"))), send: func(c *wildCall) {
+			for c.emit(working); c.awaitTime(50 * time.Millisecond); {
+				c.emit(`{}`)
+			}
+		}},
+		"half an event": {get: replying(wildTask("completed", withAnswer("ANSWER"))), send: func(c *wildCall) {
+			c.emit(working, wildChunk("ANS", false), completed)
+			_, _ = io.WriteString(c, `data: {"result": `)
+			hanging()(c)
+		}},
+		"bare carriage returns": {send: framed("text/event-stream", "data: %s\r\r")},
+		"a value a line":        {send: framed("application/x-ndjson", "%s\n")},
 		"no kinds and no IDs": {send: streaming(`{"status": {"state": "working"}}`, fmt.Sprintf(unnamed, false, textParts("AN")),
 			fmt.Sprintf(unnamed, true, textParts("S")), fmt.Sprintf(unnamed, false, textParts("WER")), `{"status": "completed", "final": true}`)},
 	}
@@ -102,6 +121,26 @@ func TestBridgeGetsTheWholeAnswerWithoutAStream(t *testing.T) {
 	})
 }
 
+func TestBridgeWaitsForMoreOfABareAnswerWhileItsStreamIsAlive(t *testing.T) {
+	t.Parallel()
+	_, hub, alice := startWild(t, streamingCard, "", map[string]script{
+		"open": {send: hanging(wildMessage("ANSWER"))},
+		"slow": {send: func(c *wildCall) {
+			c.emit(wildMessage("ANS"))
+			for i := 0; i < 300 && c.awaitTime(10*time.Millisecond); i++ { // which is longer than it may be quiet
+				_, _ = io.WriteString(c, ": ping\n\n")
+				c.emit()
+			}
+			c.emit(wildMessage("WER"))
+		}},
+	}, gt.With("limits: {stall: 3s}"))
+	for _, task := range []*client.Task{openRemote(t, alice, "open"), openRemote(t, alice, "slow")} {
+		outcome(t, task, provenance.Completed)
+		assert.Equal(t, "ANSWER", answerOf(task))
+	}
+	assert.NotContains(t, hub.Log(), "cannot be reached", "leaving a stream is no outage")
+}
+
 func TestBridgeTakesNoProgressForTheAnswer(t *testing.T) {
 	t.Parallel()
 	scripts := map[string]script{"hi": {
@@ -121,16 +160,24 @@ func TestBridgeNeverCompletesWithAPartOfTheAnswer(t *testing.T) {
 		script
 		says string
 	}{
-		"a message, cut":            {script{send: breaking(wildMessage("ANS"))}, "cut off"},
-		"messages, cut":             {script{send: breaking(wildMessage("AN"), wildMessage("S"))}, "cut off"},
-		"chunks without a task":     {script{send: breaking(`{"artifact": {"parts": ` + textParts("ANS") + `}}`)}, "cut off"},
-		"chunks that are not kept":  {script{send: breaking(working, wildChunk("ANS", false)), get: replying(wildTask("completed"))}, "cut off"},
-		"a message, then an error":  {script{send: func(c *wildCall) { c.emit(wildMessage("ANS")); refusing(-32603)(c) }}, "reported an error"},
-		"a message, then a riddle":  {script{send: streaming(wildMessage("ANS"), `{"kind": "token", "text": "WER"}`)}, "result must be one task, message or update"},
-		"a part with two contents":  {script{send: replying(`{"parts": [{"text": "ANS", "data": {"a": "WER"}}]}`)}, "result.parts[0] must have one content"},
-		"a task without a status":   {script{send: replying(`{"id": "$ID"` + withAnswer("ANS") + `}`)}, "result.status is missing"},
-		"a state of its own":        {script{send: replying(wildTask("done", withAnswer("ANS")))}, "result.status.state must be a state"},
-		"work that has no ID":       {script{send: replying(`{"status": {"state": "working"}` + withAnswer("ANS") + `}`)}, "has no id"},
+		"a message, cut":              {script{send: breaking(wildMessage("ANS"))}, "cut off"},
+		"messages, cut":               {script{send: breaking(wildMessage("AN"), wildMessage("S"))}, "cut off"},
+		"chunks without a task":       {script{send: breaking(`{"artifact": {"parts": ` + textParts("ANS") + `}}`)}, "cut off"},
+		"chunks that are not kept":    {script{send: breaking(working, wildChunk("ANS", false)), get: replying(wildTask("completed"))}, "cut off"},
+		"a message, then an error":    {script{send: func(c *wildCall) { c.emit(wildMessage("ANS")); refusing(-32603)(c) }}, "reported an error"},
+		"a message, then a riddle":    {script{send: streaming(wildMessage("ANS"), `{"kind": "token", "text": "WER"}`)}, "result must be one task, message or update"},
+		"a part with two contents":    {script{send: replying(`{"parts": [{"text": "ANS", "data": {"a": "WER"}}]}`)}, "result.parts[0] must have one content"},
+		"a task without a status":     {script{send: replying(`{"id": "$ID"` + withAnswer("ANS") + `}`)}, "result.status is missing"},
+		"a state of its own":          {script{send: replying(wildTask("done", withAnswer("ANS")))}, "result.status.state must be a state"},
+		"work that has no ID":         {script{send: replying(`{"status": {"state": "working"}` + withAnswer("ANS") + `}`)}, "has no id"},
+		"messages in a task, cut":     {script{send: breaking(working, wildMessage("ANS")), get: replying(wildTask("completed"))}, "cut off"},
+		"chunks, and more later":      {script{send: streaming(working, wildChunk("ANS", false)), get: changing(1, replying(working), replying(wildTask("completed")))}, "cut off"},
+		"progress, and no access":     {script{send: streaming(working, wildMessage("one moment")), get: refusing(-31403)}, "does not permit"},
+		"a history that is not clear": {script{send: streaming(working, wildStatus("completed", "")), get: replying(wildTask("completed", withHistory(`{"parts": [7]}`)))}, "history[0].parts[0]"},
+		"a last piece as done":        {script{send: streaming(wildMessage("ANS"), `{"type": "done", "text": "WER"}`)}, "must be one task"},
+		"a completion that is not final": {script{
+			send: breaking(working, strings.Replace(wildStatus("completed", "ANS"), "{", `{"final": false, `, 1)), get: refusing(-32001),
+		}, "no longer knows"},
 		"a failure without a word":  {script{send: streaming(working, wildChunk("ANS", false), wildStatus("failed", ""))}, "gives no reason"},
 		"a completion, then a fall": {script{send: streaming(working, wildStatus("completed", "ANS"), wildStatus("failed", "it broke"))}, "it broke"},
 	} {
@@ -151,11 +198,15 @@ func TestBridgeHoldsBackALargeMessageOnlyUntilTheNext(t *testing.T) {
 	message := `{"parts": ` + textParts(large) + `}`
 	_, hub, alice := startWild(t, streamingCard, "", map[string]script{
 		"alone": {send: streaming(message)}, "with more": {send: streaming(message, message, wildMessage("!"))},
+		"in a task": {send: streaming(wildTask("working"), message, message, message, message, wildStatus("completed", ""))},
 	})
 	assert.Equal(t, large, outcome(t, openRemote(t, alice, "alone"), provenance.Completed))
 	task := openRemote(t, alice, "with more")
 	outcome(t, task, provenance.Completed)
 	assert.Equal(t, large+large+"!", answerOf(task))
+	task = openRemote(t, alice, "in a task")
+	outcome(t, task, provenance.Completed)
+	assert.Len(t, answerOf(task), 4*len(large))
 	hub.AwaitMemory(0, 0)
 }
 
@@ -233,6 +284,15 @@ func TestBridgeKeepsAConversationInOneContext(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestBridgeKeepsTheContextOfAMessageThatIsTooLongForTheModel(t *testing.T) {
+	t.Parallel()
+	server, _, alice := startWild(t, polledCard, "", map[string]script{"hi": {send: func(c *wildCall) {
+		_, _ = io.WriteString(c, `{"error": {"code": -32602, "message": "the maximum context length is 8192 tokens"}}`)
+	}}})
+	outcome(t, openRemote(t, alice, "hi"), provenance.Rejected)
+	assert.Len(t, server.callsOf("hi", "message/send"), 1)
 }
 
 func TestBridgeFollowsAServerThatOpensANewTaskForAnAnswer(t *testing.T) {

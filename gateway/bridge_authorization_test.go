@@ -1,8 +1,12 @@
 package gateway_test
 
 import (
+	"io"
+	"net/http"
+	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -44,15 +48,25 @@ func TestBridgeFollowsATaskThatIsAuthorizedElsewhere(t *testing.T) {
 				c.emit(wildStatus("working", "Thanks."), wildChunk("ANS", false), wildChunk("WER", true), wildStatus("completed", ""))
 			}
 		}},
-		"after its stream":  {send: streaming(wildTask("working"), askingForAuth), get: get},
+		"after its stream": {send: streaming(wildTask("working"), askingForAuth), get: get},
+		"with a new time in each reply": {send: streaming(wildTask("working"), askingForAuth), get: func(c *wildCall) {
+			if stage.Load() == 0 {
+				c.reply(strings.Replace(waitingTask, `"state"`, `"timestamp": "`+time.Now().Format(time.RFC3339Nano)+`", "state"`, 1))
+			} else {
+				get(c)
+			}
+		}},
+		"behind a proxy's errors": {send: streaming(wildTask("working"), askingForAuth), get: changing(1,
+			func(c *wildCall) { _, _ = io.WriteString(c, "<html>") }, changing(2, func(c *wildCall) { c.WriteHeader(http.StatusNotFound) }, get))},
 		"beside its stream": {send: hanging(wildTask("working"), askingForAuth), get: get},
 	}
-	_, _, alice := startWild(t, streamingCard, "concurrency: 1", scripts)
+	server, _, alice := startWild(t, streamingCard, "concurrency: 1", scripts)
 	var waiting []*client.Task
 	eachScript(t, alice, scripts, func(t *testing.T, _ string, task *client.Task) {
 		assert.Equal(t, "Sign in.", outcome(t, task, provenance.AuthRequired), "so none holds the one slot")
 		waiting = append(waiting, task)
 	})
+	gt.Eventually(t, func() bool { return len(server.callsOf("with a new time in each reply", "tasks/get")) > 1 })
 	stage.Store(1)
 	close(authorized)
 	for _, task := range waiting {
@@ -103,4 +117,14 @@ func TestBridgeGivesWayToTheOwnerOfATaskThatWaitsForAuthorization(t *testing.T) 
 		gt.Await(t, server.callsOf(name, "message/send")[0].request.Context().Done())
 	}
 	assert.Empty(t, server.callsOf("answered", "tasks/cancel"))
+}
+
+func TestBridgeStopsWatchingATaskThatTheGatewayHasFailed(t *testing.T) {
+	t.Parallel()
+	server, _, alice := startWild(t, streamingCard, "", map[string]script{
+		"hi": {send: hanging(wildTask("working"), askingForAuth, wildStatus("working", "Thanks.")), get: replying(wildTask("working"))},
+	}, gt.With("limits: {task_silence: 1s, stall: 300ms}"))
+	awaitState(t, alice, openRemote(t, alice, "hi").ID, provenance.Failed)
+	gt.Eventually(t, func() bool { return len(server.callsOf("hi", "tasks/cancel")) == 1 })
+	gt.Await(t, server.callsOf("hi", "message/send")[0].request.Context().Done())
 }

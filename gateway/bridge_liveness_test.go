@@ -28,6 +28,7 @@ func TestBridgeFailsATaskThatItsServerHasGivenUp(t *testing.T) {
 		"broken, and not running":   {breaking(working, wildChunk("ANS", false)), still, refusing(-32001)},
 		"broken, and an error":      {breaking(working), still, refusing(-32603)},
 		"an error event":            {func(c *wildCall) { c.emit(working); refusing(-32603)(c) }, still, hanging()},
+		"an error, and a snapshot":  {func(c *wildCall) { c.emit(working); refusing(-32603)(c) }, still, hanging(working)},
 		"a new time in every reply": {streaming(working), func(c *wildCall) { c.reply(workingAt(time.Now())) }, refusing(-32001)},
 		"progress before the end":   {breaking(working, wildMessage("one moment")), still, refusing(-32001)},
 	}
@@ -42,12 +43,16 @@ func TestBridgeFailsATaskThatItsServerHasGivenUp(t *testing.T) {
 func TestBridgeKnowsAnExceptionOfThePythonSDKByItsBrokenStream(t *testing.T) {
 	t.Parallel()
 	working := wildTask("working")
-	server := &wildServer{calls: map[[2]string][]wildCall{}, scripts: map[string]script{"hi": {breaking(working), replying(working), hanging()}}}
+	server := &wildServer{calls: map[[2]string][]wildCall{}, scripts: map[string]script{
+		"hi":           {breaking(working), replying(working), hanging()},
+		"another kind": {breaking(working), replying(working), streaming(wildTask("completed", withAnswer("ANSWER")))},
+	}}
 	front := httptest.NewServer(asUvicorn(scriptedHandler(streamingCard, server.serve)))
 	t.Cleanup(front.Close)
-	alice := gt.Start(t, gt.WithUpstream(front.URL+"/card", ""), gt.With(quickSilence)).Client("alice")
+	alice := gt.Start(t, gt.WithUpstream(front.URL+"/card", ""), gt.With("limits: {stall: 1500ms}")).Client("alice")
 	assert.Contains(t, outcome(t, openRemote(t, alice, "hi"), provenance.Failed), "has stopped working on the task")
-	assert.Empty(t, server.callsOf("hi", "tasks/resubscribe"), "which would have it store each chunk twice")
+	assert.Len(t, server.callsOf("hi", "tasks/resubscribe"), 1, "only as the last thing, since it would store each chunk twice meanwhile")
+	outcome(t, openRemote(t, alice, "another kind"), provenance.Completed)
 }
 
 func TestBridgeFollowsAServerThatGoesOnWithoutItsStream(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/uaigateway/uai-gateway/client"
 	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
@@ -111,6 +112,13 @@ func (c *wildCall) await(gate <-chan struct{}) bool {
 	case <-c.request.Context().Done():
 		return false
 	}
+}
+
+// awaitTime reports false if the bridge leaves before a time has passed.
+func (c *wildCall) awaitTime(wait time.Duration) bool {
+	passed := make(chan struct{})
+	defer time.AfterFunc(wait, func() { close(passed) }).Stop()
+	return c.await(passed)
 }
 
 func replying(result string) wildHandler { return func(c *wildCall) { c.reply(result) } }

@@ -147,6 +147,14 @@ func (f *Field) Get(names ...string) *Field {
 	return found
 }
 
+// GetOr returns the member of one name, or if that is empty the member of another, which may also mean something else.
+func (f *Field) GetOr(name, fallback string) *Field {
+	if member := f.Get(name); !member.IsEmpty() {
+		return member
+	}
+	return f.Get(fallback)
+}
+
 // Members yields those of an object. It is a fault if the field is given and is something else.
 func (f *Field) Members() iter.Seq[*Field] {
 	if f.Given() && f.Kind() != '{' {

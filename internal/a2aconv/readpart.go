@@ -32,14 +32,14 @@ func (r *Reader) part(f *Field) provenance.Part {
 	}
 	file := f.Get("file")
 	p := provenance.Part{
-		Filename:  cmp.Or(f.Get("filename", "name").Text(), file.Get("name", "filename").Text()),
-		MediaType: MediaType(cmp.Or(f.Get("mediaType", "mimeType").Text(), file.Get("mimeType", "mediaType").Text())),
+		Filename:  cmp.Or(f.GetOr("filename", "name").Text(), file.GetOr("name", "filename").Text()),
+		MediaType: MediaType(cmp.Or(f.GetOr("mediaType", "mimeType").Text(), file.GetOr("mimeType", "mediaType").Text())),
 		Metadata:  f.Get("metadata").Metadata(),
 	}
 	text, data := f.Get("text"), f.Get("data")
 	raw, address := f.Get("raw", "bytes"), f.Get("url", "uri")
 	fileBytes, fileAddress := file.Get("bytes", "fileWithBytes", "data"), file.Get("uri", "fileWithUri", "url")
-	kind := f.Get("kind", "type")
+	kind := f.GetOr("kind", "type")
 	switch content := contentOf(f, kind, text, data, raw, fileBytes, address, fileAddress); content {
 	case text:
 		p.Kind, p.Data = provenance.Text, r.text(text, p.MediaType)

@@ -13,10 +13,14 @@ func (r *report) artifactUpdate(ctx context.Context, u *a2aconv.ArtifactUpdate) 
 	if err := r.owe(u.Metadata); err != nil {
 		return err
 	}
-	if u.Chunk.ID == "" {
-		u.Chunk.ID = r.nameChunk(u.Chunk.Append)
+	c := u.Chunk
+	if c.ID == "" {
+		c.ID = r.nameChunk(c.Append || len(c.Parts) == 0 && c.Last)
 	}
-	return r.chunk(ctx, u.Chunk)
+	if len(c.Parts) == 0 && r.ledger.find(c.ID) != nil { // it ends or describes the artifact, and is not meant to empty it
+		c.Append = true
+	}
+	return r.chunk(ctx, c)
 }
 
 // unnamedID is the ID of the nth artifact to which the server has given none.
@@ -51,10 +55,27 @@ func namedArtifacts(t *a2aconv.Task, name func(nth int) string) (named []provena
 	return named
 }
 
+// recognizeUnnamed gives the log's IDs to artifacts that were streamed without any, and that the server has since named.
+func (r *report) recognizeUnnamed(shown []provenance.Chunk) {
+	for i, n := 0, 1; i < len(shown); i++ {
+		logged := r.ledger.find(unnamedID(n))
+		switch {
+		case logged == nil:
+			return
+		case shown[i].ID == unnamedID(n):
+			n++
+		case r.ledger.find(shown[i].ID) == nil && logged.begins(shown[i].Parts):
+			shown[i].ID = unnamedID(n)
+			n++
+		}
+	}
+}
+
 // reconcile makes the log's artifacts what a snapshot's are. It appends what one
 // lacks at its end, and replaces one that differs otherwise.
 func (r *report) reconcile(ctx context.Context, t *a2aconv.Task) error {
 	shown := namedArtifacts(t, unnamedID)
+	r.recognizeUnnamed(shown)
 	if !r.ledger.unfold(shown) && !r.mayRepeat(shown) {
 		return errLedgerShort
 	}
@@ -96,12 +117,7 @@ func (r *report) mayRepeat(shown []provenance.Chunk) bool {
 // missingOf returns the chunk that makes an artifact of the log, or none, into a whole one,
 // and reports whether the two differ.
 func missingOf(whole provenance.Chunk, logged *artifactSum) (missing provenance.Chunk, differs bool) {
-	if logged == nil || int(logged.Parts) > len(whole.Parts) {
-		return whole, true
-	}
-	var begun artifactSum
-	begun.addParts(whole.Parts[:logged.Parts])
-	if begun.Content != logged.Content {
+	if logged == nil || !logged.begins(whole.Parts) {
 		return whole, true
 	}
 	whole.Append, whole.Parts = true, whole.Parts[logged.Parts:]

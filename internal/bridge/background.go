@@ -31,7 +31,10 @@ type background struct {
 
 	// These have an element for each.
 	lingerers, streams chan struct{}
+}
 
+// runningJobs are those of all a bridge's shifts, which may overlap.
+type runningJobs struct {
 	mu     sync.Mutex
 	byTask map[string]*runningJob
 }
@@ -45,29 +48,29 @@ type runningJob struct {
 func newBackground(ctx context.Context, b *bridge, draining <-chan struct{}) *background {
 	room := backgroundFactor * b.Concurrency
 	return &background{
-		bridge: b, ctx: ctx, draining: draining, byTask: map[string]*runningJob{},
+		bridge: b, ctx: ctx, draining: draining,
 		lingerers: make(chan struct{}, room), streams: make(chan struct{}, room),
 	}
 }
 
 // start runs a task's job, with the values of ctx. If the task has one already, it returns that and false.
 func (b *background) start(ctx context.Context, id string, work func(context.Context) error) (r *runningJob, started bool) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if other := b.byTask[id]; other != nil {
+	b.jobs.mu.Lock()
+	defer b.jobs.mu.Unlock()
+	if other := b.jobs.byTask[id]; other != nil {
 		return other, false
 	}
 	ctx, stop := context.WithCancelCause(context.WithoutCancel(ctx))
 	r = &runningJob{stop: stop, done: make(chan struct{})}
-	b.byTask[id] = r
+	b.jobs.byTask[id] = r
 	forget := context.AfterFunc(b.ctx, func() { stop(context.Cause(b.ctx)) })
 	b.running.Go(func() {
 		r.err = work(ctx)
 		forget()
 		stop(nil)
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		delete(b.byTask, id)
+		b.jobs.mu.Lock()
+		defer b.jobs.mu.Unlock()
+		delete(b.jobs.byTask, id)
 		close(r.done)
 	})
 	return r, true
@@ -133,23 +136,33 @@ func (b *background) linger(cause error, id string, r *runningJob) error {
 
 // canceled ends any job that watches the task, and passes the cancellation on.
 func (b *background) canceled(ctx context.Context, d *client.Delivery) error {
-	b.mu.Lock()
-	r := b.byTask[d.Task.ID]
-	b.mu.Unlock()
+	b.jobs.mu.Lock()
+	r := b.jobs.byTask[d.Task.ID]
+	b.jobs.mu.Unlock()
 	if r != nil {
 		r.stop(client.ErrTaskEnded)
 	}
 	return b.bridge.canceled(ctx, d)
 }
 
-// takeUpWatches starts a job for each task that an earlier shift or run was watching.
+// takeUpWatches starts a job for each task that waits for authorization and has none here, since an earlier run
+// of the bridge was watching it. It looks again every so often, for those of a replica that has gone.
 func (b *background) takeUpWatches(ctx context.Context) {
-	for pause := (backoff{most: longestWatch}); ; {
+	for {
 		ids, err := b.agent.AuthTasks(ctx)
-		for _, id := range ids {
-			b.start(b.ctx, id, func(ctx context.Context) error { return b.takeUp(ctx, id) })
+		if err != nil && ctx.Err() == nil {
+			b.Log.Warn("the gateway does not list the tasks that wait for authorization", "error", err)
 		}
-		if err == nil || !pause.wait(ctx) {
+		for _, id := range ids {
+			b.start(b.ctx, id, func(ctx context.Context) error {
+				err := contain(func() error { return b.takeUp(ctx, id) })
+				if err != nil && ctx.Err() == nil && !hasEnded(err) {
+					b.Log.Warn("a task that waits for authorization is not followed for now", "task", id, "error", err)
+				}
+				return err
+			})
+		}
+		if !sleep(ctx, longestWatch) {
 			return
 		}
 	}

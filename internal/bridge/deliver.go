@@ -192,7 +192,8 @@ func (j *job) send(ctx context.Context) (err error) {
 	return j.sendSomehow(ctx)
 }
 
-var aboutContext = regexp.MustCompile(`(?i)context|conversation|session|thread`)
+var unknownContext = regexp.MustCompile(`(?i)context[ _-]?id|(unknown|invalid|no such) (context|conversation|session|thread)\b|` +
+	`(context|conversation|session|thread)\b.{0,50}(not found|not exist|unknown)`)
 
 // refusesContext reports whether the server has refused a message for the context that the bridge has
 // offered it, as it may if it names each context itself.
@@ -201,7 +202,8 @@ func (j *job) refusesContext(err error) bool {
 	if !isFailure || !f.answered || j.note.Heard || j.note.Context != "" || j.message.head.ContextID == "" {
 		return false
 	}
-	return errors.Is(f, a2a.ErrTaskNotFound) || (f.rejects || errors.Is(f, a2a.ErrMethodNotFound)) && aboutContext.MatchString(f.cause.Error())
+	isRefusal := f.rejects && !errors.Is(f, a2a.ErrUnauthorized) || errors.Is(f, a2a.ErrMethodNotFound) // which is HTTP's 404
+	return errors.Is(f, a2a.ErrTaskNotFound) || isRefusal && unknownContext.MatchString(f.cause.Error())
 }
 
 // sendSomehow streams, unless the server does not.
@@ -247,9 +249,6 @@ func (j *job) sendBy(ctx context.Context, op operation) error {
 			return r.end(ctx, err)
 		}
 		more, err := r.take(ctx, event)
-		if errors.Is(err, errIdle) {
-			return r.end(ctx, outage{error: err})
-		}
 		if !more {
 			return err
 		}

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/a2aproject/a2a-go/v2/a2a"
+
 	"github.com/uaigateway/uai-gateway/internal/a2aconv"
 	"github.com/uaigateway/uai-gateway/provenance"
 )
@@ -36,103 +38,110 @@ func (j *job) settle(ctx context.Context, s a2aconv.Status, h history) error {
 	if !j.lacksAnswer(s) {
 		return j.conclude(ctx, s, s.Message)
 	}
-	words, isSure, err := j.lastWords(h)
+	words, found, err := j.wordsIn(h)
 	if err != nil {
 		return err
 	}
-	if isSure && words != nil {
+	if found == untold {
 		return j.conclude(ctx, s, words)
 	}
 	j.ending = &s
 	return nil
 }
 
-// finish passes on the job's ending. It may call the server, unless the ending has words and the
+// finish passes on the job's ending. It calls the server, unless the ending has words and the
 // artifacts need no check, and then the job must hold no reply.
 func (j *job) finish(ctx context.Context) error {
 	const firstLength, growth = 16, 64
-	s := *j.ending
-	for length := firstLength; j.report.unchecked || j.lacksAnswer(s) && (j.said == nil || j.report.gap); length *= growth {
-		err := j.pollToFinish(ctx, length)
+	s, found := *j.ending, unsure
+	for length := firstLength; found == unsure && (j.report.unchecked || j.lacksAnswer(s)); length *= growth {
+		err := j.poll(ctx, length, func(t *snapshot) (err error) {
+			found, err = j.finishBy(ctx, t, length)
+			return err
+		})
 		if j.ending == nil || err != nil && !j.mayDoWithout(err) {
 			return err
 		}
 		if err != nil {
-			break
+			found = nothing
 		}
 	}
-	if j.lacksAnswer(s) && j.said != nil {
-		return j.conclude(ctx, s, j.said)
+	switch {
+	case !j.lacksAnswer(s) || !j.said.exists():
+		return j.conclude(ctx, s, s.Message)
+	case found == nothing && j.report.gap && j.life.end != endOrderly && !j.subscribedInStep: // more such messages may have been missed
+		return errAnswerCut
 	}
-	return j.conclude(ctx, s, s.Message)
+	return j.concludeWithSaid(ctx, s)
 }
 
-// pollToFinish checks the artifacts, and concludes with the agent's words if so much history has them all.
-func (j *job) pollToFinish(ctx context.Context, length int) error {
+// A finding is what a task's history has to add to the log.
+type finding uint8
+
+const (
+	unsure  finding = iota // more of it is needed
+	nothing                // it has no message of the agent in this turn
+	allTold                // the log has them all as progress
+	untold                 // the log lacks some
+)
+
+// finishBy checks the artifacts by a snapshot, and concludes if that has words of the agent which the log lacks.
+func (j *job) finishBy(ctx context.Context, t *snapshot, length int) (finding, error) {
 	const longest = 1 << 16
 	s := *j.ending
-	use := func(t *snapshot) error {
-		isUpToDate := t.Status.State == s.State
-		if j.report.unchecked || isUpToDate {
-			if err := j.report.reconcile(ctx, t.Task); err != nil || !j.lacksAnswer(s) {
-				return err
-			}
+	isUpToDate := t.Status.State == s.State
+	if j.report.unchecked || isUpToDate {
+		if err := j.report.reconcile(ctx, t.Task); err != nil || !j.lacksAnswer(s) {
+			return nothing, err
 		}
-		if isUpToDate && !lacksWords(t.Status) {
-			return j.conclude(ctx, s, t.Status.Message)
-		}
-		words, isSure, err := j.lastWords(t.history)
-		if err != nil || !isSure && len(t.history.messages) == length && length < longest {
-			return err
-		}
-		return j.conclude(ctx, s, words)
 	}
-	if j.report.gap || j.report.unchecked {
-		return j.poll(ctx, length, use)
+	if isUpToDate && !lacksWords(t.Status) {
+		return untold, j.conclude(ctx, s, t.Status.Message)
 	}
-	return j.getTask(ctx, length, use)
-}
-
-// mayDoWithout allows for a server that keeps no tasks, or forgets one as it ends, if its stream has shown all.
-func (j *job) mayDoWithout(err error) bool {
-	_, isFailure := errors.AsType[*failure](err)
+	words, found, err := j.wordsIn(t.history)
 	switch {
-	case errors.Is(err, errNoTaskID):
-		return true
-	case j.report.gap || j.report.unchecked:
-		return isAnswer(err) && (!j.report.gap || j.subscribedInStep)
+	case err != nil || found == unsure && len(t.history.messages) == length && length < longest:
+		return unsure, err
+	case words != nil:
+		return untold, j.conclude(ctx, s, words)
 	}
-	return isFailure || isDown(err) && !errors.Is(err, context.Canceled)
+	return max(found, nothing), nil
 }
 
-// lastWords returns what the agent has said in this turn as one message, or nil if the log has
-// all of that as progress. It is not sure if the history may begin too late.
-func (j *job) lastWords(h history) (words *a2aconv.Message, isSure bool, err error) {
-	if j.said != nil && !j.report.gap {
-		return j.said, true, nil
-	}
-	said, reaches, err := h.since(j.note.Message)
-	if err != nil || len(said) == 0 {
-		return j.said, reaches, err
-	}
-	if j.report.hasTold(said[len(said)-1]) && (!j.report.gap || reaches && len(said) <= j.report.messages) {
-		return j.said, true, nil
-	}
-	for _, m := range said {
-		words = joined(words, m)
-	}
-	return words, reaches, nil
+// keepsNoTasks reports whether an error says that the server cannot be asked for the task, now or later.
+func keepsNoTasks(err error) bool {
+	return errors.Is(err, errNoTaskID) || errors.Is(err, a2a.ErrTaskNotFound) || refusalIn(err) == unsupported
 }
 
-// joined returns a message with the parts of an earlier one, which may be nil, before its own.
-// The earlier one must not be used again.
-func joined(earlier, m *a2aconv.Message) *a2aconv.Message {
-	both := *m
-	both.Parts = slices.Clip(m.Parts)
-	if earlier != nil {
-		both.Parts = append(earlier.Parts, m.Parts...) //nolint:gocritic // it is not used again
+// mayDoWithout reports whether a task can end although the last look at it has failed. That is so if a stream has shown
+// all, and the server keeps no tasks or has at least said something in that stream.
+func (j *job) mayDoWithout(err error) bool {
+	sawAll := !j.report.gap || j.subscribedInStep
+	return errors.Is(err, errNoTaskID) || sawAll && (keepsNoTasks(err) || isAnswer(err) && (j.report.messages > 0 || j.report.ledger.hasResults()))
+}
+
+// wordsIn returns what a history has of the agent in this turn as one message, unless that is nothing or the
+// log has all of it. The finding is unsure if the history may begin too late.
+func (j *job) wordsIn(h history) (words *a2aconv.Message, found finding, err error) {
+	messages, reaches, err := h.since(j.note.Message)
+	switch {
+	case err != nil || len(messages) == 0 && !reaches:
+		return nil, unsure, err
+	case len(messages) == 0:
+		return nil, nothing, nil
 	}
-	return &both
+	last := messages[len(messages)-1]
+	if j.report.hasTold(last) && (!j.report.gap || reaches && len(messages) <= j.report.messages) {
+		return nil, allTold, nil
+	}
+	words = &a2aconv.Message{ID: last.ID, Metadata: last.Metadata, Extensions: last.Extensions}
+	for _, m := range messages { // what was told of them may be a piece of the answer
+		words.Parts = append(words.Parts, m.Parts...)
+	}
+	if !reaches {
+		return words, unsure, nil
+	}
+	return words, untold, nil
 }
 
 // conclude ends the turn with a status and these words, which may be nil.
@@ -152,7 +161,7 @@ func (j *job) conclude(ctx context.Context, s a2aconv.Status, words *a2aconv.Mes
 	if err := j.report.status(ctx, s.State, words); err != nil {
 		return err
 	}
-	j.ending, j.said = nil, nil
+	j.ending, j.said = nil, said{}
 	if s.State == provenance.AuthRequired {
 		j.leaveTurn()
 	}

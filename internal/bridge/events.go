@@ -34,7 +34,7 @@ func (j *job) passOn(ctx context.Context, event a2aconv.Event) error {
 	case *snapshot:
 		return j.takeSnapshot(ctx, event)
 	case *a2aconv.StatusUpdate:
-		if j.awaitsAuthorization() && j.note.Watch.Question.standsIn(event.Status) {
+		if j.awaitsAuthorization() && j.standing()(event.Status) {
 			return nil
 		}
 		j.note.Question = question{}
@@ -43,7 +43,7 @@ func (j *job) passOn(ctx context.Context, event a2aconv.Event) error {
 		}
 		return j.takeStatus(ctx, event.Status, history{})
 	case *a2aconv.ArtifactUpdate:
-		j.saidLast = false
+		j.said.isLatest = false
 		return j.report.artifactUpdate(ctx, event)
 	case *a2aconv.Message:
 		return j.takeMessage(ctx, event)
@@ -51,16 +51,28 @@ func (j *job) passOn(ctx context.Context, event a2aconv.Event) error {
 	return nil
 }
 
-// standing returns the question that the server may still show, and that the log has already.
-func (j *job) standing() question {
-	if j.awaitsAuthorization() {
-		return j.note.Watch.Question
+// standing returns the test for whether a status is the question that the log has already, and that the server may
+// still show. While the job polls for an authorization, a new time or message ID does not make a new question.
+func (j *job) standing() func(a2aconv.Status) bool {
+	if !j.awaitsAuthorization() {
+		return j.note.Question.standsIn
 	}
-	return j.note.Question
+	asked := j.note.Watch.Question
+	return func(s a2aconv.Status) bool {
+		return s.State == provenance.AuthRequired && (s.Message == nil || wordsOf(s) == asked)
+	}
+}
+
+// wordsOf returns the digest of what a status says.
+func wordsOf(s a2aconv.Status) string {
+	if s.Message == nil {
+		return ""
+	}
+	return digestOf(&a2aconv.Message{Parts: s.Message.Parts})
 }
 
 func (j *job) takeSnapshot(ctx context.Context, t *snapshot) error {
-	if j.standing().standsIn(t.Status) {
+	if j.standing()(t.Status) {
 		return nil
 	}
 	j.note.Question = question{}
@@ -82,7 +94,7 @@ func (j *job) takeStatus(ctx context.Context, s a2aconv.Status, h history) error
 	case s.State.Settled():
 		return j.settle(ctx, s, h)
 	case s.Message != nil:
-		j.said, j.saidLast = nil, false
+		j.said = said{}
 	}
 	return j.report.status(ctx, s.State, s.Message)
 }
@@ -102,26 +114,9 @@ func (j *job) afterEnding(ctx context.Context, s a2aconv.Status) (rest a2aconv.S
 	if !lacksWords(*held) {
 		err = j.takeMessage(ctx, held.Message)
 	}
-	if err == nil && isSame && j.saidLast {
+	if err == nil && isSame && j.said.isLatest {
 		err = j.takeMessage(ctx, s.Message)
 		s.Message = nil
 	}
 	return s, true, err
-}
-
-// takeMessage passes on a message within a task as progress. It may also turn out to be the answer, or
-// a piece of it, so it is kept with those just before it if they are not too large for that.
-func (j *job) takeMessage(ctx context.Context, m *a2aconv.Message) error {
-	if m.FromUser { // an echo of the owner's
-		return nil
-	}
-	if !j.saidLast {
-		j.said, j.saidSize = nil, 0
-	}
-	j.said, j.saidLast = joined(j.said, m), true
-	j.saidSize += (&provenance.Envelope{Parts: m.Parts, Metadata: m.Metadata}).Size() + len(m.Parts)*bytesPerValue
-	if j.saidSize > maxAside {
-		j.said = nil
-	}
-	return j.report.status(ctx, provenance.Working, m)
 }

@@ -28,30 +28,43 @@ func (j *job) follow(ctx context.Context) (err error) {
 
 // followOnce polls, since a subscription need not tell what is over already, and then subscribes if it may.
 func (j *job) followOnce(ctx context.Context) error {
+	if err := j.checkLog(ctx); err != nil {
+		return err
+	}
 	err := j.catchUp(ctx, func(t *snapshot) error { return j.take(ctx, t) })
-	isUnknown := errors.Is(err, errNoTaskID) || isAnswer(err)
+	completed := a2aconv.Status{State: provenance.Completed}
 	switch {
-	case isUnknown && j.saidLast && j.life.end == endOrderly: // the server keeps no tasks, so its stream has had all
-		return j.conclude(ctx, a2aconv.Status{State: provenance.Completed}, j.said)
+	case keepsNoTasks(err) && j.said.isLatest && j.life.end == endOrderly: // so its stream has had all
+		return j.concludeWithSaid(ctx, completed)
 	case err != nil || j.report.settled || j.ending != nil || j.awaitsAuthorization():
 		return err
-	case j.timeLeft() <= 0 && j.endedWithAnswer():
-		return j.conclude(ctx, a2aconv.Status{State: provenance.Completed}, j.said)
-	case j.timeLeft() <= 0:
-		return j.givenUp()
-	case j.maySubscribe():
-		return j.resubscribe(ctx)
+	case j.timeLeft() > 0 && j.maySubscribe():
+		return j.resubscribe(ctx, min(j.timeLeft(), longestWatch))
+	case j.timeLeft() > 0:
+		return nil
+	case j.endedWithAnswer():
+		return j.concludeWithSaid(ctx, completed)
 	}
-	return nil
+	return j.giveUp(ctx)
+}
+
+// giveUp fails a task whose time is up. A server that has only looked like one of a2a-python 0.3 gets a subscription first.
+func (j *job) giveUp(ctx context.Context) error {
+	if at := j.server.Load(); at.isPython03 && at.streams && !j.subscriptionsSpeak {
+		if err := j.resubscribe(ctx, min(briefSubscription, j.shortSilence())); err != nil || j.subscriptionsSpeak {
+			return err
+		}
+	}
+	return j.givenUp()
 }
 
 // catchUp is a poll that also counts as a look for signs of work.
 func (j *job) catchUp(ctx context.Context, use func(*snapshot) error) error {
 	return j.poll(ctx, 0, func(t *snapshot) error {
 		before := j.report.events
-		j.report.gap = j.report.gap || j.life.end != endOrderly || j.life.goesOn
+		j.report.gap = j.report.gap || j.life.end != endOrderly || j.life.polled // the task has outlived its stream
 		err := use(t)
-		j.life.sawPoll(t.Status.Time, j.report.events != before)
+		j.life.sawPoll(t.Status, j.report.events != before)
 		return err
 	})
 }
@@ -85,7 +98,7 @@ func (j *job) getTask(ctx context.Context, history int, use func(*snapshot) erro
 func (j *job) maySubscribe() bool {
 	at, life := j.server.Load(), &j.life
 	switch {
-	case !at.streams || at.isPython03 || life.refusal == unsupported:
+	case !at.streams || at.isPython03 && !j.subscriptionsSpeak || life.refusal == unsupported:
 		return false
 	case life.refusal == notRefused && (at.version != legacy.version || life.end >= endOrderly && !life.goesOn):
 		return true
@@ -95,17 +108,18 @@ func (j *job) maySubscribe() bool {
 	return time.Since(life.since) > j.allowedSilence()/4
 }
 
-// resubscribe passes on the events of a subscription, and notes what its end says of the task.
-func (j *job) resubscribe(ctx context.Context) error {
+// resubscribe passes on the events of a subscription, and notes what its end says of the task. It waits so long for the first.
+func (j *job) resubscribe(ctx context.Context, wait time.Duration) error {
 	in := j.newInbound(ctx, 0)
 	defer in.close()
-	in.idle.start(in.ctx, min(j.timeLeft(), longestWatch), func(context.Context) { in.abort(errIdle) })
+	in.leaveAfter(wait)
 	began, before := time.Now(), j.report.events
 	heard, err := j.readSubscription(ctx, in)
+	j.subscriptionsSpeak = j.subscriptionsSpeak || heard
 	switch {
 	case err != nil && !isDown(err) && !isAnswer(err):
 		return err
-	case j.report.events != before || heard && time.Since(began) > briefSubscription:
+	case j.report.events != before || heard && time.Since(began) > briefSubscription && j.life.end != endInError:
 		j.streamEnded(in, err)
 	case isAnswer(err):
 		j.life.refusal = refusalIn(err)
@@ -118,7 +132,7 @@ func (j *job) resubscribe(ctx context.Context) error {
 // readSubscription does not rely on a server to join a snapshot and its updates without gap or overlap, or to
 // send one at all. So the artifacts are compared once more before the turn ends. It reports whether any event came.
 func (j *job) readSubscription(ctx context.Context, in *inbound) (heard bool, err error) {
-	inStep := false
+	inStep, before := false, j.report.events
 	for event, err := range j.subscribe(ctx, in, j.note.Task) {
 		if err != nil {
 			return heard, err
@@ -130,6 +144,7 @@ func (j *job) readSubscription(ctx context.Context, in *inbound) (heard bool, er
 		case *a2aconv.ArtifactUpdate:
 			if !inStep { // polls will show it
 				j.life.since, j.life.goesOn, j.life.refusal = time.Now(), true, declined
+				in.abort(errIdle)
 				return false, outage{error: errIdle}
 			}
 		case *a2aconv.StatusUpdate:
@@ -140,7 +155,11 @@ func (j *job) readSubscription(ctx context.Context, in *inbound) (heard bool, er
 		if err := j.take(ctx, event); err != nil || j.report.settled || j.ending != nil || j.awaitsAuthorization() {
 			return heard, err
 		}
-		j.leaveWhenBehind(in)
+		if j.life.end == endInError && j.report.events == before { // a snapshot alone does not take the error back
+			in.leaveAfter(j.timeLeft())
+		} else {
+			j.leaveWhenBehind(in)
+		}
 	}
 	return heard, nil
 }
@@ -149,6 +168,7 @@ func (j *job) readSubscription(ctx context.Context, in *inbound) (heard bool, er
 // for a poll to show, since no memory may be held during one.
 func (j *job) holdForCheck(ctx context.Context, in *inbound, last *a2aconv.StatusUpdate, inStep bool) error {
 	if in.cost > maxAside || j.note.Question.standsIn(last.Status) {
+		in.abort(errIdle)
 		return outage{error: errIdle}
 	}
 	j.report.unchecked, j.subscribedInStep = true, inStep

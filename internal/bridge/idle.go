@@ -2,36 +2,25 @@ package bridge
 
 import (
 	"context"
+	"errors"
 	"time"
 )
 
-// An idleTimer runs a function once a stream has been without a reply for a time. The goroutine that
+// errIdle is the cause when the bridge leaves a stream from which it expects no more.
+var errIdle = errors.New("the stream has nothing more to say")
+
+// An idleTimer runs a function once a stream has been without an event for a time. The goroutine that
 // reads the stream owns it.
 type idleTimer struct {
-	parent context.Context
-	due    time.Time
-	run    func(context.Context)
-
 	timer  *time.Timer
 	cancel context.CancelFunc
 }
 
-// start has run called on another goroutine after a time, unless a reply begins before.
-// Its context ends when one does.
+// start has run called on another goroutine after a time, unless stop is called before. That also ends its context.
 func (t *idleTimer) start(ctx context.Context, after time.Duration, run func(context.Context)) {
-	t.parent, t.due, t.run = ctx, time.Now().Add(after), run
-	t.resume()
-}
-
-// resume undoes stop, after a reply that has turned out to say nothing.
-func (t *idleTimer) resume() {
 	t.stop()
-	if t.run == nil {
-		return
-	}
-	ctx, cancel := context.WithCancel(t.parent)
-	run := t.run
-	t.timer, t.cancel = time.AfterFunc(time.Until(t.due), func() { run(ctx) }), cancel
+	ctx, t.cancel = context.WithCancel(ctx)
+	t.timer = time.AfterFunc(after, func() { run(ctx) })
 }
 
 func (t *idleTimer) stop() {
@@ -40,4 +29,22 @@ func (t *idleTimer) stop() {
 		t.cancel()
 		t.timer = nil
 	}
+}
+
+// leaveAfter ends the call unless an event comes within a time.
+func (in *inbound) leaveAfter(wait time.Duration) {
+	in.idle.start(in.ctx, wait, func(context.Context) { in.abort(errIdle) })
+}
+
+// leaveWhenQuiet is [inbound.leaveAfter] for a stream that also counts as alive while it sends anything at all, up to a limit.
+func (in *inbound) leaveWhenQuiet(quiet, limit time.Duration) {
+	end := time.Now().Add(limit)
+	in.idle.start(in.ctx, quiet, func(ctx context.Context) {
+		for silence := in.silence(); silence > 0 && silence < quiet && time.Now().Before(end); silence = in.silence() {
+			if !sleep(ctx, quiet-silence) {
+				return
+			}
+		}
+		in.abort(errIdle)
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync/atomic"
 	"time"
 
 	"github.com/uaigateway/uai-gateway/internal/memory"
@@ -53,8 +54,8 @@ type inbound struct {
 	idle idleTimer
 	kept keptReply
 
-	isStream  bool          // the response is one, and not a single reply
-	silentFor time.Duration // how long no byte had come when the response broke off
+	isStream bool         // the response is one, and not a single reply
+	lastRead atomic.Int64 // when bytes of an HTTP body last came, in Unix nanoseconds; any goroutine may read it
 }
 
 // A keptReply is one whose memory outlasts its turn, until the next reply begins.
@@ -77,6 +78,17 @@ func (in *inbound) releaseKept() {
 		in.kept = keptReply{}
 	}
 }
+
+// silence returns how long no byte of an HTTP body has come, or 0 if none ever has.
+func (in *inbound) silence() time.Duration {
+	if last := in.lastRead.Load(); last != 0 {
+		return time.Since(time.Unix(0, last))
+	}
+	return 0
+}
+
+// wasLeft reports whether the bridge has left the stream between two replies, since it expects no more.
+func (in *inbound) wasLeft() bool { return errors.Is(context.Cause(in.ctx), errIdle) && in.size == 0 }
 
 // expect says that the reply has at most this size, unless that is negative.
 func (in *inbound) expect(size int64) { in.expected = int(min(max(size, 0), int64(in.maxReply)+1)) }
@@ -140,7 +152,6 @@ func (in *inbound) await(wait func(context.Context, int) error, size int) error 
 // Write adds to the reply. Past the first piece it waits for the memory of the whole,
 // which for a reply of unknown size is that of the largest.
 func (in *inbound) Write(piece []byte) (int, error) {
-	in.idle.stop()
 	if in.kept.giveUp != nil {
 		in.kept.giveUp()
 		in.releaseKept()
@@ -170,6 +181,7 @@ func (in *inbound) reserveRest() error {
 	if in.stalled != nil {
 		return nil
 	}
+	in.idle.stop() // the stall timer takes over
 	whole := in.expected
 	if whole == 0 {
 		whole = in.maxReply

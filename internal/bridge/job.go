@@ -24,6 +24,8 @@ type job struct {
 	report *report
 	life   liveness
 
+	subscriptionsSpeak bool // one has given an event, as those of a2a-python 0.3 do not by themselves
+
 	// These are nil once the job has left its turn.
 	input   *input
 	message *message // also until it is first sent
@@ -32,10 +34,7 @@ type job struct {
 	ending           *a2aconv.Status
 	subscribedInStep bool // it came by a subscription that began with a snapshot
 
-	// said has the server's latest messages within the task, or is nil if those are too large.
-	said     *a2aconv.Message
-	saidSize int
-	saidLast bool // nothing has followed them
+	said said
 
 	// For a job that watches a task which waits for authorization.
 	leftTurn    func()
@@ -58,6 +57,7 @@ func (b *bridge) newJob(ctx context.Context, d *client.Delivery, t *provenance.T
 	j := &job{line: b.lineFor(ctx, d), note: readNote(t.Note), life: liveness{since: time.Now()}, draining: shift.draining, heldStreams: shift.streams}
 	j.note.Context = cmp.Or(j.note.Context, readNote(t.PreviousNote).Context)
 	j.report = &report{maxEnvelope: int(b.maxEnvelope.Load()), state: t.State, unchecked: j.note.Unchecked, untold: map[string]jsontext.Value{}}
+	j.report.checkLog = j.checkLog
 	return j
 }
 
@@ -113,10 +113,8 @@ func (j *job) fail(ctx context.Context, err error) error {
 	} else if known, ok := errors.AsType[*failure](err); ok {
 		f = known
 	}
-	if j.report.outOfTurn {
-		if err := j.checkLog(ctx); err != nil {
-			return err
-		}
+	if err := j.checkLog(ctx); err != nil {
+		return err
 	}
 	if j.note.Task != "" || !f.answered && !f.rejects {
 		defer j.abandon()

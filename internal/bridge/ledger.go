@@ -87,6 +87,13 @@ func (a *artifactSum) addParts(parts []provenance.Part) {
 	}
 }
 
+// begins reports whether the artifact's parts are the first of these.
+func (a *artifactSum) begins(parts []provenance.Part) bool {
+	var begun artifactSum
+	begun.addParts(parts[:min(int(a.Parts), len(parts))])
+	return begun.Parts == a.Parts && begun.Content == a.Content
+}
+
 // describe takes in what a chunk says of its artifact. The sum keeps the latest word on each field.
 func (a *artifactSum) describe(head *provenance.Artifact) {
 	for i, field := range [...][]byte{[]byte(head.Name), []byte(head.Description), head.Metadata, []byte(strings.Join(head.Extensions, "\n"))} {

@@ -41,7 +41,7 @@ func resultsIn(body io.Reader, contentType string, in *inbound) iter.Seq2[reply,
 }
 
 func firstResult(body string, in *inbound) (r reply, err error) {
-	r, err = nextResult(newSplitter(strings.NewReader(body), in.maxReply), in)
+	r, err = nextResult(newSplitter(strings.NewReader(body), in), in)
 	r.reader = new(a2aconv.Reader)
 	return r, err
 }

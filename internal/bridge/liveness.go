@@ -7,6 +7,9 @@ import (
 	"time"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
+
+	"github.com/uaigateway/uai-gateway/internal/a2aconv"
+	"github.com/uaigateway/uai-gateway/provenance"
 )
 
 // A2A has no way to ask whether a server still works on a task, and some leave one as working for
@@ -16,7 +19,8 @@ const (
 	// longestShortSilence is how long a task may show no change after a sign that its server has given it up.
 	longestShortSilence = 20 * time.Second
 
-	// afterLastMessage is that time if the server has ended its stream with a message, which is then the answer.
+	// afterLastMessage is that time if the server has ended its stream with a message, and either has never
+	// begun the task or is known to take nothing after a message.
 	afterLastMessage = 2 * time.Second
 
 	// A stream that breaks after this long without a byte may have met a proxy's idle timeout.
@@ -58,6 +62,8 @@ type liveness struct {
 	refusal refusal
 	goesOn  bool // the task has changed after its stream's end, so that and a refusal mean nothing
 
+	neverBegan bool // the last poll has shown the task as submitted
+
 	// The status's time at the last poll. Some servers give the present time in every reply,
 	// so a change counts only from one that has been seen to keep it.
 	polled, keepsTime bool
@@ -74,20 +80,20 @@ func (j *job) streamEnded(in *inbound, err error) {
 	case isAnswer(err):
 		j.Log.Info("the A2A server has ended a task's stream with an error", "task", j.turn.Task.ID, "error", err)
 		j.life.end = endInError
-	case isDown(err) && in.ctx.Err() == nil && in.silentFor < proxyTimeout:
+	case isDown(err) && in.ctx.Err() == nil && in.silence() < proxyTimeout:
 		j.life.end = endBroken
 	}
 	j.report.gap = j.report.gap || j.life.end != endOrderly
 }
 
 // sawPoll takes in a poll, and whether that has added to the log.
-func (l *liveness) sawPoll(statusTime time.Time, changed bool) {
-	isSameTime := statusTime.Equal(l.statusTime)
+func (l *liveness) sawPoll(s a2aconv.Status, changed bool) {
+	isSameTime := s.Time.Equal(l.statusTime)
 	if changed || l.keepsTime && !isSameTime {
 		l.since, l.goesOn = time.Now(), l.polled // the first may only catch up with what came before the end
 	}
 	l.keepsTime = l.keepsTime || l.polled && isSameTime
-	l.polled, l.statusTime = true, statusTime
+	l.polled, l.statusTime, l.neverBegan = true, s.Time, s.State == provenance.Submitted
 }
 
 func refusalIn(err error) refusal {
@@ -107,7 +113,7 @@ func (j *job) seemsGivenUp() bool {
 		return false
 	case l.end == endUnknown:
 		return l.refusal == notRunning
-	case l.end == endInError || j.server.Load().isPython03:
+	case l.end == endInError || j.server.Load().isPython03 && !j.subscriptionsSpeak:
 		return true
 	case l.end == endOrderly:
 		return l.refusal != notRefused
@@ -118,7 +124,7 @@ func (j *job) seemsGivenUp() bool {
 
 // endedWithAnswer reports whether the server has ended its stream with a message, and has done nothing since.
 func (j *job) endedWithAnswer() bool {
-	return j.saidLast && j.life.end == endOrderly && j.seemsGivenUp()
+	return j.said.isLatest && j.life.end == endOrderly && j.seemsGivenUp()
 }
 
 // timeLeft returns how much longer the task may show no change.
@@ -126,7 +132,7 @@ func (j *job) timeLeft() time.Duration { return j.allowedSilence() - time.Since(
 
 func (j *job) allowedSilence() time.Duration {
 	switch {
-	case j.endedWithAnswer() && j.life.refusal != unsupported:
+	case j.endedWithAnswer() && (j.server.Load().isPython03 || j.life.neverBegan):
 		return min(afterLastMessage, j.shortSilence())
 	case j.seemsGivenUp():
 		return j.shortSilence()
@@ -148,29 +154,61 @@ func (j *job) givenUp() error {
 // leaveWhenBehind ends a stream that stays silent while a poll shows that its task has settled, or has got its
 // authorization. The polls also keep a balancer from forgetting the connection.
 func (j *job) leaveWhenBehind(in *inbound) {
-	l, id, standing, waits := j.line, j.note.Task, j.standing(), j.awaitsAuthorization()
-	if id == "" {
+	if j.note.Task == "" {
 		return
 	}
-	least := j.shortSilence() / 2
-	if waits {
-		least = shortestWatch
+	w := streamWatch{line: j.line, theirs: j.note.Task, stands: j.standing(), least: j.shortSilence() / 2}
+	if j.report.outOfTurn {
+		w.events = j.report.events
 	}
-	in.idle.start(in.ctx, least, func(ctx context.Context) {
-		for began := time.Now(); ; {
-			isBehind := waits && time.Since(began) > l.Silence // polls will do from here on
-			_ = contain(func() error {                         // the stream is no worse for a failed poll
-				return l.fetchTask(ctx, id, 0, func(t *snapshot) error {
-					isBehind = isBehind || !standing.standsIn(t.Status) && (waits || t.Status.State.Settled())
-					return nil
-				})
-			})
-			if isBehind && sleep(ctx, lateEvents) {
-				in.abort(errIdle)
-			}
-			if !sleep(ctx, max(least, watchPause(time.Since(began)))) {
-				return
-			}
+	if j.awaitsAuthorization() {
+		w.waits, w.draining, w.least = true, j.draining, shortestWatch
+	}
+	in.idle.start(in.ctx, w.least, func(ctx context.Context) {
+		if w.awaitBehind(ctx) {
+			in.abort(errIdle)
 		}
 	})
+}
+
+// A streamWatch has what the goroutine that polls beside a silent stream needs of its job.
+type streamWatch struct {
+	line
+	theirs string // the server's ID of the task
+	stands func(a2aconv.Status) bool
+	least  time.Duration // between polls
+	events uint64        // of the log, if the job has left its turn
+
+	waits    bool // for authorization
+	draining <-chan struct{}
+}
+
+// awaitBehind reports true once the stream is of no more use, and false if ctx ends first.
+func (w *streamWatch) awaitBehind(ctx context.Context) bool {
+	for began := time.Now(); !w.waits || time.Since(began) < w.Silence; { // after which polls will do
+		if w.isBehind(ctx) {
+			return sleep(ctx, lateEvents)
+		}
+		select {
+		case <-time.After(max(w.least, watchPause(time.Since(began)))):
+		case <-w.draining:
+			return true
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return true
+}
+
+func (w *streamWatch) isBehind(ctx context.Context) (behind bool) {
+	if w.events != 0 && hasEnded(w.checkLogAt(ctx, w.events)) {
+		return true
+	}
+	_ = contain(func() error { // the stream is no worse for a failed poll
+		return w.fetchTask(ctx, w.theirs, 0, func(t *snapshot) error {
+			behind = !w.stands(t.Status) && (w.waits || t.Status.State.Settled())
+			return nil
+		})
+	})
+	return behind
 }

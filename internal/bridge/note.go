@@ -38,8 +38,8 @@ type note struct {
 
 // A watchNote is what a bridge needs to go on following a task whose turn has ended.
 type watchNote struct {
-	Turn     uint64   `json:"turn"` // the number of that turn's message in the log
-	Question question `json:"question"`
+	Turn     uint64 `json:"turn"`     // the number of that turn's message in the log
+	Question string `json:"question"` // a digest of its words
 }
 
 // readNote gives an empty note for none, and for another program's.

@@ -51,9 +51,9 @@ func (l *line) events(ctx context.Context, in *inbound, op operation, request fu
 				event, err = r.event()
 			}
 			if err == nil && event == nil {
-				in.idle.resume()
 				continue
 			}
+			in.idle.stop()
 			if !yield(event, err) || err != nil {
 				return
 			}

@@ -27,7 +27,7 @@ func newReader(at endpoint) *a2aconv.Reader {
 	isLegacy := at.version == legacy.version
 	return &a2aconv.Reader{
 		Legacy: isLegacy, LegacyProto: isLegacy && at.dialect != legacy, FilesTwice: at.isPython03,
-		Base: &url.URL{Scheme: at.url.Scheme, Host: at.url.Host, Path: at.url.Path, RawPath: at.url.RawPath}, // its query may be a secret
+		Base: &url.URL{Scheme: at.url.Scheme, Host: at.url.Host, Path: "/"}, // its path and query may be secrets
 	}
 }
 
@@ -61,7 +61,7 @@ func (r reply) event() (event a2aconv.Event, err error) {
 	case statusKind:
 		final := f.Get("final")
 		event = &a2aconv.StatusUpdate{
-			TaskID: f.Get("taskId", "id").ID(), ContextID: contextOf(f), Status: r.readStatus(f.Get("status"), provenance.Working),
+			TaskID: f.GetOr("taskId", "id").ID(), ContextID: contextOf(f), Status: r.readStatus(f.Get("status"), provenance.Working),
 			Final: !final.Given() || final.Bool(), Metadata: f.Get("metadata").Metadata(),
 		}
 	case artifactKind:
@@ -104,7 +104,7 @@ func unwrap(f *a2aconv.Field) (*a2aconv.Field, eventKind) {
 		f.Get(string(wrapped[0])).Fail("must not stand beside the members of another event")
 		return f, ""
 	}
-	named := f.Get("kind", "type")
+	named := f.GetOr("kind", "type")
 	for _, kind := range eventKinds {
 		if named.Is(string(kind)) {
 			return f, kind
@@ -120,7 +120,8 @@ func unwrap(f *a2aconv.Field) (*a2aconv.Field, eventKind) {
 		return f, taskKind
 	case has("status"):
 		return f, statusKind
-	case named.Is("ping", "heartbeat", "keepAlive", "done"), f.Get("done").Kind() == 't' && !has("text"):
+	case has("text", "data"):
+	case named.Is("ping", "heartbeat", "keepAlive", "done"), f.Get("done").Kind() == 't':
 		return f, ""
 	}
 	f.Fail("must be one task, message or update: its kind does not tell which")
@@ -138,7 +139,7 @@ type snapshot struct {
 }
 
 func (r reply) readTask(f *a2aconv.Field) *snapshot {
-	t := &a2aconv.Task{ID: f.Get("id", "taskId").ID(), ContextID: contextOf(f), Metadata: f.Get("metadata").Metadata()}
+	t := &a2aconv.Task{ID: f.GetOr("id", "taskId").ID(), ContextID: contextOf(f), Metadata: f.Get("metadata").Metadata()}
 	for _, artifact := range f.Get("artifacts").FullList() {
 		t.Artifacts = append(t.Artifacts, r.readArtifact(artifact))
 	}
@@ -148,7 +149,7 @@ func (r reply) readTask(f *a2aconv.Field) *snapshot {
 	return &snapshot{t, history{f.Get("history").List(), r.reader}, len(f.Raw())}
 }
 
-// readStatus takes a bare state for a status. A state that is not given is the one before, if that is not 0.
+// readStatus takes a bare state for a status. For a state that is unknown or not given it has another, unless that is 0.
 func (r reply) readStatus(f *a2aconv.Field, unchanged provenance.TaskState) (s a2aconv.Status) {
 	state := f
 	if f.Kind() == '{' {
@@ -159,7 +160,7 @@ func (r reply) readStatus(f *a2aconv.Field, unchanged provenance.TaskState) (s a
 	s.State = state.State()
 	switch {
 	case s.State != 0:
-	case !state.Given() && unchanged != 0:
+	case unchanged != 0:
 		s.State = unchanged
 	case !state.Given():
 		state.Fail("is missing")
@@ -186,18 +187,14 @@ func (r reply) readArtifactUpdate(f *a2aconv.Field) *a2aconv.ArtifactUpdate {
 		artifact.Fail("is missing")
 	}
 	flag := func(name string) bool { return f.Get(name).Bool() || artifact.Get(name).Bool() } // the first versions have it in the artifact
-	u := &a2aconv.ArtifactUpdate{TaskID: f.Get("taskId", "id").ID(), ContextID: contextOf(f), Chunk: r.readArtifact(artifact), Metadata: f.Get("metadata").Metadata()}
+	u := &a2aconv.ArtifactUpdate{TaskID: f.GetOr("taskId", "id").ID(), ContextID: contextOf(f), Chunk: r.readArtifact(artifact), Metadata: f.Get("metadata").Metadata()}
 	u.Chunk.Append, u.Chunk.Last = flag("append"), flag("lastChunk")
 	return u
 }
 
 func (r reply) readArtifact(f *a2aconv.Field) provenance.Chunk {
-	id := f.Get("artifactId")
-	if id.IsEmpty() {
-		id = f.Get("id")
-	}
 	return provenance.Chunk{Parts: r.reader.Parts(a2aconv.PartsOf(f)), Artifact: provenance.Artifact{
-		ID: id.ID(), Name: f.Get("name").Text(), Description: f.Get("description").Text(),
+		ID: f.GetOr("artifactId", "id").ID(), Name: f.Get("name").Text(), Description: f.Get("description").Text(),
 		Metadata: f.Get("metadata").Metadata(), Extensions: f.Get("extensions").IDs(),
 	}}
 }

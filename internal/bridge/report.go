@@ -30,6 +30,7 @@ type report struct {
 
 	// outOfTurn says that the turn has ended, so the gateway no longer keeps other replicas off the task.
 	outOfTurn bool
+	checkLog  func(context.Context) error // as [job.checkLog]
 
 	ledger  *ledger
 	events  uint64 // of the log, that the ledger covers
@@ -197,6 +198,9 @@ func (r *report) send(ctx context.Context, state provenance.TaskState, m *uai.Me
 	e.Task = &provenance.TaskRef{AuthRequired: state == provenance.AuthRequired}
 	if len(r.untold) > 0 {
 		e.Task.Metadata = a2aconv.JSON(r.untold)
+	}
+	if err := r.checkLog(ctx); err != nil {
+		return err
 	}
 	sent := e
 	if r.outOfTurn { // of two replicas that both follow the task, the gateway then takes each step from one

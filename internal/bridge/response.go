@@ -33,9 +33,6 @@ type response struct {
 // lateEvents is how long a stream that stays open may take to add to a completed task.
 const lateEvents = time.Second
 
-// errIdle is the cause when the bridge leaves a stream from which it expects no more.
-var errIdle = errors.New("the stream has nothing more to say")
-
 // holdsBack reports whether an event that has come is not yet in the log.
 func (r *response) holdsBack() bool { return r.first != nil || r.ending != nil }
 
@@ -73,6 +70,9 @@ func (r *response) takeBare(ctx context.Context, event a2aconv.Event) error {
 	r.isBare = true
 	switch event := event.(type) {
 	case *a2aconv.Message:
+		if r.first != nil && r.first.FromUser && !event.FromUser { // an echo of the owner's
+			r.first = nil
+		}
 		if r.first != nil || r.pieces > 0 {
 			if err := r.releaseFirst(ctx, r.sendPiece); err != nil {
 				return err
@@ -128,7 +128,8 @@ func (r *response) takeInTask(ctx context.Context, event a2aconv.Event) error {
 		return r.job.take(ctx, event)
 	}
 	if r.report.unchecked && r.in.cost > maxAside { // it cannot be held during the check, so a poll must show it
-		return errIdle
+		r.in.abort(errIdle)
+		return nil
 	}
 	r.completionIsFinal = update.Final
 	if err := r.hold(ctx, update); err != nil {
@@ -158,14 +159,13 @@ func (j *job) hold(ctx context.Context, update *a2aconv.StatusUpdate) error {
 
 // awaitMore bounds the wait for the next event.
 func (r *response) awaitMore() {
-	leave := func(context.Context) { r.in.abort(errIdle) }
 	switch {
 	case r.ending != nil && r.completionIsFinal:
-		r.in.idle.start(r.in.ctx, lateEvents, leave)
+		r.in.leaveAfter(lateEvents)
 	case r.holdsBack():
-		r.in.idle.start(r.in.ctx, r.shortSilence(), leave)
+		r.in.leaveWhenQuiet(r.shortSilence(), min(r.Silence, callTimeout))
 	case r.isBare:
-		r.in.idle.start(r.in.ctx, min(r.Silence, callTimeout), leave)
+		r.in.leaveWhenQuiet(min(r.Silence, callTimeout), r.Silence)
 	default:
 		r.leaveWhenBehind(r.in)
 	}
@@ -179,11 +179,14 @@ func (r *response) end(ctx context.Context, err error) error {
 		return r.failed
 	case r.isBare:
 		return r.endBare(ctx, err)
-	case r.ending != nil && (err == nil || isDown(err) || r.completionIsFinal):
+	case r.ending != nil && (err == nil || r.in.wasLeft() || r.completionIsFinal && (r.in.size == 0 || !isDown(err))):
 		if lacksWords(*r.ending) || r.report.unchecked {
 			return nil
 		}
 		return r.finish(ctx)
+	}
+	if _, _, err := r.afterEnding(ctx, a2aconv.Status{State: provenance.Working}); err != nil { // more was on its way
+		return err
 	}
 	r.streamEnded(r.in, err)
 	if isAnswer(err) && r.note.Heard && r.note.Question == (question{}) && r.note.Task != "" {
@@ -193,7 +196,7 @@ func (r *response) end(ctx context.Context, err error) error {
 }
 
 func (r *response) endBare(ctx context.Context, err error) error {
-	if r.first != nil && (err == nil || errors.Is(err, errIdle)) {
+	if r.first != nil && (err == nil || r.in.wasLeft()) {
 		return r.conclude(ctx, a2aconv.Status{State: provenance.Completed}, r.first)
 	}
 	if isDown(err) && ctx.Err() == nil {

@@ -133,6 +133,10 @@ func (l *line) replies(ctx context.Context, in *inbound, op operation, request f
 		reader := newReader(s.endpoint)
 		for r, fault := range s.binding.do(in.ctx, call{&l.Options, s.endpoint, op, request(s.tenant), header, in, announce}) {
 			r.reader, reader.Lifted = reader, r.lifted
+			if errors.Is(fault, errIdle) || isDown(fault) && errors.Is(context.Cause(in.ctx), errIdle) { // which says nothing of the server
+				yield(r, outage{error: errIdle})
+				return
+			}
 			err = withoutCredentials(fault, header)
 			l.calls.record(ctx, op, err)
 			if !yield(r, l.observe(ctx, err)) {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 )
 
@@ -15,8 +16,9 @@ import (
 // or without blank lines, objects that simply follow each other, and of course a single one.
 type splitter struct {
 	body     *bufio.Reader
-	lastRead time.Time // when bytes last came
-	afterCR  bool      // the last line has ended with a carriage return, to which a line feed belongs
+	lastRead *atomic.Int64 // when bytes last came, in Unix nanoseconds
+	isSSE    bool          // by its content type
+	afterCR  bool          // the last line has ended with a carriage return, to which a line feed belongs
 
 	most, taken int // bytes, up to the end of the next object
 
@@ -24,8 +26,8 @@ type splitter struct {
 	scan  objectScanner
 }
 
-func newSplitter(body io.Reader, most int) *splitter {
-	return &splitter{body: bufio.NewReaderSize(body, 16<<10), lastRead: time.Now(), most: most}
+func newSplitter(body io.Reader, in *inbound) *splitter {
+	return &splitter{body: bufio.NewReaderSize(body, 16<<10), lastRead: &in.lastRead, isSSE: in.isStream, most: in.maxReply}
 }
 
 // What servers send only to keep a stream open, or to say that it is over.
@@ -83,28 +85,43 @@ func (s *splitter) line(out io.Writer) (done bool, err error) {
 	return s.stray(out)
 }
 
-// stray writes the start of a line that is neither JSON nor filler. It may be a piece of the answer, or an error.
+// stray is for a line that is no JSON object. It may be a piece of the answer, or an error.
 func (s *splitter) stray(out io.Writer) (done bool, err error) {
 	text, err := s.readUntil("\r\n")
-	if err != nil && err != io.EOF || slices.Contains(fillerData, strings.ToLower(strings.TrimSpace(text))) { //nolint:errorlint // only the body's own end
+	if err != nil && err != io.EOF { //nolint:errorlint // only the body's own end
 		return false, err
+	}
+	return writeStray(out, text)
+}
+
+func writeStray(out io.Writer, text string) (done bool, err error) {
+	if slices.Contains(fillerData, strings.ToLower(strings.TrimSpace(text))) {
+		return false, nil
 	}
 	_, err = io.WriteString(out, text)
 	return true, err
 }
 
-// field reads a line of a server-sent event.
+// field reads a line of a server-sent event, which may have fields of any name.
 func (s *splitter) field(out io.Writer) (done bool, err error) {
 	name, err := s.readUntil(":\r\n")
-	if err != nil || !strings.HasSuffix(name, ":") {
+	isFiller := slices.Contains(fillerEvents, s.event)
+	isKnown := slices.Contains([]string{":", "data:", "event:", "id:", "retry:"}, name)
+	switch {
+	case err != nil && err != io.EOF: //nolint:errorlint // only the body's own end
 		return false, err
-	}
-	if name == "data:" && !slices.Contains(fillerEvents, s.event) {
+	case !isKnown && (!s.isSSE || name == "error:"):
+		return writeStray(out, name)
+	case !strings.HasSuffix(name, ":"):
+		return false, err
+	case name == "data:" && !isFiller:
 		return s.data(out)
 	}
 	value, err := s.readUntil("\r\n")
 	if name == "event:" {
 		s.event = strings.ToLower(strings.TrimSpace(value))
+	} else if name == "data:" { // no blank line need follow
+		s.event = ""
 	}
 	return false, err
 }
@@ -187,7 +204,7 @@ func (s *splitter) peek() ([]byte, error) {
 		if _, err := s.body.Peek(1); err != nil {
 			return nil, err
 		}
-		s.lastRead = time.Now()
+		s.lastRead.Store(time.Now().UnixNano())
 	}
 	return s.body.Peek(s.body.Buffered())
 }

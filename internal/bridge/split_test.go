@@ -56,6 +56,7 @@ func TestWhatIsNoWholeObjectIsNeverPassedOver(t *testing.T) {
 		"data: {}\n\ndata: {\"a\":\n\ndata: 1}\n\n":     "malformed",
 		"{}\n[{\"a\": 1}]\n":                            "malformed",
 		"{}\nTraceback (most recent call last):\n":      "malformed",
+		"data: {}\n\nerror: it broke\n":                 "malformed",
 		"data: {}\n\nevent: error\ndata: it broke\n\n":  "reported an error",
 		"data: {}\n\ndata: {\"error\": \"it broke\"}\n": "reported an error",
 	} {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/a2aproject/a2a-go/v2/a2a"
+
 	"github.com/uaigateway/uai-gateway/client"
 	"github.com/uaigateway/uai-gateway/internal/a2aconv"
 	"github.com/uaigateway/uai-gateway/provenance"
@@ -35,7 +37,10 @@ func (j *job) awaitsAuthorization() bool {
 
 // noteWatch lets a bridge that starts later go on watching.
 func (j *job) noteWatch(ctx context.Context, s a2aconv.Status) error {
-	j.note.Watch = watchNote{j.turn.Number, questionIn(s)}
+	if err := j.checkLog(ctx); err != nil {
+		return err
+	}
+	j.note.Watch = watchNote{j.turn.Number, wordsOf(s)}
 	if err := j.save(ctx); !errors.Is(err, uai.LimitExceeded) {
 		return err
 	}
@@ -82,21 +87,28 @@ func (j *job) awaitAuthorization(ctx context.Context) error {
 		return err
 	}
 	j.life, j.report.gap = liveness{since: time.Now()}, true
-	err := j.getTask(ctx, 0, func(t *snapshot) error { return j.take(ctx, t) })
-	switch {
-	case isDown(err):
+	var taken error
+	err := j.getTask(ctx, 0, func(t *snapshot) error {
+		taken = j.take(ctx, t)
 		return nil
-	case isAnswer(err): // the task may be at another replica's server, and the owner's next message will tell
-		j.Log.Info("the A2A server does not show a task that waits for authorization", "task", j.turn.Task.ID, "error", err)
+	})
+	if errors.Is(err, a2a.ErrTaskNotFound) { // it may be at another replica's server, and the owner's next message will tell
 		return errOvertaken
 	}
-	return err
+	return taken // a poll that fails does not fail a task which waits for its owner anyway
 }
 
-// checkLog returns errOvertaken if somebody else has added to the task's log, or has ended the task.
+// checkLog returns errOvertaken if the job has left its turn, and somebody else has since added to the task's log.
 func (j *job) checkLog(ctx context.Context) error {
-	t, err := j.agent.TaskStatus(ctx, j.turn.Task.ID)
-	if err == nil && t.Events != j.report.events {
+	if !j.report.outOfTurn {
+		return nil
+	}
+	return j.checkLogAt(ctx, j.report.events)
+}
+
+func (l *line) checkLogAt(ctx context.Context, events uint64) error {
+	t, err := l.agent.TaskStatus(ctx, l.task)
+	if err == nil && t.Events != events {
 		return errOvertaken
 	}
 	return err
@@ -137,8 +149,7 @@ func (j *job) awaitOtherReplica(ctx context.Context) error {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	j.report.events = j.turn.Task.Events
-	return j.checkLog(ctx)
+	return j.checkLogAt(ctx, j.turn.Task.Events)
 }
 
 // readWatched returns a task and the owner's message that its watch began with. That is nil if the task

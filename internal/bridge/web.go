@@ -7,7 +7,6 @@ import (
 	"iter"
 	"mime"
 	"net/http"
-	"time"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 
@@ -59,7 +58,7 @@ func results(response *http.Response, c call) iter.Seq2[reply, error] {
 		} else {
 			c.inbound.expect(response.ContentLength)
 		}
-		for objects, count := newSplitter(body, c.inbound.maxReply), 1; ; count++ {
+		for objects, count := newSplitter(body, c.inbound), 1; ; count++ {
 			r, err := nextResult(objects, c.inbound)
 			if err == io.EOF || !yield(r, err) || err != nil { //nolint:errorlint // only the body's own end
 				return
@@ -77,7 +76,6 @@ func nextResult(objects *splitter, in *inbound) (reply, error) {
 	case errors.Is(err, errOpenObject) && !in.isStream:
 		return reply{}, malformed("%w", err)
 	case err != nil:
-		in.silentFor = time.Since(objects.lastRead)
 		return reply{}, in.broken(err)
 	}
 	encoded, err := in.finish()
