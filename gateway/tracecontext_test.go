@@ -13,6 +13,8 @@ import (
 	"go.opentelemetry.io/otel/baggage"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/uaigateway/uai-gateway/client"
 	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
@@ -176,4 +178,27 @@ func TestBridgeLeavesOutBaggageThatIsTooLargeForItsServer(t *testing.T) {
 		assert.EqualValues(t, 2, executions.Load())
 		assert.Equal(t, provenance.TraceContext{Traceparent: traced.Traceparent, Tracestate: traced.Tracestate}, traceContextOf(server.Calls("SendStreamingMessage")[1]))
 	})
+}
+
+func TestBridgeSendsAgainOnlyIfGRPCHasRefusedItsOwnHeaders(t *testing.T) {
+	t.Parallel()
+	for listed, want := range map[string]provenance.TaskState{"baggage:8220B uai-caller:558B": provenance.Completed, "baggage:8220B": provenance.Rejected} {
+		var refused atomic.Bool
+		_, alice := bridged(t, &gt.Upstream{
+			Binding: a2a.TransportProtocolGRPC,
+			Refuse: func() error {
+				if refused.Swap(true) {
+					return nil
+				}
+				return status.Error(codes.ResourceExhausted, "received metadata size exceeds soft limit (9405 vs. 8192);  :path:79B "+listed)
+			},
+			Execute: func(e *gt.Execution) {
+				e.Open()
+				e.Status(a2a.TaskStateCompleted)
+			},
+		})
+		task, err := alice.OpenTask(inTrace(t.Context()), gt.Remote, "", provenance.TextPart("hi"))
+		require.NoError(t, err)
+		outcome(t, task, want)
+	}
 }

@@ -119,13 +119,16 @@ func (r *httpRequest) sendWithinHeaderLimit(ctx context.Context) (*http.Response
 	return r.sendOnce(ctx, smaller)
 }
 
-// refusesHeaderSize reports whether the answer is a 431, or the transport has held the request back
-// for the limit that an HTTP/2 server has announced. Package http does not export that error.
+// refusesHeaderSize reports whether a request was turned away unread for the size of its headers.
 func refusesHeaderSize(response *http.Response, err error) bool {
-	if err != nil {
+	if err != nil { // package http keeps to the limit that an HTTP/2 server announces, and does not export this error
 		return isDown(err) && strings.Contains(err.Error(), "request header list larger than peer's advertised limit")
 	}
-	return response.StatusCode == http.StatusRequestHeaderFieldsTooLarge
+	// gRPC's C core, which Python uses, begins to refuse below the limit that it announces. It lists the
+	// headers, and so tells this refusal from one that the server has got for a call of its own.
+	status := response.Header.Get("Grpc-Message")
+	return response.StatusCode == http.StatusRequestHeaderFieldsTooLarge ||
+		strings.HasPrefix(status, "received metadata size exceeds") && strings.Contains(status, strings.ToLower(CallerHeader))
 }
 
 // sendOnce first ends any earlier upload of the body, which a server may have answered without reading it.
