@@ -40,8 +40,10 @@ func TestBridgeGetsTheWholeAnswerOfAStream(t *testing.T) {
 		"a message as progress":           {send: streaming(working, wildMessage("one moment"), wildChunk("ANSWER", false), completed)},
 		"a message before the task":       {send: streaming(wildMessage("one moment"), working, wildChunk("ANSWER", false), completed)},
 		"messages, and a bare completion": {send: streaming(working, wildMessage("ANS"), wildMessage("WER"), completed)},
-		"messages that end a task":        {send: streaming(working, wildMessage("ANS"), wildMessage("WER")), get: replying(working), subscribe: refusing(-32001)},
-		"a message, and no tasks kept":    {send: streaming(working, wildMessage("ANSWER")), get: refusing(-32001)},
+		"messages that end a task": {
+			send: streaming(wildTask("submitted"), wildMessage("ANS"), wildMessage("WER")), get: replying(wildTask("submitted")), subscribe: refusing(-32001),
+		},
+		"a message, and no tasks kept": {send: streaming(working, wildMessage("ANSWER")), get: refusing(-32001)},
 		"a message, and the rest later": {
 			send: streaming(working, wildMessage("one moment")), get: replying(working), subscribe: streaming(working, wildChunk("ANSWER", false), completed),
 		},

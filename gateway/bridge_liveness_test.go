@@ -30,6 +30,7 @@ func TestBridgeFailsATaskThatItsServerHasGivenUp(t *testing.T) {
 		"an error event":            {func(c *wildCall) { c.emit(working); refusing(-32603)(c) }, still, hanging()},
 		"an error, and a snapshot":  {func(c *wildCall) { c.emit(working); refusing(-32603)(c) }, still, hanging(working)},
 		"a new time in every reply": {streaming(working), func(c *wildCall) { c.reply(workingAt(time.Now())) }, refusing(-32001)},
+		"a message before the end":  {streaming(working, wildMessage("one moment")), still, refusing(-32001)},
 		"progress before the end":   {breaking(working, wildMessage("one moment")), still, refusing(-32001)},
 	}
 	server, _, alice := startWild(t, streamingCard, "", scripts, gt.With(quickSilence))
@@ -45,6 +46,7 @@ func TestBridgeKnowsAnExceptionOfThePythonSDKByItsBrokenStream(t *testing.T) {
 	working := wildTask("working")
 	server := &wildServer{calls: map[[2]string][]wildCall{}, scripts: map[string]script{
 		"hi":           {breaking(working), replying(working), hanging()},
+		"answered":     {streaming(working, wildMessage("ANSWER")), replying(working), nil},
 		"another kind": {breaking(working), replying(working), streaming(wildTask("completed", withAnswer("ANSWER")))},
 	}}
 	front := httptest.NewServer(asUvicorn(scriptedHandler(streamingCard, server.serve)))
@@ -52,6 +54,7 @@ func TestBridgeKnowsAnExceptionOfThePythonSDKByItsBrokenStream(t *testing.T) {
 	alice := gt.Start(t, gt.WithUpstream(front.URL+"/card", ""), gt.With("limits: {stall: 1500ms}")).Client("alice")
 	assert.Contains(t, outcome(t, openRemote(t, alice, "hi"), provenance.Failed), "has stopped working on the task")
 	assert.Len(t, server.callsOf("hi", "tasks/resubscribe"), 1, "only as the last thing, since it would store each chunk twice meanwhile")
+	assert.Equal(t, "ANSWER", outcome(t, openRemote(t, alice, "answered"), provenance.Completed), "since it takes nothing after a message")
 	outcome(t, openRemote(t, alice, "another kind"), provenance.Completed)
 }
 

@@ -24,8 +24,8 @@ type card struct {
 	offers []offer
 	found  *url.URL // where it was read; nil for [Options.Card]
 
-	secured     bool // it declares a security scheme
-	fromUvicorn bool // that HTTP server has served it
+	secured  bool   // it declares a security scheme
+	servedBy string // the HTTP server or framework that its response names, in lower case
 }
 
 // An offer is an interface as a card gives it.

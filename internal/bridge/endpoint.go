@@ -34,6 +34,10 @@ type endpoint struct {
 	// After an exception it breaks its stream and takes subscriptions, which stay silent. While it has a subscription,
 	// it stores each chunk twice. In its protobuf, the bytes of a file are themselves base64.
 	isPython03 bool
+
+	// endsAtMessage says that the server is taken for one of the Python or the JavaScript SDK. Those
+	// end a stream at a message and leave its task open, so that message is the agent's last word.
+	endsAtMessage bool
 }
 
 // choose returns the best interface that the bridge may call, or a [*SettingError].
@@ -54,7 +58,7 @@ func (o *Options) chooseOffer(c *card) (endpoint, offer, error) {
 		if err == nil {
 			return endpoint{
 				dialect: offered.dialect, url: *u, tenant: offered.tenant, streams: *cmp.Or(o.Streaming, &c.Capabilities.Streaming),
-				isPython03: c.fromUvicorn && offered.version == legacy.version,
+				isPython03: c.servedBy == "uvicorn" && offered.version == legacy.version, endsAtMessage: c.servedBy == "uvicorn" || c.servedBy == "express",
 			}, offered, nil
 		}
 		fault = cmp.Or(fault, err)

@@ -105,7 +105,7 @@ func (b *bridge) fetchCardAt(ctx context.Context, at string) (*card, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.fromUvicorn = strings.EqualFold(response.Header.Get("Server"), "uvicorn")
+	c.servedBy = strings.ToLower(cmp.Or(response.Header.Get("X-Powered-By"), response.Header.Get("Server")))
 	c.found, _ = url.Parse(at) // which has been called
 	if strings.Contains(response.Request.URL.Path, wellKnown) {
 		c.found = response.Request.URL // the server has moved, and not only its card

@@ -19,8 +19,7 @@ const (
 	// longestShortSilence is how long a task may show no change after a sign that its server has given it up.
 	longestShortSilence = 20 * time.Second
 
-	// afterLastMessage is that time if the server has ended its stream with a message, and either has never
-	// begun the task or is known to take nothing after a message.
+	// afterLastMessage is that time if the server has ended its stream with its answer.
 	afterLastMessage = 2 * time.Second
 
 	// A stream that breaks after this long without a byte may have met a proxy's idle timeout.
@@ -122,9 +121,10 @@ func (j *job) seemsGivenUp() bool {
 	}
 }
 
-// endedWithAnswer reports whether the server has ended its stream with a message, and has done nothing since.
+// endedWithAnswer reports whether the server has ended its stream with a message that is its answer,
+// and has done nothing since. From a server that says it is at work, a message is otherwise only progress.
 func (j *job) endedWithAnswer() bool {
-	return j.said.isLatest && j.life.end == endOrderly && j.seemsGivenUp()
+	return j.said.isLatest && j.life.end == endOrderly && j.seemsGivenUp() && (j.server.Load().endsAtMessage || j.life.neverBegan)
 }
 
 // timeLeft returns how much longer the task may show no change.
@@ -132,7 +132,7 @@ func (j *job) timeLeft() time.Duration { return j.allowedSilence() - time.Since(
 
 func (j *job) allowedSilence() time.Duration {
 	switch {
-	case j.endedWithAnswer() && (j.server.Load().isPython03 || j.life.neverBegan):
+	case j.endedWithAnswer():
 		return min(afterLastMessage, j.shortSilence())
 	case j.seemsGivenUp():
 		return j.shortSilence()
