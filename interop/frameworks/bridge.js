@@ -20,6 +20,7 @@ export function useBridge(interpreter, script) {
     const hub = await processes.init("hub", "assistant=9001");
     hub.settings.agents.push({ name: "upstream", id: 9002, upstream: { card } });
     hub.agent("assistant").grants.push("uai:send:upstream");
+    hub.settings.public_grpc = hub.settings.listen.grpc; // for a name, even localhost, grpc-js would send a DNS query
     await processes.serve(hub);
     bridge.assistant = new Caller(hub.settings.public_url, hub.profile("assistant"));
     await processes.until(async () => (await bridge.assistant.discover({ online: true })).some(({ name }) => name === "upstream"));
