@@ -29,7 +29,7 @@ func TestBridgeGetsTheWholeAnswerOfAStream(t *testing.T) {
 		return func(c *wildCall) {
 			c.Header().Set("Content-Type", contentType)
 			for _, result := range []string{working, wildChunk("ANS", false), wildChunk("WER", true), completed} {
-				fmt.Fprintf(c, format, `{"result": `+strings.ReplaceAll(result, "$ID", c.task)+`}`) //nolint:gosec // no browser reads it
+				fmt.Fprintf(c, format, `{"result": `+strings.ReplaceAll(result, "$ID", c.task)+`}`)
 			}
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/internal/bridge"
 	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
 	"github.com/uaigateway/uai-gateway/provenance"
 )
@@ -127,4 +128,27 @@ func TestBridgeStopsWatchingATaskThatTheGatewayHasFailed(t *testing.T) {
 	awaitState(t, alice, openRemote(t, alice, "hi").ID, provenance.Failed)
 	gt.Eventually(t, func() bool { return len(server.callsOf("hi", "tasks/cancel")) == 1 })
 	gt.Await(t, server.callsOf("hi", "message/send")[0].request.Context().Done())
+}
+
+func TestBridgeThatIsDrainedLeavesAWaitingTaskToAnotherReplica(t *testing.T) {
+	t.Parallel()
+	var stage atomic.Int32
+	server := &wildServer{calls: map[[2]string][]wildCall{}, scripts: map[string]script{"hi": {
+		send: hanging(wildTask("working"), askingForAuth), get: staged(&stage, waitingTask, wildTask("completed", withAnswer("ANSWER"))),
+	}}}
+	hub, card, drain := gt.Start(t), scripted(t, streamingCard, server.serve), make(chan struct{})
+	bridgeAsBob(hub, bridge.Options{Card: card, Replica: true, Drain: drain})
+	alice := hub.Client("alice")
+	task, err := alice.OpenTask(t.Context(), gt.Bob, "", provenance.TextPart("hi"))
+	require.NoError(t, err)
+	outcome(t, task, provenance.AuthRequired)
+	close(drain)
+	gt.Await(t, server.callsOf("hi", "message/send")[0].request.Context().Done())
+
+	bridgeAsBob(hub, bridge.Options{Card: card, Replica: true})
+	bridgeAsBob(hub, bridge.Options{Card: card, Replica: true})
+	stage.Store(1)
+	task = awaitState(t, alice, task.ID, provenance.Completed)
+	assert.Equal(t, "ANSWER", answerOf(task))
+	assert.Len(t, task.Log, 5, "only one of the two has gone on")
 }

@@ -95,13 +95,13 @@ func (s *wildServer) callsOf(task, method string) []wildCall {
 func (c *wildCall) emit(results ...string) {
 	c.Header().Set("Content-Type", "text/event-stream")
 	for _, result := range results {
-		fmt.Fprintf(c, "data: {\"jsonrpc\": \"2.0\", \"result\": %s}\n\n", strings.ReplaceAll(result, "$ID", c.task)) //nolint:gosec // no browser reads it
+		fmt.Fprintf(c, "data: {\"jsonrpc\": \"2.0\", \"result\": %s}\n\n", strings.ReplaceAll(result, "$ID", c.task))
 	}
 	_ = http.NewResponseController(c.ResponseWriter).Flush() // the bridge may have left
 }
 
 func (c *wildCall) reply(result string) {
-	_, _ = io.WriteString(c, `{"jsonrpc": "2.0", "error": null, "result": `+strings.ReplaceAll(result, "$ID", c.task)+`}`) //nolint:gosec // no browser reads it
+	_, _ = io.WriteString(c, `{"jsonrpc": "2.0", "error": null, "result": `+strings.ReplaceAll(result, "$ID", c.task)+`}`)
 }
 
 // await waits for a channel, which may be nil, or until the bridge has left.

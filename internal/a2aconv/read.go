@@ -61,7 +61,7 @@ var roleNames = [][]string{NoRole: {"", "unspecified"}, RoleUser: {"user"}, Role
 
 // Role reads one.
 func (f *Field) Role() Role {
-	return Role(f.enum("role", roleNames, "must be the role of the user or of the agent")) //nolint:gosec // an index of roleNames
+	return Role(f.enum("role", roleNames, "must be the role of the user or of the agent"))
 }
 
 // stateNames are in the order of protobuf's numbers, which is that of [provenance.TaskState].
@@ -73,7 +73,7 @@ var stateNames = [][]string{
 
 // State reads a task's state. It returns 0 for one that is not given, or is given as unknown.
 func (f *Field) State() provenance.TaskState {
-	return provenance.TaskState(f.enum("taskState", stateNames, "must be a state of A2A, such as TASK_STATE_WORKING")) //nolint:gosec // an index of stateNames
+	return provenance.TaskState(f.enum("taskState", stateNames, "must be a state of A2A, such as TASK_STATE_WORKING"))
 }
 
 // enum returns the number of a value that is given by that, or by a name with or without the prefix.

@@ -106,7 +106,7 @@ func TestAStateIsReadInAnySpelling(t *testing.T) {
 	} {
 		document := a2aconv.ReadDocument([]byte(written))
 		assert.Equal(t, meant, document.State(), written)
-		assert.NoError(t, document.Err(), written)
+		require.NoError(t, document.Err(), written)
 	}
 	document := a2aconv.ReadDocument([]byte(`{"state":"done"}`))
 	document.Get("state").State()

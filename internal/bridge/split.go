@@ -118,9 +118,10 @@ func (s *splitter) field(out io.Writer) (done bool, err error) {
 		return s.data(out)
 	}
 	value, err := s.readUntil("\r\n")
-	if name == "event:" {
+	switch name {
+	case "event:":
 		s.event = strings.ToLower(strings.TrimSpace(value))
-	} else if name == "data:" { // no blank line need follow
+	case "data:": // no blank line need follow
 		s.event = ""
 	}
 	return false, err

@@ -62,7 +62,7 @@ func TestWhatIsNoWholeObjectIsNeverPassedOver(t *testing.T) {
 	} {
 		objects, err := splitAll(t, strings.NewReader(body), "text/event-stream")
 		assert.Equal(t, []string{"{}"}, objects, body)
-		assert.ErrorContains(t, err, want, body)
+		require.ErrorContains(t, err, want, body)
 	}
 	for _, cut := range []string{"data: {\"a\": 1", "da", "data:", "event: message\n"} {
 		_, err := splitAll(t, io.MultiReader(strings.NewReader("data: {}\n\n"+cut), iotest.ErrReader(io.ErrUnexpectedEOF)), "text/event-stream")
