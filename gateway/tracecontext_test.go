@@ -2,6 +2,7 @@ package gateway_test
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -76,8 +77,7 @@ func TestATraceContextGoesFromOneGoContextIntoAnother(t *testing.T) {
 			hub.Run("bob", func(ctx context.Context, _ *client.Client) error {
 				return bob.ServeWith(ctx, gt.Tasks(func(ctx context.Context, turn *client.Turn) error {
 					handled <- ctx
-					assert.NoError(t, turn.Progress(ctx))
-					return turn.Complete(t.Context())
+					return errors.Join(turn.Progress(ctx), turn.Complete(t.Context()))
 				}), nil)
 			})
 			tooLarge, err := baggage.NewMemberRaw("large", strings.Repeat("x", 9000))

@@ -77,7 +77,7 @@ func TestOnlyBaggageGoesWithoutOneGoodTraceparent(t *testing.T) {
 }
 
 func TestWhateverIsReadIsTakenAndIsPrintable(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2))
+	random := rand.New(rand.NewPCG(1, 2)) //nolint:gosec // seeded, so that a failure repeats
 	pieces := []string{"a=1", "b=2", "c", "=", ",", ",", ",", ";", " ", "\t", "\n", "\r", "\u0085", "\xff", "%", "%0A", strings.Repeat("x", 200)}
 	for range 3000 {
 		var list strings.Builder
