@@ -116,9 +116,13 @@ func (r *Relay) FindTasks(ctx context.Context, s TaskSelection, cursor string) (
 			after = age
 			t, err := r.Store.Task(ctx, age.ID)
 			switch {
-			case errors.Is(err, store.ErrNoTask) || err == nil && !t.Updated.Equal(age.Updated): // it has gone, or comes later
+			case errors.Is(err, store.ErrNoTask):
 			case err != nil:
 				return nil, "", storeUnavailable()
+			case !t.Updated.Equal(age.Updated): // it now comes later, so it is shown here only if nothing is read after this
+				if len(ages) < taskPage && m.isOldEnough(t) && m.matches(t, seats) {
+					found = append(found, t)
+				}
 			case !m.isOldEnough(t):
 				return found, "", nil
 			case m.matches(t, seats):
