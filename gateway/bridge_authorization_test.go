@@ -133,9 +133,9 @@ func TestBridgeStopsWatchingATaskThatTheGatewayHasFailed(t *testing.T) {
 func TestBridgeThatIsDrainedLeavesAWaitingTaskToAnotherReplica(t *testing.T) {
 	t.Parallel()
 	var stage atomic.Int32
-	server := &wildServer{calls: map[[2]string][]wildCall{}, scripts: map[string]script{"hi": {
+	server := newWildServer(map[string]script{"hi": {
 		send: hanging(wildTask("working"), askingForAuth), get: staged(&stage, waitingTask, wildTask("completed", withAnswer("ANSWER"))),
-	}}}
+	}})
 	hub, card, drain := gt.Start(t), scripted(t, streamingCard, server.serve), make(chan struct{})
 	bridgeAsBob(hub, bridge.Options{Card: card, Replica: true, Drain: drain})
 	alice := hub.Client("alice")

@@ -44,11 +44,11 @@ func TestBridgeFailsATaskThatItsServerHasGivenUp(t *testing.T) {
 func TestBridgeKnowsAnExceptionOfThePythonSDKByItsBrokenStream(t *testing.T) {
 	t.Parallel()
 	working := wildTask("working")
-	server := &wildServer{calls: map[[2]string][]wildCall{}, scripts: map[string]script{
+	server := newWildServer(map[string]script{
 		"hi":           {breaking(working), replying(working), hanging()},
 		"answered":     {streaming(working, wildMessage("ANSWER")), replying(working), nil},
 		"another kind": {breaking(working), replying(working), streaming(wildTask("completed", withAnswer("ANSWER")))},
-	}}
+	})
 	front := httptest.NewServer(asUvicorn(scriptedHandler(streamingCard, server.serve)))
 	t.Cleanup(front.Close)
 	alice := gt.Start(t, gt.WithUpstream(front.URL+"/card", ""), gt.With("limits: {stall: 1500ms}")).Client("alice")
@@ -100,4 +100,21 @@ func TestBridgeBoundsTheSilenceOfATaskThatHasNoStream(t *testing.T) {
 	silent, beating := openRemote(t, alice, "silent"), openRemote(t, alice, "beating")
 	assert.Contains(t, outcome(t, silent, provenance.Failed), "raise upstream.silence")
 	outcome(t, beating, provenance.Completed)
+}
+
+func TestBridgeWaitsForTheTasksOfAPythonServerThatHidesItsExceptions(t *testing.T) {
+	t.Parallel()
+	raising := script{get: replying(wildTask("working")), send: func(c *wildCall) {
+		if string(c.params.Configuration["blocking"]) == "true" {
+			refusing(-32603)(c)
+		} else {
+			c.reply(wildTask("submitted"))
+		}
+	}}
+	server := newWildServer(map[string]script{"first": raising, "second": raising})
+	front := httptest.NewServer(asUvicorn(scriptedHandler(polledCard, server.serve)))
+	t.Cleanup(front.Close)
+	alice := gt.Start(t, gt.WithUpstream(front.URL+"/card", "silence: 1s")).Client("alice")
+	assert.Contains(t, outcome(t, openRemote(t, alice, "first"), provenance.Failed), "has not changed")
+	assert.Contains(t, outcome(t, openRemote(t, alice, "second"), provenance.Failed), "reported an error")
 }

@@ -55,8 +55,12 @@ const (
 	quickSilence = "limits: {stall: 300ms}"
 )
 
+func newWildServer(scripts map[string]script) *wildServer {
+	return &wildServer{scripts: scripts, calls: map[[2]string][]wildCall{}}
+}
+
 func startWild(t *testing.T, card, keys string, scripts map[string]script, edits ...gt.Edit) (*wildServer, *gt.Hub, *client.Client) {
-	s := &wildServer{scripts: scripts, calls: map[[2]string][]wildCall{}}
+	s := newWildServer(scripts)
 	hub := gt.Start(t, append(edits, gt.WithUpstream(scripted(t, card, s.serve), keys))...)
 	return s, hub, hub.Client("alice")
 }

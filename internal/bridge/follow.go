@@ -50,7 +50,11 @@ func (j *job) followOnce(ctx context.Context) error {
 
 // giveUp fails a task whose time is up. A server that has only looked like one of a2a-python 0.3 gets a subscription first.
 func (j *job) giveUp(ctx context.Context) error {
-	if at := j.server.Load(); at.isPython03 && at.streams && !j.subscriptionsSpeak {
+	switch at := j.server.Load(); {
+	case at.isPython03 && !at.streams:
+		at.abandons.Store(true)
+		j.Log.Warn("the A2A server has left a task open; calls now wait for their tasks, which then do not outlast a restart: give its card streaming")
+	case at.isPython03 && !j.subscriptionsSpeak:
 		if err := j.resubscribe(ctx, min(briefSubscription, j.shortSilence())); err != nil || j.subscriptionsSpeak {
 			return err
 		}

@@ -25,6 +25,7 @@ type message struct {
 	input *input
 	ref   *provenance.TaskRef
 	skill string
+	waits bool // for its task, also without a stream
 
 	// The size of a large one, in the form in which it was last sent.
 	measured messageForm
@@ -38,7 +39,7 @@ type messageForm struct {
 
 func (j *job) newMessage(ctx context.Context) (*message, error) {
 	e := &j.turn.Envelope
-	m := &message{input: j.input, ref: e.Task, skill: j.turn.Task.Skill, head: a2aconv.Message{
+	m := &message{input: j.input, ref: e.Task, skill: j.turn.Task.Skill, waits: j.server.Load().abandons.Load(), head: a2aconv.Message{
 		ID: j.messageID(), TaskID: j.note.Task, ContextID: j.note.Context, FromUser: true, Metadata: e.Metadata, Extensions: e.Extensions,
 	}}
 	if j.note.Task == "" {
@@ -84,7 +85,7 @@ func (m *message) config(c call) configuration {
 		config.HistoryLength = longHistory
 	}
 	if c.at.version == legacy.version {
-		config.Blocking = new(c.op != opSend)
+		config.Blocking = new(c.op != opSend || m.waits)
 	} else {
 		config.ReturnImmediately = c.op == opSend
 	}

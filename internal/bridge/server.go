@@ -6,6 +6,7 @@ import (
 	"iter"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
@@ -70,16 +71,20 @@ type binding interface {
 type server struct {
 	endpoint
 	binding binding
+
+	// abandons says that a server without streams has left a task open, as a2a-python 0.3 does after an exception.
+	// Only a call that waits for the task hears of that, so it gets those from then on.
+	abandons atomic.Bool
 }
 
 func (b *bridge) connect(at endpoint) *server {
 	switch at.binding {
 	case a2a.TransportProtocolJSONRPC:
-		return &server{at, jsonRPC{web{b.http}}}
+		return &server{endpoint: at, binding: jsonRPC{web{b.http}}}
 	case a2a.TransportProtocolHTTPJSON:
-		return &server{at, rest{web{b.http}}}
+		return &server{endpoint: at, binding: rest{web{b.http}}}
 	}
-	return &server{at, newGRPC(b.TLS, b.Memory)}
+	return &server{endpoint: at, binding: newGRPC(b.TLS, b.Memory)}
 }
 
 // A line makes calls to the server for one caller.
