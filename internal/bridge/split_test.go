@@ -2,6 +2,7 @@ package bridge
 
 import (
 	"io"
+	"net/http"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -70,4 +71,12 @@ func TestWhatIsNoWholeObjectIsNeverPassedOver(t *testing.T) {
 	}
 	_, err := splitAll(t, strings.NewReader("data: {\"a\": 1"), "text/event-stream")
 	assert.True(t, isDown(err), "a stream without chunks can break off only in this way")
+}
+
+func TestACredentialInAnErrorIsHiddenHoweverItIsEscaped(t *testing.T) {
+	t.Parallel()
+	for _, body := range []string{`{"error": {"message": "not se\/cr\u002Bet\u003d"}}`, "event: error\ndata: {\"a\": \"not se\\/cr+et=\"}"} {
+		_, err := splitAll(t, strings.NewReader(body), "text/event-stream")
+		assert.Contains(t, withoutCredentials(err, http.Header{"Authorization": {"Bearer se/cr+et="}}).Error(), "not [hidden]")
+	}
 }

@@ -9,6 +9,7 @@ import (
 	"net/http"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/uaigateway/uai-gateway/internal/a2aconv"
 )
@@ -90,7 +91,7 @@ func nextResult(objects *splitter, in *inbound) (reply, error) {
 		return reply{}, readError(written, 0)
 	}
 	if objects.event == "error" {
-		return reply{}, answer(0, "", a2a.ErrServerError, string(encoded[:min(len(encoded), maxErrorSize)]))
+		return reply{}, answer(0, "", a2a.ErrServerError, wordsOfError(encoded))
 	}
 	if result := document.Get("result"); result.Given() || document.Get("jsonrpc").Given() {
 		return reply{result: result}, faultIn(document)
@@ -121,7 +122,7 @@ func errorIn(response *http.Response, c call) error {
 	if document.Err() != nil { // a web page, which would only fill the log
 		text = nil
 	}
-	return answer(0, "", kind, response.Status+" "+string(text))
+	return answer(0, "", kind, response.Status+" "+wordsOfError(text))
 }
 
 // readError reads an error of JSON-RPC or of HTTP+JSON, whose code is an HTTP status. Whatever
@@ -136,5 +137,15 @@ func readError(written *a2aconv.Field, status int) error {
 	if code != 0 {
 		status = code
 	}
-	return answer(code, reason, kindOfStatus(status), string(written.Raw()[:min(len(written.Raw()), maxErrorSize)]))
+	return answer(code, reason, kindOfStatus(status), wordsOfError(written.Raw()))
+}
+
+// wordsOfError returns an error's JSON for the log, without the escapes under which a credential in it would not be found.
+func wordsOfError(written jsontext.Value) string {
+	if len(written) > maxErrorSize {
+		return "its error is too long to be shown"
+	}
+	plain := written.Clone()
+	_ = plain.Format(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)) // what is no JSON stays as it is
+	return string(plain)
 }
