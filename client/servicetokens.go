@@ -4,17 +4,35 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"sync"
 	"time"
 
 	"golang.org/x/oauth2"
+	"golang.org/x/time/rate"
 )
 
 // assumedLifetime is that of a token whose issuer gives none. If it ends earlier, it is refused and replaced.
 const assumedLifetime = time.Hour
 
+const (
+	// A token that replaced a refused one, and has yet to work, is kept for a pause that doubles between these.
+	firstReplacePause, longestReplacePause = time.Second, time.Minute
+
+	// A service may refuse some calls whatever their token, so tokens that have worked are replaced at this rate at most.
+	replaceBurst, replaceInterval = 10, 6 * time.Second
+)
+
 // ServiceTokens are those for another service than a gateway. They come from an outside issuer by
 // client credentials, in the way that a [Client] gets its own. They are safe for concurrent use.
-type ServiceTokens struct{ tokens tokens }
+type ServiceTokens struct {
+	tokens       tokens
+	replacements *rate.Limiter
+
+	mu          sync.Mutex
+	replacement *oauth2.Token // the last that replaced a refused one
+	pause       time.Duration
+	keepUntil   time.Time
+}
 
 // A TokenSettingsError is a failure to get a token that waiting cannot mend, such as a wrong secret.
 type TokenSettingsError struct{ Err error }
@@ -37,16 +55,21 @@ func NewServiceTokens(clientID string, from TokenSettings, certificates []tls.Ce
 		}
 		return token, err
 	}
-	return &ServiceTokens{tokens: tokens{turn: make(chan struct{}, 1), fetch: fetch}}
+	return &ServiceTokens{
+		tokens:       tokens{turn: make(chan struct{}, 1), fetch: fetch},
+		replacements: rate.NewLimiter(rate.Every(replaceInterval), replaceBurst),
+	}
 }
 
 // Token returns an access token, which it keeps for the first half of its life. refused is one
 // that the service has not accepted, or empty. Calls that name the same one share one new token.
+// If that is refused too before [ServiceTokens.Accepted] has named it, it is returned all the same for a
+// pause that grows to a minute, so that a service which refuses every token does not flood the issuer.
 // An error is a [*TokenSettingsError], or else may pass by waiting.
 func (c *ServiceTokens) Token(ctx context.Context, refused string) (string, error) {
 	token, err := c.tokens.get(ctx, nil)
 	if err == nil && token.AccessToken == refused {
-		token, err = c.tokens.get(ctx, token)
+		token, err = c.replace(ctx, token)
 	}
 	if lasting, ok := errors.AsType[*TokenSettingsError](err); ok {
 		return "", lasting
@@ -54,4 +77,32 @@ func (c *ServiceTokens) Token(ctx context.Context, refused string) (string, erro
 		return "", err
 	}
 	return token.AccessToken, nil
+}
+
+// Accepted says that the service has taken a token, which is then replaced at once if it is refused later.
+func (c *ServiceTokens) Accepted(token string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.replacement != nil && c.replacement.AccessToken == token {
+		c.pause, c.keepUntil = 0, time.Time{}
+	}
+}
+
+// replace returns the refused token itself if it is too early for another.
+func (c *ServiceTokens) replace(ctx context.Context, refused *oauth2.Token) (*oauth2.Token, error) {
+	c.mu.Lock()
+	tooEarly := refused == c.replacement && (time.Now().Before(c.keepUntil) || c.replacements.Tokens() < 1)
+	c.mu.Unlock()
+	if tooEarly {
+		return refused, nil
+	}
+	token, err := c.tokens.get(ctx, refused)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err == nil && token != c.replacement { // or else another call has fetched it
+		c.replacements.Allow()
+		c.pause = min(max(2*c.pause, firstReplacePause), longestReplacePause)
+		c.replacement, c.keepUntil = token, time.Now().Add(c.pause)
+	}
+	return token, err
 }

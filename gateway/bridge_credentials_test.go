@@ -113,6 +113,31 @@ func TestBridgeSendsItsHeadersAndATokenThatItRenewsWhenRefused(t *testing.T) {
 	}
 }
 
+// withIssuedTokens starts a hub whose bridge to a server gets its tokens from an issuer.
+func withIssuedTokens(t *testing.T, server *gt.Upstream) (alice *client.Client, issuer *tokenIssuer) {
+	issuer = startTokenIssuer(t)
+	hub := gt.Prepare(t, gt.WithUpstream(server.Start(t).CardURL, fmt.Sprintf("token: {issuer: %q, client_secret_file: secret, scopes: [a, b]}", issuer.URL)))
+	writeSecret(t, filepath.Join(hub.Dir, "secret"), "s3cret")
+	hub.Start()
+	return hub.Client("alice"), issuer
+}
+
+func TestWorkThatEndsInA401IsNotDoneAgain(t *testing.T) {
+	onEveryUpstreamBinding(t, func(t *testing.T, binding a2a.TransportProtocol) {
+		var runs atomic.Int32
+		alice, issuer := withIssuedTokens(t, &gt.Upstream{Binding: binding, Polled: true, Execute: func(e *gt.Execution) {
+			runs.Add(1)
+			e.Fail(fmt.Errorf("one of its tools: %w", a2a.ErrUnauthenticated))
+		}})
+		outcome(t, openRemote(t, alice, "hi"), provenance.Failed)
+		assert.EqualValues(t, 1, runs.Load())
+
+		issuer.down.Store(true) // which is no reason to send it later either
+		outcome(t, openRemote(t, alice, "hi"), provenance.Failed)
+		assert.EqualValues(t, 2, runs.Load())
+	})
+}
+
 func TestBridgeNamesTheTokenThatItsIssuerRefusesButNotTheSecret(t *testing.T) {
 	t.Parallel()
 	issuer, secret := startTokenIssuer(t), filepath.Join(t.TempDir(), "secret")

@@ -46,7 +46,7 @@ func (o *Options) readCredentials(ctx context.Context, refused http.Header) (htt
 		}
 		header.Set(name, value)
 	}
-	token, err := o.token(ctx, strings.TrimPrefix(refused.Get("Authorization"), "Bearer "))
+	token, err := o.token(ctx, bearerIn(refused))
 	if err != nil {
 		return nil, outage{err, true}
 	}
@@ -54,6 +54,10 @@ func (o *Options) readCredentials(ctx context.Context, refused http.Header) (htt
 		header.Set("Authorization", "Bearer "+token)
 	}
 	return header, nil
+}
+
+func bearerIn(header http.Header) string {
+	return strings.TrimPrefix(header.Get("Authorization"), "Bearer ")
 }
 
 // token returns the bridge's bearer token, or nothing if it has none.

@@ -74,7 +74,7 @@ func TestValuesAreCountedBeforeAGRPCReplyIsDecoded(t *testing.T) {
 	defer binding.close()
 	for _, err = range binding.do(t.Context(), call{
 		at:   endpoint{url: url.URL{Scheme: "http", Host: listener.Addr().String()}},
-		from: new(Options), op: opGet, request: &a2a.GetTaskRequest{ID: "t"}, header: http.Header{}, inbound: testInbound(t, 4<<20),
+		from: new(Options).callEndpoint, op: opGet, request: &a2a.GetTaskRequest{ID: "t"}, header: http.Header{}, inbound: testInbound(t, 4<<20),
 	}) {
 		break
 	}

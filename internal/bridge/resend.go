@@ -13,12 +13,13 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/a2aproject/a2a-go/v2/a2a"
 	"google.golang.org/grpc/codes"
 )
 
 // This file sends a request again where the server's answer says that it has not acted on
-// it: after a redirect, and after a refusal of its credentials or of the size of its headers. So a
-// message that must be sent at most once may be sent again here.
+// it: after a redirect, and after a confirmed refusal of its credentials or a refusal of the size
+// of its headers. So a message that must be sent at most once may be sent again here.
 
 const maxRedirects = 5
 
@@ -32,13 +33,62 @@ type httpRequest struct {
 
 	key     string // the setting that would give it another URL
 	uploads uploads
+
+	// confirmRefusal is set for a request that must not be acted on twice. It reports whether
+	// the server refuses these credentials for a harmless call too.
+	confirmRefusal func(ctx context.Context, credentials http.Header) bool
 }
 
+// A requester sends the HTTP request of a call, and adds credentials to its header.
+type requester func(context.Context, httpRequest) (*http.Response, error)
+
 // callServer is [roundTrip] for a call of any binding, with the bridge's credentials, which it adds to header.
-func (o *Options) callServer(ctx context.Context, c *http.Client, method, target string, header http.Header, b body, announce func() error) (*http.Response, error) {
-	response, err := o.sendRequest(ctx, httpRequest{client: c, method: method, url: target, header: header, body: b, announce: announce, key: "url"})
+func (send requester) callServer(ctx context.Context, c *http.Client, method, target string, header http.Header, b body, announce func() error) (*http.Response, error) {
+	return send(ctx, httpRequest{client: c, method: method, url: target, header: header, body: b, announce: announce, key: "url"})
+}
+
+// requesterFor returns that of an operation. A server may also answer 401 after it has worked on a message, as a2a-go
+// does when its executor fails with ErrUnauthenticated. So for a message that answer alone does not count.
+func (l *line) requesterFor(s *server, op operation) requester {
+	if op != opSend && op != opStream {
+		return l.callEndpoint
+	}
+	return func(ctx context.Context, r httpRequest) (*http.Response, error) {
+		r.confirmRefusal = func(ctx context.Context, credentials http.Header) bool { return l.isRefused(ctx, s, credentials) }
+		return l.callEndpoint(ctx, r)
+	}
+}
+
+// isRefused asks with some credentials for a task that does not exist, and reads no more than the head of the response.
+func (l *line) isRefused(ctx context.Context, s *server, credentials http.Header) (refused bool) {
+	header, err := l.header(s.dialect)
+	if err != nil {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	send := func(ctx context.Context, r httpRequest) (*http.Response, error) {
+		response, err := l.followRedirects(ctx, &r, credentials)
+		if err == nil {
+			refused = refusesCredentials(response)
+			_ = response.Body.Close() // it is not read
+		}
+		return nil, io.EOF // which ends the call
+	}
+	request := &a2a.GetTaskRequest{Tenant: s.tenant, ID: a2a.NewTaskID()}
+	for range s.binding.do(ctx, call{from: send, at: s.endpoint, op: opGet, request: request, header: header}) {
+	}
+	return refused
+}
+
+// callEndpoint is the usual [requester].
+func (o *Options) callEndpoint(ctx context.Context, r httpRequest) (*http.Response, error) {
+	response, err := o.sendRequest(ctx, r)
+	if err == nil && o.Issuer != nil && !refusesCredentials(response) { // a card proves nothing, since most are public
+		o.Issuer.credentials.Accepted(bearerIn(r.header))
+	}
 	down, _ := errors.AsType[outage](err)
-	if dial, ok := errors.AsType[*net.OpError](err); ok && dial.Op == "dial" && o.URL == "" && down.unheard && !o.isAtCard(target) {
+	if dial, ok := errors.AsType[*net.OpError](err); ok && dial.Op == "dial" && o.URL == "" && down.unheard && !o.isAtCard(r.url) {
 		return nil, outage{fmt.Errorf("%w (if the server is not at the address in its card, set %s)", down.error, o.nameOf("url")), true}
 	}
 	return response, err
@@ -62,8 +112,9 @@ func (o *Options) sendRequest(ctx context.Context, r httpRequest) (*http.Respons
 	if err != nil || !refusesCredentials(response) {
 		return response, err
 	}
+	mayRepeat := r.confirmRefusal == nil || r.confirmRefusal(ctx, credentials) // first, since a new token may revoke the old
 	renewed, err := o.readCredentials(ctx, credentials)
-	if err == nil && maps.EqualFunc(renewed, credentials, slices.Equal) {
+	if !mayRepeat || err == nil && maps.EqualFunc(renewed, credentials, slices.Equal) {
 		return response, nil
 	}
 	_ = response.Body.Close() // it is not read

@@ -48,7 +48,7 @@ func (op operation) namesTask() bool { return op == opSubscribe || op == opGet |
 
 // A call is an operation with its request: a [*message], or else the SDK's.
 type call struct {
-	from    *Options // which add the bridge's credentials to the header
+	from    requester
 	at      endpoint
 	op      operation
 	request any
@@ -136,7 +136,7 @@ func (l *line) replies(ctx context.Context, in *inbound, op operation, request f
 		span := l.traceCall(op, header)
 		defer func() { span.End(err) }()
 		reader := newReader(s.endpoint)
-		for r, fault := range s.binding.do(in.ctx, call{&l.Options, s.endpoint, op, request(s.tenant), header, in, announce}) {
+		for r, fault := range s.binding.do(in.ctx, call{l.requesterFor(s, op), s.endpoint, op, request(s.tenant), header, in, announce}) {
 			r.reader, reader.Lifted = reader, r.lifted
 			if errors.Is(fault, errIdle) || isDown(fault) && errors.Is(context.Cause(in.ctx), errIdle) { // which says nothing of the server
 				yield(r, outage{error: errIdle})

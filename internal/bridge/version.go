@@ -59,7 +59,7 @@ func (b *bridge) askVersion(ctx context.Context, at endpoint) (string, error) {
 		header := http.Header{"Content-Type": {"application/json"}, "Accept": {"application/json"}}
 		header.Set(a2a.SvcParamVersion, version)
 		request := fmt.Appendf(nil, `{"jsonrpc":"2.0","id":1,"method":%q,"params":{"id":%q}}`, methods[version], rand.Text())
-		response, err := b.callServer(ctx, b.http, http.MethodPost, at.url.String(), header, bodyOf(request), nil)
+		response, err := requester(b.callEndpoint).callServer(ctx, b.http, http.MethodPost, at.url.String(), header, bodyOf(request), nil)
 		if err != nil {
 			return "", err
 		}

@@ -59,7 +59,7 @@ type Upstream struct {
 	Unlisted bool                            // it does not list its tasks
 	TLS      *tls.Config                     // nil for plain HTTP and gRPC
 	Wrap     func(http.Handler) http.Handler // may be nil
-	Refuse   func() error                    // may be nil; its error answers a streaming gRPC call
+	Refuse   func() error                    // may be nil; its error answers a gRPC call
 
 	// MaxHeaderSize is the most bytes that it takes as a gRPC call's headers, if it is not 0.
 	MaxHeaderSize uint32
@@ -220,6 +220,11 @@ func (u *Upstream) serveGRPC(t testing.TB, handler a2asrv.RequestHandler) (addre
 				return err
 			}
 			return next(s, stream)
+		}), grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+			if err := u.Refuse(); err != nil {
+				return nil, err
+			}
+			return next(ctx, request)
 		}))
 	}
 	server := grpc.NewServer(options...)
