@@ -28,7 +28,7 @@ const maxSignatures = 8
 // A jsonObject is a card or a part of one, with its numbers as they are written.
 type jsonObject = map[string]any
 
-// signedPart returns as much of a card as one of the keys has signed, or nil if none has.
+// signedPart returns as much of a card as one of the keys has signed, in the form that was signed, or nil if none has.
 func signedPart(keys []crypto.PublicKey, encoded []byte) []byte {
 	whole := a2aconv.Object(bytes.TrimPrefix(encoded, []byte("\ufeff")))
 	var signatures []a2a.AgentCardSignature
@@ -41,8 +41,10 @@ func signedPart(keys []crypto.PublicKey, encoded []byte) []byte {
 		a2aconv.Pruned(current), // a2a-python 1.x, and the JavaScript SDK
 		a2aconv.Pruned(withoutLegacyDefaults(whole)), // a2a-python 0.3
 	} {
-		if verifies(keys, a2aconv.CanonicalJSON(part), signatures) || verifies(keys, a2aconv.PythonJSON(part, a2aconv.PythonNumber), signatures) {
-			return a2aconv.JSON(part)
+		for _, payload := range [][]byte{a2aconv.CanonicalJSON(part), a2aconv.PythonJSON(part, a2aconv.PythonNumber)} {
+			if verifies(keys, payload, signatures) {
+				return payload
+			}
 		}
 	}
 	return nil

@@ -1,6 +1,10 @@
 package bridge
 
 import (
+	"crypto"
+	"crypto/ed25519"
+	"encoding/base64"
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -30,6 +34,19 @@ func TestACardThatPythonHasSignedIsVerified(t *testing.T) {
 			require.Contains(t, card, signed)
 			assert.Equal(t, "keys", chosen(t, o, strings.Replace(card, signed, changed, 1)), "%s with %s", version, changed)
 		}
+	}
+}
+
+func TestANumberIsReadAsItWasSigned(t *testing.T) {
+	public, private, err := ed25519.GenerateKey(nil)
+	require.NoError(t, err)
+	const signed = `{"limit":100}`
+	encode := base64.RawURLEncoding.EncodeToString
+	protected := encode([]byte(`{"alg":"EdDSA"}`))
+	signature := encode(ed25519.Sign(private, []byte(protected+"."+encode([]byte(signed)))))
+	for _, served := range []string{"1e2", "100.000000000000000001"} {
+		card := fmt.Appendf(nil, `{"limit": %s, "signatures": [{"protected": %q, "signature": %q}]}`, served, protected, signature)
+		assert.Equal(t, []byte(signed), signedPart([]crypto.PublicKey{public}, card), served)
 	}
 }
 
