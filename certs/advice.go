@@ -18,3 +18,6 @@ const (
 	// GrantScopeAdvice is for one that it is not.
 	GrantScopeAdvice = "Have the operator grant the scope "
 )
+
+// GroupPurpose is in such a refusal if the scope is that of a group, whose name follows.
+const GroupPurpose = "to send to the group "

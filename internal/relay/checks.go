@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/certs"
 	"github.com/uaigateway/uai-gateway/internal/directory"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -77,7 +78,11 @@ func (v *version) address(caller *auth.Caller, m *uai.Message) (*directory.Addre
 			At(uai.AtReceiver, m.Receiver).About(m)
 	}
 	if !caller.Scopes.Allows(address.Scope) {
-		return nil, caller.Lacks("to send to "+address.Name, address.Scope).At(uai.AtReceiver, m.Receiver).About(m)
+		purpose := "to send to "
+		if !address.Single && m.Receiver != uai.Broadcast {
+			purpose = certs.GroupPurpose
+		}
+		return nil, caller.Lacks(purpose+address.Name, address.Scope).At(uai.AtReceiver, m.Receiver).About(m)
 	}
 	return address, nil
 }

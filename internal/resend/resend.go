@@ -4,11 +4,13 @@ package resend
 
 import (
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/uaigateway/uai-gateway/certs"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -33,6 +35,10 @@ type Stream struct {
 // A Queue has the envelopes whose receipts have not been passed on. One goroutine sends, and one takes receipts.
 type Queue struct {
 	stream Stream
+
+	// tokenMu is held from deciding on a token until it has gone out, so that none
+	// of the queue's own can follow one that the sender has brought.
+	tokenMu sync.Mutex
 
 	mu       sync.Mutex
 	unpaused sync.Cond
@@ -65,6 +71,10 @@ func New(stream Stream) *Queue {
 // Send sends a frame. One with envelopes or a token waits while earlier envelopes are being sent again.
 // A token in it is the sender's own, and from then on the queue replaces none.
 func (q *Queue) Send(frame *pb.ConnectRequest) {
+	if frame.GetToken() != "" {
+		q.tokenMu.Lock()
+		defer q.tokenMu.Unlock()
+	}
 	if len(frame.GetEnvelopes()) > 0 || frame.GetToken() != "" {
 		q.add(frame)
 	}
@@ -107,6 +117,8 @@ func (q *Queue) keep(e *entry, envelope *pb.Envelope) {
 
 // Renew gives the stream its next token, unless the sender has brought one of its own.
 func (q *Queue) Renew(token string) {
+	q.tokenMu.Lock()
+	defer q.tokenMu.Unlock()
 	q.mu.Lock()
 	replaces := q.token != ""
 	q.mu.Unlock()
@@ -116,9 +128,7 @@ func (q *Queue) Renew(token string) {
 	q.stream.Send(&pb.ConnectRequest{Token: token})
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.token != "" {
-		q.token = token
-	}
+	q.token = token
 }
 
 // CloseSend closes the stream's side once nothing may have to be sent again.
@@ -207,17 +217,19 @@ func (q *Queue) consider(i int) {
 }
 
 // sendAgain is called when every entry has a receipt. An envelope keeps its refusal if a later one
-// to its receiver was accepted, since it would arrive out of order.
+// that may have reached one of its receivers was accepted, since it would arrive out of order.
 func (q *Queue) sendAgain() {
 	var again []*pb.Envelope
-	overtaken := map[uai.ID]bool{}
+	reached := map[uai.ID]bool{}
 	for i := range slices.Backward(q.entries) {
 		e := &q.entries[i]
-		receiver := receiverOf(e.envelope)
 		switch {
 		case e.receipt.GetRefusal() == nil:
-			overtaken[receiver] = true
-		case e.refused && e.envelope != nil && !overtaken[receiver] && !overtaken[unknownReceiver]:
+			reached[receiverOf(e.envelope)] = true
+			for _, outcome := range e.receipt.GetOutcomes() {
+				reached[uai.ID(outcome.GetReceiver())] = true
+			}
+		case e.refused && e.envelope != nil && !e.isOvertaken(reached):
 			again = append(again, e.envelope)
 			e.receipt, q.next = nil, i
 		}
@@ -235,6 +247,16 @@ func (q *Queue) sendAgain() {
 		q.wider, q.sending = "", false
 		q.unpaused.Broadcast()
 	})
+}
+
+// isOvertaken takes the receivers that later envelopes have reached. The gateway does not name the
+// members of a group that the sender may not send to, so any agent may be one of them.
+func (e *entry) isOvertaken(reached map[uai.ID]bool) bool {
+	receiver := receiverOf(e.envelope)
+	if receiver == uai.Broadcast || len(e.receipt.GetOutcomes()) > 0 || strings.Contains(e.receipt.GetRefusal().GetRevision(), certs.GroupPurpose) {
+		return len(reached) > 0
+	}
+	return reached[receiver] || reached[unknownReceiver]
 }
 
 // unknownReceiver stands for that of an envelope which was not kept. No agent has this ID.

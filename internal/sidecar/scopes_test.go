@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/uaigateway/uai-gateway/capability"
+	"github.com/uaigateway/uai-gateway/certs"
 	"github.com/uaigateway/uai-gateway/client"
 	"github.com/uaigateway/uai-gateway/internal/audit"
 	gt "github.com/uaigateway/uai-gateway/internal/gatewaytest"
@@ -120,6 +121,13 @@ func TestANewGrantWorksAtOnceAndARefusalCostsNoToken(t *testing.T) {
 			require.NoError(t, call())
 		})
 	}
+}
+
+func TestARefusalForAGroupsScopeSaysThatItIsAGroup(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.With("groups: [{name: all, id: 9500, members: [bob, carol]}]"))
+	_, err := hub.Client("alice").Post(t.Context(), provenance.Envelope{Message: gt.Encode(t, gt.Numbered(gt.Alice, 9500, 0))}).Wait()
+	require.ErrorContains(t, err, certs.GroupPurpose+"all")
 }
 
 func TestAnOutsideIssuerIsAskedForAMissingScopeButNotFlooded(t *testing.T) {
