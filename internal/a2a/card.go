@@ -21,7 +21,7 @@ import (
 // A signedCard is an agent's card, ready to be served.
 type signedCard struct {
 	source *capability.Card
-	url    string // of its preferred interface, which no other card has
+	agent  uai.ID
 
 	current cardDocument // with the fields of version 1.0 alone
 	legacy  cardDocument // of version 0.3, with those of 1.0 too: some clients of 1.0 fetch a card without naming a version
@@ -108,7 +108,7 @@ func (s *Server) cardOf(ctx context.Context, agent *directory.Agent) (*signedCar
 		s.Log.Error("a card cannot be signed", "error", err)
 		return nil, fail(a2a.ErrInternalError, "Tell the operator: the card cannot be signed.")
 	}
-	signed.source = source
+	signed.source, signed.agent = source, id
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.cards[id] = signed

@@ -2,10 +2,10 @@ package a2a
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/json"
-	"fmt"
 	"time"
+
+	"github.com/uaigateway/uai-gateway/internal/store"
 )
 
 // cardStoreTimeout is how long a request for a card waits for the store to note a change.
@@ -21,7 +21,7 @@ type cardStamp struct {
 // its agent's registration, which have no common clock, so the store remembers that time for all replicas
 // and across restarts. If the store fails, the time is zero: the card is then served without a date.
 func (s *Server) lastModified(ctx context.Context, card *signedCard) time.Time {
-	key := fmt.Sprintf("card/%x", sha256.Sum256([]byte(card.url)))
+	key := store.CardStampKey(card.agent)
 	values, err := s.Store.Values(key)
 	if err != nil {
 		return time.Time{}

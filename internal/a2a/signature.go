@@ -37,7 +37,7 @@ func (s *Settings) sign(ctx context.Context, card *a2a.AgentCard) (*signedCard, 
 	)
 	current["signatures"], both["signatures"] = s.signatures(currentForms), s.signatures(legacyForms)
 	return &signedCard{
-		url: card.SupportedInterfaces[0].URL, current: newCardDocument(a2aconv.JSON(current)), legacy: newCardDocument(a2aconv.JSON(both)),
+		current: newCardDocument(a2aconv.JSON(current)), legacy: newCardDocument(a2aconv.JSON(both)),
 	}, nil
 }
 

@@ -55,6 +55,7 @@ func (t *txn) setSeat(agent uai.ID, next store.Seat) {
 	}
 	if t.put(at, &seat{Seat: next}); next.Tenure > before.Tenure {
 		t.put(key(kindCard, agent), nil)
+		t.put(key(kindValue, hash(store.CardStampKey(agent))), nil)
 		t.put(key(kindDeclared, agent), nil)
 	}
 }

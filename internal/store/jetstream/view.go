@@ -2,6 +2,7 @@ package jetstream
 
 import (
 	"cmp"
+	"maps"
 	"strconv"
 
 	"github.com/RaduBerinde/btreemap"
@@ -164,6 +165,8 @@ func (v *view) apply(m stored, self string) (n news, err error) {
 		var kept *keyedValue
 		if kept, err = decode[keyedValue](m.data); kept != nil {
 			v.values[kept.Key], n.values = kept.Value, []string{kept.Key}
+		} else {
+			maps.DeleteFunc(v.values, func(name string, _ []byte) bool { return key(kindValue, hash(name)) == m.key })
 		}
 	case kindList:
 		v.lists[tokens[0]] = m.version

@@ -89,6 +89,7 @@ func (t *txn) setSeats(seats map[uai.ID]store.Seat) {
 		if seat.Tenure > record.Tenure {
 			left[id], record.since = true, t.next()
 			t.delete(key(tableCard, uint64(id)), 0)
+			t.delete(valueKey(store.CardStampKey(id)), 0)
 			t.delete(key(tableDeclaration, uint64(id)), 0)
 		}
 		record.Seat = seat

@@ -23,6 +23,9 @@ func seats(s *subject) {
 	s.expect(store.Stored, Entry(alice, "k", "old", bob))
 	s.settle(store.Settlement{Ref: s.first(aliceToBob).Ref, Fate: store.Buried})
 	require.NoError(s.t, s.Register(ctx, bob, []byte("card")))
+	for _, agent := range []uai.ID{alice, bob} {
+		require.NoError(s.t, s.SetValue(ctx, store.CardStampKey(agent), []byte("stamp")))
+	}
 	require.NoError(s.t, s.Declare(ctx, bob, store.Declaration{Capabilities: []byte("declared")}))
 	assert.Equal(s.t, map[uai.ID]store.Seat{alice: {Leaving: true}, bob: {Leaving: true}}, s.seats())
 
@@ -35,7 +38,12 @@ func seats(s *subject) {
 	assert.False(s.t, s.dead()[0].Orphan)
 
 	require.NoError(s.t, s.SetSeats(ctx, map[uai.ID]store.Seat{bob: {Name: "ben", Tenure: 1}}))
-	s.reopen(tight)
+	for range 2 {
+		stamps, err := s.Values("card/")
+		require.NoError(s.t, err)
+		assert.Equal(s.t, map[string][]byte{store.CardStampKey(alice): []byte("stamp")}, stamps)
+		s.reopen(tight)
+	}
 	cards, err := s.Cards()
 	require.NoError(s.t, err)
 	declarations, err := s.Declarations()
