@@ -81,9 +81,9 @@ func IsRevoked(err error) bool {
 }
 
 // AwaitRefusal waits until a peer's certificate is revoked, expires or is no longer in the
-// settings, and returns that refusal. It returns nil when ctx ends. It is for calls that have
-// no [Lease] because they need no token, or outlast it.
-func (a *Authenticator) AwaitRefusal(ctx context.Context, peer Peer) (fault *uai.Error) {
+// settings, or its agent loses the grant of scope, unless that is empty. It returns that refusal, or nil
+// when ctx ends. It is for calls that have no [Lease] because they need no token, or outlast it.
+func (a *Authenticator) AwaitRefusal(ctx context.Context, peer Peer, scope string) (fault *uai.Error) {
 	for fault == nil {
 		select {
 		case <-peer.outdated:
@@ -92,6 +92,9 @@ func (a *Authenticator) AwaitRefusal(ctx context.Context, peer Peer) (fault *uai
 			return nil
 		}
 		peer, fault = a.Reidentify(peer)
+		if fault == nil && scope != "" && !peer.Grants.Allows(scope) {
+			fault = peer.Refuse("%s%s, which %s needs for this call.", certs.GrantScopeAdvice, scope, peer.Name)
+		}
 	}
 	return fault
 }

@@ -154,11 +154,11 @@ func (v *Visit) Lease(ctx context.Context, end func(*uai.Error)) {
 	go lease.Keep(ctx, end)
 }
 
-// WatchCertificate calls end, once, if the visit's certificate stops counting before ctx ends.
-// It is for a stream that has no lease.
-func (v *Visit) WatchCertificate(ctx context.Context, end func(*uai.Error)) {
+// WatchCertificate calls end, once, if the visit's certificate stops counting before ctx ends, or its
+// agent loses the grant of scope, unless that is empty. It is for a stream that has no lease.
+func (v *Visit) WatchCertificate(ctx context.Context, scope string, end func(*uai.Error)) {
 	go func() {
-		if fault := v.link.door.Auth.AwaitRefusal(ctx, v.Peer); fault != nil {
+		if fault := v.link.door.Auth.AwaitRefusal(ctx, v.Peer, scope); fault != nil {
 			end(fault)
 		}
 	}()
@@ -197,9 +197,9 @@ func (v *Visit) Pace(ctx context.Context, client *auth.Client, envelopes int) in
 	return envelopes
 }
 
-// PaceRenewal counts a stream's new token as a call, since it costs as much to
-// verify, and waits until the agent's rate allows it or ctx ends.
-func (v *Visit) PaceRenewal(ctx context.Context) error {
+// PaceAsCall counts what costs a stream as much as a call, such as a new token or a report,
+// and waits until the agent's rate allows it or ctx ends.
+func (v *Visit) PaceAsCall(ctx context.Context) error {
 	if v.usage == nil {
 		return nil
 	}

@@ -59,7 +59,7 @@ func (g guard) RegisterService(desc *grpc.ServiceDesc, service any) {
 					return handle(admitted)
 				}
 				if !rule.token || rule.outlasts {
-					return whileCertificateCounts(ctx, run)
+					return whileCertificateCounts(ctx, rule.scope, run)
 				}
 				return run(ctx)
 			})
@@ -69,11 +69,12 @@ func (g guard) RegisterService(desc *grpc.ServiceDesc, service any) {
 }
 
 // whileCertificateCounts runs a stream that has no lease. It ends the stream's context when the
-// caller's certificate is revoked or otherwise stops counting, and then returns that refusal.
-func whileCertificateCounts(ctx context.Context, run func(context.Context) error) error {
+// caller's certificate is revoked or otherwise stops counting, or the grant of the call's scope
+// is taken away, and then returns that refusal.
+func whileCertificateCounts(ctx context.Context, scope string, run func(context.Context) error) error {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	door.VisitOf(ctx).WatchCertificate(ctx, func(fault *uai.Error) { end(unauthenticated(fault)) })
+	door.VisitOf(ctx).WatchCertificate(ctx, scope, func(fault *uai.Error) { end(unauthenticated(fault)) })
 	err := run(ctx)
 	return cmp.Or(endingRefusal(ctx), err)
 }

@@ -17,7 +17,7 @@ type rule struct {
 	follows bool // it is a stream of news, which ends with its token or when its reader stalls
 
 	resumes  bool // it follows, and its handler says at the token's end how far it has come
-	outlasts bool // it goes on after its token, for as long as its certificate counts
+	outlasts bool // it goes on after its token, for as long as its certificate counts and its scope is granted
 }
 
 // rules has a row for every call. One without a row is refused to everybody.

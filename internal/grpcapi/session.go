@@ -198,7 +198,7 @@ func (s *session) apply(frame *pb.ConnectRequest) error {
 
 func (s *session) renew(token string) error {
 	ctx := s.stream.Context()
-	if door.VisitOf(ctx).PaceRenewal(ctx) != nil { // the stream has ended, or would before its turn
+	if door.VisitOf(ctx).PaceAsCall(ctx) != nil { // the stream has ended, or would before its turn
 		return cmp.Or(ctx.Err(), context.DeadlineExceeded)
 	}
 	caller, fault := s.lease.Renew(ctx, token)

@@ -1,9 +1,11 @@
 package grpcapi
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/internal/door"
 	"github.com/uaigateway/uai-gateway/internal/relay"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 )
@@ -32,6 +34,9 @@ func takeReports(ctx context.Context, bridge *relay.Bridge) error {
 		held.Release()
 		if err != nil {
 			return err
+		}
+		if door.VisitOf(ctx).PaceAsCall(ctx) != nil { // the stream has ended, or would before its turn
+			return cmp.Or(ctx.Err(), context.DeadlineExceeded)
 		}
 		bridge.Report(report)
 	}

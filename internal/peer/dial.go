@@ -121,7 +121,7 @@ func (l *Links) dial(ctx context.Context, name string, target *Target) (linked b
 	defer visit.Leave()
 	s := l.newSession(calling, visit, dialled{stream})
 	context.AfterFunc(s.ctx, hangUp)
-	visit.WatchCertificate(s.ctx, func(fault *uai.Error) { s.end(fault) })
+	visit.WatchCertificate(s.ctx, "", func(fault *uai.Error) { s.end(fault) })
 	s.run()
 	if own, refused := context.Cause(s.ctx).(*uai.Error); refused && own.Class != uai.Busy { //nolint:errorlint // a status that wraps none is the peer's
 		visit.Refused(own)

@@ -124,7 +124,7 @@ func (s *session) admitted() bool {
 // read acts on a frame, whose memory held has. A batch takes that along.
 func (s *session) read(frame *pb.LinkFrame, held *memory.Reservation) (err error) {
 	if frame.GetTerms() != nil || frame.GetCatalogue() != nil {
-		err = s.visit.PaceRenewal(s.ctx)
+		err = s.visit.PaceAsCall(s.ctx)
 	}
 	if terms := frame.GetTerms(); terms != nil && err == nil {
 		err = refusal(s.link.Agree(terms))

@@ -163,11 +163,27 @@ func (r *Relay) checkUpstreams(ctx context.Context, caller *auth.Caller, agent u
 		default:
 		}
 		results[i] = bounded(results[i])
-		if !caller.Scopes.Allows(auth.ScopeAdmin) && caller.ID != agent {
-			results[i].Detail = ""
-		}
+	}
+	if caller.Scopes.Allows(auth.ScopeAdmin) || caller.ID == agent {
+		return results
+	}
+	for _, result := range results {
+		result.Detail = ""
+	}
+	if len(results) > 1 && !caller.Scopes.Allows(auth.ScopeDiscover) {
+		return []*pb.Upstream{slices.MinFunc(results, byPrecedence)}
 	}
 	return results
+}
+
+// statesByPrecedence begins with the states in which a replica takes tasks, since those decide what becomes of one.
+var statesByPrecedence = []pb.UpstreamState{
+	pb.UpstreamState_UPSTREAM_STATE_READY, pb.UpstreamState_UPSTREAM_STATE_FAILING, pb.UpstreamState_UPSTREAM_STATE_DOWN,
+	pb.UpstreamState_UPSTREAM_STATE_UNSPECIFIED, pb.UpstreamState_UPSTREAM_STATE_UNUSABLE,
+}
+
+func byPrecedence(a, b *pb.Upstream) int {
+	return slices.Index(statesByPrecedence, a.GetState()) - slices.Index(statesByPrecedence, b.GetState())
 }
 
 // askForChecks returns each bridge's check, and what stands for its result if it gives none.
@@ -177,8 +193,8 @@ func (m *mailbox) askForChecks() (fallbacks []*pb.Upstream, checks []*check) {
 	for _, b := range m.bridges {
 		if b.check == nil {
 			b.check = &check{done: make(chan struct{})}
-			signal(b.checks)
 		}
+		signal(b.checks) // also for a check that is open, which the bridge may have lost in a restart
 		fallback := b.upstream
 		if fallback.GetState() == pb.UpstreamState_UPSTREAM_STATE_READY { // which the silence puts in doubt
 			fallback = nil

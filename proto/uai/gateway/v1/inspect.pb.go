@@ -668,6 +668,7 @@ type Addressee struct {
 	Unusable string `protobuf:"bytes,9,opt,name=unusable,proto3" json:"unusable,omitempty"`
 	// If the request asks for a check, one for each of its bridges at the replica that answers.
 	// One that has not finished in time is given with the trouble that it last reported, or else as unspecified.
+	// Another agent that has neither uai:discover nor uai:admin is given only one, which stands for all.
 	Upstreams     []*Upstream `protobuf:"bytes,10,rep,name=upstreams,proto3" json:"upstreams,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
