@@ -76,7 +76,7 @@ func (l *line) isRefused(ctx context.Context, s *server, credentials http.Header
 		return nil, io.EOF // which ends the call
 	}
 	request := &a2a.GetTaskRequest{Tenant: s.tenant, ID: a2a.NewTaskID()}
-	for range s.binding.do(ctx, call{from: send, at: s.endpoint, op: opGet, request: request, header: header}) {
+	for range s.binding.do(ctx, call{from: send, at: s.endpoint, op: opGet, request: request, header: header}) { //nolint:errcheck // send has seen the answer
 	}
 	return refused
 }
