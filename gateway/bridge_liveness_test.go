@@ -2,7 +2,11 @@ package gateway_test
 
 import (
 	"fmt"
+	"io"
+	"net/http"
 	"net/http/httptest"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -22,10 +26,17 @@ func TestBridgeFailsATaskThatItsServerHasGivenUp(t *testing.T) {
 	working := wildTask("working")
 	still := replying(working)
 	scripts := map[string]script{
-		"ended, and not running":    {streaming(working), still, refusing(-32001)},
-		"ended, no subscriptions":   {streaming(working), still, nil},
-		"ended, subscription ends":  {streaming(working), still, streaming(working)},
-		"broken, and not running":   {breaking(working, wildChunk("ANS", false)), still, refusing(-32001)},
+		"ended, and not running":             {streaming(working), still, refusing(-32001)},
+		"ended, no subscriptions":            {streaming(working), still, nil},
+		"ended, subscription ends":           {streaming(working), still, streaming(working)},
+		"broken, and not running":            {breaking(working, wildChunk("ANS", false)), still, refusing(-32001)},
+		"broken, no subscriptions":           {breaking(working), still, nil},
+		"broken, and so is the subscription": {breaking(working), still, breaking()},
+		"the Python SDK behind a proxy": {breaking(working), still, func(c *wildCall) {
+			c.emit()
+			_, _ = io.WriteString(c, ": ping - 2030-01-01 12:00:00.000000+00:00\r\n\r\n")
+			hanging()(c)
+		}},
 		"broken, and an error":      {breaking(working), still, refusing(-32603)},
 		"an error event":            {func(c *wildCall) { c.emit(working); refusing(-32603)(c) }, still, hanging()},
 		"an error, and a snapshot":  {func(c *wildCall) { c.emit(working); refusing(-32603)(c) }, still, hanging(working)},
@@ -65,7 +76,7 @@ func TestBridgeFollowsAServerThatGoesOnWithoutItsStream(t *testing.T) {
 	later := changing(polls, replying(working), done)
 	finishing := make(chan struct{})
 	scripts := map[string]script{
-		"broken, no subscriptions":  {breaking(working), later, nil},
+		"it stores the task late":   {replying(working), changing(1, refusing(-32001), done), nil},
 		"a reply that is no stream": {replying(working), later, refusing(-32004)},
 		"it shows progress":         {streaming(working), changing(1, replying(working), changing(polls, replying(wildTask("working", withAnswer("AN"))), done)), nil},
 		"it takes a subscription": {streaming(working), func(c *wildCall) {
@@ -90,15 +101,17 @@ func TestBridgeFollowsAServerThatGoesOnWithoutItsStream(t *testing.T) {
 func TestBridgeBoundsTheSilenceOfATaskThatHasNoStream(t *testing.T) {
 	t.Parallel()
 	working := wildTask("working")
-	began := time.Now()
+	began := time.Now().Truncate(time.Second)
 	_, _, alice := startWild(t, polledCard, "silence: 1s", map[string]script{
 		"silent": {send: replying(working), get: replying(working)},
+		"clock":  {send: replying(working), get: func(c *wildCall) { c.reply(workingAt(time.Now().Truncate(time.Second))) }},
 		"beating": {send: replying(working), get: changing(9, func(c *wildCall) {
 			c.reply(workingAt(began.Add(time.Duration(max(c.number, 2)))))
 		}, replying(wildTask("completed", withAnswer("ANSWER"))))},
 	})
-	silent, beating := openRemote(t, alice, "silent"), openRemote(t, alice, "beating")
+	silent, clock, beating := openRemote(t, alice, "silent"), openRemote(t, alice, "clock"), openRemote(t, alice, "beating")
 	assert.Contains(t, outcome(t, silent, provenance.Failed), "raise upstream.silence")
+	assert.Contains(t, outcome(t, clock, provenance.Failed), "raise upstream.silence")
 	outcome(t, beating, provenance.Completed)
 }
 
@@ -117,4 +130,39 @@ func TestBridgeWaitsForTheTasksOfAPythonServerThatHidesItsExceptions(t *testing.
 	alice := gt.Start(t, gt.WithUpstream(front.URL+"/card", "silence: 1s")).Client("alice")
 	assert.Contains(t, outcome(t, openRemote(t, alice, "first"), provenance.Failed), "has not changed")
 	assert.Contains(t, outcome(t, openRemote(t, alice, "second"), provenance.Failed), "reported an error")
+}
+
+func TestBridgeKeepsItsTasksWhileAServerComesBackUnusable(t *testing.T) {
+	t.Parallel()
+	var status, refused atomic.Int32
+	done := replying(wildTask("completed", withAnswer("ANSWER")))
+	server := newWildServer(map[string]script{"waiting": {send: done}, "running": {send: replying(wildTask("working")), get: func(c *wildCall) {
+		if refused.Load() == 0 {
+			c.reply(wildTask("working"))
+		} else {
+			done(c)
+		}
+	}}})
+	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		code := int(status.Load())
+		if code == 0 {
+			scriptedHandler(polledCard, server.serve).ServeHTTP(w, r)
+			return
+		}
+		if body, _ := io.ReadAll(r.Body); code == http.StatusNotFound && strings.Contains(string(body), "message/send") {
+			refused.Add(1)
+		}
+		w.WriteHeader(code)
+	}))
+	t.Cleanup(front.Close)
+	alice := gt.Start(t, gt.WithUpstream(front.URL+"/card", "")).Client("alice")
+	running := openRemote(t, alice, "running")
+	awaitEvents(t, alice, running.ID, 2)
+	status.Store(http.StatusServiceUnavailable)
+	waiting := openRemote(t, alice, "waiting")
+	status.Store(http.StatusNotFound)
+	gt.Eventually(t, func() bool { return refused.Load() >= 4 })
+	status.Store(0)
+	outcome(t, running, provenance.Completed)
+	outcome(t, waiting, provenance.Completed)
 }

@@ -81,7 +81,7 @@ func (f *Field) enum(prefix string, names [][]string, problem string) int {
 	if !f.Given() {
 		return 0
 	}
-	written := []byte(f.scalar())
+	written := bytes.Replace([]byte(f.scalar()), []byte("State."), []byte("State"), 1) // as Python prints one
 	for number, spellings := range names {
 		if bytes.Equal(written, strconv.AppendInt(nil, int64(number), 10)) {
 			return number

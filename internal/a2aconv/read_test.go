@@ -102,7 +102,7 @@ func TestAStateIsReadInAnySpelling(t *testing.T) {
 	t.Parallel()
 	for written, meant := range map[string]provenance.TaskState{
 		`"input-required"`: provenance.InputRequired, `"input_required"`: provenance.InputRequired, `"TASK_STATE_INPUT_REQUIRED"`: provenance.InputRequired,
-		`6`: provenance.InputRequired, `8`: provenance.AuthRequired, `3`: provenance.Completed, `"TASK_STATE_CANCELLED"`: provenance.Canceled, `"unknown"`: 0,
+		`"TaskState.input_required"`: provenance.InputRequired, `6`: provenance.InputRequired, `8`: provenance.AuthRequired, `3`: provenance.Completed, `"TASK_STATE_CANCELLED"`: provenance.Canceled, `"unknown"`: 0,
 	} {
 		document := a2aconv.ReadDocument([]byte(written))
 		assert.Equal(t, meant, document.State(), written)

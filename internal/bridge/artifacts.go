@@ -15,9 +15,9 @@ func (r *report) artifactUpdate(ctx context.Context, u *a2aconv.ArtifactUpdate) 
 	}
 	c := u.Chunk
 	if c.ID == "" {
-		c.ID = r.nameChunk(c.Append || len(c.Parts) == 0 && c.Last)
+		c.ID = r.nameChunk(c.Append || isBlank(c.Parts) && c.Last)
 	}
-	if len(c.Parts) == 0 && r.ledger.find(c.ID) != nil { // it ends or describes the artifact, and is not meant to empty it
+	if isBlank(c.Parts) && r.ledger.find(c.ID) != nil { // it ends or describes the artifact, and is not meant to empty it
 		c.Append = true
 	}
 	return r.chunk(ctx, c)

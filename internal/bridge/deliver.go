@@ -78,6 +78,9 @@ func (j *job) deliverPrepared(ctx context.Context) error {
 		if isDown(err) && j.note.Heard { // the stream has broken, and polls will go on from there
 			return nil
 		}
+		if !j.note.Heard {
+			err = j.waitIfUnusable(ctx, err)
+		}
 		if down, ok := errors.AsType[outage](err); ok && !down.unheard {
 			sends++
 		} else if ok && !inDoubt && !j.note.Heard {

@@ -22,10 +22,12 @@ var unexplained = map[provenance.TaskState]string{
 	provenance.Rejected: "Ask for something else: the agent's server has rejected the task and gives no reason.",
 }
 
-// lacksWords reports whether a status has no message, or one with nothing but empty text.
-func lacksWords(s a2aconv.Status) bool {
-	return s.Message == nil || !slices.ContainsFunc(s.Message.Parts, func(p provenance.Part) bool { return p.Kind != provenance.Text || len(p.Data) > 0 })
+// isBlank reports whether parts are none, or nothing but empty text.
+func isBlank(parts []provenance.Part) bool {
+	return !slices.ContainsFunc(parts, func(p provenance.Part) bool { return p.Kind != provenance.Text || len(p.Data) > 0 })
 }
+
+func lacksWords(s a2aconv.Status) bool { return s.Message == nil || isBlank(s.Message.Parts) }
 
 // lacksAnswer reports whether the owner would get nothing from a status, where it expects something.
 func (j *job) lacksAnswer(s a2aconv.Status) bool {
@@ -148,6 +150,9 @@ func (j *job) wordsIn(h history) (words *a2aconv.Message, found finding, err err
 func (j *job) conclude(ctx context.Context, s a2aconv.Status, words *a2aconv.Message) error {
 	if sentence := unexplained[s.State]; sentence != "" && lacksWords(s) {
 		j.Log.Info("the A2A server has ended a task without a reason", "task", j.turn.Task.ID, "state", s.State.String())
+		if reported, isKnown := errors.AsType[*failure](j.life.cause); isKnown && reported.answered { // in its stream, and the log has that
+			sentence = reported.sentence
+		}
 		words = &a2aconv.Message{Parts: []provenance.Part{provenance.TextPart(sentence)}}
 		if s.Message != nil {
 			words.Metadata = s.Message.Metadata

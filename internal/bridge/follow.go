@@ -5,9 +5,14 @@ import (
 	"errors"
 	"time"
 
+	"github.com/a2aproject/a2a-go/v2/a2a"
+
 	"github.com/uaigateway/uai-gateway/internal/a2aconv"
 	"github.com/uaigateway/uai-gateway/provenance"
 )
+
+// storingTime is how long a server may take to store a task that it has just named.
+const storingTime = 3 * time.Second
 
 // follow passes on what the server does until the job is done. Whenever there is no stream, it polls.
 func (j *job) follow(ctx context.Context) (err error) {
@@ -36,16 +41,26 @@ func (j *job) followOnce(ctx context.Context) error {
 	switch {
 	case keepsNoTasks(err) && j.said.isLatest && j.life.end == endOrderly: // so its stream has had all
 		return j.concludeWithSaid(ctx, completed)
+	case errors.Is(err, a2a.ErrTaskNotFound) && j.message != nil && !j.life.polled && time.Since(j.life.since) < storingTime:
+		return nil
 	case err != nil || j.report.settled || j.ending != nil || j.awaitsAuthorization():
 		return err
 	case j.timeLeft() > 0 && j.maySubscribe():
-		return j.resubscribe(ctx, min(j.timeLeft(), longestWatch))
+		return j.resubscribe(ctx, j.firstEventWait())
 	case j.timeLeft() > 0:
 		return nil
 	case j.endedWithAnswer():
 		return j.concludeWithSaid(ctx, completed)
 	}
 	return j.giveUp(ctx)
+}
+
+// firstEventWait returns how long a subscription may stay without any event before it is made anew.
+func (j *job) firstEventWait() time.Duration {
+	if j.life.end != endUnknown && !j.life.goesOn && time.Since(j.life.since) < j.shortSilence() {
+		return min(j.timeLeft(), j.shortSilence())
+	}
+	return min(j.timeLeft(), longestWatch)
 }
 
 // giveUp fails a task whose time is up. A server that has only looked like one of a2a-python 0.3 gets a subscription first.
@@ -78,7 +93,7 @@ var errNoTaskID = unreadable(errors.New("the task has no id, by which the rest o
 // poll calls use with the server's task and so many messages of its history, once the server is up.
 func (j *job) poll(ctx context.Context, history int, use func(*snapshot) error) error {
 	return j.untilUp(ctx, func() error {
-		err := j.getTask(ctx, history, use)
+		err := j.waitIfUnusable(ctx, j.getTask(ctx, history, use))
 		if isDown(err) { // which is not the task's silence
 			j.life.since = time.Now()
 		}
@@ -127,7 +142,8 @@ func (j *job) resubscribe(ctx context.Context, wait time.Duration) error {
 		j.streamEnded(in, err)
 	case isAnswer(err):
 		j.life.refusal = refusalIn(err)
-	case err == nil && j.life.end >= endOrderly:
+	case j.life.end == endUnknown:
+	case !in.wasLeft(), !heard && in.hasStarlettePings && j.server.Load().version == legacy.version: // as isPython03, behind a proxy
 		j.life.refusal = declined
 	}
 	return nil

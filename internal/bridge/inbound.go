@@ -56,6 +56,8 @@ type inbound struct {
 
 	isStream bool         // the response is one, and not a single reply
 	lastRead atomic.Int64 // when bytes of an HTTP body last came, in Unix nanoseconds; any goroutine may read it
+
+	hasStarlettePings bool // its keep-alives are those of the library that a2a-python streams with
 }
 
 // A keptReply is one whose memory outlasts its turn, until the next reply begins.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -112,6 +113,9 @@ func (j *job) fail(ctx context.Context, err error) error {
 		f.sentence = "Tell the operator: the gateway refuses a reply of the agent's server. " + refusal.Revision
 	} else if known, ok := errors.AsType[*failure](err); ok {
 		f = known
+	}
+	if turnsAway(err) && !f.rejects {
+		f.sentence += fmt.Sprintf(` "gateway doctor --to %s" names the setting to change.`, *j.name.Load())
 	}
 	if err := j.checkLog(ctx); err != nil {
 		return err

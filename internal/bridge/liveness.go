@@ -48,7 +48,7 @@ type refusal uint8
 
 const (
 	notRefused  refusal = iota
-	unsupported         // it has no subscriptions, which says nothing of the task
+	unsupported         // it has no subscriptions
 	declined
 	notRunning // it has the task, but says that no work on it is under way
 )
@@ -64,9 +64,9 @@ type liveness struct {
 	neverBegan bool // the last poll has shown the task as submitted
 
 	// The status's time at the last poll. Some servers give the present time in every reply,
-	// so a change counts only from one that has been seen to keep it.
-	polled, keepsTime bool
-	statusTime        time.Time
+	// so a change counts only from one that has been seen to keep it for longer than its precision.
+	polled, keepsTime           bool
+	statusTime, statusTimeSince time.Time
 }
 
 // streamEnded notes how a stream has ended, given its error or nil.
@@ -88,10 +88,13 @@ func (j *job) streamEnded(in *inbound, err error) {
 // sawPoll takes in a poll, and whether that has added to the log.
 func (l *liveness) sawPoll(s a2aconv.Status, changed bool) {
 	isSameTime := s.Time.Equal(l.statusTime)
+	if !isSameTime {
+		l.statusTimeSince = time.Now()
+	}
 	if changed || l.keepsTime && !isSameTime {
 		l.since, l.goesOn = time.Now(), l.polled // the first may only catch up with what came before the end
 	}
-	l.keepsTime = l.keepsTime || l.polled && isSameTime
+	l.keepsTime = l.keepsTime || l.polled && isSameTime && (s.Time.Nanosecond() != 0 || time.Since(l.statusTimeSince) > 2*time.Second)
 	l.polled, l.statusTime, l.neverBegan = true, s.Time, s.State == provenance.Submitted
 }
 
@@ -114,10 +117,8 @@ func (j *job) seemsGivenUp() bool {
 		return l.refusal == notRunning
 	case l.end == endInError || j.server.Load().isPython03 && !j.subscriptionsSpeak:
 		return true
-	case l.end == endOrderly:
-		return l.refusal != notRefused
 	default:
-		return l.refusal >= declined
+		return l.refusal != notRefused
 	}
 }
 

@@ -7,7 +7,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 )
 
@@ -15,19 +14,18 @@ import (
 // content type, which servers get wrong: it takes server-sent events with any line ending and with
 // or without blank lines, objects that simply follow each other, and of course a single one.
 type splitter struct {
-	body     *bufio.Reader
-	lastRead *atomic.Int64 // when bytes last came, in Unix nanoseconds
-	isSSE    bool          // by its content type
-	afterCR  bool          // the last line has ended with a carriage return, to which a line feed belongs
+	body *bufio.Reader
+	in   *inbound // which is told what is seen of the stream
 
-	most, taken int // bytes, up to the end of the next object
-
-	event string // the name of the server-sent event at hand
-	scan  objectScanner
+	taken   int    // bytes since the last object
+	afterCR bool   // the last line has ended with a carriage return, to which a line feed belongs
+	event   string // the name of the server-sent event at hand
+	isSSE   bool   // by its content type
+	scan    objectScanner
 }
 
 func newSplitter(body io.Reader, in *inbound) *splitter {
-	return &splitter{body: bufio.NewReaderSize(body, 16<<10), lastRead: &in.lastRead, isSSE: in.isStream, most: in.maxReply}
+	return &splitter{body: bufio.NewReaderSize(body, 16<<10), in: in, isSSE: in.isStream}
 }
 
 // What servers send only to keep a stream open, or to say that it is over.
@@ -119,6 +117,8 @@ func (s *splitter) field(out io.Writer) (done bool, err error) {
 	}
 	value, err := s.readUntil("\r\n")
 	switch name {
+	case ":":
+		s.in.hasStarlettePings = s.in.hasStarlettePings || strings.HasPrefix(value, " ping - ")
 	case "event:":
 		s.event = strings.ToLower(strings.TrimSpace(value))
 	case "data:": // no blank line need follow
@@ -137,6 +137,10 @@ func (s *splitter) data(out io.Writer) (done bool, err error) {
 	}
 	if s.scan.isOpen() || ahead[0] == '{' {
 		return s.copyObject(out, "\r\n")
+	}
+	if bytes.HasPrefix(ahead, []byte("data:")) { // a server has made the line, and its library has again
+		s.skip(len("data:"))
+		return false, nil
 	}
 	return s.stray(out)
 }
@@ -198,14 +202,14 @@ func indexOfAny(content []byte, wanted string) int {
 
 // peek returns what has come of the body and is not read yet, and waits if that is nothing.
 func (s *splitter) peek() ([]byte, error) {
-	if s.taken > s.most {
-		return nil, replyTooLarge(s.most)
+	if s.taken > s.in.maxReply {
+		return nil, replyTooLarge(s.in.maxReply)
 	}
 	if s.body.Buffered() == 0 {
 		if _, err := s.body.Peek(1); err != nil {
 			return nil, err
 		}
-		s.lastRead.Store(time.Now().UnixNano())
+		s.in.lastRead.Store(time.Now().UnixNano())
 	}
 	return s.body.Peek(s.body.Buffered())
 }
