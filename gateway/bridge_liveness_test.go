@@ -134,10 +134,11 @@ func TestBridgeWaitsForTheTasksOfAPythonServerThatHidesItsExceptions(t *testing.
 
 func TestBridgeKeepsItsTasksWhileAServerComesBackUnusable(t *testing.T) {
 	t.Parallel()
-	var status, refused atomic.Int32
+	var status atomic.Int32
+	var mended atomic.Bool
 	done := replying(wildTask("completed", withAnswer("ANSWER")))
 	server := newWildServer(map[string]script{"waiting": {send: done}, "running": {send: replying(wildTask("working")), get: func(c *wildCall) {
-		if refused.Load() == 0 {
+		if !mended.Load() {
 			c.reply(wildTask("working"))
 		} else {
 			done(c)
@@ -149,19 +150,18 @@ func TestBridgeKeepsItsTasksWhileAServerComesBackUnusable(t *testing.T) {
 			scriptedHandler(polledCard, server.serve).ServeHTTP(w, r)
 			return
 		}
-		if body, _ := io.ReadAll(r.Body); code == http.StatusNotFound && strings.Contains(string(body), "message/send") {
-			refused.Add(1)
-		}
 		w.WriteHeader(code)
 	}))
 	t.Cleanup(front.Close)
-	alice := gt.Start(t, gt.WithUpstream(front.URL+"/card", "")).Client("alice")
+	hub := gt.Start(t, gt.WithUpstream(front.URL+"/card", ""))
+	alice := hub.Client("alice")
 	running := openRemote(t, alice, "running")
 	awaitEvents(t, alice, running.ID, 2)
 	status.Store(http.StatusServiceUnavailable)
 	waiting := openRemote(t, alice, "waiting")
 	status.Store(http.StatusNotFound)
-	gt.Eventually(t, func() bool { return refused.Load() >= 4 })
+	gt.Eventually(t, func() bool { return strings.Count(hub.Log(), "a task waits until its A2A server is mended") == 2 })
+	mended.Store(true)
 	status.Store(0)
 	outcome(t, running, provenance.Completed)
 	outcome(t, waiting, provenance.Completed)

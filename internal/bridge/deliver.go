@@ -74,12 +74,9 @@ func (j *job) deliverPrepared(ctx context.Context) error {
 		case sends == maxSends:
 			return &failure{sentence: "Tell the operator: the agent's server breaks off each time that it is sent this message."}
 		}
-		err := j.send(ctx)
+		err := j.ifUsable(ctx, func() error { return j.send(ctx) })
 		if isDown(err) && j.note.Heard { // the stream has broken, and polls will go on from there
 			return nil
-		}
-		if !j.note.Heard {
-			err = j.waitIfUnusable(ctx, err)
 		}
 		if down, ok := errors.AsType[outage](err); ok && !down.unheard {
 			sends++

@@ -93,7 +93,7 @@ var errNoTaskID = unreadable(errors.New("the task has no id, by which the rest o
 // poll calls use with the server's task and so many messages of its history, once the server is up.
 func (j *job) poll(ctx context.Context, history int, use func(*snapshot) error) error {
 	return j.untilUp(ctx, func() error {
-		err := j.waitIfUnusable(ctx, j.getTask(ctx, history, use))
+		err := j.ifUsable(ctx, func() error { return j.getTask(ctx, history, use) })
 		if isDown(err) { // which is not the task's silence
 			j.life.since = time.Now()
 		}

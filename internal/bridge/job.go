@@ -25,6 +25,7 @@ type job struct {
 	report *report
 	life   liveness
 
+	foundUnusable      bool // by the last call
 	subscriptionsSpeak bool // one has given an event, as those of a2a-python 0.3 do not by themselves
 
 	// These are nil once the job has left its turn.
@@ -114,8 +115,9 @@ func (j *job) fail(ctx context.Context, err error) error {
 	} else if known, ok := errors.AsType[*failure](err); ok {
 		f = known
 	}
+	sentence := f.sentence
 	if turnsAway(err) && !f.rejects {
-		f.sentence += fmt.Sprintf(` "gateway doctor --to %s" names the setting to change.`, *j.name.Load())
+		sentence += fmt.Sprintf(` "gateway doctor --to %s" names the setting to change.`, *j.name.Load())
 	}
 	if err := j.checkLog(ctx); err != nil {
 		return err
@@ -124,7 +126,7 @@ func (j *job) fail(ctx context.Context, err error) error {
 		defer j.abandon()
 	}
 	if f.rejects && !j.note.Heard && j.report.state == provenance.Submitted {
-		return j.turn.Reject(ctx, provenance.TextPart(f.sentence))
+		return j.turn.Reject(ctx, provenance.TextPart(sentence))
 	}
-	return j.turn.Fail(ctx, provenance.TextPart(f.sentence))
+	return j.turn.Fail(ctx, provenance.TextPart(sentence))
 }

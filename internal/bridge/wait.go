@@ -2,13 +2,10 @@ package bridge
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"sync"
 	"time"
-
-	"github.com/a2aproject/a2a-go/v2/a2a"
 
 	"github.com/uaigateway/uai-gateway/client"
 )
@@ -89,21 +86,4 @@ func (c *condition) set(now string) (changed bool) {
 	defer c.mu.Unlock()
 	changed, c.last = c.last != now, now
 	return changed
-}
-
-// turnsAway reports whether an error may come from wrong settings, and not from the call.
-func turnsAway(err error) bool {
-	return errors.Is(err, a2a.ErrUnauthenticated) || errors.Is(err, a2a.ErrUnauthorized) || errors.Is(err, a2a.ErrMethodNotFound)
-}
-
-// waitIfUnusable makes an outage of such an error if the server gives no card and turns a harmless call away too. So an
-// accepted task waits until that is mended. It returns any other error as it is.
-func (b *bridge) waitIfUnusable(ctx context.Context, err error) error {
-	if !turnsAway(err) {
-		return err
-	}
-	if _, noCard := b.fetchCard(ctx); noCard == nil || b.probe(ctx, b.server.Load()).state == ready {
-		return err
-	}
-	return outage{errors.New(err.Error()), true} // which is no longer a failure
 }
