@@ -38,6 +38,7 @@ type bridge struct {
 	// as it must when it waits for other memory. So only one does.
 	unreserved chan struct{}
 	logReads   chan struct{} // has an element for each reading of a log that is under way
+	sidePoll   chan struct{} // has an element during a poll beside a silent stream
 	jobs       runningJobs
 
 	server      atomic.Pointer[server]
@@ -64,7 +65,7 @@ func run(ctx context.Context, agent *client.Client, o Options, reporter Reporter
 	b := &bridge{
 		Options: o, agent: agent, http: newHTTPClient(o.TLS), reporter: reporter,
 		doubt: make(chan struct{}, 1), unreserved: make(chan struct{}, 1), logReads: make(chan struct{}, maxLogReads),
-		jobs: runningJobs{byTask: map[string]*runningJob{}},
+		sidePoll: make(chan struct{}, 1), jobs: runningJobs{byTask: map[string]*runningJob{}},
 	}
 	b.calls.changed, b.http.Transport = b.doubt, headRecorder{b.http.Transport.(*http.Transport)}
 	defer b.http.CloseIdleConnections()

@@ -1,7 +1,6 @@
 package bridge
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -150,66 +149,4 @@ func (j *job) givenUp() error {
 	}
 	return &failure{sentence: fmt.Sprintf("Try again later, or tell the operator: the task has not changed at the agent's server for %s, as after an exception. "+
 		"If that server works for so long without a word, raise %s.", silence, j.nameOf("silence"))}
-}
-
-// leaveWhenBehind ends a stream that stays silent while a poll shows that its task has settled, or has got its
-// authorization. The polls also keep a balancer from forgetting the connection.
-func (j *job) leaveWhenBehind(in *inbound) {
-	if j.note.Task == "" {
-		return
-	}
-	w := streamWatch{line: j.line, theirs: j.note.Task, stands: j.standing(), least: j.shortSilence() / 2}
-	if j.report.outOfTurn {
-		w.events = j.report.events
-	}
-	if j.awaitsAuthorization() {
-		w.waits, w.draining, w.least = true, j.draining, shortestWatch
-	}
-	in.idle.start(in.ctx, w.least, func(ctx context.Context) {
-		if w.awaitBehind(ctx) {
-			in.abort(errIdle)
-		}
-	})
-}
-
-// A streamWatch has what the goroutine that polls beside a silent stream needs of its job.
-type streamWatch struct {
-	line
-	theirs string // the server's ID of the task
-	stands func(a2aconv.Status) bool
-	least  time.Duration // between polls
-	events uint64        // of the log, if the job has left its turn
-
-	waits    bool // for authorization
-	draining <-chan struct{}
-}
-
-// awaitBehind reports true once the stream is of no more use, and false if ctx ends first.
-func (w *streamWatch) awaitBehind(ctx context.Context) bool {
-	for began := time.Now(); !w.waits || time.Since(began) < w.Silence; { // after which polls will do
-		if w.isBehind(ctx) {
-			return sleep(ctx, lateEvents)
-		}
-		select {
-		case <-time.After(max(w.least, watchPause(time.Since(began)))):
-		case <-w.draining:
-			return true
-		case <-ctx.Done():
-			return false
-		}
-	}
-	return true
-}
-
-func (w *streamWatch) isBehind(ctx context.Context) (behind bool) {
-	if w.events != 0 && hasEnded(w.checkLogAt(ctx, w.events)) {
-		return true
-	}
-	_ = contain(func() error { // the stream is no worse for a failed poll
-		return w.fetchTask(ctx, w.theirs, 0, func(t *snapshot) error {
-			behind = !w.stands(t.Status) && (w.waits || t.Status.State.Settled())
-			return nil
-		})
-	})
-	return behind
 }
