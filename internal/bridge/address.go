@@ -44,7 +44,13 @@ func isUnspecified(host string) bool {
 	return host == "" || err == nil && address.IsUnspecified()
 }
 
-func sameHost(a, b string) bool { return strings.EqualFold(a, b) || isLoopback(a) && isLoopback(b) }
+// sameHost takes localhost and its two addresses for one host. Another address on loopback may be another's server.
+func sameHost(a, b string) bool {
+	isLocalhost := func(host string) bool {
+		return strings.EqualFold(host, "localhost") || host == "127.0.0.1" || host == "::1"
+	}
+	return strings.EqualFold(a, b) || isLocalhost(a) && isLocalhost(b)
+}
 
 func sameOrigin(a, b *url.URL) bool {
 	return a.Scheme == b.Scheme && strings.EqualFold(a.Hostname(), b.Hostname()) && portOf(a) == portOf(b)

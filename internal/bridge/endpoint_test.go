@@ -49,6 +49,7 @@ func TestACardSendsTheBridgeOnlyWhereItMay(t *testing.T) {
 		{remote, "file://a.example/etc/passwd", "", refused},
 		{remote, "http://${HOST}:80x/", "", refused},
 		{local, "http://localhost.b.example/a2a", "", refused},
+		{local, "http://127.0.0.2:2/a2a", "", refused},
 		{local, "http://[::1]:2/a2a", "", "http://[::1]:2/a2a"},
 
 		// Where the card was found
