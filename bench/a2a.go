@@ -78,22 +78,36 @@ func (c caller) send(ctx context.Context) error {
 	return err
 }
 
-// againstPassThrough gives both sides the same requests. The pass-through ignores their tokens.
-func (b *bench) againstPassThrough(ctx context.Context) {
+// sending returns a run in which each caller sends one message after another.
+func sending(callers []caller) runner {
+	var calls []call
+	for _, c := range callers {
+		calls = append(calls, c.send)
+	}
+	return calling(calls...)
+}
+
+func (b *bench) a2aCalls(ctx context.Context) {
 	u := b.startUpstream(ctx, echoAgent)
 	h := b.startHub(ctx, b.callers, u.entry())
+	b.report.note("a2a_load", fmt.Sprintf("%d callers on JSON-RPC, %d bytes of text; behind both is one a2a-go server", b.callers, smallSize))
+	b.compareWithPassThrough(ctx, h, u, "vs_a2a_passthrough", "a2a", sending)
+}
+
+// compareWithPassThrough gives both sides the same requests. The pass-through ignores their tokens.
+// The ratio of their rates is reported under key, and the other keys begin with prefix.
+func (b *bench) compareWithPassThrough(ctx context.Context, h *hub, u upstream, key, prefix string, work func([]caller) runner) {
 	address := b.freeAddresses(ctx, 1)[0]
 	bare := b.startRole(ctx, address, passThroughRole, address, u.address, h.dir)
 	sides := []*side{{name: "gateway", servers: []process{h.process}}, {name: "passthrough", servers: []process{bare}}}
 	for i, url := range []string{h.jsonRPC(u.name), "https://" + address} {
-		var calls []call
+		var callers []caller
 		for n := range b.callers {
-			calls = append(calls, b.caller(ctx, h, n, url, new(retries)).send)
+			callers = append(callers, b.caller(ctx, h, n, url, new(retries)))
 		}
-		sides[i].run, sides[i].behind = calling(calls...), []process{u.process}
+		sides[i].run, sides[i].behind = work(callers), []process{u.process}
 	}
 	b.alternate(ctx, b.run, sides...)
-	b.report.note("a2a_load", fmt.Sprintf("%d callers on JSON-RPC, %d bytes of text; behind both is one a2a-go server", b.callers, smallSize))
-	b.report.add("vs_a2a_passthrough", ratios(sides[0], sides[1], result.rate)...)
-	b.describe("a2a", sides...)
+	b.report.add(key, ratios(sides[0], sides[1], result.rate)...)
+	b.describe(prefix, sides...)
 }

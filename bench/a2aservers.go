@@ -30,8 +30,14 @@ func serveUpstream(args []string) error {
 		return errors.New("give an address and an agent's name")
 	}
 	mux := http.NewServeMux()
-	mux.Handle("/a2a", a2asrv.NewJSONRPCHandler(a2asrv.NewHandler(upstreamAgents[args[1]].execute,
-		a2asrv.WithLogger(slog.New(slog.DiscardHandler)), a2asrv.WithTaskStore(forgetfulStore{taskstore.NewInMemory(nil)}))))
+	handler := a2asrv.NewHandler(upstreamAgents[args[1]].execute,
+		a2asrv.WithLogger(slog.New(slog.DiscardHandler)), a2asrv.WithTaskStore(forgetfulStore{taskstore.NewInMemory(nil)}))
+	if args[1] == streamingAgent {
+		streams := streamer{handler, make(chan struct{})}
+		mux.Handle(seenPath, streams)
+		handler = streams
+	}
+	mux.Handle("/a2a", a2asrv.NewJSONRPCHandler(handler))
 	mux.Handle(a2asrv.WellKnownAgentCardPath, a2asrv.NewStaticAgentCardHandler(&a2a.AgentCard{
 		Name: args[1], Description: "An agent of the benchmark", Version: "1", Capabilities: a2a.AgentCapabilities{Streaming: true},
 		SupportedInterfaces: []*a2a.AgentInterface{jsonRPC("http://" + args[0] + "/a2a")}, Skills: []a2a.AgentSkill{{ID: args[1], Name: args[1]}},
@@ -39,7 +45,7 @@ func serveUpstream(args []string) error {
 	return (&http.Server{Addr: args[0], Handler: mux, ReadHeaderTimeout: timeout}).ListenAndServe()
 }
 
-// A passThrough hands SendMessage to a2a-go's client, and is asked for nothing else.
+// A passThrough hands SendMessage and SendStreamingMessage to a2a-go's client, and is asked for nothing else.
 type passThrough struct {
 	a2asrv.RequestHandler
 	upstream *a2aclient.Client
@@ -47,6 +53,10 @@ type passThrough struct {
 
 func (p passThrough) SendMessage(ctx context.Context, request *a2a.SendMessageRequest) (a2a.SendMessageResult, error) {
 	return p.upstream.SendMessage(ctx, request)
+}
+
+func (p passThrough) SendStreamingMessage(ctx context.Context, request *a2a.SendMessageRequest) iter.Seq2[a2a.Event, error] {
+	return p.upstream.SendStreamingMessage(ctx, request)
 }
 
 // servePassThrough takes ADDRESS, UPSTREAM_ADDRESS, and the folder of a hub for its mTLS.
@@ -80,9 +90,10 @@ func newA2AClient(ctx context.Context, url string, transport http.RoundTripper, 
 }
 
 const (
-	echoAgent   = "echo"
-	filesAgent  = "files"
-	askingAgent = "asking"
+	echoAgent      = "echo"
+	filesAgent     = "files"
+	askingAgent    = "asking"
+	streamingAgent = "streaming"
 )
 
 // upstreamAgents are what an upstream can be, by name.
@@ -90,9 +101,10 @@ var upstreamAgents = map[string]struct {
 	id      uai.ID
 	execute a2asrv.AgentExecutorFunc
 }{
-	echoAgent:   {9002, echo},
-	filesAgent:  {9003, answerWithFile},
-	askingAgent: {9004, askBack},
+	echoAgent:      {9002, echo},
+	filesAgent:     {9003, answerWithFile},
+	askingAgent:    {9004, askBack},
+	streamingAgent: {9005, echo}, // whose streams come from a [streamer]
 }
 
 // A forgetfulStore keeps only the end of each task's history. The SDK copies a whole task several times in

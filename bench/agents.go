@@ -113,8 +113,8 @@ func (b *bench) idle(ctx context.Context) {
 	h, resident := b.idleHub(ctx)
 	b.report.add("idle_rss_mb", resident/megabyte)
 	addresses := b.freeAddresses(ctx, 2)
-	sidecar := b.start(ctx, nil, b.binary, "sidecar", "--profile", h.profile.Dir,
-		"--socket", filepath.Join(b.dir, "s"), "--http", addresses[0], "--admin", addresses[1])
+	sidecar := b.start(ctx, b.command(ctx, nil, b.binary, "sidecar", "--profile", h.profile.Dir,
+		"--socket", filepath.Join(b.dir, "s"), "--http", addresses[0], "--admin", addresses[1]))
 	b.awaitReady(ctx, addresses[1])
 	b.report.add("sidecar_idle_rss_mb", b.resident(ctx, sidecar)/megabyte)
 }

@@ -15,7 +15,7 @@ const backlogSenders = 2
 func (b *bench) backlogs(ctx context.Context) {
 	messages := make([]series, backlogSenders)
 	for i := range messages {
-		messages[i] = b.newSeries(agentID(2*i), agentID(1), smallSize)
+		messages[i] = b.newSeries(agentID(2*i), agentID(1), b.smallLoad())
 	}
 	var stored, delivered [2]*side
 	var resident, peak float64
@@ -70,9 +70,9 @@ func (f *flow) empty(ctx context.Context, count int) error {
 	ctx, fail := f.watch(ctx)
 	defer fail(nil)
 	all := make(chan struct{})
-	finish, err := f.lanes[0].receive(ctx, func(message []byte) {
+	finish, err := f.lanes[0].receive(ctx, func(message, part []byte) {
 		from := slices.IndexFunc(f.lanes, func(l *lane) bool { return bytes.HasPrefix(message, l.series.head) })
-		if err := f.lanes[max(from, 0)].checkOff(message); err != nil {
+		if err := f.lanes[max(from, 0)].checkOff(message, part); err != nil {
 			fail(err)
 			return
 		}

@@ -27,11 +27,14 @@ type bench struct {
 	plan
 	binary      string   // the gateway
 	environment []string // what servers get on top of this program's
+	profileDir  string   // where profiles go, if any are wanted
+	profiles    int      // how many have been begun
 	progress    io.Writer
 	started     time.Time
 	report      report
 
 	// Of the part that is running.
+	partName string
 	dir      string
 	fail     context.CancelCauseFunc
 	running  sync.WaitGroup // goroutines that end with its context, and are waited for before the cleanups
@@ -83,6 +86,7 @@ func (b *bench) measure(ctx context.Context, under string, chosen []part) error 
 // measurePart gives a part servers and stores of its own, so that none inherits another's.
 func (b *bench) measurePart(ctx context.Context, root string, p part) (err error) {
 	b.say("%s", p.name)
+	b.partName = p.name
 	if b.dir, err = os.MkdirTemp(root, p.name); err != nil {
 		return err
 	}

@@ -17,26 +17,22 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/uaigateway/uai-gateway/internal/cli"
 	"github.com/uaigateway/uai-gateway/internal/testkit/paralleltest"
 	"github.com/uaigateway/uai-gateway/internal/testkit/pgtest"
 )
 
 // TestMain lets the test's binary be each server, and the gateway too.
 func TestMain(m *testing.M) {
-	switch {
-	case len(os.Args) > 1 && roles[os.Args[1]] != nil:
+	if len(os.Args) > 1 && roles[os.Args[1]] != nil {
 		main()
-	case len(os.Args) > 1 && !strings.HasPrefix(os.Args[1], "-"):
-		os.Exit(cli.Main())
-	default:
-		paralleltest.Widen()
-		os.Exit(m.Run())
+		return
 	}
+	paralleltest.Widen()
+	os.Exit(m.Run())
 }
 
 var tinyPlan = plan{
-	rounds: 2, run: time.Millisecond, inFlight: 8, pairs: 2, callers: 2, agents: 20, backlog: 100, tasks: 10, restored: 10, listed: 5, turns: minTurns,
+	rounds: 2, run: time.Millisecond, inFlight: 8, pairs: 2, callers: 2, agents: 20, backlog: 100, tasks: 10, restored: 10, listed: 5, turns: minTurns, answerChunks: 5,
 	replies: burst{2, 1000}, uploads: burst{2, 1000}, reads: burst{2, 3000}, chunks: burst{2, 20}, memoryGuard: fullPlan.memoryGuard,
 }
 
@@ -62,19 +58,21 @@ func tiny(t *testing.T, progress io.Writer) (b *bench, dir string) {
 func TestEachPartGivesItsKeys(t *testing.T) {
 	t.Parallel()
 	keys := map[string][]string{
-		"default": {"vs_jetstream_default", "vs_jetstream_default_min", "default_gateway_p99_us", "default_jetstream_server_cpu_us"},
-		"many":    {"vs_jetstream_default_many"},
-		"fsync":   {"vs_jetstream_fsync", "vs_jetstream_fsync_async"},
-		"latency": {"latency_vs_jetstream_fsync"},
-		"4k":      {"vs_jetstream_default_4k"},
-		"256k":    {"vs_jetstream_default_256k"},
-		"a2a":     {"vs_a2a_passthrough", "a2a_passthrough_behind_cpu_us"},
-		"idle":    {"idle_rss_mb", "sidecar_idle_rss_mb"},
-		"agents":  {"kb_per_connection", "growth_agents_message", "growth_agents_search", "growth_agents_page"},
-		"backlog": {"backlog_rss_mb", "growth_backlog_store", "growth_backlog_deliver"},
-		"tasks":   {"growth_tasks_message", "growth_tasks_search", "growth_tasks_page"},
-		"cluster": {"cluster_messages_gateway_per_second", "cluster_tasks_gateway_behind_cpu_us", "cluster_a2a_gateway_p99_us"},
-		"replica": {"replica_small_start_ms", "replica_large_rss_mb"},
+		"default":    {"vs_jetstream_default", "vs_jetstream_default_min", "default_gateway_p99_us", "default_jetstream_server_cpu_us"},
+		"many":       {"vs_jetstream_default_many"},
+		"fsync":      {"vs_jetstream_fsync", "vs_jetstream_fsync_async"},
+		"latency":    {"latency_vs_jetstream_fsync"},
+		"parts-4k":   {"parts_4k_vs_jetstream"},
+		"parts-256k": {"parts_256k_vs_jetstream"},
+		"stream":     {"stream_vs_a2a_passthrough", "stored_kb_per_streamed_answer", "stream_gateway_behind_cpu_us"},
+		"256k":       {"vs_jetstream_default_256k"},
+		"a2a":        {"vs_a2a_passthrough", "a2a_passthrough_behind_cpu_us"},
+		"idle":       {"idle_rss_mb", "sidecar_idle_rss_mb"},
+		"agents":     {"kb_per_connection", "growth_agents_message", "growth_agents_search", "growth_agents_page"},
+		"backlog":    {"backlog_rss_mb", "growth_backlog_store", "growth_backlog_deliver"},
+		"tasks":      {"growth_tasks_message", "growth_tasks_search", "growth_tasks_page"},
+		"cluster":    {"cluster_messages_gateway_per_second", "cluster_tasks_gateway_behind_cpu_us", "cluster_a2a_gateway_p99_us"},
+		"replica":    {"replica_small_start_ms", "replica_large_rss_mb"},
 
 		"replies":      {"replies_peak_mib", "replies_completed", "replies_small_served"},
 		"uploads":      {"uploads_peak_mib", "uploads_retries"},
@@ -187,14 +185,14 @@ func TestWhatCannotBeMeasuredIsRefusedAtOnce(t *testing.T) {
 func TestTheTextJudgesMediansByTheirTargets(t *testing.T) {
 	t.Parallel()
 	var r report
-	r.add("vs_jetstream_default", 9, 1, 1.5)
+	r.add("vs_jetstream_default", 9, 1, 2)
 	r.add("vs_jetstream_fsync", 20, 9)
 	r.add("idle_rss_mb", 40.5)
 	r.add("backlog_rss_mb", 256)
 	var text strings.Builder
 	require.NoError(t, r.writeText(&text))
 	assert.Contains(t, strings.Join(strings.Fields(text.String()), " "), ""+
-		"vs_jetstream_default 1.5 (1 to 9) meets its target of at least 1.5 "+
+		"vs_jetstream_default 2 (1 to 9) meets its target of at least 2 "+
 		"vs_jetstream_fsync 14.5 (9 to 20) MISSES its target of at least 15 "+
 		"idle_rss_mb 40.5 MISSES its target of at most 40 "+
 		"backlog_rss_mb 256 meets its target of at most 256")

@@ -93,6 +93,7 @@ func (b *bench) alternate(ctx context.Context, d time.Duration, sides ...*side) 
 
 // record makes one run of a side, and keeps its result.
 func (b *bench) record(ctx context.Context, s *side, d time.Duration, what string) {
+	defer b.profileClients(s)()
 	r := b.once(ctx, s, d)
 	s.results = append(s.results, r)
 	b.sayResult(what, r)

@@ -13,7 +13,8 @@ import (
 
 // A publisher is the sending half of a [link].
 type publisher interface {
-	// post sends messages in order, each with an ID, and waits for no receipt of them.
+	// post sends messages in order, each with an ID, and waits for no receipt of them. The
+	// bytes of a message's part follow its own.
 	post(ctx context.Context, burst [][]byte) error
 
 	// flush waits until the server has said that it has all that was posted.
@@ -27,19 +28,26 @@ type link interface {
 	// receive returns once the receiver is ready. That calls handle for one message at a
 	// time, and then acknowledges it. finish returns once the server has taken in every
 	// acknowledgement, or ctx has ended.
-	receive(ctx context.Context, handle func(message []byte)) (finish func() error, err error)
+	receive(ctx context.Context, handle func(message, part []byte)) (finish func() error, err error)
 }
 
 // A load is what both sides of a comparison are given.
 type load struct {
 	pairs    int
 	size     int           // of a message
+	partSize int           // of the one part that comes with each message, or 0 for none
 	inFlight int           // for each pair, from the sending until the receiver acknowledges
 	pause    time.Duration // before each message, for one that is to be alone
 }
 
 // burst is how many messages a sender posts at once, as soon as there is room for them.
 func (l load) burst() int { return max(l.inFlight/4, 1) }
+
+// split separates the bytes of a message from those of its part.
+func (l load) split(both []byte) (message, part []byte) {
+	at := max(len(both)-l.partSize, 0)
+	return both[:at], both[at:]
+}
 
 // A lane is a link, with counts of what has gone over it in all runs.
 type lane struct {
@@ -50,9 +58,9 @@ type lane struct {
 }
 
 // checkOff counts a message as delivered. It fails unless that is the next of the series, unchanged.
-func (l *lane) checkOff(message []byte) error {
+func (l *lane) checkOff(message, part []byte) error {
 	next := int(l.delivered.Load())
-	switch n, intact := l.series.number(message); {
+	switch n, intact := l.series.number(message, part); {
 	case !intact:
 		return fmt.Errorf("message %d arrived with other bytes", next)
 	case n < next:
@@ -160,8 +168,8 @@ func openWindow(ctx context.Context, fail context.CancelCauseFunc, l load, lane 
 	var posted time.Time
 	const sampled = 17 // a prime, so that each place in a burst has its turn
 	arrived := 0
-	w.finish, err = lane.receive(ctx, func(message []byte) {
-		if err := lane.checkOff(message); err != nil {
+	w.finish, err = lane.receive(ctx, func(message, part []byte) {
+		if err := lane.checkOff(message, part); err != nil {
 			fail(err)
 			return
 		}

@@ -18,14 +18,14 @@ import (
 // so it verifies each hop record and parses each message.
 type gatewayLink struct {
 	sender, receiver *client.Client
-	inFlight         int
-	pending          []*client.Pending
+	load
+	pending []*client.Pending
 }
 
 // pairSeries returns the messages of each pair. Agent 2n sends to agent 2n+1.
 func (b *bench) pairSeries(l load) (all []series) {
 	for i := range l.pairs {
-		all = append(all, b.newSeries(agentID(2*i), agentID(2*i+1), l.size))
+		all = append(all, b.newSeries(agentID(2*i), agentID(2*i+1), l))
 	}
 	return all
 }
@@ -33,13 +33,18 @@ func (b *bench) pairSeries(l load) (all []series) {
 // gatewayFlow has the senders at one gateway, and the receivers at the same or its replica.
 func (b *bench) gatewayFlow(from, to *hub, l load, messages []series) *flow {
 	return newFlow(l, messages, func(pair int) link {
-		return &gatewayLink{sender: b.client(from, 2*pair), receiver: b.client(to, 2*pair+1), inFlight: l.inFlight}
+		return &gatewayLink{sender: b.client(from, 2*pair), receiver: b.client(to, 2*pair+1), load: l}
 	})
 }
 
 func (l *gatewayLink) post(ctx context.Context, burst [][]byte) error {
-	for _, m := range burst {
-		l.pending = append(l.pending, l.sender.Post(ctx, provenance.Envelope{Message: m}))
+	for _, both := range burst {
+		message, part := l.split(both)
+		envelope := provenance.Envelope{Message: message}
+		if len(part) > 0 {
+			envelope.Parts = []provenance.Part{{Kind: provenance.File, Data: part}}
+		}
+		l.pending = append(l.pending, l.sender.Post(ctx, envelope))
 	}
 	return l.collect(l.inFlight)
 }
@@ -58,13 +63,17 @@ func (l *gatewayLink) collect(left int) error {
 
 // receive finishes by leaving the stream, which the gateway ends once the acknowledgements
 // are on disk.
-func (l *gatewayLink) receive(ctx context.Context, handle func([]byte)) (finish func() error, err error) {
+func (l *gatewayLink) receive(ctx context.Context, handle func(message, part []byte)) (finish func() error, err error) {
 	connected, drain, ended := make(chan struct{}), make(chan struct{}), make(chan error, 1)
 	announce := sync.OnceFunc(func() { close(connected) })
 	options := client.ServeOptions{Prefetch: l.inFlight, Drain: drain, Connected: func(client.Welcome) { announce() }}
 	go func() {
 		ended <- l.receiver.ServeWith(ctx, options, func(_ context.Context, d *client.Delivery) error {
-			handle(d.Envelope.Message)
+			var part []byte
+			if len(d.Envelope.Parts) == 1 {
+				part = d.Envelope.Parts[0].Data
+			}
+			handle(d.Envelope.Message, part)
 			return nil
 		})
 	}()

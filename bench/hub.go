@@ -98,7 +98,7 @@ func (h *hub) edit(old, replacement string) error {
 
 // serve runs the gateway, waits until it is ready, and from then on scrapes its metrics.
 func (b *bench) serve(ctx context.Context, h *hub) {
-	h.process = b.start(ctx, h.environment, b.binary, "serve", "--config", h.settings)
+	h.process = b.startGateway(ctx, h)
 	b.awaitReady(ctx, h.listen.Admin)
 	b.scrape(ctx, h)
 }

@@ -40,11 +40,17 @@ func (b *bench) latency(ctx context.Context) {
 	b.compare(ctx, comparison{key: "latency_vs_jetstream_fsync", prefix: "latency", load: l, sync: syncAlways, figure: result.p50})
 }
 
-func (b *bench) mediumMessages(ctx context.Context) {
-	l := load{pairs: 1, size: 4 << 10, inFlight: max(b.inFlight/4, minInFlight)}
-	b.compare(ctx, comparison{key: "vs_jetstream_default_4k", prefix: "size_4k", load: l, figure: result.rate})
+func (b *bench) mediumParts(ctx context.Context) {
+	l := load{pairs: 1, size: smallSize, partSize: 4 << 10, inFlight: max(b.inFlight/4, minInFlight)}
+	b.compare(ctx, comparison{key: "parts_4k_vs_jetstream", prefix: "parts_4k", load: l, figure: result.rate})
 }
 
+func (b *bench) largeParts(ctx context.Context) {
+	l := load{pairs: 1, size: smallSize, partSize: 256 << 10, inFlight: max(b.inFlight/125, minInFlight)}
+	b.compare(ctx, comparison{key: "parts_256k_vs_jetstream", prefix: "parts_256k", load: l, figure: result.rate})
+}
+
+// largeMessages are all claims, which the gateway and the receiver validate.
 func (b *bench) largeMessages(ctx context.Context) {
 	l := load{pairs: 1, size: 256 << 10, inFlight: max(b.inFlight/125, minInFlight)}
 	b.compare(ctx, comparison{key: "vs_jetstream_default_256k", prefix: "size_256k", load: l, figure: result.rate})

@@ -4,6 +4,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -28,9 +29,11 @@ var parts = []part{
 	{"many", (*bench).manyPairs},
 	{"fsync", (*bench).synced},
 	{"latency", (*bench).latency},
-	{"4k", (*bench).mediumMessages},
+	{"parts-4k", (*bench).mediumParts},
+	{"parts-256k", (*bench).largeParts},
 	{"256k", (*bench).largeMessages},
-	{"a2a", (*bench).againstPassThrough},
+	{"a2a", (*bench).a2aCalls},
+	{"stream", (*bench).streams},
 	{"idle", (*bench).idle},
 	{agentsPart, (*bench).manyAgents},
 	{"backlog", (*bench).backlogs},
@@ -50,18 +53,19 @@ var parts = []part{
 
 // A plan is how much is measured.
 type plan struct {
-	rounds   int           // each side runs once in each
-	run      time.Duration // for how long a run starts new work
-	rest     time.Duration // before memory is read
-	inFlight int           // small messages, of a lone sender
-	pairs    int           // of senders and receivers, where there are many
-	callers  int           // of an A2A agent
-	agents   int
-	backlog  int
-	tasks    int
-	restored int // tasks that a replica starts on
-	listed   int // agents in the settings, of which none connects
-	turns    int // of the longer conversation
+	rounds       int           // each side runs once in each
+	run          time.Duration // for how long a run starts new work
+	rest         time.Duration // before memory is read
+	inFlight     int           // small messages, of a lone sender
+	pairs        int           // of senders and receivers, where there are many
+	callers      int           // of an A2A agent
+	answerChunks int           // of a streamed answer
+	agents       int
+	backlog      int
+	tasks        int
+	restored     int // tasks that a replica starts on
+	listed       int // agents in the settings, of which none connects
+	turns        int // of the longer conversation
 
 	replies, uploads, reads burst
 	chunks                  burst   // whose size is a number of chunks
@@ -77,12 +81,15 @@ const minInFlight, maxInFlight = 4, 4000
 
 var fullPlan = plan{
 	rounds: 7, run: 2 * time.Second, rest: 2 * time.Second, inFlight: maxInFlight, pairs: 100, callers: 32, agents: 5000, backlog: 1_000_000, tasks: 5000,
-	restored: 200_000, listed: 50_000, turns: 2000,
+	restored: 200_000, listed: 50_000, turns: 2000, answerChunks: 500,
 	replies: burst{64, 14 * mebibyte}, uploads: burst{50, 15 * mebibyte}, reads: burst{8, 45 * mebibyte}, chunks: burst{10, 79_000}, memoryGuard: 4096 * mebibyte,
 }
 
-// roles are the servers that this program becomes when its first argument names one.
-var roles = map[string]func(args []string) error{natsRole: serveNATS, upstreamRole: serveUpstream, passThroughRole: servePassThrough}
+// roles are what this program becomes when its first argument names one.
+var roles = map[string]func(args []string) error{
+	natsRole: serveNATS, upstreamRole: serveUpstream, passThroughRole: servePassThrough,
+	"serve": runGateway, "sidecar": runGateway, "restore": runGateway,
+}
 
 func main() {
 	var err error
@@ -110,6 +117,8 @@ func command(ctx context.Context, p plan, args []string, stdout, stderr io.Write
 	only := flags.String("only", "", "run only these `parts`, with commas between: "+partNames())
 	export := flags.Bool("otlp", false, "have each gateway export its traces and metrics, to a collector in this process")
 	binary := flags.String("gateway", "", "measure the binary at this `path`, and build none")
+	profileDir := flags.String("profile", "", "write profiles of each gateway and of the clients into this `folder`; the gateway is then the one linked into this program")
+	rounds := flags.Int("rounds", 0, "how many `times` each side runs (default 7, or 3 with --quick)")
 	dir := flags.String("dir", "", "keep the stores under this `folder`, which must be on a disk (default: the temporary folder, or else the user's cache)")
 	flags.IntVar(&p.inFlight, "in-flight", p.inFlight, "how many small `messages` a lone sender has in flight; large ones are fewer in proportion")
 	flags.IntVar(&p.turns, "turns", p.turns, "how many `turns` the longer conversation has; the shorter has a tenth")
@@ -128,6 +137,13 @@ func command(ctx context.Context, p plan, args []string, stdout, stderr io.Write
 	if *quick {
 		p.rounds, p.run = 3, p.run*3/10
 	}
+	if *rounds < 0 {
+		return errors.New("give --rounds a number of at least 1")
+	}
+	p.rounds = cmp.Or(*rounds, p.rounds)
+	if *profileDir != "" && *binary != "" {
+		return errors.New("--profile runs the gateway that is linked into this program: leave out --gateway")
+	}
 	chosen, err := chooseParts(*only)
 	if err != nil {
 		return err
@@ -145,6 +161,11 @@ func command(ctx context.Context, p plan, args []string, stdout, stderr io.Write
 		return err
 	}
 	b := &bench{plan: p, binary: *binary, progress: stderr, started: time.Now()}
+	if *profileDir != "" {
+		if err := b.profileInto(*profileDir); err != nil {
+			return err
+		}
+	}
 	measure := b.measure
 	if *export {
 		measure = b.measureExporting

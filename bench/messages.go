@@ -29,12 +29,20 @@ const (
 	numberWidth = 10
 )
 
-// A series is valid UAI-1 messages that differ only in their number.
-type series struct{ head, tail []byte }
+// A series is valid UAI-1 messages that differ only in their number. Each may come with a part.
+type series struct {
+	head, tail []byte
+	partSize   int
+	random     []byte // from which the parts are cut
+}
+
+// partCycle is how many bytes of parts a series has before one overlaps another. A store would have
+// to compress across that many to gain anything.
+const partCycle = 32 << 20
 
 // newSeries fills its messages with claims, to within one of the size. They are the
 // costliest bytes to validate, and their numbers are random.
-func (b *bench) newSeries(from, to uai.ID, size int) series {
+func (b *bench) newSeries(from, to uai.ID, l load) series {
 	claim := func(n int64) uai.Claim { return uai.Fact(flight, wantsSeats, uai.Int(n), trip) }
 	m := uai.NewMessage(from, to, uai.ActRequest, claim(numberBase))
 	m.Provenance.Time = m.Provenance.Time.Truncate(time.Second)
@@ -45,7 +53,7 @@ func (b *bench) newSeries(from, to uai.ID, size int) series {
 	b.check(err)
 	each := len(two) - len(one)
 	m.Claims[1] = claim(2)
-	for range (size - len(two) + each/2) / each {
+	for range (l.size - len(two) + each/2) / each {
 		m.Claims = append(m.Claims, claim(numberBase+rand.Int64N(8*numberBase))) //nolint:gosec // not a secret
 	}
 	encoded, err := m.Encode()
@@ -54,21 +62,38 @@ func (b *bench) newSeries(from, to uai.ID, size int) series {
 	if !found {
 		b.check(errors.New("an encoded message does not show its number"))
 	}
-	return series{head, tail}
+	s := series{head: head, tail: tail, partSize: l.partSize}
+	if l.partSize > 0 {
+		s.random = randomFile(int(from), partCycle+l.partSize)
+	}
+	return s
 }
 
-func (s series) size() int { return len(s.head) + numberWidth + len(s.tail) }
+// size is that of a message with its part.
+func (s series) size() int { return len(s.head) + numberWidth + len(s.tail) + s.partSize }
 
+// message returns the nth message, followed by its part.
 func (s series) message(n int) []byte {
 	m := append(make([]byte, 0, s.size()), s.head...)
-	return append(strconv.AppendInt(m, int64(numberBase+n), 10), s.tail...)
+	m = append(strconv.AppendInt(m, int64(numberBase+n), 10), s.tail...)
+	return append(m, s.part(n)...)
+}
+
+// part shifts by a byte in each cycle, so that the same part does not come again soon.
+func (s series) part(n int) []byte {
+	if s.partSize == 0 {
+		return nil
+	}
+	perCycle := partCycle / s.partSize
+	return s.random[n%perCycle*s.partSize+n/perCycle%s.partSize:][:s.partSize]
 }
 
 // number reports false unless every other byte is as it was sent.
-func (s series) number(m []byte) (int, bool) {
-	if len(m) != s.size() || !bytes.HasPrefix(m, s.head) || !bytes.HasSuffix(m, s.tail) {
+func (s series) number(m, part []byte) (int, bool) {
+	if len(m) != s.size()-s.partSize || !bytes.HasPrefix(m, s.head) || !bytes.HasSuffix(m, s.tail) {
 		return 0, false
 	}
 	n, err := strconv.Atoi(string(m[len(s.head):][:numberWidth]))
-	return n - numberBase, err == nil
+	n -= numberBase
+	return n, err == nil && n >= 0 && bytes.Equal(part, s.part(n))
 }

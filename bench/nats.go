@@ -43,7 +43,7 @@ type natsLink struct {
 	publisher
 	receiver *nats.Conn
 	consumer jetstream.Consumer
-	inFlight int
+	load
 }
 
 // natsFlow makes streams of its own at the broker, which keeps them on file.
@@ -58,7 +58,7 @@ func (b *bench) natsFlow(ctx context.Context, h *hub, n broker, way natsWay, l l
 	}
 	return newFlow(l, messages, func(pair int) link {
 		sender := connect(2 * pair)
-		opened := &natsLink{receiver: connect(2*pair + 1), inFlight: l.inFlight}
+		opened := &natsLink{receiver: connect(2*pair + 1), load: l}
 		subject := fmt.Sprint(prefix, ".", pair)
 		stream := jetstream.StreamConfig{
 			Name: fmt.Sprint(prefix, pair), Subjects: []string{subject}, Retention: jetstream.WorkQueuePolicy,
@@ -80,10 +80,10 @@ func (b *bench) natsFlow(ctx context.Context, h *hub, n broker, way natsWay, l l
 	})
 }
 
-func (l *natsLink) receive(ctx context.Context, handle func([]byte)) (finish func() error, err error) {
+func (l *natsLink) receive(ctx context.Context, handle func(message, part []byte)) (finish func() error, err error) {
 	// With twice the room, a request for more is never what a message waits for.
 	consuming, err := l.consumer.Consume(func(m jetstream.Msg) {
-		handle(m.Data())
+		handle(l.split(m.Data()))
 		_ = m.Ack() // finish finds one that is missing
 	}, jetstream.PullMaxMessages(max(2*l.inFlight, jetstream.DefaultMaxMessages)))
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"time"
@@ -17,21 +18,25 @@ import (
 // A process is the ID of a server that runs until its part ends.
 type process int
 
-// start runs a program, with more variables in its environment. If it ends early, the part
-// fails with the end of its log.
-func (b *bench) start(ctx context.Context, environment []string, program string, args ...string) process {
+// command returns a server's command, with more variables in its environment.
+func (b *bench) command(ctx context.Context, environment []string, program string, args ...string) *exec.Cmd {
+	cmd := harness.Command(ctx, program, args...)
+	cmd.Env = slices.Concat(os.Environ(), b.environment, environment)
+	return cmd
+}
+
+// start runs a server. If it ends before ctx, the part fails with the end of its log.
+func (b *bench) start(ctx context.Context, cmd *exec.Cmd) process {
 	log, err := os.CreateTemp(b.dir, "log")
 	b.check(err)
 	defer log.Close()
-	cmd := harness.Command(ctx, program, args...)
 	cmd.Stdout, cmd.Stderr = log, log
-	cmd.Env = slices.Concat(os.Environ(), b.environment, environment)
 	b.check(cmd.Start())
 	b.running.Go(func() {
 		_ = cmd.Wait() // its state is in the message
 		if ctx.Err() == nil {
 			text, _ := os.ReadFile(log.Name())
-			b.fail(fmt.Errorf("%s %s ended early (%s):\n%s", filepath.Base(program), args[0], cmd.ProcessState, text[max(0, len(text)-2000):]))
+			b.fail(fmt.Errorf("%s %s ended early (%s):\n%s", filepath.Base(cmd.Path), cmd.Args[1], cmd.ProcessState, text[max(0, len(text)-2000):]))
 		}
 	})
 	return process(cmd.Process.Pid)
@@ -41,7 +46,7 @@ func (b *bench) start(ctx context.Context, environment []string, program string,
 func (b *bench) startRole(ctx context.Context, address string, args ...string) process {
 	self, err := os.Executable()
 	b.check(err)
-	p := b.start(ctx, nil, self, args...)
+	p := b.start(ctx, b.command(ctx, nil, self, args...))
 	b.check(await(ctx, func() error {
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 		if err != nil {

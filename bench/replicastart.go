@@ -46,7 +46,7 @@ func (b *bench) startOnce(ctx context.Context, of *hub, u upstream, tasks int) (
 	defer stop()
 	h := b.replica(ctx, of)
 	began := time.Now()
-	p := b.start(ctx, nil, b.binary, "serve", "--config", h.settings)
+	p := b.startGateway(ctx, h)
 	b.awaitReady(ctx, h.listen.Admin)
 	took = time.Since(began)
 	owner := b.caller(ctx, h, 0, h.jsonRPC(u.name), new(retries))

@@ -20,11 +20,15 @@ type target struct {
 }
 
 var targets = []target{
-	{"vs_jetstream_default", true, 1.5},
-	{"vs_jetstream_default_many", true, 1.5},
+	{"vs_jetstream_default", true, 2},
+	{"vs_jetstream_default_many", true, 1.8},
 	{"vs_jetstream_fsync", true, 15},
-	{"latency_vs_jetstream_fsync", false, 1.25},
-	{"vs_a2a_passthrough", true, 0.5},
+	{"latency_vs_jetstream_fsync", false, 1.4},
+	{"parts_4k_vs_jetstream", true, 1},
+	{"parts_256k_vs_jetstream", true, 0.6},
+	{"vs_a2a_passthrough", true, 0.65},
+	{"stream_vs_a2a_passthrough", true, 0.65},
+	{"stored_kb_per_streamed_answer", false, 40},
 	{"idle_rss_mb", false, 40},
 	{"kb_per_connection", false, 100},
 	{"backlog_rss_mb", false, 256},
@@ -120,7 +124,7 @@ func (r *report) writeText(w io.Writer) error {
 	for _, n := range r.notes {
 		fmt.Fprintf(table, "%s\t%s\n", n.key, n.text)
 	}
-	fmt.Fprintln(table, "\nMedians, with their range. CPU time is for each message or call, and MB and kB are decimal.")
+	fmt.Fprintln(table, "\nMedians, with their range. CPU time is for each message, call or chunk, and MB and kB are decimal.")
 	var judged []string
 	for _, f := range r.figures {
 		if i := slices.IndexFunc(targets, func(t target) bool { return t.key == f.key }); i >= 0 {

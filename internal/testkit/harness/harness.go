@@ -3,6 +3,7 @@
 package harness
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -12,6 +13,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/procfs"
 
 	"github.com/uaigateway/uai-gateway/internal/chans"
@@ -61,6 +63,29 @@ var adminClient = &http.Client{Transport: &http.Transport{DisableKeepAlives: tru
 
 // Get reads a page from the address of an admin listener, and fails unless its status is 200.
 func Get(ctx context.Context, admin, path string) error {
+	return copyPage(ctx, io.Discard, admin, path)
+}
+
+// Gauge returns the sum of a gauge's series, from the address of an admin listener. It fails if there are none.
+func Gauge(ctx context.Context, admin, name string) (sum float64, err error) {
+	var page bytes.Buffer
+	if err := copyPage(ctx, &page, admin, "/metrics"); err != nil {
+		return 0, err
+	}
+	families, err := new(expfmt.TextParser).TextToMetricFamilies(&page)
+	if err != nil {
+		return 0, err
+	}
+	if families[name] == nil {
+		return 0, fmt.Errorf("the metrics have no %s", name)
+	}
+	for _, series := range families[name].GetMetric() {
+		sum += series.GetGauge().GetValue()
+	}
+	return sum, nil
+}
+
+func copyPage(ctx context.Context, to io.Writer, admin, path string) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+admin+path, nil)
 	if err != nil {
 		return err
@@ -70,7 +95,7 @@ func Get(ctx context.Context, admin, path string) error {
 		return err
 	}
 	defer func() { _ = response.Body.Close() }()
-	_, err = io.Copy(io.Discard, response.Body)
+	_, err = io.Copy(to, response.Body)
 	if err == nil && response.StatusCode != http.StatusOK {
 		return fmt.Errorf("%s answers %s", path, response.Status)
 	}
