@@ -58,21 +58,23 @@ func tiny(t *testing.T, progress io.Writer) (b *bench, dir string) {
 func TestEachPartGivesItsKeys(t *testing.T) {
 	t.Parallel()
 	keys := map[string][]string{
-		"default":    {"vs_jetstream_default", "vs_jetstream_default_min", "default_gateway_p99_us", "default_jetstream_server_cpu_us"},
-		"many":       {"vs_jetstream_default_many"},
-		"fsync":      {"vs_jetstream_fsync", "vs_jetstream_fsync_async"},
-		"latency":    {"latency_vs_jetstream_fsync"},
-		"parts-4k":   {"parts_4k_vs_jetstream"},
-		"parts-256k": {"parts_256k_vs_jetstream"},
-		"stream":     {"stream_vs_a2a_passthrough", "stored_kb_per_streamed_answer", "stream_gateway_behind_cpu_us"},
-		"256k":       {"vs_jetstream_default_256k"},
-		"a2a":        {"vs_a2a_passthrough", "a2a_passthrough_behind_cpu_us"},
-		"idle":       {"idle_rss_mb", "sidecar_idle_rss_mb"},
-		"agents":     {"kb_per_connection", "growth_agents_message", "growth_agents_search", "growth_agents_page"},
-		"backlog":    {"backlog_rss_mb", "growth_backlog_store", "growth_backlog_deliver"},
-		"tasks":      {"growth_tasks_message", "growth_tasks_search", "growth_tasks_page"},
-		"cluster":    {"cluster_messages_gateway_per_second", "cluster_tasks_gateway_behind_cpu_us", "cluster_a2a_gateway_p99_us"},
-		"replica":    {"replica_small_start_ms", "replica_large_rss_mb"},
+		"default":     {"vs_jetstream_default", "vs_jetstream_default_min", "default_gateway_p99_us", "default_jetstream_server_cpu_us"},
+		"many":        {"vs_jetstream_default_many"},
+		"fsync":       {"vs_jetstream_fsync", "vs_jetstream_fsync_async"},
+		"latency":     {"latency_vs_jetstream_fsync"},
+		"parts-4k":    {"parts_4k_vs_jetstream"},
+		"parts-256k":  {"parts_256k_vs_jetstream"},
+		"stream":      {"stream_vs_a2a_passthrough", "stored_kb_per_streamed_answer", "stream_gateway_behind_cpu_us"},
+		"256k":        {"vs_jetstream_default_256k"},
+		"a2a":         {"vs_a2a_passthrough", "a2a_passthrough_behind_cpu_us"},
+		"idle":        {"idle_rss_mb", "sidecar_idle_rss_mb"},
+		"agents":      {"kb_per_connection", "growth_agents_message", "growth_agents_search", "growth_agents_page"},
+		"backlog":     {"backlog_rss_mb", "growth_backlog_store", "growth_backlog_deliver"},
+		"tasks":       {"growth_tasks_message", "growth_tasks_search", "growth_tasks_page"},
+		"cluster":     {"cluster_messages_gateway_per_second", "cluster_tasks_gateway_behind_cpu_us"},
+		"cluster-a2a": {"cluster_a2a_gateway_p99_us", "cluster_stream_gateway_per_second"},
+		"lone":        {"lone_call_added_us", "lone_call_slow_sync_added_us", "first_chunk_added_us"},
+		"replica":     {"replica_small_start_ms", "replica_large_rss_mb"},
 
 		"replies":      {"replies_peak_mib", "replies_completed", "replies_small_served"},
 		"uploads":      {"uploads_peak_mib", "uploads_retries"},
@@ -87,7 +89,7 @@ func TestEachPartGivesItsKeys(t *testing.T) {
 	for _, p := range parts {
 		t.Run(p.name, func(t *testing.T) {
 			t.Parallel()
-			if p.name == "cluster" || p.name == "replica" {
+			if strings.HasPrefix(p.name, "cluster") || p.name == "replica" {
 				pgtest.Need(t)
 			}
 			b, dir := tiny(t, io.Discard)
@@ -140,6 +142,32 @@ func TestARunFailsUnlessEachMessageArrivesOnce(t *testing.T) {
 			assert.ErrorContains(t, err, fault.want)
 		}
 	}}}))
+}
+
+func TestAMessageIsNotIntactWithAnotherPart(t *testing.T) {
+	t.Parallel()
+	l := load{size: smallSize, partSize: 4 << 10}
+	s := new(bench).newSeries(agentID(0), agentID(1), l)
+	message, part := l.split(s.message(0))
+	require.Len(t, part, l.partSize)
+	for _, other := range [][]byte{nil, part[1:], s.part(1), s.part(partCycle / l.partSize)} {
+		require.ErrorContains(t, (&lane{series: s}).checkOff(message, other), "other bytes")
+	}
+	require.NoError(t, (&lane{series: s}).checkOff(message, part))
+}
+
+func TestProfilesAreWrittenOfTheGatewayAndOfEachSidesClients(t *testing.T) {
+	t.Parallel()
+	b, dir := tiny(t, io.Discard)
+	b.rounds = 1
+	profiles := t.TempDir()
+	require.NoError(t, b.profileInto(profiles))
+	require.NoError(t, b.measure(t.Context(), dir, []part{{"a2a", (*bench).a2aCalls}}))
+	for _, name := range []string{"gateway.1.cpu", "gateway.1.heap", "clients-of-gateway.2.cpu", "clients-of-passthrough.3.cpu"} {
+		profile, err := os.ReadFile(filepath.Join(profiles, "a2a."+name))
+		require.NoError(t, err)
+		assert.NotEmpty(t, profile, name)
+	}
 }
 
 // A tripwire calls a function when some progress is written.

@@ -18,39 +18,60 @@ import (
 
 const clusterSize = 3
 
-// cluster measures two replicas on PostgreSQL. Messages and tasks go from the first replica to
-// an agent at the second. A2A callers use both.
-func (b *bench) cluster(ctx context.Context) {
-	const worker, firstOwner = 2, 3 // the agents before these send and receive the messages
-	u := b.startUpstream(ctx, echoAgent)
-	first := b.newHub(ctx, firstOwner+b.callers, u.entry())
+// A cluster is two replicas on PostgreSQL.
+type cluster struct {
+	first, second *hub
+	database      []process
+}
+
+// startCluster takes its arguments as [bench.newHub] does.
+func (b *bench) startCluster(ctx context.Context, agents int, more ...string) cluster {
+	first := b.newHub(ctx, agents, more...)
 	databaseURL, database := b.startPostgres(first, clusterSize)
 	b.check(first.edit("dir: data", fmt.Sprintf("postgres: {url: %q}", databaseURL)))
 	second := b.replica(ctx, first)
 	b.serve(ctx, first)
 	b.serve(ctx, second)
+	b.report.note("cluster_load", fmt.Sprintf("two replicas on %d servers; %d messages in flight, or %d tasks, A2A calls or streams at once", clusterSize, b.inFlight, b.callers))
+	return cluster{first, second, database}
+}
 
-	messages := b.gatewayFlow(first, second, b.smallLoad(), b.pairSeries(b.smallLoad()))
-	var tasks, calls []call
+func (b *bench) measureCluster(ctx context.Context, c cluster, load string, run runner) {
+	b.say("  %s", load)
+	s := &side{name: "gateway", servers: []process{c.first.process, c.second.process}, behind: c.database, run: run}
+	b.alternate(ctx, b.run, s)
+	b.describe("cluster_"+load, s)
+}
+
+// clusterInGo sends messages and tasks from the first replica to an agent at the second.
+func (b *bench) clusterInGo(ctx context.Context) {
+	const worker, firstOwner = 2, 3 // the agents before these send and receive the messages
+	c := b.startCluster(ctx, firstOwner+b.callers)
+	messages := b.gatewayFlow(c.first, c.second, b.smallLoad(), b.pairSeries(b.smallLoad()))
+	var tasks []call
 	for n := range b.callers {
-		h := []*hub{first, second}[n%2]
-		tasks = append(tasks, echoTask(b.client(first, firstOwner+n), agentID(worker)))
-		calls = append(calls, b.caller(ctx, h, firstOwner+n, h.jsonRPC(u.name), new(retries)).send)
+		tasks = append(tasks, echoTask(b.client(c.first, firstOwner+n), agentID(worker)))
 	}
-	b.serveTasks(ctx, second, worker, func(ctx context.Context, turn *client.Turn) error {
+	b.serveTasks(ctx, c.second, worker, func(ctx context.Context, turn *client.Turn) error {
 		return turn.Complete(ctx, provenance.TextPart(turn.Envelope.Text()))
 	})
+	b.measureCluster(ctx, c, "messages", messages.run)
+	b.measureCluster(ctx, c, "tasks", calling(tasks...))
+}
 
-	b.report.note("cluster_load", fmt.Sprintf("two replicas on %d servers; %d messages in flight, or %d tasks or A2A calls at once", clusterSize, b.inFlight, b.callers))
-	measure := func(load string, run runner) {
-		b.say("  %s", load)
-		s := &side{name: "gateway", servers: []process{first.process, second.process}, behind: database, run: run}
-		b.alternate(ctx, b.run, s)
-		b.describe("cluster_"+load, s)
+// clusterOverA2A makes calls, and then streams answers, with half of the callers at each replica.
+func (b *bench) clusterOverA2A(ctx context.Context) {
+	echoing, streaming := b.startUpstream(ctx, echoAgent), b.startUpstream(ctx, streamingAgent)
+	c := b.startCluster(ctx, b.callers, echoing.entry(), streaming.entry())
+	callersOf := func(u upstream) (callers []caller) {
+		for n := range b.callers {
+			h := []*hub{c.first, c.second}[n%2]
+			callers = append(callers, b.caller(ctx, h, n, h.jsonRPC(u.name), new(retries)))
+		}
+		return callers
 	}
-	measure("messages", messages.run)
-	measure("tasks", calling(tasks...))
-	measure("a2a", calling(calls...))
+	b.measureCluster(ctx, c, "a2a", sending(callersOf(echoing)))
+	b.measureCluster(ctx, c, "stream", b.streaming(callersOf(streaming)))
 }
 
 // replica returns a hub with a copy of another's settings, at other addresses.

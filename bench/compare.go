@@ -27,6 +27,7 @@ func (r result) rate() float64       { return float64(r.count) / r.elapsed.Secon
 func (r result) serverCost() float64 { return micros(r.serverCPU) / float64(r.count) }
 func (r result) behindCost() float64 { return micros(r.behindCPU) / float64(r.count) }
 func (r result) benchCost() float64  { return micros(r.benchCPU) / float64(r.count) }
+func (r result) shortest() float64   { return r.wait(0) }
 func (r result) p50() float64        { return r.wait(50) }
 func (r result) p99() float64        { return r.wait(99) }
 
@@ -74,6 +75,15 @@ func ratios(above, below *side, figure func(result) float64) []float64 {
 	values := above.each(figure)
 	for i, divisor := range below.each(figure) {
 		values[i] /= divisor
+	}
+	return values
+}
+
+// differences subtracts a figure of one side from that of another, round by round.
+func differences(from, less *side, figure func(result) float64) []float64 {
+	values := from.each(figure)
+	for i, subtrahend := range less.each(figure) {
+		values[i] -= subtrahend
 	}
 	return values
 }

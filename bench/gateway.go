@@ -8,18 +8,27 @@ import (
 	"os/signal"
 	"syscall"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
 	"github.com/uaigateway/uai-gateway/internal/cli"
 )
 
 // This program can run the gateway's command line itself, and so adds what the released binary
 // has no flag for. These variables ask for that.
 const (
-	profileVariable = "BENCH_PROFILE" // how the names of its profiles begin
+	profileVariable  = "BENCH_PROFILE"   // how the names of its profiles begin
+	slowDiskVariable = "BENCH_SLOW_DISK" // if set, the embedded store is on a [slowDisk]
 )
 
 // startGateway runs "gateway serve" on a hub's settings.
 func (b *bench) startGateway(ctx context.Context, h *hub) process {
-	cmd := b.command(ctx, h.environment, b.binary, "serve", "--config", h.settings)
+	program, environment := b.binary, h.environment
+	if h.slowDisk {
+		self, err := os.Executable()
+		b.check(err)
+		program, environment = self, append([]string{slowDiskVariable + "=1"}, environment...)
+	}
+	cmd := b.command(ctx, environment, program, "serve", "--config", h.settings)
 	if b.profileDir != "" {
 		cmd.Env = append(cmd.Env, profileVariable+"="+b.profilePrefix("gateway"))
 		cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
@@ -29,6 +38,9 @@ func (b *bench) startGateway(ctx context.Context, h *hub) process {
 
 // runGateway runs the gateway's command in os.Args.
 func runGateway([]string) error {
+	if os.Getenv(slowDiskVariable) != "" {
+		vfs.Default = slowDisk{vfs.Default} // which the store opens
+	}
 	prefix := os.Getenv(profileVariable)
 	if prefix == "" {
 		return runCommandLine()

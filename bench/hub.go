@@ -27,6 +27,7 @@ type hub struct {
 	ca          certs.Authority
 	profile     client.Profile // of the one agent that has a folder
 	environment []string       // of its gateway alone
+	slowDisk    bool           // its store is on a [slowDisk]
 	process     process
 }
 

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 )
 
 // A comparison is the gateway against JetStream, under one load.
@@ -33,10 +32,8 @@ func (b *bench) synced(ctx context.Context) {
 	b.compare(ctx, comparison{key: "vs_jetstream_fsync", prefix: "fsync", load: b.smallLoad(), sync: syncAlways, figure: result.rate, plain: true})
 }
 
-// latency pauses before each message, so that both servers are done with the acknowledgement
-// of the one before.
 func (b *bench) latency(ctx context.Context) {
-	l := load{pairs: 1, size: smallSize, inFlight: 1, pause: 2 * time.Millisecond}
+	l := load{pairs: 1, size: smallSize, inFlight: 1, pause: lonePause}
 	b.compare(ctx, comparison{key: "latency_vs_jetstream_fsync", prefix: "latency", load: l, sync: syncAlways, figure: result.p50})
 }
 

@@ -54,6 +54,14 @@ func childrenTime(pid int) (sum time.Duration) {
 	return sum
 }
 
+// blockThread waits in a system call, as a sync does. Go's own timers can be a millisecond late.
+func blockThread(d time.Duration) {
+	left := unix.NsecToTimespec(d.Nanoseconds())
+	for interrupted := true; interrupted; {
+		interrupted = errors.Is(unix.Nanosleep(&left, &left), unix.EINTR)
+	}
+}
+
 func processorName() string {
 	text, _ := os.ReadFile("/proc/cpuinfo") // the name is only a note in the report
 	for line := range strings.Lines(string(text)) {

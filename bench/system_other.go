@@ -13,4 +13,5 @@ func checkDisk(string) error             { return errSystem }
 func openFileLimit() (uint64, error)     { return 0, errSystem }
 func cpuTime(int) (time.Duration, error) { return 0, errSystem }
 func childrenTime(int) time.Duration     { return 0 }
+func blockThread(d time.Duration)        { time.Sleep(d) }
 func processorName() string              { return "" }
