@@ -83,8 +83,11 @@ func parseFloat(number string) (float64, error) {
 // parseConfidence reads a JSON number and reports whether it lies from 0 to 1,
 // exactly: a number just outside may round to either end.
 func parseConfidence(number string) (float64, bool) {
+	if len(number) == 1 {
+		return float64(number[0] - '0'), number[0] <= '1'
+	}
 	f, _ := parseFloat(number) // an overflow is infinite, so out of range
-	if f != 0 && f != 1 || len(number) == 1 {
+	if f != 0 && f != 1 {
 		return f, 0 <= f && f <= 1
 	}
 	return max(f, 0), compareNumbers(number, "0") >= 0 && compareNumbers(number, "1") <= 0

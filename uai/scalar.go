@@ -110,10 +110,17 @@ func (v Value) Time() (time.Time, bool) {
 }
 
 func (v Value) isNumber() bool {
-	return !v.quoted && jsontext.Value(v.text[:min(1, len(v.text))]).Kind() == '0'
+	return !v.quoted && v.text != "" && (v.text[0] == '-' || isDecimalDigit(v.text[0]))
 }
 
-func (v Value) isInteger() bool { return v.isNumber() && !strings.ContainsAny(v.text, ".eE") }
+func (v Value) isInteger() bool {
+	for _, c := range []byte(v.text) {
+		if c == '.' || c == 'e' || c == 'E' {
+			return false
+		}
+	}
+	return v.isNumber()
+}
 
 // fits reports whether the value is of a built-in type, and how to write one.
 func (v Value) fits(base ID) (ok bool, form string) {

@@ -3,7 +3,6 @@ package uai
 import (
 	"errors"
 	"time"
-	"unicode/utf8"
 )
 
 // This file reads the slots of a message and what has a fixed place in them.
@@ -196,19 +195,17 @@ func (r *reader) digits(n int32) (ID, bool) {
 	return readNumber(r, n, idDigits, ParseID) // to say why not
 }
 
-// peekID reads a node as an ID, and records no fault. Most of a message is IDs
-// of one digit, which need no unquoting.
+// peekID reads a node as an ID, and records no fault.
 func (t *tape) peekID(n int32) (ID, bool) {
+	if node := &t.nodes[n]; node.isDigit {
+		return ID(node.digit), true
+	}
 	raw := t.raw(n)
 	if raw[0] != '"' {
 		return 0, false
 	}
 	if raw == `"\""` {
 		return 1, true
-	}
-	if digit, size := utf8.DecodeRuneInString(raw[1:]); size == len(raw)-2 {
-		value, ok := digitValue(digit)
-		return ID(value), ok
 	}
 	id, err := ParseID(t.content(n))
 	return id, err == nil

@@ -19,6 +19,8 @@ const maxNesting = 4096
 // A node is one JSON value, or one name in an object.
 type node struct {
 	kind       jsontext.Kind
+	isDigit    bool // it is a string of one Radix 63404 digit, as most of a message is; unset if that is escaped
+	digit      uint16
 	start, end int32 // its bytes
 	size       int32 // how many nodes it holds directly
 	next       int32 // the node after it and all that it holds
@@ -40,11 +42,24 @@ type tape struct {
 
 func (t *tape) load(data []byte) *Error {
 	t.text, t.brokenAt = string(data), 0
-	if ok := t.layOut(); !ok {
+	switch t.layOut() {
+	case tooDeep:
 		return Errorf(LimitExceeded, "Nest the JSON less than %d levels deep.", maxNesting)
+	case wellFormed:
+		return nil
+	default:
+		return t.checkSyntax(data)
 	}
+}
+
+// checkSyntax has the decoder judge a text that layOut could not vouch for.
+func (t *tape) checkSyntax(data []byte) *Error {
 	t.input = *bytes.NewBuffer(data)
 	t.decoder.Reset(&t.input)
+	defer func() { // a tape in the pool must not keep the message in memory
+		t.input = bytes.Buffer{}
+		t.decoder.Reset(&t.input)
+	}()
 	if _, err := t.decoder.ReadValue(); err != nil {
 		return t.syntaxError(err)
 	}
@@ -53,57 +68,6 @@ func (t *tape) load(data []byte) *Error {
 		return Errorf(Malformed, "Remove what follows the message, from %s on: one JSON value is one message.", t.broken())
 	}
 	return nil
-}
-
-// layOut finds where the values start and end, and reports false if they nest
-// too deep. It judges no syntax, so its nodes count only if the decoder accepts
-// the text. The two together cost less than asking the decoder for each token.
-func (t *tape) layOut() bool {
-	text, nodes, open := t.text, t.nodes[:0], t.open[:0]
-	for at := 0; at < len(text) && (len(open) > 0 || len(nodes) == 0); {
-		start, kind := at, jsontext.Kind(text[at])
-		at++
-		switch kind {
-		case ',', ':', ' ', '\t', '\r', '\n':
-			continue
-		case ']', '}':
-			if last := len(open) - 1; last >= 0 {
-				closed := &nodes[open[last]]
-				closed.end, closed.next, open = int32(at), int32(len(nodes)), open[:last]
-			}
-			continue
-		case '"':
-			for ; at < len(text) && text[at] != '"'; at++ {
-				if text[at] == '\\' {
-					at++
-				}
-			}
-			at++
-		case '[', '{':
-		default:
-			for at < len(text) && text[at] > ' ' && text[at] != ',' && text[at] != ']' && text[at] != '}' {
-				at++
-			}
-			if kind <= '9' {
-				kind = '0'
-			}
-		}
-		if len(open) > 0 {
-			nodes[open[len(open)-1]].size++
-		}
-		if kind == '[' || kind == '{' {
-			open = append(open, int32(len(nodes)))
-			if len(open) > maxNesting {
-				t.brokenAt = start
-				return false
-			}
-		}
-		nodes = append(nodes, node{}) // and filled in place, since copying one in stalls the processor
-		n := &nodes[len(nodes)-1]
-		n.kind, n.start, n.end, n.next = kind, int32(start), int32(at), int32(len(nodes))
-	}
-	t.nodes, t.open = nodes, open
-	return true
 }
 
 func (t *tape) syntaxError(err error) *Error {
@@ -167,9 +131,9 @@ func (t *tape) length(n int32) int {
 
 // slots returns the first eight elements of an array.
 func (t *tape) slots(n int32) (slots [8]int32) {
-	child := n + 1
+	child, nodes := n+1, t.nodes
 	for i := range min(len(slots), t.length(n)) {
-		slots[i], child = child, t.nodes[child].next
+		slots[i], child = child, nodes[child].next
 	}
 	return slots
 }

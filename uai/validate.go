@@ -1,7 +1,6 @@
 package uai
 
 import (
-	"bytes"
 	"math"
 	"sync"
 )
@@ -118,8 +117,7 @@ func (r *reader) read(data []byte) (*Message, *Error) {
 }
 
 func (r *reader) release() {
-	r.text, r.input, r.icons, r.fault = "", bytes.Buffer{}, nil, nil
-	r.decoder.Reset(&r.input)
+	r.text, r.icons, r.fault = "", nil, nil
 	readers.Put(r)
 }
 
