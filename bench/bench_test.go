@@ -207,6 +207,7 @@ func TestWhatCannotBeMeasuredIsRefusedAtOnce(t *testing.T) {
 	require.ErrorContains(t, command(t.Context(), huge, []string{"--only", "idle,fast"}, io.Discard, io.Discard), `no part "fast"`)
 	require.ErrorContains(t, command(t.Context(), huge, []string{"--in-flight", "0"}, io.Discard, io.Discard), "from 4 to 4000")
 	require.ErrorContains(t, command(t.Context(), huge, []string{"--turns", "0"}, io.Discard, io.Discard), "at least 10")
+	require.ErrorContains(t, command(t.Context(), huge, []string{"--profile", t.TempDir(), "--gateway", "other"}, io.Discard, io.Discard), "leave out --gateway")
 	require.ErrorContains(t, command(t.Context(), tinyPlan, []string{"--dir", filepath.Join(t.TempDir(), "none")}, io.Discard, io.Discard), "--dir")
 }
 

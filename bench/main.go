@@ -24,7 +24,9 @@ type part struct {
 	measure func(*bench, context.Context)
 }
 
-var parts = []part{
+var parts = slices.Concat(quickParts, longParts)
+
+var quickParts = []part{
 	{"default", (*bench).onePair},
 	{"many", (*bench).manyPairs},
 	{"fsync", (*bench).synced},
@@ -41,6 +43,10 @@ var parts = []part{
 	{"tasks", (*bench).storedTasks},
 	{"cluster", (*bench).clusterInGo},
 	{"cluster-a2a", (*bench).clusterOverA2A},
+}
+
+// longParts take their time from their sizes, and not from their runs, so --quick leaves them out unless they are named.
+var longParts = []part{
 	{"replica", (*bench).replicaStart},
 	{"replies", (*bench).largeReplies},
 	{"uploads", (*bench).uploadsOverA2A},
@@ -114,7 +120,7 @@ func main() {
 func command(ctx context.Context, p plan, args []string, stdout, stderr io.Writer) error {
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	flags.SetOutput(stderr)
-	quick := flags.Bool("quick", false, "make fewer and shorter runs, at the same sizes")
+	quick := flags.Bool("quick", false, "make fewer and shorter runs, at the same sizes, and leave out the long parts unless --only names them")
 	asJSON := flags.Bool("json", false, "print one JSON object")
 	only := flags.String("only", "", "run only these `parts`, with commas between: "+partNames())
 	export := flags.Bool("otlp", false, "have each gateway export its traces and metrics, to a collector in this process")
@@ -136,7 +142,9 @@ func command(ctx context.Context, p plan, args []string, stdout, stderr io.Write
 	if p.turns < minTurns {
 		return fmt.Errorf("give --turns a number of at least %d", minTurns)
 	}
+	byDefault := parts
 	if *quick {
+		byDefault = quickParts
 		p.rounds, p.run = 3, p.run*3/10
 	}
 	if *rounds < 0 {
@@ -146,7 +154,7 @@ func command(ctx context.Context, p plan, args []string, stdout, stderr io.Write
 	if *profileDir != "" && *binary != "" {
 		return errors.New("--profile runs the gateway that is linked into this program: leave out --gateway")
 	}
-	chosen, err := chooseParts(*only)
+	chosen, err := chooseParts(*only, byDefault)
 	if err != nil {
 		return err
 	}
@@ -192,9 +200,9 @@ func partNames() string {
 	return strings.Join(names, ", ")
 }
 
-func chooseParts(only string) (chosen []part, err error) {
+func chooseParts(only string, byDefault []part) (chosen []part, err error) {
 	if only == "" {
-		return parts, nil
+		return byDefault, nil
 	}
 	for name := range strings.SplitSeq(only, ",") {
 		i := slices.IndexFunc(parts, func(p part) bool { return p.name == strings.TrimSpace(name) })

@@ -63,7 +63,7 @@ func (b *bench) storedAnswer(ctx context.Context, h *hub, u upstream) {
 	if err := errors.Join(stored.add(task), stored.finish()); err != nil {
 		b.check(fmt.Errorf("the stored task: %w", err))
 	}
-	b.report.add("stored_kb_per_streamed_answer", size/1000)
+	b.report.add("stored_kb_per_streamed_answer", size/kilobyte)
 }
 
 // stream asks for an answer, and calls seen after each of its chunks.
