@@ -24,6 +24,7 @@ type engine struct {
 	fuse       *fuse
 	background sync.WaitGroup
 	recent     taskCache
+	handoff    handoff
 	snapshots  sync.Map // the set of the *pebble.Snapshots that exports have open
 
 	// Owned by the writer.
@@ -51,8 +52,9 @@ type engine struct {
 
 func newEngine(o Options) *engine {
 	return &engine{
-		limits: o.Limits, fuse: newFuse(o.FS), registrations: registrationTable{}, usage: map[store.Queue]store.MailUse{}, mailboxes: store.NewMailboxes(o.Limits),
+		limits: o.Limits, fuse: newFuse(paddingFS{o.FS}), registrations: registrationTable{}, usage: map[store.Queue]store.MailUse{}, mailboxes: store.NewMailboxes(o.Limits),
 		partitionStates: map[partition]*partitionState{}, sums: map[string]int64{}, floors: map[store.TaskRoom][]byte{},
+		handoff: handoff{queues: map[store.Queue]*newest{}},
 	}
 }
 

@@ -82,6 +82,9 @@ func TestMailIsNotReadableBeforeItIsSynced(t *testing.T) {
 		return len(queues) == 1
 	})
 	assert.Empty(t, storetest.Bodies(t, s, queue))
+	claimed, err := claim{s}.Read(store.Range{Queue: queue, Page: store.Page{Count: 1, Size: 1}})
+	require.NoError(t, err)
+	assert.Empty(t, claimed)
 	assert.Empty(t, confirmed)
 	close(disk.release)
 	require.NoError(t, <-confirmed)

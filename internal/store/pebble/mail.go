@@ -19,7 +19,7 @@ func (t *txn) append(e *store.Entry, results []store.Result) []store.Result {
 	}
 	r := record{accepted: t.now, size: len(e.Body), inline: e.Body, deadline: e.Deadline}
 	if len(e.Body)*len(e.Copies) > maxInline {
-		r.shared, r.inline = t.next(), nil
+		r.shared, r.inline, r.body = t.next(), nil, e.Body
 	}
 	var copies uint64
 	for _, c := range e.Copies {
@@ -62,6 +62,7 @@ func (t *txn) Reserve(size int64) bool { return t.space.take(size) }
 func (t *txn) enqueue(q store.Queue, r *record) {
 	ref := store.Ref{Queue: q, Seq: t.next()}
 	t.extend(ref, r)
+	t.offer(ref, r)
 	if !r.deadline.IsZero() {
 		t.put(deadlineKey(store.Due{Ref: ref, Deadline: r.deadline}), nil)
 	}
@@ -85,11 +86,12 @@ func (t *txn) settle(settlements []store.Settlement) {
 			r.notBefore = time.Time{} // after a restart, a stored NotBefore would let later mail overtake this piece
 		}
 		t.fail(value.err)
+		run.changed = max(run.changed, s.Seq)
 		if s.Disposition == store.Postponed {
-			run.changed, p.encoded = true, r.append(nil)
+			p.encoded = r.append(nil)
 			continue
 		}
-		run.changed, p.encoded = true, nil
+		p.encoded = nil
 		if !r.deadline.IsZero() {
 			t.delete(deadlineKey(store.Due{Ref: s.Ref, Deadline: r.deadline}), 0)
 		}

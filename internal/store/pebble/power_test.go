@@ -258,8 +258,13 @@ func TestAPowerCutAtAnyWriteOfAStartLeavesTheStoreWhole(t *testing.T) {
 	disk := vfs.NewCrashableMem()
 	s := open(t, options("store", disk))
 	mustPut(t, s, "mail")
+	crashed := disk.CrashClone(vfs.CrashCloneCfg{}) // its log ends in padding
 	closing(t, s)
+	cutAtEachWriteOfAStart(t, disk)
+	cutAtEachWriteOfAStart(t, crashed)
+}
 
+func cutAtEachWriteOfAStart(t *testing.T, disk *vfs.MemFS) {
 	var cutting sync.Mutex
 	var left []*vfs.MemFS
 	crash := vfs.CrashCloneCfg{UnsyncedDataPercent: 50, RNG: rand.New(rand.NewPCG(*seed, 0))}

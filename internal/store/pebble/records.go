@@ -100,8 +100,10 @@ func (f *fields) queue() store.Queue {
 	return store.Queue{Receiver: uai.ID(f.number()), Sender: uai.ID(f.number())}
 }
 
-func (f *fields) time() time.Time {
-	if n := f.number(); n != 0 {
+func (f *fields) time() time.Time { return fromNanos(f.number()) }
+
+func fromNanos(n uint64) time.Time {
+	if n != 0 {
 		return time.Unix(0, int64(n))
 	}
 	return time.Time{}
@@ -124,6 +126,8 @@ type record struct {
 	inline    []byte
 	deadline  time.Time
 	tail      []byte
+
+	body []byte // a shared body, if it is at hand; it is not stored with the record
 }
 
 func (r *record) append(b []byte) []byte {

@@ -72,7 +72,7 @@ type storedRun struct {
 	store.Ref
 	size    int
 	pieces  []piece
-	changed bool
+	changed uint64 // the last piece that was changed or removed, or 0
 }
 
 type piece struct {
@@ -127,9 +127,10 @@ func (t *txn) runFrom(ref store.Ref) *storedRun {
 func (t *txn) saveRuns() {
 	t.endRun()
 	for _, run := range t.runs {
-		if !run.changed {
+		if run.changed == 0 {
 			continue
 		}
+		t.handoff.forget(store.Ref{Queue: run.Queue, Seq: run.changed})
 		t.value = appendNumbers(t.value[:0], runMark)
 		for _, p := range run.pieces {
 			if p.encoded != nil {

@@ -127,7 +127,20 @@ type claim struct{ store *Store }
 func (claim) Epoch() uint64        { return 0 }
 func (claim) DeadLettered() uint64 { return 0 }
 
-func (c claim) Read(want store.Range) ([]store.Mail, error) { return c.store.Read(want) }
+func (c claim) Read(want store.Range) (mail []store.Mail, err error) {
+	var found bool
+	err = c.store.view(func(e *engine) error {
+		mail, found = e.handoff.take(want)
+		return nil
+	})
+	switch {
+	case err != nil:
+		return nil, err
+	case found:
+		return mail, nil
+	}
+	return c.store.Read(want)
+}
 
 func (claim) OutElsewhere(string) bool { return false }
 

@@ -121,7 +121,7 @@ func (t *txn) step(e *store.Entry) store.Result {
 		uses--
 	}
 	if len(e.Body)*uses > maxInline {
-		logged.shared, logged.inline = t.next(), nil
+		logged.shared, logged.inline, logged.body = t.next(), nil, e.Body
 		t.share(logged.shared, e.Body, uint64(uses))
 	}
 	for _, c := range e.Copies {

@@ -33,6 +33,9 @@ type txn struct {
 	written map[string][]byte // nil for a deleted key
 	lanes   map[lane]*pebble.Iterator
 
+	offered     map[store.Queue]*newest // for the handoff
+	handoffRoom int64                   // how many more bytes may be offered
+
 	growing store.Ref // the last piece of the run that is growing
 	runs    map[store.Ref]*storedRun
 	lastRun *storedRun
@@ -52,13 +55,19 @@ func newTxn(e *engine, o Options) *txn {
 		e.batch = e.db.NewBatch(pebble.WithMaxRetainedSizeBytes(fullBatch))
 	}
 	t := &txn{
-		engine: e, now: time.Now(), start: e.seq,
+		engine: e, start: e.seq, offered: map[store.Queue]*newest{},
 		touched: map[store.Queue]bool{}, written: map[string][]byte{}, lanes: map[lane]*pebble.Iterator{}, runs: map[store.Ref]*storedRun{},
 		tasks: map[string]*task.Task{}, added: map[string]int64{}, newlySpent: map[store.TaskRoom][][]byte{},
 	}
-	t.rotatePeriods()
-	e.checkSpace(o, t.now)
+	t.refresh(o)
 	return t
+}
+
+// refresh brings the txn's time up to date, with all that depends on it.
+func (t *txn) refresh(o Options) {
+	t.now, t.handoffRoom = time.Now(), t.handoff.room()
+	t.rotatePeriods()
+	t.checkSpace(o, t.now)
 }
 
 func (t *txn) fail(err error) { t.err = cmp.Or(t.err, err) }

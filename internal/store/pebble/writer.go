@@ -109,8 +109,9 @@ func (s *Store) serve(e *engine, owed []write) ([]write, error) {
 		if len(batch) == 0 {
 			select {
 			case w := <-s.writes:
-				batch = s.gatherWrites(append(batch, w))
+				batch = append(batch, w)
 			case <-upkeep.C:
+				e.handoff.expire()
 				e.witness(s.options)
 			case <-e.fuse.blown.Done():
 			case <-s.closing:
@@ -133,22 +134,6 @@ func (s *Store) serve(e *engine, owed []write) ([]write, error) {
 	}
 }
 
-// gatherWrites holds a lone settlement back for a moment, until there is a write that somebody waits for.
-func (s *Store) gatherWrites(batch []write) []write {
-	if batch[0].done != nil {
-		return batch
-	}
-	for late := time.After(settlementTimeout); batch[len(batch)-1].done == nil && len(batch) < maxWaitingWrites; {
-		select {
-		case w := <-s.writes:
-			batch = append(batch, w)
-		case <-late:
-			return batch
-		}
-	}
-	return batch
-}
-
 // commit applies the given writes and any others that are waiting, and returns
 // them all.
 func (s *Store) commit(e *engine, batch []write) ([]write, error) {
@@ -157,6 +142,9 @@ func (s *Store) commit(e *engine, batch []write) ([]write, error) {
 	s.given.take().Apply(t)
 	for _, w := range batch {
 		w.apply(t)
+	}
+	if len(batch) == 1 && batch[0].done == nil {
+		batch = s.holdSettlements(t, batch)
 	}
 	for len(s.writes) > 0 && t.batch.Len() < fullBatch && len(batch) < maxWaitingWrites {
 		w := <-s.writes
@@ -169,6 +157,7 @@ func (s *Store) commit(e *engine, batch []write) ([]write, error) {
 	}
 	e.recent.update(t.tasks)
 	s.synced.Store(e.seq)
+	e.handoff.add(t.offered, t.start) // only now, since mail that is taken from it may at once be read again from the database
 	s.evictions.Add(t.evictions)
 	changes := store.Changes{Tasks: t.changed}
 	for q, grew := range t.touched {
@@ -178,6 +167,26 @@ func (s *Store) commit(e *engine, batch []write) ([]write, error) {
 	}
 	s.Publish(changes)
 	return batch, nil
+}
+
+// holdSettlements keeps a txn of settlements open for a moment, until there is a write that somebody waits for. It applies
+// each write as it comes, so that the last one does not wait for that work, and returns the batch with them.
+func (s *Store) holdSettlements(t *txn, batch []write) []write {
+	late := time.NewTimer(settlementTimeout)
+	defer late.Stop()
+	for batch[len(batch)-1].done == nil && t.batch.Len() < fullBatch && len(batch) < maxWaitingWrites {
+		select {
+		case w := <-s.writes:
+			t.adopt(*s.limits.Load())
+			t.refresh(s.options)
+			s.given.take().Apply(t)
+			w.apply(t)
+			batch = append(batch, w)
+		case <-late.C:
+			return batch
+		}
+	}
+	return batch
 }
 
 // refuse fails the writes that somebody waits for. It adds the settlements to owed, to be applied once the store is back.
