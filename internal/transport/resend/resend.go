@@ -56,11 +56,12 @@ type Queue struct {
 	unpaused sync.Cond
 	token    string // the last token that was sent
 	entries  []entry
-	next     int    // no entry before this one lacks a receipt
-	size     int    // of the envelopes that are kept
-	wider    string // the token for refused envelopes; new ones wait while it is set
-	sending  bool   // the refused envelopes are being sent again
-	closing  bool   // the stream's side is to be closed after the last receipt
+	array    []entry // entries is a part of this
+	next     int     // no entry before this one lacks a receipt
+	size     int     // of the envelopes that are kept
+	wider    string  // the token for refused envelopes; new ones wait while it is set
+	sending  bool    // the refused envelopes are being sent again
+	closing  bool    // the stream's side is to be closed after the last receipt
 	ended    bool
 }
 
@@ -123,6 +124,7 @@ func (q *Queue) add(frame *pb.ConnectRequest) {
 		q.token = ""
 	}
 	now := time.Now()
+	q.makeRoom(len(frame.GetEnvelopes()))
 	for _, envelope := range frame.GetEnvelopes() {
 		e := entry{sent: now}
 		if envelope.GetToken() == "" {
@@ -133,6 +135,20 @@ func (q *Queue) add(frame *pb.ConnectRequest) {
 		}
 		q.entries = append(q.entries, e)
 	}
+}
+
+// makeRoom lets entries take so many more. Entries leave at the front, so append alone would allocate anew all the time.
+func (q *Queue) makeRoom(more int) {
+	need := len(q.entries) + more
+	if need <= cap(q.entries) {
+		return
+	}
+	if len(q.array) < 2*need || len(q.array) > 64*need {
+		q.array = make([]entry, 3*need)
+	}
+	moved := q.array[:copy(q.array, q.entries)]
+	clear(q.entries) // which lay in the back half, if in the same array
+	q.entries = moved
 }
 
 func (q *Queue) keep(e *entry, envelope *pb.Envelope) {
@@ -179,7 +195,7 @@ func (q *Queue) CloseSend() {
 func (q *Queue) End() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.ended, q.entries, q.next, q.size = true, nil, 0, 0
+	q.ended, q.entries, q.array, q.next, q.size = true, nil, nil, 0, 0
 	q.shrink()
 	q.unpaused.Broadcast()
 }
