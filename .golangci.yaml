@@ -77,6 +77,7 @@ linters:
           allow:
             - github.com/uaigateway/uai-gateway/internal/chans
             - github.com/uaigateway/uai-gateway/internal/delivery/fairshare
+            - github.com/uaigateway/uai-gateway/internal/transport/gather
             - github.com/uaigateway/uai-gateway/internal/transport/resend
             - github.com/uaigateway/uai-gateway/internal/observe/spans
             - github.com/uaigateway/uai-gateway/internal/settings/watch

@@ -15,11 +15,13 @@ import (
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
 
 	"github.com/uaigateway/uai-gateway/internal/chans"
 	"github.com/uaigateway/uai-gateway/internal/encoding/wire"
+	"github.com/uaigateway/uai-gateway/internal/transport/gather"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 )
 
@@ -49,6 +51,7 @@ type services struct {
 func (c *Client) newConnection(id identity, config *tls.Config) (*connection, error) {
 	conn, err := c.profile.connect(config,
 		grpc.WithDisableServiceConfig(),
+		experimental.WithBufferPool(wire.Buffers),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)), // the gateway has the limits
 		grpc.WithStaticStreamWindowSize(wire.StreamWindow),
 		grpc.WithStaticConnWindowSize(wire.ConnectionWindow),
@@ -88,12 +91,34 @@ func (p *Profile) connect(config *tls.Config, options ...grpc.DialOption) (*grpc
 	if p.Dial == nil {
 		// Each dial looks the host up. gRPC's own resolver would wait up to two minutes
 		// before it tried a name again.
-		return grpc.NewClient("passthrough:///"+p.GRPC, append(options, grpc.WithTransportCredentials(credentials.NewTLS(config)))...)
+		return grpc.NewClient("passthrough:///"+p.GRPC, append(options,
+			grpc.WithTransportCredentials(gathering{credentials.NewTLS(config)}),
+			grpc.WithWriteBufferSize(gather.WriteSize),
+			grpc.WithReadBufferSize(0), // TLS holds a whole record already
+		)...)
 	}
 	return grpc.NewClient("passthrough:///gateway", append(options,
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return p.Dial(ctx) }),
 	)...)
+}
+
+// gathering is TLS whose connections write many records at once.
+type gathering struct {
+	credentials.TransportCredentials
+}
+
+func (g gathering) Clone() credentials.TransportCredentials {
+	return gathering{g.TransportCredentials.Clone()}
+}
+
+func (g gathering) ClientHandshake(ctx context.Context, authority string, raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	under := &gather.Conn{Conn: raw}
+	secured, info, err := g.TransportCredentials.ClientHandshake(ctx, authority, under)
+	if err != nil {
+		return nil, nil, err
+	}
+	return under.Above(secured), info, nil
 }
 
 // useConnection returns the current connection, which the caller must release.

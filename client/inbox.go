@@ -76,7 +76,7 @@ func (in *inbox) put(a arrival) bool {
 	}
 	in.lanes[i].arrivals = append(in.lanes[i].arrivals, a)
 	if in.shared && a.Task != nil {
-		in.lastOf[a.Task.GetId()] = waiter{key, a.number}
+		in.lastOf[a.Task.ID] = waiter{key, a.number}
 	}
 	chans.Signal(in.changed)
 	return true
@@ -90,10 +90,10 @@ func (in *inbox) laneFor(a arrival) laneKey {
 	if a.Task == nil {
 		return laneKey{caller: origin.Sender}
 	}
-	if earlier, waits := in.lastOf[a.Task.GetId()]; waits {
+	if earlier, waits := in.lastOf[a.Task.ID]; waits {
 		return earlier.lane
 	}
-	return laneKey{origin.Sender, origin.User, a.Task.GetEvents() > 1}
+	return laneKey{origin.Sender, origin.User, a.Task.Events > 1}
 }
 
 // take waits for a delivery that may begin, or reports false once ctx has ended. The caller owes a
@@ -159,8 +159,8 @@ func (in *inbox) goesBefore(a, b *lane) bool {
 }
 
 func (in *inbox) occupy(a arrival, s slot) {
-	if id := a.Task.GetId(); in.lastOf[id].number == a.number {
-		delete(in.lastOf, id)
+	if a.Task != nil && in.lastOf[a.Task.ID].number == a.number {
+		delete(in.lastOf, a.Task.ID)
 	}
 	in.handlers.Free--
 	in.running.Add(s.caller, s.user, 1)

@@ -34,11 +34,13 @@ type receiver struct {
 	revoked  bool               // the stream's credit is revoked for good, so answers grant no more
 }
 
-// An arrival is a delivery, with the hop keys that held when it came.
+// An arrival is a delivery whose message is not read yet, nor its envelope verified.
 type arrival struct {
-	*wire.Delivery
-	verifier *provenance.Verifier
-	number   uint64 // in the order of its inbox
+	*Delivery
+	tag      uint64
+	fault    error                // why its envelope could not be decoded in full, or nil
+	verifier *provenance.Verifier // for the hop keys that held when it came
+	number   uint64               // in the order of its inbox
 }
 
 var errGoingAway = errors.New("the gateway is stopping")
@@ -91,12 +93,12 @@ func (r *receiver) read(stop context.CancelCauseFunc) error {
 			r.broken = !errors.Is(err, io.EOF)
 			return err
 		}
-		for i := range frame.deliveries {
-			d := &frame.deliveries[i]
-			if d.Task.GetEvents() == 1 && r.turns.options.Skills != nil {
-				r.turns.expect(d.Task.GetId())
+		for _, a := range frame.arrivals {
+			if a.Task != nil && a.Task.Events == 1 && r.turns.options.Skills != nil {
+				r.turns.expect(a.Task.ID)
 			}
-			taken := r.inbox.put(arrival{Delivery: d, verifier: r.stream.verifier})
+			a.verifier = r.stream.verifier
+			taken := r.inbox.put(a)
 			if !taken {
 				return errors.New("the gateway sent deliveries without credit")
 			}
@@ -132,8 +134,7 @@ func (r *receiver) next(taking context.Context) (j job, ok bool) {
 	} else {
 		r.taking.Unlock()
 	}
-	j = job{tag: from.Tag, slot: handler, Delivery: &Delivery{Task: wire.ToTask(from.Task), Refusals: from.Refusals}}
-	j.fault = r.open(j.Delivery, from)
+	j = job{tag: from.tag, slot: handler, Delivery: from.Delivery, fault: r.open(from)}
 	if j.fault == nil && isTurn {
 		j.turn = r.turns.start(new(*j.Delivery)) // a copy, since the turn changes it
 	}
@@ -163,14 +164,13 @@ func (r *receiver) work(taking, staying, handling context.Context) {
 	}
 }
 
-func (r *receiver) open(d *Delivery, from arrival) error {
-	verifier := from.verifier
+func (r *receiver) open(from arrival) error {
+	d, verifier := from.Delivery, from.verifier
 	if r.turns.options.SkipVerification {
 		verifier = nil
 	}
-	d.Envelope, from.Envelope = from.Envelope, provenance.Envelope{} // or the frame would keep the envelope in memory
-	if from.Fault != nil {
-		return from.Fault
+	if from.fault != nil {
+		return from.fault
 	}
 	if err := d.read(verifier); err != nil {
 		return err

@@ -47,12 +47,15 @@ type stream struct {
 // A response is a frame from the gateway, with its deliveries apart.
 type response struct {
 	*pb.ConnectResponse
-	deliveries []wire.Delivery
+	arrivals []arrival
 }
 
 func readResponse(encoded []byte, into any) (err error) {
 	frame := into.(*response)
-	frame.ConnectResponse, frame.deliveries, err = wire.ReadResponse(encoded)
+	frame.ConnectResponse, err = wire.ReadResponse(encoded, func(d wire.Delivery) {
+		delivery := &Delivery{Envelope: d.Envelope, Task: wire.ToTask(d.Task), Refusals: d.Refusals}
+		frame.arrivals = append(frame.arrivals, arrival{Delivery: delivery, tag: d.Tag, fault: d.Fault})
+	})
 	return err
 }
 

@@ -129,7 +129,10 @@ func (c *candidate) addToBatch() {
 	if b.scopes[c.scope] == nil && c.scope != "" {
 		b.scopes[c.scope] = append([]string{c.scope}, b.foreign...)
 	}
-	body, _ := wire.MarshalEnvelope(&c.Envelope) // the checks have found its strings to be UTF-8
+	body := c.Encoded
+	if body == nil {
+		body, _ = wire.MarshalEnvelope(&c.Envelope) // the checks have found its strings to be UTF-8
+	}
 	c.entry.Body, c.entry.Registrations = wire.AppendHops(body, c.Hops), b.registrations
 	b.entries = append(b.entries, c.entry)
 	b.labels = append(b.labels, activity.Label{Receiver: c.message.Receiver, Trace: c.message.Provenance.Trace})

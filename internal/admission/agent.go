@@ -31,6 +31,8 @@ const (
 // A Submission is an envelope, and the caller that its token has established.
 type Submission struct {
 	provenance.Envelope
+	Encoded []byte // the envelope as it came, if it is plain as [wire.Sent] defines that; whatever changes the envelope must clear this
+
 	Caller  *auth.Caller
 	Refusal *uai.Error // if the envelope's own token is refused; Caller is then that of its connection
 

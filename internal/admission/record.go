@@ -31,15 +31,20 @@ func (c *candidate) begin() {
 	_, span := spans.Start(spans.Under(context.Background(), given), c.Tracer, "accept", trace.SpanKindServer, c.decision.caller.Name)
 	c.decision.span = span
 	if (span.Recorded() || c.Task != nil) && given.Check() == nil {
-		c.SetTraceContext(span.Continue(c.TraceContext()))
+		c.continueTrace(span)
 	}
 }
 
 // continueTraceToPeer gives a trace context to mail for a peer that has none, so that the next gateway follows this one's decision not to sample it.
 func (c *candidate) continueTraceToPeer() {
 	if span := c.decision.span; span != nil && c.Traceparent == "" && c.caller.ID != uai.Gateway && c.snapshot.PeerOf(c.message.Receiver) != nil {
-		c.SetTraceContext(span.Continue(c.TraceContext()))
+		c.continueTrace(span)
 	}
+}
+
+func (c *candidate) continueTrace(span *spans.Span) {
+	c.SetTraceContext(span.Continue(c.TraceContext()))
+	c.Encoded = nil
 }
 
 // record ends an envelope's span. It writes an audit event for each refusal, and for an envelope stored on behalf of a user.

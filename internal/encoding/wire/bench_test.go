@@ -25,7 +25,7 @@ func BenchmarkByHand(b *testing.B) {
 		{"write a hop", func() { MarshalHop(&hop) }, func() { _, _ = proto.Marshal(&pb.Envelope{Hops: []*pb.Hop{FromHop(&hop)}}) }},
 		{"look for a task", func() { PeekTask(stored) }, func() { _, _ = UnmarshalEnvelope(stored) }},
 		// The generated side stops short of converting the result, and so is flattered.
-		{"read a frame", func() { _, _, _ = ReadResponse(frame) }, func() { _ = proto.Unmarshal(frame, new(pb.ConnectResponse)) }},
+		{"read a frame", func() { _, _ = ReadResponse(frame, func(Delivery) {}) }, func() { _ = proto.Unmarshal(frame, new(pb.ConnectResponse)) }},
 	} {
 		for name, run := range map[string]func(){"by hand": c.byHand, "generated": c.generated} {
 			b.Run(c.name+"/"+name, func(b *testing.B) {

@@ -12,10 +12,6 @@ const (
 	ConnectionWindow = 16 * FrameSize
 )
 
-// Buffers is the pool of buffers for encoding and decoding gRPC messages. It has every power of two from 2 KiB to 2 MiB,
-// since a buffer is cleared whole for each use, and gRPC's own pool has nothing between 32 KiB and 1 MiB.
-var Buffers, _ = mem.NewBinaryTieredBufferPool(11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21) // it fails only for a size past the address space
-
 // A Codec is a gRPC codec for protobuf that uses [Buffers], and decodes by calling the function
 // itself. The function must keep no reference to encoded, whose buffer is used again.
 type Codec func(encoded []byte, into any) error

@@ -68,9 +68,17 @@ func countUpTo(encoded []byte, message proto.Message, most, weight int) (int, *u
 	return count, nil
 }
 
-// Unmarshal reads a request, and leaves out the fields that this version does not know.
+var knownFields = proto.UnmarshalOptions{DiscardUnknown: true}
+
+// Unmarshal reads a request, which may be a [*Request]. It leaves out the fields that this version does not know.
 func Unmarshal(encoded []byte, message proto.Message) *uai.Error {
-	if err := (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(encoded, message); err != nil {
+	var err error
+	if request, ok := message.(*Request); ok {
+		err = request.unmarshal(encoded)
+	} else {
+		err = knownFields.Unmarshal(encoded, message)
+	}
+	if err != nil {
 		return uai.Errorf(uai.Malformed, "Send the request as protobuf, with its strings in UTF-8.")
 	}
 	return nil

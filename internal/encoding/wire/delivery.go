@@ -15,13 +15,22 @@ import (
 const (
 	envelopeID          = 1
 	envelopeMessage     = 2
+	envelopeParts       = 3
 	envelopeTraceparent = 5
 	envelopeHops        = 6
 	envelopeTask        = 7
 	envelopeTracestate  = 10
 )
 
-// IsIntact reports whether a stored envelope may be passed to [Undecoded], where a damaged one would spoil the frame around it. It decodes an
+// The numbers of the fields of a Delivery.
+const (
+	deliveryTag      = 1
+	deliveryEnvelope = 2
+	deliveryRefusals = 3
+	deliveryTask     = 4
+)
+
+// IsIntact reports whether a stored envelope may be sent undecoded, where a damaged one would spoil the frame around it. It decodes an
 // envelope that belongs to a task. Of any other envelope it checks only that it is a whole number of fields, which is far cheaper.
 func IsIntact(stored []byte) bool {
 	var err error
@@ -58,41 +67,46 @@ type Delivery struct {
 	Fault    error // why Envelope could not be read in full, or nil
 }
 
-// ReadResponse reads a frame from a gateway. Its deliveries are returned apart. Nothing
-// shares the memory of encoded.
-func ReadResponse(encoded []byte) (frame *pb.ConnectResponse, deliveries []Delivery, err error) {
-	var others []byte
-	var deliveryErr error
-	count := 0
-	for range fieldsOf(encoded, &err) {
-		count++
+// ReadResponse reads a frame from a gateway. It leaves the deliveries out of that, and calls deliver with each in turn.
+// Nothing shares the memory of encoded.
+func ReadResponse(encoded []byte, deliver func(Delivery)) (frame *pb.ConnectResponse, err error) {
+	frame = new(pb.ConnectResponse)
+	var fieldErr error
+	from, at := 0, 0 // the other fields since the last delivery
+	readOthers := func() {
+		if from < at {
+			fieldErr = cmp.Or(fieldErr, proto.UnmarshalOptions{Merge: true}.Unmarshal(encoded[from:at], frame))
+		}
 	}
 	for f := range fieldsOf(encoded, &err) {
-		if f.tag != 3<<3|delimits {
-			others = append(others, f.whole...)
-			continue
+		if f.tag == responseDeliveries<<3|delimits {
+			readOthers()
+			d, deliveryErr := readDelivery(f.content)
+			deliver(d)
+			from, fieldErr = at+len(f.whole), cmp.Or(fieldErr, deliveryErr)
 		}
-		if deliveries == nil {
-			deliveries = make([]Delivery, 0, min(count, FrameItems))
-		}
-		deliveries = append(deliveries, Delivery{})
-		d := &deliveries[len(deliveries)-1]
-		for f := range fieldsOf(f.content, &deliveryErr) {
-			switch f.tag {
-			case 1<<3 | varint:
-				d.Tag = f.number
-			case 2<<3 | delimits:
-				d.Envelope, d.Fault = ReadEnvelope(f.content)
-			case 3<<3 | varint:
-				d.Refusals = int(uint32(f.number))
-			case 4<<3 | delimits:
-				d.Task = new(pb.Task)
-				deliveryErr = cmp.Or(deliveryErr, proto.Unmarshal(f.content, d.Task))
-			}
+		at += len(f.whole)
+	}
+	readOthers()
+	return frame, cmp.Or(err, fieldErr)
+}
+
+func readDelivery(encoded []byte) (d Delivery, err error) {
+	var taskErr error
+	for f := range fieldsOf(encoded, &err) {
+		switch f.tag {
+		case deliveryTag<<3 | varint:
+			d.Tag = f.number
+		case deliveryEnvelope<<3 | delimits:
+			d.Envelope, d.Fault = ReadEnvelope(f.content)
+		case deliveryRefusals<<3 | varint:
+			d.Refusals = int(uint32(f.number))
+		case deliveryTask<<3 | delimits:
+			d.Task = new(pb.Task)
+			taskErr = cmp.Or(taskErr, proto.Unmarshal(f.content, d.Task))
 		}
 	}
-	frame = new(pb.ConnectResponse)
-	return frame, deliveries, cmp.Or(err, deliveryErr, proto.Unmarshal(others, frame))
+	return d, cmp.Or(err, taskErr)
 }
 
 // ReadEnvelope decodes an envelope with its hops, as it is stored and delivered. Of a damaged
@@ -100,6 +114,7 @@ func ReadResponse(encoded []byte) (frame *pb.ConnectResponse, deliveries []Deliv
 func ReadEnvelope(encoded []byte) (e provenance.Envelope, err error) {
 	var id, message []byte
 	var hops []provenance.Hop
+	var parts []provenance.Part
 	var others *pb.Envelope
 	var fieldErr error
 	for f := range fieldsOf(encoded, &err) {
@@ -111,6 +126,9 @@ func ReadEnvelope(encoded []byte) (e provenance.Envelope, err error) {
 		case envelopeHops<<3 | delimits:
 			hops = append(hops, provenance.Hop{})
 			fieldErr = cmp.Or(fieldErr, readHop(&hops[len(hops)-1], len(hops), f.content))
+		case envelopeParts<<3 | delimits:
+			part, partErr := readPart(f.content)
+			parts, fieldErr = append(parts, part), cmp.Or(fieldErr, partErr)
 		default:
 			if others == nil {
 				others = new(pb.Envelope)
@@ -118,7 +136,20 @@ func ReadEnvelope(encoded []byte) (e provenance.Envelope, err error) {
 			fieldErr = cmp.Or(fieldErr, proto.UnmarshalOptions{Merge: true}.Unmarshal(f.whole, others))
 		}
 	}
-	e = ToEnvelope(others)
-	e.ID, e.Message, e.Hops = string(id), bytes.Clone(message), hops
+	if others != nil {
+		e = ToEnvelope(others)
+	}
+	e.ID, e.Message, e.Parts, e.Hops = string(id), bytes.Clone(message), parts, hops
 	return e, cmp.Or(err, fieldErr)
+}
+
+func readPart(encoded []byte) (provenance.Part, error) {
+	if isPlainPart(encoded) {
+		part := readPlainPart(encoded)
+		part.Data = bytes.Clone(part.Data)
+		return part, nil
+	}
+	var part pb.Part
+	err := proto.Unmarshal(encoded, &part)
+	return toPart(&part), err
 }

@@ -49,12 +49,16 @@ func ToEnvelope(e *pb.Envelope) provenance.Envelope {
 	}
 	out.SetTraceContext(TraceContextOf(e))
 	for _, p := range e.GetParts() {
-		out.Parts = append(out.Parts, provenance.Part{
-			MediaType: p.GetMediaType(), Filename: p.GetFilename(), Data: p.GetData(), URL: p.GetUrl(), Metadata: p.GetMetadata(),
-			Kind: provenance.PartKind(min(uint32(p.GetKind()), math.MaxUint8)), Artifact: toArtifact(p.GetArtifact()),
-		})
+		out.Parts = append(out.Parts, toPart(p))
 	}
 	return out
+}
+
+func toPart(p *pb.Part) provenance.Part {
+	return provenance.Part{
+		MediaType: p.GetMediaType(), Filename: p.GetFilename(), Data: p.GetData(), URL: p.GetUrl(), Metadata: p.GetMetadata(),
+		Kind: provenance.PartKind(min(uint32(p.GetKind()), math.MaxUint8)), Artifact: toArtifact(p.GetArtifact()),
+	}
 }
 
 // TraceContextOf returns an envelope's trace context.

@@ -32,28 +32,41 @@ func fieldsOf(encoded []byte, err *error) iter.Seq[field] {
 	return func(yield func(field) bool) {
 		for rest := encoded; len(rest) > 0; {
 			var f field
-			var head, size int
-			f.tag, head = protowire.ConsumeVarint(rest)
-			switch {
-			case head < 0 || f.tag>>3 == 0 || f.tag>>3 > uint64(protowire.MaxValidNumber):
-				size = -1
-			case f.tag&7 == varint:
-				f.number, size = protowire.ConsumeVarint(rest[head:])
-			case f.tag&7 == delimits:
-				f.content, size = protowire.ConsumeBytes(rest[head:])
-			default:
-				size = protowire.ConsumeFieldValue(protowire.Number(f.tag>>3), protowire.Type(f.tag&7), rest[head:])
-			}
-			if size < 0 {
+			if ok := f.read(rest); !ok {
 				*err = errCut
 				return
 			}
-			f.whole, rest = rest[:head+size], rest[head+size:]
+			rest = rest[len(f.whole):]
 			if !yield(f) {
 				return
 			}
 		}
 	}
+}
+
+// read fills in the field that encoded begins with, and reports false if there is none.
+func (f *field) read(encoded []byte) bool {
+	if len(encoded) >= 2 && encoded[0]|encoded[1] < 0x80 && encoded[0]>>3 != 0 { // the usual case: a tag and a size of one byte each
+		f.tag = uint64(encoded[0])
+		if end := 2 + int(encoded[1]); f.tag&7 == delimits && end <= len(encoded) {
+			f.content, f.whole = encoded[2:end], encoded[:end]
+			return true
+		}
+	}
+	var head, size int
+	f.tag, head = protowire.ConsumeVarint(encoded)
+	switch {
+	case head < 0 || f.tag>>3 == 0 || f.tag>>3 > uint64(protowire.MaxValidNumber):
+		return false
+	case f.tag&7 == varint:
+		f.number, size = protowire.ConsumeVarint(encoded[head:])
+	case f.tag&7 == delimits:
+		f.content, size = protowire.ConsumeBytes(encoded[head:])
+	default:
+		size = protowire.ConsumeFieldValue(protowire.Number(f.tag>>3), protowire.Type(f.tag&7), encoded[head:])
+	}
+	f.whole = encoded[:head+max(size, 0)]
+	return size >= 0
 }
 
 // appendNumber and appendContent leave out what is zero or empty, as proto3 does.
@@ -70,6 +83,9 @@ func appendContent[T string | []byte](b []byte, number uint64, content T) []byte
 	}
 	return append(appendHead(b, number, len(content)), content...)
 }
+
+// contentSize returns what appendContent adds for content of a size, in a field whose number is below 16.
+func contentSize(size int) int { return 1 + protowire.SizeBytes(size) }
 
 func appendHead(b []byte, number uint64, size int) []byte {
 	return protowire.AppendVarint(protowire.AppendVarint(b, number<<3|delimits), uint64(size))

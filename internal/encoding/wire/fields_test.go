@@ -58,7 +58,8 @@ func TestWhatIsWrittenAndReadByHandIsWhatProtobufMakesOfIt(t *testing.T) {
 		requireEveryField(t, sent)
 		encoded, err := proto.Marshal(&pb.ConnectResponse{Deliveries: []*pb.Delivery{sent, sent}, EndedTasks: []string{"ended"}, GoingAway: true})
 		require.NoError(t, err)
-		frame, deliveries, err := ReadResponse(encoded)
+		var deliveries []Delivery
+		frame, err := ReadResponse(encoded, func(d Delivery) { deliveries = append(deliveries, d) })
 		require.NoError(t, err)
 		d := deliveries[1]
 		assert.Equal(t, []any{[]string{"ended"}, true, uint64(1), 2, "task"}, []any{frame.GetEndedTasks(), frame.GetGoingAway(), d.Tag, d.Refusals, d.Task.GetId()})

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/uaigateway/uai-gateway/internal/chans"
+	"github.com/uaigateway/uai-gateway/internal/encoding/wire"
 	"github.com/uaigateway/uai-gateway/internal/memory"
 )
 
@@ -72,7 +73,7 @@ func (c *Conn) Begin(ctx context.Context, stall time.Duration) *Call {
 // exhausted, the connection is closed: nothing less makes gRPC let go of it.
 func (c *Call) Outgoing(message proto.Message, held *memory.Reservation) *Outgoing {
 	c.awaitUnwritten(maxUnwritten - 1)
-	o := &Outgoing{message: message, size: proto.Size(message)}
+	o := &Outgoing{message: message, size: wire.Size(message)}
 	if o.size > memory.Tiny {
 		_ = grpc.SetHeader(c.ctx, metadata.Pairs(SizeHeader, strconv.Itoa(o.size))) // fails for every response but the first, whose headers have gone
 		c.mu.Lock()

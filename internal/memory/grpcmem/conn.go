@@ -13,6 +13,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
 
@@ -27,6 +28,7 @@ const idleWindow = 64 << 10
 func ServerOptions() []grpc.ServerOption {
 	return []grpc.ServerOption{
 		grpc.ForceServerCodecV2(Codec),
+		experimental.BufferPool(wire.Buffers),
 		grpc.StaticStreamWindowSize(idleWindow),
 		grpc.StaticConnWindowSize(wire.ConnectionWindow),
 	}
@@ -82,14 +84,6 @@ func (c *Conn) untrack(o *Outgoing) {
 	delete(c.unwritten, o)
 }
 
-const (
-	// leastBuffer is above the size under which gRPC does not tell a pool that a buffer is free.
-	leastBuffer = 2 << 10
-
-	// largestPooled is the largest buffer that is used again. No reservation covers a buffer that sits in the pool.
-	largestPooled = 2 << 20
-)
-
 // An Outgoing is a message on its way out, for [Codec] to encode. It is the pool of its own buffer, and
 // so learns when gRPC is done with that.
 type Outgoing struct {
@@ -102,33 +96,18 @@ type Outgoing struct {
 // NewOutgoing wraps a request that a gRPC client is to send; a server uses [Call.Outgoing]. The function written is called once gRPC is done
 // with the encoded message. If the connection breaks first that may never be, so the caller must also release its memory when the call ends.
 func NewOutgoing(message proto.Message, written func()) *Outgoing {
-	return &Outgoing{message: message, size: proto.Size(message), written: written}
+	return &Outgoing{message: message, size: wire.Size(message), written: written}
 }
 
 func (o *Outgoing) finish() { o.once.Do(o.written) }
 
 // Get implements mem.BufferPool.
-func (*Outgoing) Get(size int) *[]byte { return getBuffer(size) }
+func (*Outgoing) Get(size int) *[]byte { return wire.Buffers.Get(size) }
 
 // Put implements mem.BufferPool.
 func (o *Outgoing) Put(buffer *[]byte) {
-	putBuffer(buffer)
+	wire.Buffers.Put(buffer)
 	o.finish()
-}
-
-func getBuffer(size int) *[]byte {
-	if size > largestPooled {
-		return new(make([]byte, size))
-	}
-	buffer := wire.Buffers.Get(max(size, leastBuffer))
-	*buffer = (*buffer)[:size]
-	return buffer
-}
-
-func putBuffer(buffer *[]byte) {
-	if cap(*buffer) <= largestPooled {
-		wire.Buffers.Put(buffer)
-	}
 }
 
 // Codec is a gRPC codec for protobuf that can also encode an [*Outgoing].
@@ -142,7 +121,7 @@ func (c codec) Marshal(v any) (mem.BufferSlice, error) {
 		return c.CodecV2.Marshal(v)
 	}
 	buffer := o.Get(o.size)
-	_, err := proto.MarshalOptions{UseCachedSize: true}.MarshalAppend((*buffer)[:0], o.message)
+	_, err := wire.Append((*buffer)[:0], o.message)
 	o.message = nil // which would otherwise live until the buffer is written
 	if err != nil {
 		o.Put(buffer)

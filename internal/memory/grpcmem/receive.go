@@ -71,8 +71,8 @@ func (c *Call) Receive(ctx context.Context, r Request) (err error) {
 	if err != nil {
 		return err
 	}
-	buffer := getBuffer(size)
-	defer putBuffer(buffer)
+	buffer := wire.Buffers.Get(size)
+	defer wire.Buffers.Put(buffer)
 	encoded := *buffer
 	err = c.read(r, encoded)
 	if err == nil && compressed {

@@ -25,8 +25,9 @@ type gatewayService struct {
 }
 
 // submission prepares an envelope for admission. If the envelope has a token of its own, the submission's caller comes from that token.
-func (s *Server) submission(ctx context.Context, caller *auth.Caller, e *pb.Envelope) admission.Submission {
-	submission := admission.Submission{Envelope: wire.ToEnvelope(e), Caller: caller}
+func (s *Server) submission(ctx context.Context, caller *auth.Caller, sent wire.Sent) admission.Submission {
+	e := sent.Decoded
+	submission := admission.Submission{Envelope: sent.Envelope(), Encoded: sent.Plain, Caller: caller}
 	if e.GetToken() != "" {
 		submission.Caller, submission.Refusal = s.Guard.Auth.Again(ctx, caller, e.GetToken())
 	}
@@ -37,7 +38,7 @@ func (s *Server) submission(ctx context.Context, caller *auth.Caller, e *pb.Enve
 }
 
 func (g *gatewayService) Send(ctx context.Context, r *pb.SendRequest) (*pb.SendResponse, error) {
-	receipt := g.server.Core.Admission.Accept(ctx, []admission.Submission{g.server.submission(ctx, auth.CallerOf(ctx), r.GetEnvelope())})[0]
+	receipt := g.server.Core.Admission.Accept(ctx, []admission.Submission{g.server.submission(ctx, auth.CallerOf(ctx), wire.Sent{Decoded: r.GetEnvelope()})})[0]
 	if receipt.Refusal != nil {
 		return nil, audited{wire.Status(receipt.Refusal)}
 	}

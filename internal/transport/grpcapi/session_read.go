@@ -16,14 +16,14 @@ import (
 
 // A frame is a request that the agent has sent on its stream, with the function that gives back its memory.
 type frame struct {
-	*pb.ConnectRequest
+	*wire.Request
 	release func()
 }
 
 // receive returns the next frame. If that is still held after the stall timeout while other agents wait
 // for memory, as when this agent reads no receipts, the stream ends.
 func (s *session) receive() (frame, error) {
-	request, held := new(pb.ConnectRequest), s.call.requests.Reservation()
+	request, held := &wire.Request{ConnectRequest: new(pb.ConnectRequest)}, s.call.requests.Reservation()
 	if err := s.stream.RecvMsg(grpcmem.Message{Message: request, Held: held}); err != nil {
 		return frame{}, err
 	}
@@ -58,8 +58,8 @@ func (s *session) read(next frame) (err error) {
 			next.release()
 			return err
 		}
-		s.intake.put(next.GetEnvelopes(), next.release)
-		next.Reset() // or the first frame, to which listen still refers, would keep its envelopes in memory
+		s.intake.put(next.Sent, next.release)
+		*next.Request = wire.Request{} // or the first frame, to which listen still refers, would keep its envelopes in memory
 		s.leaveIfAnswered()
 	}
 	return err

@@ -4,13 +4,10 @@ import (
 	"context"
 	"sync"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/internal/admission"
 	"github.com/uaigateway/uai-gateway/internal/encoding/wire"
 	"github.com/uaigateway/uai-gateway/internal/transport/listener"
-	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 	"github.com/uaigateway/uai-gateway/provenance"
 )
 
@@ -47,7 +44,7 @@ func (s *session) accept(ctx context.Context) {
 	}
 }
 
-func (s *session) submit(ctx context.Context, envelopes []*pb.Envelope) {
+func (s *session) submit(ctx context.Context, envelopes []wire.Sent) {
 	submissions := make([]admission.Submission, len(envelopes))
 	for len(submissions) > 0 && ctx.Err() == nil {
 		// Unanswered, these are sent again with a new token, and keep their order.
@@ -70,7 +67,7 @@ func (s *session) submit(ctx context.Context, envelopes []*pb.Envelope) {
 // authenticate fills in each submission that has no caller or an outdated one, and reports
 // whether there was any. A wait for an issuer's keys, or for the agent to read its
 // receipts, can outdate the submissions that were checked before it.
-func (s *session) authenticate(ctx context.Context, caller *auth.Caller, envelopes []*pb.Envelope, submissions []admission.Submission) (changed bool) {
+func (s *session) authenticate(ctx context.Context, caller *auth.Caller, envelopes []wire.Sent, submissions []admission.Submission) (changed bool) {
 	fresh := caller
 	for i := range submissions {
 		switch submission := &submissions[i]; {
@@ -85,15 +82,15 @@ func (s *session) authenticate(ctx context.Context, caller *auth.Caller, envelop
 }
 
 func (s *session) sendReceipts(receipts []provenance.Receipt) {
-	frame, size := new(pb.ConnectResponse), 0
-	for i := range receipts {
-		receipt := wire.FromReceipt(&receipts[i])
-		frame.Receipts = append(frame.Receipts, receipt)
-		size += proto.Size(receipt)
-		if size >= wire.FrameSize || i == len(receipts)-1 {
-			s.send(frame)
-			frame, size = new(pb.ConnectResponse), 0
+	for len(receipts) > 0 {
+		frame := wire.NewResponse(len(receipts), 0)
+		for ; len(receipts) > 0 && frame.Added() < wire.FrameSize; receipts = receipts[1:] {
+			if err := frame.AddReceipt(&receipts[0]); err != nil {
+				s.end(err)
+				return
+			}
 		}
+		s.write(frame, s.call.account.Reservation())
 	}
 }
 
@@ -105,7 +102,7 @@ type intake struct {
 
 	mu        sync.Mutex
 	changed   sync.Cond
-	envelopes []*pb.Envelope
+	envelopes []wire.Sent
 	size      int
 	releases  []func() // each releases the memory of one of the frames that the envelopes came in
 	closed    error    // why the stream is to end
@@ -121,7 +118,7 @@ func newIntake(start func()) *intake {
 
 // put adds envelopes, and waits while the intake is full. A closed intake drops them: they get no receipt,
 // so their sender sends them again. The function release is called once they are dropped or done with.
-func (in *intake) put(envelopes []*pb.Envelope, release func()) {
+func (in *intake) put(envelopes []wire.Sent, release func()) {
 	if len(envelopes) == 0 {
 		release()
 		return
@@ -136,9 +133,9 @@ func (in *intake) put(envelopes []*pb.Envelope, release func()) {
 		return
 	}
 	in.releases = append(in.releases, release)
-	for _, encoded := range envelopes {
-		in.envelopes = append(in.envelopes, encoded)
-		in.size += proto.Size(encoded)
+	in.envelopes = append(in.envelopes, envelopes...)
+	for _, sent := range envelopes {
+		in.size += sent.Size()
 	}
 	in.start()
 	in.changed.Broadcast()
@@ -146,7 +143,7 @@ func (in *intake) put(envelopes []*pb.Envelope, release func()) {
 
 // take waits for envelopes and returns them all, with a function to call when they are
 // done with. Once the intake is closed and empty, it returns the reason.
-func (in *intake) take() (envelopes []*pb.Envelope, done func(), closed error) {
+func (in *intake) take() (envelopes []wire.Sent, done func(), closed error) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	for len(in.envelopes) == 0 {
@@ -161,7 +158,7 @@ func (in *intake) take() (envelopes []*pb.Envelope, done func(), closed error) {
 }
 
 // empty removes the envelopes that wait. The caller holds the lock.
-func (in *intake) empty() (envelopes []*pb.Envelope, done func()) {
+func (in *intake) empty() (envelopes []wire.Sent, done func()) {
 	envelopes, releases := in.envelopes, in.releases
 	in.envelopes, in.size, in.releases = nil, 0, nil
 	return envelopes, func() {

@@ -48,20 +48,26 @@ func (s *session) deliver(ctx context.Context) {
 func (s *session) sendDeliveries(frame delivery.Frame) {
 	defer frame.Held.Release()
 	defer frame.Held.Watch(s.server.Stall(), memory.OtherAccounts, s.call.Disconnect)()
-	response := &pb.ConnectResponse{Deliveries: make([]*pb.Delivery, len(frame.Deliveries)), EndedTasks: frame.EndedTasks}
+	response := wire.NewResponse(0, len(frame.Deliveries))
+	response.EndedTasks = frame.EndedTasks
 	for i := range frame.Deliveries {
 		d := &frame.Deliveries[i]
-		response.Deliveries[i] = &pb.Delivery{Tag: d.Tag, Envelope: wire.Undecoded(d.Envelope()), Refusals: uint32(d.Refusals), Task: wire.FromTask(d.Task)}
+		if err := response.AddDelivery(d.Tag, d.Envelope(), d.Refusals, wire.FromTask(d.Task)); err != nil {
+			s.end(err)
+			return
+		}
 	}
 	s.write(response, frame.Held)
 }
 
-// send writes a frame that has no deliveries.
-func (s *session) send(frame *pb.ConnectResponse) { s.write(frame, s.call.account.Reservation()) }
+// send writes a frame that has no receipts or deliveries.
+func (s *session) send(frame *pb.ConnectResponse) {
+	s.write(&wire.Response{ConnectResponse: frame}, s.call.account.Reservation())
+}
 
 // write adds a welcome to a frame if the limits or the hop keys have changed. All mail in the frame was
 // signed before this, so the agent never gets mail before the key to verify it. An empty frame is not sent.
-func (s *session) write(frame *pb.ConnectResponse, held *memory.Reservation) {
+func (s *session) write(frame *wire.Response, held *memory.Reservation) {
 	s.sending.Lock()
 	defer s.sending.Unlock()
 	now, told := s.server.Core.Registry.Current(), s.told
@@ -73,7 +79,7 @@ func (s *session) write(frame *pb.ConnectResponse, held *memory.Reservation) {
 			MaxMessageSize: uint32(now.Limits.Message.Size), MaxEnvelopeSize: uint32(now.Limits.Envelope),
 		}
 	}
-	if frame.GetWelcome() == nil && !frame.GetGoingAway() && len(frame.GetReceipts())+len(frame.GetDeliveries())+len(frame.GetEndedTasks()) == 0 {
+	if frame.GetWelcome() == nil && !frame.GetGoingAway() && frame.Added()+len(frame.GetEndedTasks()) == 0 {
 		return
 	}
 	if err := s.stream.SendMsg(grpcmem.Message{Message: frame, Held: held}); err != nil {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/internal/memory/grpcmem"
+	"github.com/uaigateway/uai-gateway/internal/transport/gather"
 	"github.com/uaigateway/uai-gateway/internal/transport/listener"
 )
 
@@ -28,6 +29,7 @@ func transport() []grpc.ServerOption {
 		grpc.Creds(guardCredentials{credentials.NewTLS(nil)}),
 		// TLS holds a whole record already, and a second buffer is 32 KiB for each connection.
 		grpc.ReadBufferSize(0),
+		grpc.WriteBufferSize(gather.WriteSize),
 		grpc.MaxHeaderListSize(2*auth.MaxTokenSize),
 		grpc.MaxConcurrentStreams(maxStreamsPerConnection),
 		grpc.ConnectionTimeout(openingTimeout),
@@ -52,11 +54,13 @@ type connInfo struct {
 func (connInfo) AuthType() string { return "guard" }
 
 func (guardCredentials) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	tracked := grpcmem.NewConn(conn)
 	if local, ok := conn.(localConn); ok {
+		tracked := grpcmem.NewConn(conn)
 		return tracked, connInfo{guarded: local.guarded, tracked: tracked, local: true}, nil
 	}
-	return tracked, connInfo{guarded: listener.ConnOf(conn), tracked: tracked}, nil
+	guarded := listener.ConnOf(conn)
+	tracked := grpcmem.NewConn(guarded.Above(conn))
+	return tracked, connInfo{guarded: guarded, tracked: tracked}, nil
 }
 
 // localBuffer is the size of each direction of a connection within the process.

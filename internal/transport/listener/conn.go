@@ -9,6 +9,7 @@ import (
 	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/auth/issuer"
 	"github.com/uaigateway/uai-gateway/internal/observe/audit"
+	"github.com/uaigateway/uai-gateway/internal/transport/gather"
 )
 
 // closeDelay is how long a connection that is not admitted stays open, so that its
@@ -17,11 +18,11 @@ const closeDelay = 5 * time.Second
 
 // A Conn is one connection, past its handshake.
 type Conn struct {
-	net.Conn // under the TLS
-	guard    *Guard
-	address  string
-	state    tls.ConnectionState
-	local    *auth.Caller // set instead of the above for a caller within this process
+	gather.Conn // under the TLS
+	guard       *Guard
+	address     string
+	state       tls.ConnectionState
+	local       *auth.Caller // set instead of the above for a caller within this process
 
 	peer    auth.Peer // who it was when the connection was admitted; zero until then
 	checked auth.Peer // who it was at the last sweep

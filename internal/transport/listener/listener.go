@@ -11,6 +11,7 @@ import (
 	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/internal/chans"
 	"github.com/uaigateway/uai-gateway/internal/observe/audit"
+	"github.com/uaigateway/uai-gateway/internal/transport/gather"
 	"github.com/uaigateway/uai-gateway/internal/transport/handshake"
 )
 
@@ -39,7 +40,7 @@ func (g *Guard) listen(inner net.Listener, config func() *tls.Config, timeout ti
 			conn, err := inner.Accept()
 			if err == nil {
 				l.handshakes.Enter(conn)
-				go l.handshake(&Conn{Conn: conn, guard: g, address: conn.RemoteAddr().String()}, config())
+				go l.handshake(&Conn{Conn: gather.Conn{Conn: conn}, guard: g, address: conn.RemoteAddr().String()}, config())
 				continue
 			}
 			chans.Send(l.open, l.failed, err) // the server that calls Accept decides whether to go on
@@ -63,7 +64,7 @@ func (l *tlsListener) handshake(guarded *Conn, config *tls.Config) {
 	defer cancel()
 	conn := tls.Server(guarded, config)
 	err := conn.HandshakeContext(ctx)
-	if kept := l.handshakes.Leave(guarded.Conn); !kept {
+	if kept := l.handshakes.Leave(guarded.Conn.Conn); !kept {
 		err = errEvicted
 	}
 	if err != nil {
