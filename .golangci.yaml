@@ -39,7 +39,7 @@ linters:
             - {pkg: encoding/json, desc: JSON goes through github.com/go-json-experiment/json}
             - {pkg: github.com/goccy/go-yaml, desc: YAML goes through go.yaml.in/yaml/v3}
         core:
-          files: ["**/internal/{admission,delivery,registry,federation,core}/**", "**/internal/task/*.go", "**/internal/task/tasks/*.go", "!$test"]
+          files: ["**/internal/{admission,delivery,registry,federation,core}/**", "**/internal/task/*.go", "**/internal/task/{tasks,pack}/*.go", "!$test"]
           deny:
             - {pkg: google.golang.org/grpc, desc: the core knows no transport}
             - {pkg: net/http, desc: the core knows no transport}
@@ -58,7 +58,7 @@ linters:
             - {pkg: github.com/uaigateway/uai-gateway/internal/task/tasks, desc: the registry is below the rest of the core}
             - {pkg: github.com/uaigateway/uai-gateway/internal/federation, desc: the registry is below the rest of the core}
         beside:
-          files: ["**/internal/{admission,delivery}/**", "**/internal/task/tasks/*.go", "!$test"]
+          files: ["**/internal/{admission,delivery}/**", "**/internal/task/{tasks,pack}/*.go", "!$test"]
           deny:
             - {pkg: github.com/uaigateway/uai-gateway/internal/admission$, desc: declare an interface for what is needed}
             - {pkg: github.com/uaigateway/uai-gateway/internal/delivery$, desc: declare an interface for what is needed}
@@ -123,7 +123,7 @@ linters:
     forbidigo:
       analyze-types: true
       forbid:
-        - {pattern: '^provenance\.Signer\.Sign$', msg: hop records are signed in internal/admission/signer}
+        - {pattern: '^provenance\.Signer\.(Sign|Seal)$', msg: hop records are signed in internal/admission/signer}
     errcheck:
       exclude-functions: [fmt.Fprintf, fmt.Fprintln, (*os.File).Close]
     gosec:

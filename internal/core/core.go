@@ -22,6 +22,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/store/uptime"
 	"github.com/uaigateway/uai-gateway/internal/task"
+	"github.com/uaigateway/uai-gateway/internal/task/pack"
 	"github.com/uaigateway/uai-gateway/internal/task/tasks"
 )
 
@@ -54,6 +55,7 @@ type Core struct {
 	Federation  *federation.Service
 	Rooms       *rooms.Monitor
 
+	packer   *pack.Packer
 	uptime   *uptime.Clock
 	stopping chan struct{}
 }
@@ -73,8 +75,9 @@ func New(ctx context.Context, o Options, settings registry.Settings) (*Core, err
 	c.Discovery = &discovery.Service{Registry: r, Directory: r.Directory, Stopping: c.stopping}
 	c.Rooms = &rooms.Monitor{Registry: r, Store: o.Store, Memory: o.Memory}
 	c.Tasks = &tasks.Service{Registry: r, Store: o.Store, Uptime: c.uptime, Audit: o.Audit, Stopping: c.stopping}
+	c.packer = pack.NewPacker(r, o.Store, o.Memory, o.Log)
 	c.Admission = &admission.Service{
-		Registry: r, Store: o.Store, Tasks: c.Tasks, Presence: r.Presence, Rooms: c.Rooms, Activity: o.Activity, Audit: o.Audit, Log: o.Log, Tracer: o.Tracer,
+		Registry: r, Store: pack.Resends{Store: o.Store}, Tasks: c.Tasks, Presence: r.Presence, Rooms: c.Rooms, Activity: o.Activity, Audit: o.Audit, Log: o.Log, Tracer: o.Tracer,
 	}
 	c.Mailboxes = delivery.New(delivery.Options{
 		Registry: r, Store: o.Store, Presence: r.Presence, Uptime: c.uptime, Memory: o.Memory, Activity: o.Activity, Log: o.Log, Tracer: o.Tracer,
@@ -97,6 +100,7 @@ func (c *Core) taskChanged(t *task.Task) {
 	c.Tasks.Changed(t)
 	if t.State.Final() {
 		c.Mailboxes.TaskEnded(t)
+		c.packer.Offer(t)
 	}
 }
 
@@ -120,7 +124,7 @@ func uptimeInterval(l *registry.Limits) time.Duration {
 	return tenthOf(min(l.Retention, l.TaskSilence, l.TaskRetention), time.Second)
 }
 
-// Run expires mail and tasks, keeps the registry in step with the settings and the store, and records the uptime, until ctx ends.
+// Run expires mail and tasks, packs logs, keeps the registry in step with the settings and the store, and records the uptime, until ctx ends.
 func (c *Core) Run(ctx context.Context) {
 	const soonest = 50 * time.Millisecond
 	var work sync.WaitGroup
@@ -137,6 +141,7 @@ func (c *Core) Run(ctx context.Context) {
 	everywhere(func(ctx context.Context) error {
 		return c.uptime.Record(ctx, uptimeInterval(&c.Registry.Current().Limits))
 	}, uptimeInterval)
+	work.Go(func() { c.Store.Lock(ctx, "packing", c.packer.Run) })
 	work.Go(func() { c.Registry.FollowStore(ctx) })
 	work.Wait()
 }

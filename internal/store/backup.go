@@ -40,7 +40,7 @@ type Importer func(ctx context.Context, records iter.Seq2[Record, error]) error
 //   - Registrations come first.
 //   - A body comes once, before the records that share it. There may be none.
 //   - Mail comes in its queue's order, and dead letters by rising ID.
-//   - A task is followed by all its events, in order, with only bodies between. One in
+//   - A task is followed by all its events and packs, in order, with only bodies between. One in
 //     transit has none.
 type Record interface{ record() }
 
@@ -111,6 +111,9 @@ type EventRecord struct {
 	Digest ShortDigest
 }
 
+// A PackRecord stands for the next few events of the last task.
+type PackRecord struct{ Pack }
+
 // A ResendRecord is the key by which a resend of an entry outside any task is recognized. Keys of
 // earlier generations are left out. Its new store knows it for at least the rest of its window. If a key comes
 // twice, the later counts.
@@ -142,6 +145,7 @@ func (MailRecord) record()         {}
 func (DeadRecord) record()         {}
 func (TaskRecord) record()         {}
 func (EventRecord) record()        {}
+func (PackRecord) record()         {}
 func (ResendRecord) record()       {}
 func (RemnantRecord) record()      {}
 func (HighWaterRecord) record()    {}

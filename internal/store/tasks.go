@@ -25,8 +25,12 @@ type Tasks interface {
 	Task(ctx context.Context, id string) (*task.Task, error)
 
 	// Events returns a task's log in order, up to and including the number last,
-	// which the task must have reached.
+	// which the task must have reached. A pack is returned whole if it has any of those events.
 	Events(id string, after, last uint64, page Page) ([]Event, error)
+
+	// PackEvents replaces events by packs, in one atomic step, and lowers what their task counts for. It does nothing
+	// unless [Packing.Apply] allows it, so a step that is made twice, or by two processes, takes effect once.
+	PackEvents(context.Context, Packing) error
 
 	// ListTasks returns tasks, last updated first, and how many there are in all.
 	ListTasks(ctx context.Context, filter TaskFilter, count int) (tasks []*task.Task, total int, err error)
@@ -120,10 +124,13 @@ func (l Limits) TasksFor(role task.Role) int64 {
 	return l.Tasks
 }
 
-// An Event is a message in a task's log.
+// An Event is a message in a task's log, or a [Pack] of them.
 type Event struct {
 	task.Event
 	Body []byte // with its tail
+
+	// First is 0 unless it is a pack. Number is then the pack's Last, and the rest of the [task.Event] means nothing.
+	First uint64
 }
 
 // A TaskAge is a task's ID and the time of its last message.

@@ -55,6 +55,9 @@ type Task struct {
 	// the task's room and not against the limit on one task, so what fits at the agent's gateway fits at the owner's.
 	Relayed int64 `json:"relayed,omitzero"`
 
+	// Packed is the number of the last event that the packing of its log has come to, whether or not that is in a pack.
+	Packed uint64 `json:"packed,omitzero"`
+
 	// Index is nil in a task from store format 3, where any event may have results.
 	Index *Index `json:"index,omitzero"`
 

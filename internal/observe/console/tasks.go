@@ -12,6 +12,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/observe/activity"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/task"
+	"github.com/uaigateway/uai-gateway/internal/task/pack"
 	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -206,7 +207,7 @@ func (l *lookup) events(t *task.Task, after uint64, count int) ([]store.Event, e
 	if t.Transit || after >= t.Events {
 		return nil, nil
 	}
-	events, err := l.core.Store.Events(t.ID, after, t.Events, store.Page{Count: count, Size: 4 << 20})
+	events, err := pack.Read(l.core.Store, t.ID, after, t.Events, store.Page{Count: count, Size: 4 << 20})
 	if errors.Is(err, store.ErrNoTask) {
 		return nil, nil
 	}

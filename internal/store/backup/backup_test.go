@@ -193,6 +193,10 @@ func TestARefusalNamesItsCause(t *testing.T) {
 
 func TestWhatCouldNotBeRestoredIsNotWritten(t *testing.T) {
 	registration, body, dead, kept, event := sample[0], sample[3], sample[6], sample[7], sample[8]
+	packed := store.TaskRecord{Task: &task.Task{ID: taskID, Events: 200, Packed: 150}}
+	pack := func(first, last uint64) store.Record {
+		return store.PackRecord{Pack: store.Pack{First: first, Last: last}}
+	}
 	for want, rs := range map[string]records{
 		"a seat follows":       {body, registration},
 		"which is not free":    {body, body},
@@ -200,6 +204,10 @@ func TestWhatCouldNotBeRestoredIsNotWritten(t *testing.T) {
 		"dead letter 8 is out": {dead, dead},
 		"has 0 of its 1":       {kept},
 		"event 1 is out":       {kept, body, event, event},
+		"4 to 9 is out":        {packed, pack(1, 4), pack(4, 9)},
+		"1 to 129 is out":      {packed, pack(1, 129)},
+		"101 to 151 is out":    {packed, pack(1, 100), pack(101, 151)},
+		"has 100 of its 200":   {packed, pack(1, 100)},
 	} {
 		assert.ErrorContains(t, Write(t.Context(), io.Discard, Header{}, rs), want)
 	}

@@ -74,6 +74,11 @@ var kinds = []kind{
 		text(c, &r.Key)
 		fixed(c, r.Digest[:])
 	}),
+	kindOf('k', func(c coder, r *store.PackRecord) {
+		number(c, &r.First)
+		number(c, &r.Last)
+		c.bytes(&r.Body)
+	}),
 	kindOf('r', func(c coder, r *store.ResendRecord) {
 		codeQueue(c, &r.Queue)
 		text(c, &r.Key)
@@ -189,7 +194,7 @@ type order struct {
 	deadLetter        uint64
 	task              string
 	event             uint64 // the number of the last event read of that task
-	events            uint64
+	events, packed    uint64 // as that task has them
 }
 
 func newOrder() *order { return &order{bodies: map[uint64]bool{}} }
@@ -213,6 +218,12 @@ func (o *order) next(record store.Record) error {
 			return fmt.Errorf("event %d is out of place in task %q", r.Number, o.task)
 		}
 		return o.has(r.Content)
+	case store.PackRecord:
+		if r.First != o.event+1 || r.Last <= r.First || r.Last-r.First >= store.MaxPacked || r.Last > min(o.packed, o.events) {
+			return fmt.Errorf("the pack of events %d to %d is out of place in task %q", r.First, r.Last, o.task)
+		}
+		o.event = r.Last
+		return nil
 	}
 	if err := o.end(); err != nil {
 		return err
@@ -230,7 +241,10 @@ func (o *order) next(record store.Record) error {
 		if len(r.ID) != task.IDSize {
 			return errors.New("a task's ID has the wrong length")
 		}
-		o.task, o.event, o.events = r.ID, 0, r.Events
+		if r.Packed > r.Events {
+			return fmt.Errorf("task %q is packed past its end", r.ID)
+		}
+		o.task, o.event, o.events, o.packed = r.ID, 0, r.Events, r.Packed
 		if r.Transit {
 			o.events = 0
 		}

@@ -136,7 +136,11 @@ func (x *export) appendRecords(page []store.Record, table byte, key, value *fiel
 		_, kept := value.task()
 		page = append(page, store.TaskRecord{Task: kept})
 	case tableEvent:
-		id, e := string(key.bytes(task.IDSize)), value.eventRecord()
+		id := string(key.bytes(task.IDSize))
+		e, first := value.logRow()
+		if first != 0 {
+			return append(page, store.PackRecord{Pack: store.Pack{First: first, Last: key.number(), Body: e.inline}})
+		}
 		r := store.EventRecord{Event: e.Event, Content: e.content(), Key: e.key}
 		r.Number = key.number()
 		value.err = cmp.Or(value.err, get(x.snapshot, stepKey(id, e.Role, e.key), func(digest *fields) { copy(r.Digest[:], digest.rest) }))

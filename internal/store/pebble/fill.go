@@ -66,6 +66,8 @@ func (f *filler) add(exported store.Record) error {
 			e.accepted = r.Time
 			t.put(taskKey(tableEvent, f.task, r.Number), e.append(nil))
 			t.put(stepKey(f.task, r.Role, r.Key), r.Digest[:])
+		case store.PackRecord:
+			t.put(taskKey(tableEvent, f.task, r.Last), encodePack(r.Pack))
 		case store.ResendRecord:
 			t.put(t.seenKey(f.period, r.Queue, &store.Entry{Key: r.Key}), append(appendNumbers(nil, nanos(r.Accepted)), r.Digest[:]...))
 		case store.RemnantRecord:

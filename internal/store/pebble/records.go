@@ -11,7 +11,7 @@ import (
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
-// This file is format 4, with tasks.go, taskroom.go, runs.go and seen.go. A key is a table's letter and then numbers, and a value
+// This file is format 4, with tasks.go, packs.go, taskroom.go, runs.go and seen.go. A key is a table's letter and then numbers, and a value
 // is numbers and then bytes. A number takes 8 bytes, most significant first. A
 // time is nanoseconds since 1970, or 0 for none.
 const (
@@ -22,7 +22,7 @@ const (
 	// or a run of them: period's start, 2^64-1, sender, receiver, last key → time, and for each: length, key, digest
 	tableDeadline     = 'e' // sender, time, receiver, seq → nothing
 	tableTaskCount    = 'f' // scope (16 bytes), state → how many tasks
-	tableEvent        = 'g' // task (36 bytes), number → role, state, 1 if news, length of key, key, record
+	tableEvent        = 'g' // task (36 bytes), number → role, state, 1 if news, length of key, key, record; or a pack: 2^64-1, first number, body
 	tableRemnant      = 'h' // agent, owner, hash (16 bytes) → time, value
 	tableRemnantAge   = 'j' // time, agent, owner, hash → size, room (16 bytes)
 	tableRemnantSize  = 'R' // room (16 bytes) → the sum of those sizes

@@ -45,15 +45,15 @@ func (s *Store) Events(id string, after, last uint64, page store.Page) (events [
 		return nil, nil
 	}
 	found := false
-	err = s.page(taskKey(tableEvent, id, after+1), taskKey(tableEvent, id, last+1), page, func(key, value *fields, body func(*record) []byte) bool {
+	err = s.page(taskKey(tableEvent, id, after+1), taskKey(tableEvent, id, last+store.MaxPacked), page, func(key, value *fields, body func(*record) []byte) bool {
 		key.bytes(task.IDSize)
-		e := value.eventRecord()
+		e, first := value.logRow()
 		e.Number, found = key.number(), true
 		if !page.Admits(e.size + len(e.tail)) {
 			return false
 		}
-		events = append(events, store.Event{Event: e.Event, Body: body(&e.record)})
-		return true
+		events = append(events, store.Event{Event: e.Event, Body: body(&e.record), First: first})
+		return e.Number < last
 	})
 	if err == nil && !found {
 		err = store.ErrNoTask

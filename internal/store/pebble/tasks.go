@@ -235,22 +235,21 @@ func (t *txn) deleteLog(k *task.Task) {
 		t.deleteLongLog(k.ID)
 		return
 	}
-	for n := range k.Events {
-		at := taskKey(tableEvent, k.ID, n+1)
-		t.get(at, func(value *fields) {
-			size, e := len(value.rest), value.eventRecord()
-			t.delete(at, size)
-			t.delete(stepKey(k.ID, e.Role, e.key), seenDigest)
-			t.release(&e.record)
-		})
+	for n := k.Packed; n > 0; { // backwards, since a pack is kept under its last number
+		n -= t.deleteLogRow(k.ID, n)
+	}
+	for n := k.Packed + 1; n <= k.Events; n++ {
+		t.deleteLogRow(k.ID, n)
 	}
 }
 
 func (t *txn) deleteLongLog(id string) {
 	end := func(table byte) []byte { return append(taskKey(table, id), 0xff) }
-	t.fail(scanRange(t.db, taskKey(tableEvent, id), end(tableEvent), func(_, value *fields) bool {
-		e := value.eventRecord()
-		t.release(&e.record)
+	t.fail(scanRange(t.db, taskKey(tableEvent, id), end(tableEvent), func(key, value *fields) bool {
+		e, _ := value.logRow()
+		if _, packed := t.written[string(tableEvent)+string(key.rest)]; !packed { // or else this txn has released its body already
+			t.release(&e.record)
+		}
 		return t.err == nil
 	}))
 	t.fail(t.batch.DeleteRange(taskKey(tableEvent, id), end(tableEvent), nil))

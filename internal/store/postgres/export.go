@@ -135,12 +135,15 @@ func (x *export) tasks() error {
 			return x.visit(store.TaskRecord{Task: t})
 		}
 		e, p, err := read()
+		if err == nil && e.First != 0 {
+			return x.visit(store.PackRecord{Pack: store.Pack{First: e.First, Last: e.Number, Body: p.inline}})
+		}
 		if err != nil || len(digest) != len(store.ShortDigest{}) {
 			return errDamaged
 		}
-		return x.visit(store.EventRecord{Event: e, Content: p.content(), Key: string(key), Digest: store.ShortDigest(digest)})
+		return x.visit(store.EventRecord{Event: e.Event, Content: p.content(), Key: string(key), Digest: store.ShortDigest(digest)})
 	}, `SELECT log.* FROM (SELECT id, task FROM @.tasks ORDER BY id) t, LATERAL (
-		SELECT 0::bigint, 0::bigint, 0::bigint, false, NULL::bytea, t.task, NULL::bytea, NULL::bytea
+		SELECT 0::bigint, 0::bigint, 0::bigint, false, NULL::bytea, 0::bigint, t.task, NULL::bytea, NULL::bytea
 		UNION ALL (SELECT `+eventColumns+`, NULL, key, digest FROM @.events e WHERE e.task = t.id ORDER BY number)) log`)
 }
 

@@ -80,6 +80,8 @@ func sizeOf(r store.Record) int {
 		return len(r.Inline)
 	case store.EventRecord:
 		return len(r.Inline)
+	case store.PackRecord:
+		return len(r.Body)
 	case store.CardRecord:
 		return len(r.Card)
 	case store.DeclarationRecord:
@@ -164,6 +166,8 @@ func (m *importer) add(t *txn, exported store.Record, uses *columns) {
 		t.saveTask(r.ID, nil, r.Task)
 	case store.EventRecord:
 		t.addEvent(m.task, r.Event, r.Key, r.Digest, new(pieceOf(r.Content)))
+	case store.PackRecord:
+		t.addPack(m.task, r.Pack)
 	case store.ResendRecord:
 		t.remember(resendHash(r.Queue, r.Key, t.registrations.get(r.Receiver).Registration, t.registrations.get(r.Sender).Registration), resend{r.Queue, r.Key, r.Digest, nanos(r.Accepted)})
 	case store.RemnantRecord:

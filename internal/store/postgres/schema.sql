@@ -39,10 +39,11 @@ CREATE INDEX ON @.tasks (spent_in, updated, id) WHERE spent_in IS NOT NULL;
 CREATE INDEX ON @.tasks (id) WHERE owes;
 CREATE INDEX ON @.tasks (asked_for_auth, id) WHERE asked_for_auth IS NOT NULL;
 
--- A task's log. step is a hash of the task, the role and the key.
+-- A task's log. step is a hash of the task, the role and the key. first is 0 except in a pack, which
+-- stands for the events from first to number, and has nothing else but its piece.
 CREATE TABLE @.events (
 	task bytea, number bigint, role bigint NOT NULL, state bigint NOT NULL, news boolean NOT NULL, step bytea NOT NULL,
-	key bytea NOT NULL, digest bytea NOT NULL, body bigint NOT NULL, piece bytea NOT NULL, PRIMARY KEY (task, number));
+	key bytea NOT NULL, digest bytea NOT NULL, body bigint NOT NULL, piece bytea NOT NULL, first bigint NOT NULL DEFAULT 0, PRIMARY KEY (task, number));
 CREATE INDEX ON @.events (step);
 
 CREATE TABLE @.remnants (

@@ -3,6 +3,8 @@ package postgres
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"maps"
 	"math"
 	"time"
@@ -47,14 +49,14 @@ func (s *Store) Task(_ context.Context, id string) (*task.Task, error) {
 	return decodeTask(encoded)
 }
 
-const eventColumns = `number, role, state, news, piece`
+const eventColumns = `number, role, state, news, piece, first`
 
-// scanEvent returns the destinations for eventColumns, and what makes an event of them.
-func scanEvent() (into []any, read func() (task.Event, piece, error)) {
-	var e task.Event
+// scanEvent returns the destinations for eventColumns, and what makes an event of them, without its body.
+func scanEvent() (into []any, read func() (store.Event, piece, error)) {
+	var e store.Event
 	var role, state int64
 	var encoded []byte
-	return []any{&e.Number, &role, &state, &e.News, &encoded}, func() (task.Event, piece, error) {
+	return []any{&e.Number, &role, &state, &e.News, &encoded, &e.First}, func() (store.Event, piece, error) {
 		p, err := decodePiece(encoded)
 		e.Role, e.State, e.Time = task.Role(role), provenance.TaskState(state), timeOf(p.accepted)
 		return e, p, err
@@ -66,6 +68,17 @@ func (s *Store) Events(id string, after, last uint64, want store.Page) (events [
 	if after >= last {
 		return nil, nil
 	}
+	events, err = s.readEvents(id, after, last, want)
+	if errors.Is(err, errBodyGone) { // the task was deleted, or the event packed
+		events, err = s.readEvents(id, after, last, want)
+	}
+	return events, err
+}
+
+// errBodyGone says that an event's shared body was deleted between the reads of the two.
+var errBodyGone = fmt.Errorf("a body is gone: %w", store.ErrNoTask)
+
+func (s *Store) readEvents(id string, after, last uint64, want store.Page) (events []store.Event, err error) {
 	g := page{Page: want}
 	into, read := scanEvent()
 	err = s.lookUp(into, func() error {
@@ -73,11 +86,12 @@ func (s *Store) Events(id string, after, last uint64, want store.Page) (events [
 		if err != nil {
 			return err
 		}
-		events = append(events, store.Event{Event: e})
+		events = append(events, e)
 		return g.add(p)
 	}, `SELECT `+eventColumns+` FROM (SELECT *, sum(length(piece)) OVER (ORDER BY number) - length(piece) AS before
-		FROM @.events WHERE task = $1 AND number > $2 AND number <= $3 ORDER BY number LIMIT $4) events WHERE before <= $5`,
-		[]byte(id), bigint(after), bigint(last), max(want.Count, 1), encodedSize(want))
+		FROM @.events WHERE task = $1 AND number > $2 AND number < $6 AND (number <= $3 OR first BETWEEN 1 AND $3)
+		ORDER BY number LIMIT $4) events WHERE before <= $5`,
+		[]byte(id), bigint(after), bigint(last), min(uint64(max(want.Count, 1)), last-after), encodedSize(want), bigint(last+store.MaxPacked))
 	if err != nil || events == nil {
 		return nil, cmp.Or(err, store.ErrNoTask)
 	}
@@ -87,7 +101,7 @@ func (s *Store) Events(id string, after, last uint64, want store.Page) (events [
 	}
 	for i, body := range bodies {
 		if body == nil {
-			return nil, store.ErrNoTask
+			return nil, errBodyGone
 		}
 		events[i].Body = body
 	}

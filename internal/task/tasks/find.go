@@ -13,6 +13,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/observe/audit"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/task"
+	"github.com/uaigateway/uai-gateway/internal/task/pack"
 	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -186,12 +187,12 @@ const maxSummaryText = 512
 // does not wait for the budget of memory, so that an operator can look while that is short.
 func (s *Service) LastEvents(t *task.Task, count uint64) (summaries []EventSummary, fault *uai.Error) {
 	for after := t.Events - min(count, t.Events); after < t.Events && !t.Transit; {
-		events, err := s.Store.Events(t.ID, after, t.Events, store.Page{Count: wire.FrameItems, Size: wire.FrameSize})
+		events, err := pack.Read(s.Store, t.ID, after, t.Events, store.Page{Count: wire.FrameItems, Size: wire.FrameSize})
 		if errors.Is(err, store.ErrNoTask) { // it has just been deleted
 			break
 		}
 		if err != nil {
-			return nil, store.Unavailable()
+			return nil, refusalToRead(err)
 		}
 		for _, e := range events {
 			summaries, after = append(summaries, summarize(e)), e.Number

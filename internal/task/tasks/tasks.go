@@ -16,6 +16,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/registry"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/task"
+	"github.com/uaigateway/uai-gateway/internal/task/pack"
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
@@ -182,16 +183,26 @@ func (s *Service) AwaitingAuth(caller *auth.Caller, after string) ([]string, *ua
 // The error is a [*uai.Error] or [memory.ErrShort].
 func (s *Service) Events(t *task.Task, after, last uint64, meter *memory.Meter) (events []store.Event, taken int, err error) {
 	read := memory.StoreRead{Meter: meter}
-	events, err = s.Store.Events(t.ID, after, last, store.Page{Count: wire.FrameItems, Size: wire.FrameSize, Admit: read.Admit})
+	events, err = pack.Read(s.Store, t.ID, after, last, store.Page{Count: wire.FrameItems, Size: wire.FrameSize, Admit: read.Admit})
 	switch {
 	case errors.Is(err, store.ErrNoTask):
 		return nil, 0, task.NotFound()
 	case err != nil:
-		return nil, 0, store.Unavailable()
+		return nil, 0, refusalToRead(err)
 	case len(events) == 0:
 		return nil, 0, read.Err
 	}
 	return events, read.Taken, nil
+}
+
+// refusalToRead turns an error of [pack.Read] into a refusal.
+func refusalToRead(err error) *uai.Error {
+	if !errors.Is(err, pack.ErrDamaged) {
+		return store.Unavailable()
+	}
+	fault := uai.Errorf(uai.Undeliverable, "Tell the operator, since waiting does not help: %s.", err)
+	fault.Recoverable = false
+	return fault
 }
 
 // ResultGiven records that the caller has been sent the task's result, after which the task may be deleted

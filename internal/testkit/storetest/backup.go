@@ -85,6 +85,10 @@ func Fill(t *testing.T, into store.Store) {
 	s.append(opening, Say("open", task.ByAgent, uai.ActQuery, "k", "which?"))
 	s.append(Open("done", "other", "do it"), Say("done", task.ByAgent, uai.ActReport, "k", "done"))
 	s.update("open", func(k *task.Task) { k.Note, k.PreviousNote, k.Webhooks[0].Told = []byte("note"), []byte("previous"), 1 })
+	streamed := Streamed("packed", 8)
+	streamed[0].Copies = nil
+	s.append(streamed...)
+	s.pack(Packing(t, s, s.task("packed"), task.Span{First: 2, Last: 4}, task.Span{First: 6, Last: 7}))
 	evicted := Open("evicted", "gone", "")
 	evicted.Copies = nil
 	s.append(evicted, Say("evicted", task.ByAgent, uai.ActReport, "k", ""))
@@ -128,13 +132,17 @@ func Describe(t *testing.T, of store.Store) (lines []string) {
 		_, inContext, contextErr := s.ListTasks(t.Context(), store.TaskFilter{Owner: k.Owner, Agent: k.Agent, Generation: k.Generation, Context: k.Context}, 9)
 		idle, idleErr := s.IdleTasks(k.State.Final(), k.Updated.Add(time.Second), 1000)
 		require.NoError(t, errors.Join(listErr, contextErr, idleErr))
-		say("task", k.ID, k.Context, k.Owner, k.Agent, k.State, at(k.Updated), k.Events, k.Status, k.Size, k.Note, k.PreviousNote, k.Webhooks)
+		say("task", k.ID, k.Context, k.Owner, k.Agent, k.State, at(k.Updated), k.Events, k.Status, k.Packed, k.Size, k.Note, k.PreviousNote, k.Webhooks)
 		say("task", k.ID, "is listed", total, inContext, slices.Contains(idle, k.ID))
 		if k.Transit {
 			say("task", k.ID, "is in transit", k.Minted)
 			continue
 		}
 		for _, e := range must(s.Events(k.ID, 0, k.Events, everything)) {
+			if e.First != 0 {
+				say("task", k.ID, "pack", e.First, e.Number, brief(e.Body))
+				continue
+			}
 			say("task", k.ID, "event", e.Number, e.Role, e.State, at(e.Time), e.News, brief(e.Body))
 		}
 	}

@@ -36,7 +36,7 @@ func Run(t *testing.T, newLocation func(*testing.T) Location) {
 		"task webhooks": taskWebhooks, "auth tasks": authTasks, "cards": cards, "registrations": registrations, "later limits": laterLimits,
 		"marks": marks, "marks pass nothing": marksPassNothing, "transit": transit, "pools": pools,
 		"eviction": eviction, "eviction spares": evictionSpares, "eviction window": evictionWindow, "remnants": remnants, "remnant limit": remnantLimit, "evicted resend": evictedResend, "rooms add up": roomsAddUp,
-		"survey": survey, "task counts": taskCounts, "values": values, "registration details": registrationDetails,
+		"packs": packs, "survey": survey, "task counts": taskCounts, "values": values, "registration details": registrationDetails,
 		"claims": claims, "largest IDs": largestIDs, "purges": purgesNeedALeavingAgent, "notices abroad": noticesAbroad, "locks and flags": locksAndFlags,
 	} {
 		t.Run(name, func(t *testing.T) {
