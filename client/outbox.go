@@ -50,7 +50,11 @@ func newOutbox() *outbox {
 func (o *outbox) newID() string { return o.prefix + strconv.FormatUint(o.lastID.Add(1), 36) }
 
 func (p *Pending) size() int {
-	return p.envelope.Size() + p.envelope.TraceContext().Size() + len(p.token)
+	size := p.envelope.Size() + p.envelope.TraceContext().Size() + len(p.token)
+	if p.step != nil {
+		size += len(p.step.note)
+	}
+	return size
 }
 
 func (p *Pending) weight() int64 {
@@ -119,6 +123,9 @@ func (o *outbox) nextFrame(check func(*provenance.Envelope) *uai.Error) (frame [
 		}
 		envelope := wire.FromEnvelope(&p.envelope)
 		envelope.Token = p.token
+		if p.step != nil {
+			envelope.Follows, envelope.Note = p.step.follows, p.step.note
+		}
 		o.sent, frame = append(o.sent, p), append(frame, envelope)
 		size, items = size+p.size(), items+1+len(p.envelope.Parts)
 	}

@@ -70,11 +70,22 @@ func (c *Client) SendEnvelope(ctx context.Context, e provenance.Envelope) (prove
 // many envelopes in flight, in order. It blocks while 4,096 of them, or 32 MiB,
 // have no receipt. Once ctx ends the envelope is not sent, or not sent again.
 func (c *Client) Post(ctx context.Context, e provenance.Envelope) *Pending {
+	return c.post(ctx, e, nil)
+}
+
+// stepOptions go beside an envelope in a task, in the protocol's fields of these names.
+type stepOptions struct {
+	follows string
+	note    []byte
+}
+
+// post is [Client.Post] with options, which may be nil.
+func (c *Client) post(ctx context.Context, e provenance.Envelope, step *stepOptions) *Pending {
 	if e.ID == "" {
 		e.ID = c.outbox.newID()
 	}
 	span := c.traceSending(ctx, &e)
-	p := &Pending{ctx: ctx, span: span, envelope: e, outbox: c.outbox, done: make(chan struct{})}
+	p := &Pending{ctx: ctx, span: span, envelope: e, step: step, outbox: c.outbox, done: make(chan struct{})}
 	var fault *uai.Error
 	if p.token, fault = c.userToken(ctx); fault != nil {
 		p.finish(provenance.Receipt{Refusal: fault}, nil)
@@ -89,7 +100,8 @@ type Pending struct {
 	ctx      context.Context
 	span     *spans.Span
 	envelope provenance.Envelope
-	token    string // a user's, or empty
+	step     *stepOptions // or nil
+	token    string       // a user's, or empty
 	outbox   *outbox
 	orphaned bool // it went out on a stream that gave no receipt; guarded by outbox.mu
 

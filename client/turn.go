@@ -93,23 +93,35 @@ func (t *Turn) say(ctx context.Context, act uai.ID, e provenance.Envelope) error
 // Answer sends a message of the agent's own within the task, whose state follows
 // from its act. If the envelope has the message's bytes already, those are sent as
 // they are. It waits out a gateway that is busy.
-func (t *Turn) Answer(ctx context.Context, m *uai.Message, e provenance.Envelope) (err error) {
-	ref := *cmp.Or(e.Task, new(provenance.TaskRef))
-	ref.ID, e.Task = t.Task.ID, &ref
-	if e.Message == nil {
-		if e.Message, err = t.client.Encode(m); err != nil {
-			return err
+func (t *Turn) Answer(ctx context.Context, m *uai.Message, e provenance.Envelope) error {
+	_, err := t.AnswerAll(ctx, Reply{Message: m, Envelope: e})
+	return err
+}
+
+// A Reply is what [Turn.Answer] takes, with a note if the task is to get one in the same write.
+type Reply struct {
+	Message  *uai.Message
+	Envelope provenance.Envelope
+	Note     []byte // as for [Turn.Note]; if it is empty, the task keeps its note
+}
+
+func (r *Reply) settles() bool {
+	return r.Message.Act != uai.ActAcknowledge && r.Message.Act != uai.ActCommit && r.Message.Act != uai.ActAssert
+}
+
+// AnswerAll is [Turn.Answer] for several replies, such as the chunks that a model has produced meanwhile. They share one
+// wait for the gateway's disk. None is stored unless those before it are, so a refusal leaves no gap. It returns how many
+// are known to be stored, and the error of the next. Only the last may ask a question or end the task.
+func (t *Turn) AnswerAll(ctx context.Context, replies ...Reply) (stored int, err error) {
+	envelopes := make([]provenance.Envelope, len(replies))
+	for i := range replies {
+		if replies[i].settles() && i < len(replies)-1 {
+			return 0, fmt.Errorf("reply %d of %d ends the turn, and must come last", i+1, len(replies))
+		}
+		if envelopes[i], err = t.envelopeOf(ctx, &replies[i]); err != nil {
+			return 0, err
 		}
 	}
-	settles := m.Act != uai.ActAcknowledge && m.Act != uai.ActCommit && m.Act != uai.ActAssert
-	if settles && !t.usedSettlingID.Load() {
-		e.ID = settlingID(t.Envelope.ID)
-	}
-	inherited := answering(ctx, t.Delivery)
-	if !settles {
-		inherited.Baggage = "" // or the task's log would fill up with a copy for each chunk
-	}
-	e.SetTraceContext(e.TraceContext().Or(inherited))
 	// The news that the task has ended can overtake the receipt of what ended it.
 	sending, cancel := context.WithCancelCause(baggage.ContextWithoutBaggage(t.serving))
 	defer cancel(nil)
@@ -119,23 +131,60 @@ func (t *Turn) Answer(ctx context.Context, m *uai.Message, e provenance.Envelope
 		}
 	})()
 	for wait := firstWait; ; wait = min(2*wait, longestWait) {
-		receipt, err := t.client.SendEnvelope(sending, e)
-		switch {
-		case err == nil:
-			if receipt.Task != nil {
-				t.answered.Store(receipt.Task.Events)
-			}
-			t.settled.Store(settles)
-			t.usedSettlingID.CompareAndSwap(false, settles)
-			return nil
-		case !errors.Is(err, uai.Busy):
-			return err
+		more, err := t.sendInOrder(sending, replies[stored:], envelopes[stored:])
+		stored += more
+		if !errors.Is(err, uai.Busy) {
+			return stored, err
 		}
-		e.ID = receipt.ID // so that the gateway knows the next attempt for a resend
 		if !chans.Sleep(ctx, wait) {
-			return errors.Join(context.Cause(ctx), err)
+			return stored, errors.Join(context.Cause(ctx), err)
 		}
 	}
+}
+
+// envelopeOf returns a reply's envelope as it is to be sent. It has an ID, by which the gateway knows a second attempt for a resend.
+func (t *Turn) envelopeOf(ctx context.Context, r *Reply) (e provenance.Envelope, err error) {
+	e = r.Envelope
+	ref := *cmp.Or(e.Task, new(provenance.TaskRef))
+	ref.ID, e.Task = t.Task.ID, &ref
+	if r.settles() && !t.usedSettlingID.Load() {
+		e.ID = settlingID(t.Envelope.ID)
+	} else if e.ID == "" {
+		e.ID = t.client.outbox.newID()
+	}
+	inherited := answering(ctx, t.Delivery)
+	if !r.settles() {
+		inherited.Baggage = "" // or the task's log would fill up with a copy for each chunk
+	}
+	e.SetTraceContext(e.TraceContext().Or(inherited))
+	if e.Message == nil {
+		e.Message, err = t.client.Encode(r.Message)
+	}
+	return e, err
+}
+
+// sendInOrder makes one attempt to send the replies' envelopes, and returns as [Turn.AnswerAll] does.
+func (t *Turn) sendInOrder(ctx context.Context, replies []Reply, envelopes []provenance.Envelope) (stored int, err error) {
+	posted := make([]*Pending, len(envelopes))
+	for i, e := range envelopes {
+		step := &stepOptions{note: replies[i].Note}
+		if i > 0 {
+			step.follows = envelopes[i-1].ID
+		}
+		posted[i] = t.client.post(ctx, e, step)
+	}
+	for i, p := range posted {
+		receipt, err := p.Wait()
+		if err != nil {
+			return i, err
+		}
+		if receipt.Task != nil {
+			t.answered.Store(receipt.Task.Events)
+		}
+		t.settled.Store(replies[i].settles())
+		t.usedSettlingID.CompareAndSwap(false, replies[i].settles())
+	}
+	return len(posted), nil
 }
 
 // settlingID names the answer that ends a turn, so that a turn which is delivered

@@ -11,10 +11,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/uaigateway/uai-gateway/capability"
 	"github.com/uaigateway/uai-gateway/client"
 	gt "github.com/uaigateway/uai-gateway/internal/testkit/gatewaytest"
 	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
 )
 
 // As when authorization is given elsewhere, and not in a message.
@@ -193,5 +195,67 @@ func TestATurnIsNotRunAgainOnceItHasAsked(t *testing.T) {
 		require.NoError(t, task.Continue(t.Context(), provenance.TextPart("x")))
 		hub.Restart() // so that no acknowledgement arrives
 		stop()
+	}
+}
+
+func TestRepliesAfterARefusedOneAreNotStored(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	answered := make(chan *provenance.Task, 1)
+	bob := hub.Client("bob")
+	hub.Serve("bob", gt.Tasks(func(ctx context.Context, turn *client.Turn) error {
+		reply := func(act uai.ID, text, note string) client.Reply {
+			parts := []provenance.Part{provenance.TextPart(text)}
+			return client.Reply{Message: capability.StandFor(turn.Message.Reply(gt.Bob, act), "", parts), Envelope: provenance.Envelope{Parts: parts}, Note: []byte(note)}
+		}
+		_, err := turn.AnswerAll(ctx, reply(uai.ActReport, "early", ""), reply(uai.ActAssert, "late", ""))
+		assert.ErrorContains(t, err, "must come last")
+		for _, refused := range []client.Reply{reply(uai.ActAssert, "not UTF-8 \xff", ""), reply(uai.ActAssert, "", strings.Repeat("x", 5000))} {
+			stored, err := turn.AnswerAll(ctx, reply(uai.ActAssert, "1", "noted"), refused, reply(uai.ActAssert, "3", "lost"), reply(uai.ActReport, "cut", ""))
+			assert.Equal(t, 1, stored)
+			assert.ErrorAs(t, err, new(*uai.Error))
+		}
+		stored, err := turn.AnswerAll(ctx, reply(uai.ActAssert, "2", ""), reply(uai.ActReport, "whole", ""))
+		assert.Equal(t, []any{2, nil}, []any{stored, err})
+		now, err := bob.TaskStatus(t.Context(), turn.Task.ID)
+		assert.NoError(t, err)
+		answered <- now
+		return nil
+	}))
+	task := gt.OpenTask(t, hub.Client("alice"), gt.Bob, "go")
+	assert.Equal(t, "noted", string(gt.Await(t, answered).Note))
+	require.NoError(t, task.Wait(t.Context()))
+	var log []string
+	for _, e := range task.Log {
+		log = append(log, e.Envelope.Text())
+	}
+	assert.Equal(t, []string{"go", "1", "1", "2", "whole"}, log)
+}
+
+func TestFollowsAndNotesAreRefusedWhereTheyMeanNothing(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t)
+	alice := hub.Client("alice")
+	task := gt.OpenTask(t, alice, gt.Bob, "go")
+	message, err := alice.Encode(gt.Numbered(gt.Alice, gt.Bob, 1))
+	require.NoError(t, err)
+	inTask := &pb.TaskRef{Id: task.ID}
+	stream := hub.Connect("alice", new(pb.Hello))
+	for _, c := range []struct {
+		envelope *pb.Envelope
+		want     uai.Class
+	}{
+		{&pb.Envelope{Follows: "a"}, uai.Malformed},
+		{&pb.Envelope{Note: []byte("mine")}, uai.NotAuthorized},
+		{&pb.Envelope{Task: inTask, Note: []byte("mine")}, uai.NotAuthorized},
+		{&pb.Envelope{Task: inTask, Follows: strings.Repeat("x", 129)}, uai.LimitExceeded},
+		{&pb.Envelope{Task: inTask, Follows: "a"}, uai.Conflict},
+		{&pb.Envelope{Task: new(pb.TaskRef), Follows: "a"}, uai.Conflict},
+		{&pb.Envelope{Task: inTask, Id: "a"}, 0},
+		{&pb.Envelope{Task: inTask, Follows: "a"}, 0},
+	} {
+		c.envelope.Message = message
+		stream.Write(&pb.ConnectRequest{Envelopes: []*pb.Envelope{c.envelope}})
+		assert.EqualValues(t, c.want, stream.Read().GetReceipts()[0].GetRefusal().GetErrorClass(), c.envelope)
 	}
 }

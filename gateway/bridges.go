@@ -104,7 +104,11 @@ func (b *bridges) run(ctx context.Context, r *runningBridge, o upstream.Options)
 	reports := b.grpc.Core.Registry.Presence.OpenBridge(uai.ID(a.ID))
 	defer reports.Close()
 	r.reports.Store(reports)
-	dial, hangUp := b.grpc.Local(auth.Local(&auth.Client{Name: a.Name, ID: uai.ID(a.ID), Grants: auth.NewScopes(settings.GrantsOf(a)...)}))
+	caller := auth.Local(&auth.Client{Name: a.Name, ID: uai.ID(a.ID), Grants: auth.NewScopes(settings.GrantsOf(a)...)})
+	o.StoreNote = func(ctx context.Context, task string, note []byte) *uai.Error {
+		return b.grpc.Core.Tasks.SetNote(ctx, caller, task, note)
+	}
+	dial, hangUp := b.grpc.Local(caller)
 	defer hangUp()
 	agent, err := client.New(client.Profile{Name: a.Name, ID: uai.ID(a.ID), Dial: dial}, client.Options{Log: b.log, Tracer: b.tracer})
 	if err != nil {

@@ -1,7 +1,9 @@
 package provenance
 
 import (
+	"bytes"
 	"cmp"
+	"slices"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -17,24 +19,39 @@ type Chunk struct {
 	Parts []Part
 }
 
-// Split returns the parts that belong to no artifact, and the chunks of the rest in
-// the order of their first parts.
+// Split returns the parts that belong to no artifact, and the chunks of the rest in the order of their first parts.
+// An artifact's parts are one chunk, except that a part which [Artifact.IsContinuedBy] allows begins the next.
 func Split(parts []Part) (said []Part, chunks []Chunk) {
-	index := map[string]int{}
+	type positions struct{ first, latest int } // of an artifact's chunks
+	index := map[string]positions{}
 	for _, p := range parts {
 		if p.Artifact == nil {
 			said = append(said, p)
 			continue
 		}
-		i, known := index[p.Artifact.ID]
+		at, known := index[p.Artifact.ID]
 		if !known {
-			i, index[p.Artifact.ID], chunks = len(chunks), len(chunks), append(chunks, Chunk{Artifact: *p.Artifact})
+			at.first = len(chunks)
+		}
+		if !known || chunks[at.first].IsContinuedBy(p.Artifact) {
+			at.latest = len(chunks)
+			index[p.Artifact.ID], chunks = at, append(chunks, Chunk{Artifact: *p.Artifact})
 		}
 		if p.MediaType != NoContent || len(p.Data) > 0 || p.URL != "" {
-			chunks[i].Parts = append(chunks[i].Parts, p)
+			chunks[at.latest].Parts = append(chunks[at.latest].Parts, p)
 		}
 	}
 	return said, chunks
+}
+
+// IsContinuedBy reports whether a later chunk can share an envelope in which this is its artifact's first. It must only
+// append, and say nothing new of the artifact. So a reader that takes the two for one chunk gets the same result.
+func (a *Artifact) IsContinuedBy(next *Artifact) bool {
+	return next.ID == a.ID && next.Append && !next.Last && !a.Last &&
+		(next.Name == "" || next.Name == a.Name) &&
+		(next.Description == "" || next.Description == a.Description) &&
+		(len(next.Metadata) == 0 || bytes.Equal(next.Metadata, a.Metadata)) &&
+		(len(next.Extensions) == 0 || slices.Equal(next.Extensions, a.Extensions))
 }
 
 // Assemble puts chunks together, in order, into whole artifacts, as an [Assembly] does for each.

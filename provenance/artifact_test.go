@@ -1,6 +1,10 @@
 package provenance_test
 
 import (
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -38,4 +42,33 @@ func TestAChunkWithoutPartsEndsItsArtifactAndAddsNoPart(t *testing.T) {
 	whole := assemble(t, provenance.Artifact{ID: "a"}.Of(provenance.TextPart("a")), provenance.Artifact{ID: "a", Append: true, Last: true}.Of())
 	assert.True(t, whole.Last)
 	assert.Len(t, whole.Parts, 1)
+}
+
+func TestChunksThatShareAnEnvelopeAddUpToWhatOneChunkWould(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	pick := func(options ...string) string { return options[random.IntN(len(options))] }
+	shared := 0
+	for range 3000 {
+		var parts []provenance.Part
+		var asOne []provenance.Chunk // as a reader has them that takes an artifact's parts for one chunk
+		for n := range 5 {
+			a := provenance.Artifact{
+				ID: pick("a", "a", "b"), Name: pick("", "", "x", "y"), Description: pick("", "", "", "z"), Extensions: strings.Fields(pick("", "", "u", "u v")),
+				Append: random.IntN(4) > 0, Last: random.IntN(8) == 0,
+			}
+			if metadata := pick("", "", `{"k":1}`, `{"k":2}`); metadata != "" {
+				a.Metadata = []byte(metadata)
+			}
+			parts = append(parts, a.Of(provenance.TextPart(strconv.Itoa(n)))...)
+			at := slices.IndexFunc(asOne, func(c provenance.Chunk) bool { return c.ID == a.ID })
+			if at < 0 {
+				at, asOne = len(asOne), append(asOne, provenance.Chunk{Artifact: a})
+			}
+			asOne[at].Parts = append(asOne[at].Parts, parts[n])
+		}
+		_, chunks := provenance.Split(parts)
+		shared += len(chunks) - len(asOne)
+		require.Equal(t, provenance.Assemble(asOne), provenance.Assemble(chunks))
+	}
+	assert.Greater(t, shared, 500)
 }

@@ -49,7 +49,7 @@ func (p *Part) Type() string {
 }
 
 // An Artifact is a result of a task. Its parts in one envelope are a chunk, which
-// the first of them describes.
+// the first of them describes. [Split] says how several chunks can share an envelope.
 type Artifact struct {
 	ID          string // unique within its task
 	Name        string

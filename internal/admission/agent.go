@@ -36,6 +36,10 @@ type Submission struct {
 	Caller  *auth.Caller
 	Refusal *uai.Error // if the envelope's own token is refused; Caller is then that of its connection
 
+	// These are for an envelope in a task. They are not stored with it.
+	Follows string // the ID of the sender's envelope that the task must have already, or empty
+	Note    []byte // from the task's agent, to replace the task's note, or empty
+
 	// These are for a way in that names the agent outside the message, as A2A does. The envelope is then always in a task.
 	To      uai.ID // the agent that the message must be addressed to
 	Act     uai.ID // the act of the message that the gateway composes if the envelope has no message

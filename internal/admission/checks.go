@@ -25,7 +25,8 @@ var checks = []func(*candidate, context.Context) *uai.Error{
 	(*candidate).validate, // sets the message
 	(*candidate).checkConstraints,
 	(*candidate).checkEnvelope,
-	(*candidate).findTask,      // sets the task, if the envelope is in one
+	(*candidate).findTask, // sets the task, if the envelope is in one
+	(*candidate).checkFollowsAndNote,
 	(*candidate).findReceivers, // sets the address, and checks it against the caller's scopes
 	(*candidate).checkSharedIDs,
 	(*candidate).checkReceivers, // sets the copies

@@ -75,6 +75,8 @@ func (d *decision) refusalFor(result store.Result) (fault *uai.Error) {
 		return task.NotFound()
 	case store.Forbidden:
 		return forbidden(d.step)
+	case store.Skipped:
+		return uai.Errorf(uai.Conflict, "First send the envelope that this one follows: the task does not have it.")
 	case store.TooManyWebhooks:
 		return uai.Errorf(uai.LimitExceeded, "Delete a webhook first: a task has at most %d.", task.MaxWebhooks)
 	case store.Conflict:

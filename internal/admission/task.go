@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"maps"
@@ -26,7 +27,10 @@ func (c *candidate) findTask(ctx context.Context) (fault *uai.Error) {
 	if c.Task == nil {
 		return nil
 	}
-	step := &store.TaskStep{Webhook: c.Webhook, Step: task.Step{Role: task.ByCaller, Act: c.message.Act, AuthRequired: c.Task.AuthRequired}}
+	step := &store.TaskStep{
+		Step:    task.Step{Role: task.ByCaller, Act: c.message.Act, AuthRequired: c.Task.AuthRequired},
+		Webhook: c.Webhook, Follows: c.resendKey(c.Follows), Note: bytes.Clone(c.Note),
+	}
 	c.entry.Task = step
 	c.task, fault = c.origin.task(ctx, c)
 	if fault != nil {
@@ -42,6 +46,23 @@ func (c *candidate) findTask(ctx context.Context) (fault *uai.Error) {
 	return nil
 }
 
+// checkFollowsAndNote refuses the two fields that go beside an envelope where they would mean nothing, or are too large.
+func (c *candidate) checkFollowsAndNote(context.Context) (fault *uai.Error) {
+	switch {
+	case c.task == nil && c.Follows != "":
+		fault = uai.Errorf(uai.Malformed, "Leave out follows: it is for an envelope in a task.")
+	case len(c.Follows) > provenance.MaxIDSize:
+		fault = uai.Errorf(uai.LimitExceeded, "Give an envelope's ID in follows: none is over %d bytes.", provenance.MaxIDSize)
+	case len(c.Note) > 0 && (c.task == nil || c.entry.Task.Role != task.ByAgent):
+		fault = c.caller.Refuse("Leave notes to the task's agent.")
+	case len(c.Note) > task.MaxNoteSize:
+		fault = uai.Errorf(uai.LimitExceeded, "Keep the note within %d bytes.", task.MaxNoteSize)
+	default:
+		return nil
+	}
+	return fault.About(c.message)
+}
+
 func isMessage(p provenance.Part) bool {
 	mediaType, _, _ := strings.Cut(p.MediaType, ";")
 	return strings.EqualFold(strings.TrimSpace(mediaType), uai.MediaType)
@@ -54,7 +75,10 @@ func (c *candidate) agentStep() task.Step {
 		Role: task.ByAgent, Act: c.message.Act, AuthRequired: c.Task.AuthRequired,
 		Quiet: len(chunks) > 0 && len(said) == 0 && !capability.SaysMore(c.message),
 	}
-	for _, chunk := range chunks {
+	for i, chunk := range chunks {
+		if i > 0 && chunk.Append && chunk.ID == chunks[i-1].ID { // the chunk before has said as much
+			continue
+		}
 		step.Results = append(step.Results, task.ResultChange{Key: task.ArtifactKey(chunk.ID), Appends: chunk.Append})
 	}
 	if len(c.Task.Metadata) == 0 {

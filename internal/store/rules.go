@@ -28,6 +28,16 @@ func (e *Entry) Judge(known []byte) Result {
 	return Stored
 }
 
+// JudgeStep is [Entry.Judge] for an entry in a task, and also holds it to [TaskStep.Follows]. The function logged returns
+// what Judge takes, for any key in the entry's task and role.
+func (e *Entry) JudgeStep(logged func(key string) []byte) Result {
+	result := e.Judge(logged(e.Key))
+	if result == Stored && e.Task.Follows != "" && logged(e.Task.Follows) == nil {
+		return Skipped
+	}
+	return result
+}
+
 // A Ledger is what a store holds, as the rules see it in the middle of a transaction.
 type Ledger interface {
 	// Task returns the task with an ID, or nil. The caller must not change it.
@@ -78,6 +88,9 @@ func (l Limits) Step(e *Entry, before *task.Task, now time.Time, ledger Ledger) 
 	after := cmp.Or(before, s.Opens).Clone()
 	if s.Webhook != nil && after.SetWebhook(*s.Webhook) != nil {
 		return nil, task.Event{}, TooManyWebhooks
+	}
+	if len(s.Note) > 0 {
+		after.Note = s.Note
 	}
 	event, allowed := after.Take(s.Step, now)
 	if !allowed || s.IfAt != 0 && s.IfAt != event.Number-1 {

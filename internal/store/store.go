@@ -158,7 +158,7 @@ const (
 	TaskFull
 	TasksFull
 	TooManyWebhooks
-	Skipped      // see Forwarded
+	Skipped      // an entry that must come before it is not stored; see Forwarded and TaskStep.Follows
 	Unregistered // its sender or its receiver was removed after it was admitted
 )
 

@@ -26,6 +26,7 @@ type Tasks interface {
 
 	// Events returns a task's log in order, up to and including the number last,
 	// which the task must have reached. A pack is returned whole if it has any of those events.
+	// The caller must not change their bodies.
 	Events(id string, after, last uint64, page Page) ([]Event, error)
 
 	// PackEvents replaces events by packs, in one atomic step, and lowers what their task counts for. It does nothing
@@ -84,9 +85,11 @@ type TaskStep struct {
 	Tail    []byte        // follows the body in the log
 	Relayed int64         // how much of the body adds to [task.Task.Relayed]
 	Webhook *task.Webhook // a webhook to set on the task before the step, or nil
+	Note    []byte        // unless it is empty, it replaces the task's note
+	Follows string        // unless it is empty, the step is Skipped if the log lacks an entry of the same role with this key
 	IfAt    uint64        // unless it is 0, the step is Forbidden if the log has more events
 
-	// Append sets this for an entry that is Stored, a Duplicate or Forbidden.
+	// Append sets this for an entry that is Stored, a Duplicate or Forbidden. The caller must not change it.
 	After *task.Task
 
 	// Append sets this for an entry that is TasksFull.

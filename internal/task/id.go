@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/uaigateway/uai-gateway/uai"
@@ -15,14 +16,18 @@ import (
 // holder returns an agent's ID and generation as text to hash, so that successive agents with one ID derive different IDs.
 func holder(agent uai.ID, generation uint64) string {
 	if generation == 0 {
-		return fmt.Sprintf("%d", agent)
+		return strconv.FormatUint(uint64(agent), 10)
 	}
 	return fmt.Sprintf("%d/%d", agent, generation)
 }
 
 // hash returns 16 bytes that stand for the owner, a purpose and a name.
 func (o Owner) hash(purpose, name string) []byte {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%s %q %q %s %s", holder(o.Agent, o.Generation), o.User.Issuer, o.User.Subject, purpose, name))
+	text := append(make([]byte, 0, 256), holder(o.Agent, o.Generation)...) // not by fmt, since each message of a task takes several hashes
+	text = strconv.AppendQuote(append(text, ' '), o.User.Issuer)
+	text = strconv.AppendQuote(append(text, ' '), o.User.Subject)
+	text = append(append(text, ' '), purpose...)
+	sum := sha256.Sum256(append(append(text, ' '), name...))
 	return sum[:16]
 }
 

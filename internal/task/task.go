@@ -118,6 +118,9 @@ type Webhook struct {
 	Missed bool `json:"missed,omitzero"`
 }
 
+// MaxNoteSize is how many bytes an agent may keep with a task.
+const MaxNoteSize = 4 << 10
+
 // MaxWebhooks is how many webhooks one task may have.
 const MaxWebhooks = 8
 

@@ -8,6 +8,7 @@ package upstream
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"crypto"
 	"crypto/tls"
 	"errors"
@@ -29,6 +30,7 @@ import (
 	"github.com/uaigateway/uai-gateway/certs"
 	"github.com/uaigateway/uai-gateway/client"
 	"github.com/uaigateway/uai-gateway/internal/memory"
+	"github.com/uaigateway/uai-gateway/uai"
 )
 
 // DefaultConcurrency is how many tasks a server works on at once.
@@ -84,6 +86,10 @@ type Options struct {
 	// GuardSkills is for an agent whose skills may require scopes in the gateway's settings. A server cannot be held to one
 	// skill, so a message then needs the scopes of all skills.
 	GuardSkills bool
+
+	// StoreNote, unless it is nil, is the gateway's NoteTask as a function. A bridge inside a gateway has
+	// it, which spares each turn a gRPC call.
+	StoreNote func(ctx context.Context, task string, note []byte) *uai.Error
 
 	// Memory is what the server's replies and its callers' large inputs draw on.
 	Memory memory.Account

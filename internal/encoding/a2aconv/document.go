@@ -2,12 +2,14 @@ package a2aconv
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"iter"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -18,10 +20,11 @@ import (
 type Field struct {
 	parent   *Field
 	name     []byte // as written, without escapes; nil for an element of a list
-	index    int    // its position, if it is an element of a list
+	wanted   string // in place of name, if it is a member that is not there
+	index    int32  // its position, if it is an element of a list
+	parsed   bool   // children is complete
 	raw      jsontext.Value
 	children []Field
-	parsed   bool   // children is complete
 	fault    *Fault // the document's first fault, in the top field only
 }
 
@@ -49,10 +52,32 @@ func ReadDocument(encoded []byte) *Field {
 	return top
 }
 
+// A parser is what the reading of one document needs. A stream has a small document for each token, so parsers are reused.
+type parser struct {
+	jsontext.Decoder
+	input  bytes.Buffer
+	source []byte
+	open   []Field // the children so far of each object and list that is being read, the innermost last
+}
+
+var spareParsers = sync.Pool{New: func() any { return new(parser) }}
+
+// release gives the parser back, unless a large document has made it grow.
+func (p *parser) release() {
+	const smallDocument = 16 << 10
+	if len(p.source) <= smallDocument {
+		p.input, p.source = bytes.Buffer{}, nil
+		p.Reset(&p.input)
+		spareParsers.Put(p)
+	}
+}
+
 func (f *Field) parse() {
-	source := f.raw
-	d := jsontext.NewDecoder(bytes.NewBuffer(source), lenient...)
-	err := f.readFrom(d, source)
+	d := spareParsers.Get().(*parser)
+	defer d.release()
+	d.input, d.source = *bytes.NewBuffer(f.raw), f.raw
+	d.Reset(&d.input, lenient...)
+	err := f.readFrom(d)
 	if err == nil {
 		if _, next := d.ReadToken(); !errors.Is(next, io.EOF) {
 			err = errors.New("more follows the first value")
@@ -71,97 +96,117 @@ func (f *Field) parse() {
 
 // readFrom reads the decoder's next value in one pass. It does not look into data and metadata,
 // which are passed on whole and may have very many values.
-func (f *Field) readFrom(d *jsontext.Decoder, source []byte) error {
+func (f *Field) readFrom(d *parser) error {
 	kind := d.PeekKind()
 	isOpaque := d.StackDepth() > 0 && (string(f.name) == "data" || string(f.name) == "metadata")
 	f.parsed = !isOpaque
 	if kind != '{' && kind != '[' || isOpaque {
 		value, err := d.ReadValue()
-		f.raw = source[int(d.InputOffset())-len(value) : d.InputOffset()]
+		f.raw = d.source[int(d.InputOffset())-len(value) : d.InputOffset()]
 		return err
 	}
 	_, err := d.ReadToken()
-	start := d.InputOffset() - 1
+	start, first := d.InputOffset()-1, len(d.open)
 	for err == nil && d.PeekKind() != '}' && d.PeekKind() != ']' {
-		child := Field{index: len(f.children)}
+		child := Field{index: int32(len(d.open) - first)}
 		if kind == '{' {
-			child.name, err = readName(d, source)
+			child.name, err = readName(d)
 		}
 		if err == nil {
-			err = child.readFrom(d, source)
+			err = child.readFrom(d)
 		}
-		f.children = append(f.children, child)
+		d.open = append(d.open, child)
 	}
 	if err == nil {
 		_, err = d.ReadToken()
 	}
-	f.raw = source[start:d.InputOffset()]
+	f.raw, f.children = d.source[start:d.InputOffset()], slices.Clone(d.open[first:])
+	d.open = slices.Delete(d.open, first, len(d.open))
 	return err
 }
 
-func readName(d *jsontext.Decoder, source []byte) ([]byte, error) {
+func readName(d *parser) ([]byte, error) {
 	quoted, err := d.ReadValue()
 	if err != nil {
 		return nil, err
 	}
 	if bytes.IndexByte(quoted, '\\') < 0 {
-		return source[int(d.InputOffset())-len(quoted)+1 : d.InputOffset()-1], nil
+		return d.source[int(d.InputOffset())-len(quoted)+1 : d.InputOffset()-1], nil
 	}
 	name, _ := jsontext.AppendUnquote(nil, quoted) // a broken character only keeps it from matching
 	return name, nil
 }
 
-// all yields the members of an object or the elements of a list.
-func (f *Field) all() iter.Seq[*Field] {
-	return func(yield func(*Field) bool) {
-		if !f.parsed && f.Given() {
-			f.parse()
-		}
-		for i := range f.children {
-			child := &f.children[i]
-			child.parent = f
-			if !yield(child) {
-				return
-			}
-		}
+// all returns the members of an object or the elements of a list. Reach one of them only by [Field.child].
+func (f *Field) all() []Field {
+	if !f.parsed && f.Given() {
+		f.parse()
 	}
+	return f.children
+}
+
+// child returns one of [Field.all], as a part of this field's document.
+func (f *Field) child(i int) *Field {
+	f.children[i].parent = f
+	return &f.children[i]
+}
+
+// members is [Field.all] for what must be an object if it is given.
+func (f *Field) members() []Field {
+	if f.Given() && f.Kind() != '{' {
+		f.Fail("must be an object")
+		return nil
+	}
+	return f.all()
 }
 
 // Get returns the member of an object that has one of the names, which must all mean the same.
 // Case, underscores and hyphens do not count, so contextId finds context_id. It is a fault if
 // the field is no object, or if two such members have different values.
 func (f *Field) Get(names ...string) *Field {
+	return f.find(names, new(Field)) // this is inlined, so most members that are not there need no allocation
+}
+
+// find is [Field.Get]. If there is no such member, it fills in absent and returns that.
+func (f *Field) find(names []string, absent *Field) *Field {
 	var found *Field
-	for member := range f.Members() {
-		switch {
+	members := f.members()
+	for i := range members {
+		switch member := &members[i]; {
 		case !member.IsNamed(names...):
 		case found == nil || !found.Given():
-			found = member
+			found = f.child(i)
 		case member.Given() && !bytes.Equal(member.raw, found.raw):
 			found.Fail("is given again as %.40q, with another value", member.name)
 		}
 	}
 	if found == nil {
-		return &Field{parent: f, name: []byte(names[0])}
+		absent.parent, absent.wanted = f, names[0]
+		return absent
 	}
 	return found
 }
 
 // GetOr returns the member called name or, if that is empty, the one called fallback. Unlike in [Field.Get], the two may have different values.
-func (f *Field) GetOr(name, fallback string) *Field {
-	if member := f.Get(name); !member.IsEmpty() {
+func (f *Field) GetOr(name, fallback string) *Field { return f.findEither(name, fallback, new(Field)) }
+
+func (f *Field) findEither(name, fallback string, absent *Field) *Field {
+	if member := f.find([]string{name}, absent); !member.IsEmpty() {
 		return member
 	}
-	return f.Get(fallback)
+	return f.find([]string{fallback}, absent)
 }
 
 // Members yields an object's members. It is a fault if the field is given and is no object.
 func (f *Field) Members() iter.Seq[*Field] {
-	if f.Given() && f.Kind() != '{' {
-		f.Fail("must be an object")
-		return func(func(*Field) bool) {}
+	count := len(f.members())
+	return func(yield func(*Field) bool) {
+		for i := range count {
+			if !yield(f.child(i)) {
+				return
+			}
+		}
 	}
-	return f.all()
 }
 
 // List returns the elements of a list but for nulls. Any other value is a list of itself.
@@ -169,8 +214,8 @@ func (f *Field) List() (elements []*Field) {
 	if f.Given() && f.Kind() != '[' {
 		return []*Field{f}
 	}
-	for element := range f.all() {
-		if element.Given() {
+	for i := range f.all() {
+		if element := f.child(i); element.Given() {
 			elements = append(elements, element)
 		}
 	}
@@ -179,8 +224,8 @@ func (f *Field) List() (elements []*Field) {
 
 // FullList is [Field.List] where a null is a fault, since something may have been lost there.
 func (f *Field) FullList() []*Field {
-	for element := range f.all() {
-		if f.Kind() == '[' && !element.Given() {
+	for i := range f.all() {
+		if element := f.child(i); f.Kind() == '[' && !element.Given() {
 			element.Fail("must not be null")
 		}
 	}
@@ -188,7 +233,7 @@ func (f *Field) FullList() []*Field {
 }
 
 // Name returns a member's name as it is written.
-func (f *Field) Name() string { return string(f.name) }
+func (f *Field) Name() string { return cmp.Or(string(f.name), f.wanted) }
 
 // IsNamed reports whether [Field.Get] would find this member by the names.
 func (f *Field) IsNamed(names ...string) bool {
@@ -252,9 +297,9 @@ func (f *Field) path() string {
 	switch {
 	case f.parent == nil:
 		return ""
-	case f.name == nil:
+	case f.name == nil && f.wanted == "":
 		return fmt.Sprintf("%s[%d]", f.parent.path(), f.index)
 	}
-	name := fmt.Sprintf("%.40q", f.name)
+	name := fmt.Sprintf("%.40q", f.Name())
 	return strings.TrimPrefix(f.parent.path()+"."+name[1:len(name)-1], ".")
 }

@@ -29,7 +29,7 @@ type sharedBody struct {
 // write applies a change, and commits when the batch is full.
 func (f *filler) write(change func(*txn)) error {
 	change(f.txn)
-	if f.txn.err == nil && f.txn.batch.Len() < fullBatch {
+	if f.txn.err == nil && f.txn.batch.Len() < fullBatch && len(f.txn.tasks) < maxWaitingWrites {
 		return nil
 	}
 	err := f.txn.commit()
@@ -59,8 +59,7 @@ func (f *filler) add(exported store.Record) error {
 			f.addDead(t, &r)
 		case store.TaskRecord:
 			f.task = r.ID
-			t.index(r.Task, +1)
-			t.saveTask(r.Task, false)
+			t.saveTask(r.ID, nil, r.Task)
 		case store.EventRecord:
 			e := eventRecord{r.Event, r.Key, f.record(r.Content)}
 			e.accepted = r.Time

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"math"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -33,16 +32,24 @@ func (s *Store) Task(ctx context.Context, id string) (kept *task.Task, err error
 	if err == nil && stamp > s.synced.Load() { // the change is not synced yet, so this waits for the writer
 		kept, err = await(ctx, s, func(t *txn) *task.Task { return t.Task(id) })
 	}
-	if err == nil && kept == nil {
-		err = store.ErrNoTask
+	if err != nil || kept == nil {
+		return nil, cmp.Or(err, store.ErrNoTask)
 	}
-	return kept, err
+	return kept.Clone(), nil
 }
 
 // Events implements store.Store.
 func (s *Store) Events(id string, after, last uint64, page store.Page) (events []store.Event, err error) {
 	if after >= last {
 		return nil, nil
+	}
+	var cached []store.Event
+	err = s.view(func(e *engine) error {
+		cached = e.recent.eventsOf(id, after, last)
+		return nil
+	})
+	if err != nil || cached != nil {
+		return pageOf(cached, page), err
 	}
 	found := false
 	err = s.page(taskKey(tableEvent, id, after+1), taskKey(tableEvent, id, last+store.MaxPacked), page, func(key, value *fields, body func(*record) []byte) bool {
@@ -59,6 +66,16 @@ func (s *Store) Events(id string, after, last uint64, page store.Page) (events [
 		err = store.ErrNoTask
 	}
 	return events, err
+}
+
+// pageOf returns as many of the first events as a page has room for.
+func pageOf(all []store.Event, page store.Page) []store.Event {
+	count := 0
+	for full := false; count < len(all) && !full && page.Admits(len(all[count].Body)); count++ {
+		page.Size -= len(all[count].Body)
+		full = count+1 >= page.Count || page.Size <= 0
+	}
+	return slices.Clone(all[:count])
 }
 
 // ListTasks implements store.Store. Each state has its own list, so it merges the
@@ -165,41 +182,4 @@ func (s *Store) CountTasks() (counts store.TaskCounts, err error) {
 		return true
 	})
 	return counts, err
-}
-
-const (
-	cachedTasks   = 2048
-	maxCachedTask = 1 << 10 // bytes of [task.Task.Extras]; a task with more is not cached
-)
-
-// A taskCache has tasks that were written lately, as they are on disk. A task that is being
-// worked on is read several times for each of its messages.
-type taskCache struct {
-	mu    sync.Mutex
-	tasks map[string]*task.Task
-}
-
-// get returns a copy of a cached task, or nil.
-func (c *taskCache) get(id string) *task.Task {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if k := c.tasks[id]; k != nil {
-		return k.Clone()
-	}
-	return nil
-}
-
-// update takes what a batch has made of tasks, with nil for one that is deleted.
-func (c *taskCache) update(written map[string]*task.Task) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for id, k := range written {
-		if c.tasks == nil || len(c.tasks) == cachedTasks {
-			c.tasks = map[string]*task.Task{}
-		}
-		c.tasks[id] = k
-		if k == nil || k.Extras() > maxCachedTask {
-			delete(c.tasks, id)
-		}
-	}
 }

@@ -19,7 +19,8 @@ import (
 // This file writes tasks. taskread.go reads them.
 
 func taskKey(table byte, id string, numbers ...uint64) []byte {
-	return appendNumbers(append([]byte{table}, id...), numbers...)
+	at := append(make([]byte, 0, 1+len(id)+8*len(numbers)), table)
+	return appendNumbers(append(at, id...), numbers...)
 }
 
 func stepKey(id string, role task.Role, key string) []byte {
@@ -51,10 +52,8 @@ func (f *fields) task() (stamp uint64, kept *task.Task) {
 }
 
 func (t *txn) Task(id string) (kept *task.Task) {
-	if kept = t.tasks[id]; kept != nil {
-		return kept.Clone()
-	} else if _, deleted := t.tasks[id]; deleted {
-		return nil
+	if written, known := t.tasks[id]; known {
+		return written
 	}
 	kept = t.recent.get(id)
 	if kept == nil {
@@ -63,52 +62,82 @@ func (t *txn) Task(id string) (kept *task.Task) {
 	return kept
 }
 
-// index adds a task to every table by which it is found, or with -1 takes it out again.
-func (t *txn) index(k *task.Task, sign int64) {
-	scope, position := k.Owner.Scope(k.Agent, k.Generation, ""), listPosition(k.Updated, k.ID)
-	keys := [][]byte{
-		append(listPrefix(scope, k.State), position...),
-		append(listPrefix(k.Owner.Scope(k.Agent, k.Generation, k.Context), k.State), position...),
-		append(appendNumbers(idlePrefix(k.State.Final()), nanos(k.Updated)), k.ID...),
+// saveTask replaces a task, where either may be nil, and counts the change. Neither may be changed afterwards. A batch
+// often has many steps of one task, so the task itself is written only once, by [txn.writeTasks].
+func (t *txn) saveTask(id string, before, after *task.Task) {
+	if _, written := t.tasks[id]; !written {
+		t.replaced[id] = before
 	}
-	if k.AskedForAuth {
-		keys = append(keys, append(key(tableTaskAuth, uint64(k.Agent), k.Generation), k.ID...))
+	t.tasks[id] = after
+	if before != nil {
+		t.occupy(before, -1)
 	}
-	for _, at := range keys {
-		if sign > 0 {
-			t.put(at, nil)
-		} else {
-			t.delete(at, 0)
-		}
+	if after != nil {
+		t.occupy(after, +1)
 	}
-	t.add(countKey(scope, k.State), sign)
-	t.occupy(k, sign)
 }
 
-func (t *txn) saveTask(k *task.Task, owed bool) {
-	encoded, err := json.Marshal(k)
-	t.fail(err)
-	t.tasks[k.ID] = k.Clone()
-	t.put(taskKey(tableTask, k.ID), append(appendNumbers(nil, t.next()), encoded...))
-	if owes := k.Owes(); owes && !owed {
-		t.put(taskKey(tableTaskOwes, k.ID), nil)
-	} else if owed && !owes {
-		t.delete(taskKey(tableTaskOwes, k.ID), 0)
+// writeTasks writes the tasks that the txn has changed, and brings up to date the tables by which they are found.
+func (t *txn) writeTasks() {
+	for id, after := range t.tasks {
+		before := t.replaced[id]
+		oldKeys, newKeys := t.index(before, -1), t.index(after, +1)
+		for _, at := range oldKeys {
+			if !slices.Contains(newKeys, at) {
+				t.delete([]byte(at), 0)
+			}
+		}
+		for _, at := range newKeys {
+			if !slices.Contains(oldKeys, at) {
+				t.put([]byte(at), nil)
+			}
+		}
+		if after == nil {
+			t.delete(taskKey(tableTask, id), 0)
+			continue
+		}
+		encoded := bytes.NewBuffer(appendNumbers(t.value[:0], t.next()))
+		t.fail(json.MarshalWrite(encoded, after))
+		t.value = encoded.Bytes()
+		t.put(taskKey(tableTask, id), t.value)
+		t.changed = append(t.changed, after)
 	}
-	t.changed = append(t.changed, k)
+}
+
+// index counts a task in its state, or with -1 takes it out again, and returns the keys by which it is found. It does nothing for nil.
+func (t *txn) index(k *task.Task, sign int64) (keys []string) {
+	if k == nil {
+		return nil
+	}
+	scope, position := k.Owner.Scope(k.Agent, k.Generation, ""), string(listPosition(k.Updated, k.ID))
+	t.add(countKey(scope, k.State), sign)
+	keys = []string{
+		string(listPrefix(scope, k.State)) + position,
+		string(listPrefix(k.Owner.Scope(k.Agent, k.Generation, k.Context), k.State)) + position,
+		string(key(tableTaskIdle, bit(k.State.Final()), nanos(k.Updated))) + k.ID,
+	}
+	if k.AskedForAuth {
+		keys = append(keys, string(key(tableTaskAuth, uint64(k.Agent), k.Generation))+k.ID)
+	}
+	if k.Owes() {
+		keys = append(keys, string(taskKey(tableTaskOwes, k.ID)))
+	}
+	return keys
 }
 
 // step puts an entry into its task's log, and any copy into its mailbox.
 func (t *txn) step(e *store.Entry) store.Result {
 	s, before := e.Task, t.Task(e.Task.ID)
 	s.After = before
-	var known []byte
-	if at := stepKey(s.ID, s.Role, e.Key); slices.Contains(t.longLogsGone, s.ID) { // a read would find the keys of the task that was deleted
-		known = t.written[string(at)]
-	} else if before != nil {
-		t.get(at, func(value *fields) { known = value.rest })
+	known := func(key string) (digest []byte) {
+		if at := stepKey(s.ID, s.Role, key); slices.Contains(t.longLogsGone, s.ID) { // a read would find the keys of the task that was deleted
+			digest = t.written[string(at)]
+		} else if before != nil {
+			t.get(at, func(value *fields) { digest = value.rest })
+		}
+		return digest
 	}
-	if result := e.Judge(known); result != store.Stored {
+	if result := e.JudgeStep(known); result != store.Stored {
 		return result
 	}
 	after, event, result := t.limits.Step(e, before, t.now, t)
@@ -130,23 +159,24 @@ func (t *txn) step(e *store.Entry) store.Result {
 		t.enqueue(store.Queue{Receiver: c.Receiver, Sender: e.Sender}, &mail)
 	}
 	if !after.Transit {
-		t.set(taskKey(tableEvent, s.ID, event.Number), (&eventRecord{event, e.Key, logged}).append(nil))
-		t.set(stepKey(s.ID, s.Role, e.Key), bytes.Clone(e.Digest[:seenDigest]))
+		t.addEvent(e, &eventRecord{event, e.Key, logged})
 	}
-	if before != nil {
-		t.index(before, -1)
-	}
-	t.index(after, +1)
-	t.saveTask(after, before != nil && before.Owes())
+	t.saveTask(s.ID, before, after)
 	s.After = after
 	return store.Stored
 }
 
-func (t *txn) ReplaceTask(before, after *task.Task) {
-	t.occupy(before, -1)
-	t.occupy(after, +1)
-	t.saveTask(after, before.Owes())
+func (t *txn) addEvent(e *store.Entry, r *eventRecord) {
+	const numbersSize = 10 * 8 // of an eventRecord
+	encoded := r.append(make([]byte, 0, numbersSize+len(r.key)+len(r.inline)+len(r.tail)))
+	t.set(taskKey(tableEvent, e.Task.ID, r.Number), encoded)
+	t.set(stepKey(e.Task.ID, r.Role, r.key), bytes.Clone(e.Digest[:seenDigest]))
+	if r.size+len(r.tail) <= maxCachedEvent {
+		t.newEvents = append(t.newEvents, newEvent{e.Task.ID, store.Event{Event: r.Event, Body: slices.Clip(slices.Concat(e.Body, r.tail))}})
+	}
 }
+
+func (t *txn) ReplaceTask(before, after *task.Task) { t.saveTask(after.ID, before, after) }
 
 // ifFinal hands a task to drop if it is there and has ended.
 func (t *txn) ifFinal(id string, drop func(*txn, *task.Task)) {
@@ -157,12 +187,7 @@ func (t *txn) ifFinal(id string, drop func(*txn, *task.Task)) {
 
 func (t *txn) deleteTask(k *task.Task) {
 	t.deleteLog(k)
-	t.index(k, -1)
-	t.tasks[k.ID] = nil
-	t.delete(taskKey(tableTask, k.ID), 0)
-	if k.Owes() {
-		t.delete(taskKey(tableTaskOwes, k.ID), 0)
-	}
+	t.saveTask(k.ID, k, nil)
 }
 
 // givenTasks are the calls of MarkGiven since the last batch. They are written with the next one,

@@ -16,14 +16,16 @@ import (
 // whose commit has failed is of no further use. Its exported methods implement [store.Ledger].
 type txn struct {
 	*engine
-	now     time.Time
-	err     error
-	touched map[store.Queue]bool // true if the queue gained mail
-	changed []*task.Task
-	tasks   map[string]*task.Task // the tasks that the txn has written, by ID; nil if deleted
-	added   map[string]int64      // what the txn has added to each of the engine's sums
-	start   uint64                // the engine's seq when the txn began
+	now      time.Time
+	err      error
+	touched  map[store.Queue]bool // true if the queue gained mail
+	changed  []*task.Task
+	tasks    map[string]*task.Task // the tasks that the txn has written, by ID; nil if deleted
+	replaced map[string]*task.Task // those tasks as they were before the txn; nil if new
+	added    map[string]int64      // what the txn has added to each of the engine's sums
+	start    uint64                // the engine's seq when the txn began
 
+	newEvents          []newEvent                  // for the cache
 	longLogsGone       []string                    // the IDs of the tasks whose logs it has deleted as ranges
 	newlySpent         map[store.TaskRoom][][]byte // the keys that it has set in tableSpent, in order
 	evictions, evicted int64                       // how many tasks the txn has evicted, and their bytes
@@ -57,7 +59,7 @@ func newTxn(e *engine, o Options) *txn {
 	t := &txn{
 		engine: e, start: e.seq, offered: map[store.Queue]*newest{},
 		touched: map[store.Queue]bool{}, written: map[string][]byte{}, lanes: map[lane]*pebble.Iterator{}, runs: map[store.Ref]*storedRun{},
-		tasks: map[string]*task.Task{}, added: map[string]int64{}, newlySpent: map[store.TaskRoom][][]byte{},
+		tasks: map[string]*task.Task{}, replaced: map[string]*task.Task{}, added: map[string]int64{}, newlySpent: map[store.TaskRoom][][]byte{},
 	}
 	t.refresh(o)
 	return t
@@ -165,6 +167,7 @@ func (t *txn) account(q store.Queue, mail, dead int64) {
 
 func (t *txn) commit() error {
 	t.saveRuns()
+	t.writeTasks()
 	t.saveSums()
 	t.endSeenRun()
 	if t.ranges != nil {

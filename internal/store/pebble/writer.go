@@ -155,7 +155,7 @@ func (s *Store) commit(e *engine, batch []write) ([]write, error) {
 	if err := t.commit(); err != nil {
 		return batch, err
 	}
-	e.recent.update(t.tasks)
+	e.recent.update(t.newEvents, t.tasks)
 	s.synced.Store(e.seq)
 	e.handoff.add(t.offered, t.start) // only now, since mail that is taken from it may at once be read again from the database
 	s.evictions.Add(t.evictions)

@@ -84,6 +84,9 @@ func (s *Store) prepareEntry(e *store.Entry, n *needs) (hashes []int64) {
 	}
 	if step := e.Task; step != nil {
 		n.tasks[step.ID], n.steps[stepOf(step.ID, step.Role, e.Key)] = nil, nil
+		if step.Follows != "" {
+			n.steps[stepOf(step.ID, step.Role, step.Follows)] = nil
+		}
 		if step.Opens != nil {
 			n.remnants[store.TombstoneKey(step.ID)] = nil
 		}

@@ -138,15 +138,17 @@ func (t *txn) queueTasks() {
 // step puts an entry into its task's log, and any copy into its mailbox.
 func (t *txn) step(e *store.Entry) store.Result {
 	s, before := e.Task, t.Task(e.Task.ID)
-	id := stepOf(s.ID, s.Role, e.Key)
-	var known []byte
 	if before != nil {
 		s.After = before.Clone()
-		if !t.deleted[s.ID] || t.logged[id] { // what was read may be of an earlier task with the ID
-			known = t.steps[id]
-		}
 	}
-	if result := e.Judge(known); result != store.Stored {
+	logged := func(key string) []byte {
+		id := stepOf(s.ID, s.Role, key)
+		if before == nil || t.deleted[s.ID] && !t.logged[id] { // what was read is of an earlier task with the ID
+			return nil
+		}
+		return t.steps[id]
+	}
+	if result := e.JudgeStep(logged); result != store.Stored {
 		return result
 	}
 	if before == nil && s.Opens != nil && t.wasRemoved(e, s.Opens.Agent, s.Opens.Owner.Agent) {

@@ -21,7 +21,6 @@ import (
 )
 
 const (
-	maxNoteSize   = 4 << 10
 	authTasksPage = 1000
 
 	// recheckInterval is how soon a waiter finds a change that a failing store made without telling anybody.
@@ -159,8 +158,8 @@ func (s *Service) SetNote(ctx context.Context, caller *auth.Caller, id string, n
 		return fault
 	case t.Agent != caller.ID:
 		return caller.Refuse("Leave notes to the task's agent.")
-	case len(note) > maxNoteSize:
-		return wire.Refuse(caller.ID, uai.LimitExceeded, "Keep the note within %d bytes.", maxNoteSize)
+	case len(note) > task.MaxNoteSize:
+		return wire.Refuse(caller.ID, uai.LimitExceeded, "Keep the note within %d bytes.", task.MaxNoteSize)
 	}
 	return s.Update(ctx, caller, t, func(t *task.Task) error {
 		t.Note = note

@@ -32,7 +32,7 @@ func Run(t *testing.T, newLocation func(*testing.T) Location) {
 		"order": order, "pages": pages, "admitted pages": admittedPages, "deduplication": deduplication, "window": window, "quotas": quotas,
 		"postponing": postponing, "dead letters": deadLetters, "shared bodies": sharedBodies,
 		"tails": tails, "deadlines": deadlines, "declarations": declarations, "concurrent resends": concurrentResends,
-		"task steps": taskSteps, "task race": taskRace, "task failures": taskFailures, "task limits": taskLimits, "task lists": taskLists,
+		"task steps": taskSteps, "task race": taskRace, "steps that follow others": stepsThatFollow, "task failures": taskFailures, "task limits": taskLimits, "task lists": taskLists,
 		"task webhooks": taskWebhooks, "auth tasks": authTasks, "cards": cards, "registrations": registrations, "later limits": laterLimits,
 		"marks": marks, "marks pass nothing": marksPassNothing, "transit": transit, "pools": pools,
 		"eviction": eviction, "eviction spares": evictionSpares, "eviction window": evictionWindow, "remnants": remnants, "remnant limit": remnantLimit, "evicted resend": evictedResend, "rooms add up": roomsAddUp,

@@ -81,6 +81,25 @@ func taskSteps(s *subject) {
 	assert.Len(s.t, must(s.Queues()), 1, "an agent's answers fill no mailbox")
 }
 
+func stepsThatFollow(s *subject) {
+	after := func(earlier string, act uai.ID, key string) store.Entry {
+		e := Say("a", task.ByAgent, act, key, key)
+		e.Task.Follows, e.Task.Note = earlier, []byte("with "+key)
+		return e
+	}
+	assert.Equal(s.t, []store.Result{store.Stored, store.Skipped, store.Stored, store.Stored, store.Forbidden, store.Skipped, store.Skipped}, s.append(
+		Open("a", "c", "first"), after("a", uai.ActAssert, "the owner's key"), after("", uai.ActAssert, "1"), after("1", uai.ActAssert, "2"),
+		after("2", uai.ActRequest, "3"), after("3", uai.ActAssert, "4"), after("4", uai.ActReport, "5")))
+	assert.Equal(s.t, "with 2", string(s.task("a").Note))
+
+	noteless := after("3", uai.ActReport, "4")
+	noteless.Task.Note = nil
+	assert.Equal(s.t, []store.Result{store.Stored}, s.append(after("2", uai.ActAssert, "3")))
+	assert.Equal(s.t, []store.Result{store.Duplicate, store.Stored}, s.append(after("1", uai.ActAssert, "2"), noteless))
+	assert.Equal(s.t, "with 3", string(s.task("a").Note))
+	assert.Equal(s.t, []string{"submitted: first", "working: 1", "working: 2", "working: 3", "completed: 4"}, Log(s.t, s, s.task("a")))
+}
+
 func taskRace(s *subject) {
 	for i := range 20 {
 		name := fmt.Sprint(i)

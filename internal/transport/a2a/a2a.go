@@ -96,8 +96,8 @@ type call struct {
 	overGRPC   bool
 	inPath     pathIDs
 	op         operation
-	send       func(result) error // to the caller, by the call's binding
-	cursor     string             // as the header has it, if this call resumes an earlier one
+	send       func(...result) error // to the caller, by the call's binding
+	cursor     string                // as the header has it, if this call resumes an earlier one
 
 	// held has the memory of the request until that is stored, and then that of each result until it is sent.
 	held   *memory.Reservation

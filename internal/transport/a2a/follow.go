@@ -58,13 +58,15 @@ func (s *Server) stream(ctx context.Context, c *call, t *task.Task, at cursor, e
 		if t, b, err = s.nextBatch(ctx, c, t, at.after, ends); err != nil {
 			return c.stoppedAt(at, err)
 		}
+		results := make([]result, len(b.updates))
 		for i, update := range b.updates {
-			if b.reached == t.Events && i == len(b.updates)-1 {
-				c.toMarkGiven = append(c.toMarkGiven, t)
-			}
-			if err := c.send(eventResult{update}); err != nil {
-				return err
-			}
+			results[i] = eventResult{update}
+		}
+		if b.reached == t.Events && len(results) > 0 {
+			c.toMarkGiven = append(c.toMarkGiven, t)
+		}
+		if err := c.send(results...); err != nil {
+			return err
 		}
 		at.after, ended = b.reached, b.ends
 	}

@@ -52,7 +52,13 @@ func (b grpcBinding) perform(ctx context.Context, from tenanted, send func(resul
 		_ = grpc.SetTrailer(ctx, metadata.MD{"a2a-extensions": c.extensions}) // the call has ended
 	}
 	method, _ := grpc.Method(ctx)
-	if f := s.perform(ctx, c, s.current[path.Base(method)], a2aconv.ReadDocument(params), send); f != nil {
+	sendEach := func(results ...result) (err error) {
+		for i := 0; i < len(results) && err == nil; i++ {
+			err = send(results[i])
+		}
+		return err
+	}
+	if f := s.perform(ctx, c, s.current[path.Base(method)], a2aconv.ReadDocument(params), sendEach); f != nil {
 		return f
 	}
 	return nil

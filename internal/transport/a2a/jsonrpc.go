@@ -54,20 +54,6 @@ func (s *Server) method(c *call, name string) (operation, *failure) {
 	return operation{}, fail(a2a.ErrMethodNotFound, hint, name)
 }
 
-// An rpcResult is a result in JSON-RPC's frame.
-type rpcResult struct {
-	result
-	id jsontext.Value
-}
-
-func (r rpcResult) writeJSON(w *a2aconv.Writer) {
-	w.Literal(`{"jsonrpc":"2.0","id":`)
-	w.JSON(r.id)
-	w.Literal(`,"result":`)
-	r.result.writeJSON(w)
-	w.Literal("}")
-}
-
 func (s *Server) serveJSONRPC(w http.ResponseWriter, r *http.Request) {
 	held := s.reservation(r)
 	defer held.Release()
@@ -88,7 +74,8 @@ func (s *Server) serveJSONRPC(w http.ResponseWriter, r *http.Request) {
 	}
 	defer out.close()
 	if f == nil {
-		f = s.perform(r.Context(), c, op, request.params, func(r result) error { return out.send(rpcResult{r, id}) })
+		out.id = id
+		f = s.perform(r.Context(), c, op, request.params, out.send)
 	}
 	if f != nil {
 		out.fail(f, f.jsonrpcStatus(), f.JSONRPCBody(id, legacy))

@@ -56,7 +56,7 @@ func handler[Request any](read func(*call, *a2aconv.Field) Request, handle func(
 }
 
 // perform runs an operation, or for a call that brings a cursor goes on from there, and sends each result.
-func (s *Server) perform(ctx context.Context, c *call, op operation, params *a2aconv.Field, send func(result) error) (f *failure) {
+func (s *Server) perform(ctx context.Context, c *call, op operation, params *a2aconv.Field, send func(...result) error) (f *failure) {
 	c.op = op
 	_, span := spans.Start(spans.Under(context.Background(), c.trace), s.Core.Tracer, "a2a", trace.SpanKindServer, c.caller.Name)
 	c.trace, c.span = span.Continue(c.trace), span
@@ -79,8 +79,8 @@ func (s *Server) perform(ctx context.Context, c *call, op operation, params *a2a
 	if fault := c.caller.Expired(); fault != nil { // while the request was on its way
 		return unauthenticated(fault).audit(ctx)
 	}
-	c.send = func(r result) error {
-		if err := send(r); err != nil {
+	c.send = func(results ...result) error {
+		if err := send(results...); err != nil {
 			return err
 		}
 		s.markGiven(ctx, c)

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/uaigateway/uai-gateway/internal/encoding/a2aconv"
 	"github.com/uaigateway/uai-gateway/internal/encoding/a2aerror"
 	"github.com/uaigateway/uai-gateway/internal/memory"
@@ -17,7 +19,8 @@ import (
 // handler owes a call of close.
 type response struct {
 	writer      http.ResponseWriter
-	contentType string // unless it streams
+	contentType string         // unless it streams
+	id          jsontext.Value // of a JSON-RPC request, whose frame each result then has; otherwise nil
 	streams     bool
 	legacy      bool
 	keepAlive   time.Duration
@@ -38,13 +41,13 @@ func (s *Server) newResponse(w http.ResponseWriter, held *memory.Reservation) *r
 	return &response{writer: w, body: body, contentType: "application/json", keepAlive: settings.KeepAlive}
 }
 
-// send writes a result as it is encoded, so it needs no memory for that.
-func (r *response) send(result result) error {
+// send writes one result, or several to a stream. It writes them as they are encoded, so it needs no memory for that.
+func (r *response) send(results ...result) error {
 	first := !r.begun
 	r.begun = true
 	if !r.streams {
 		r.writer.Header().Set("Content-Type", r.contentType)
-		return r.write("", result, "\n")
+		return r.write("", results, "\n")
 	}
 	if first {
 		r.writer.Header().Set("Content-Type", "text/event-stream")
@@ -55,17 +58,31 @@ func (r *response) send(result result) error {
 	}
 	r.writing.Lock()
 	defer r.writing.Unlock()
-	return cmp.Or(r.write("data: ", result, "\n\n"), http.NewResponseController(r.writer).Flush())
+	return cmp.Or(r.write("data: ", results, "\n\n"), http.NewResponseController(r.writer).Flush())
 }
 
-func (r *response) write(before string, result result, after string) error {
+func (r *response) write(before string, results []result, after string) error {
 	w := a2aconv.NewWriter(r.body, r.legacy)
-	w.Literal(before)
-	result.writeJSON(w)
-	w.Literal(after)
+	for _, result := range results {
+		w.Literal(before)
+		r.writeFramed(w, result)
+		w.Literal(after)
+	}
 	err := w.Flush()
 	r.cut = err != nil
 	return err
+}
+
+func (r *response) writeFramed(w *a2aconv.Writer, result result) {
+	if r.id == nil {
+		result.writeJSON(w)
+		return
+	}
+	w.Literal(`{"jsonrpc":"2.0","id":`)
+	w.JSON(r.id)
+	w.Literal(`,"result":`)
+	result.writeJSON(w)
+	w.Literal("}")
 }
 
 func (r *response) sendKeepAlives() {

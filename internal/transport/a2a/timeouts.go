@@ -19,7 +19,7 @@ import (
 // server does around the handler, which is to skip a body that was left unread and to flush the last bytes.
 func withStallTimeout(serve http.HandlerFunc, timeout time.Duration) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		p := deadlineWriter{w, http.NewResponseController(w), timeout}
+		p := &deadlineWriter{ResponseWriter: w, control: http.NewResponseController(w), timeout: timeout}
 		if r.ContentLength != 0 {
 			_ = p.control.SetReadDeadline(time.Now().Add(timeout))
 		}
@@ -29,18 +29,28 @@ func withStallTimeout(serve http.HandlerFunc, timeout time.Duration) http.Handle
 	}
 }
 
+// A deadlineWriter has a deadline from a write until the next flush. So a handler that has written must flush before it waits.
 type deadlineWriter struct {
 	http.ResponseWriter
 	control *http.ResponseController
 	timeout time.Duration
+	started time.Time // when the deadline was set, or zero if there is none
 }
 
-func (p deadlineWriter) startDeadline() { _ = p.control.SetWriteDeadline(time.Now().Add(p.timeout)) }
+// startDeadline leaves a deadline alone that was only just set, since HTTP/2 passes each change to the connection's goroutine.
+func (p *deadlineWriter) startDeadline() {
+	if now := time.Now(); now.Sub(p.started) > p.timeout/100 {
+		p.started = now
+		_ = p.control.SetWriteDeadline(now.Add(p.timeout))
+	}
+}
 
-func (p deadlineWriter) clearDeadline() { _ = p.control.SetWriteDeadline(time.Time{}) }
+func (p *deadlineWriter) clearDeadline() {
+	p.started = time.Time{}
+	_ = p.control.SetWriteDeadline(time.Time{})
+}
 
-func (p deadlineWriter) Write(b []byte) (written int, err error) {
-	defer p.clearDeadline()
+func (p *deadlineWriter) Write(b []byte) (written int, err error) {
 	for piece := range slices.Chunk(b, 32<<10) {
 		p.startDeadline()
 		n, err := p.ResponseWriter.Write(piece)
@@ -52,13 +62,13 @@ func (p deadlineWriter) Write(b []byte) (written int, err error) {
 	return written, nil
 }
 
-func (p deadlineWriter) FlushError() error {
+func (p *deadlineWriter) FlushError() error {
 	defer p.clearDeadline()
 	p.startDeadline()
 	return p.control.Flush()
 }
 
-func (p deadlineWriter) Unwrap() http.ResponseWriter { return p.ResponseWriter }
+func (p *deadlineWriter) Unwrap() http.ResponseWriter { return p.ResponseWriter }
 
 var errTooSlow = errors.New("the transfer is too slow for the memory that it holds")
 

@@ -27,7 +27,7 @@ type gatewayService struct {
 // submission prepares an envelope for admission. If the envelope has a token of its own, the submission's caller comes from that token.
 func (s *Server) submission(ctx context.Context, caller *auth.Caller, sent wire.Sent) admission.Submission {
 	e := sent.Decoded
-	submission := admission.Submission{Envelope: sent.Envelope(), Encoded: sent.Plain, Caller: caller}
+	submission := admission.Submission{Envelope: sent.Envelope(), Encoded: sent.Plain, Caller: caller, Follows: e.GetFollows(), Note: e.GetNote()}
 	if e.GetToken() != "" {
 		submission.Caller, submission.Refusal = s.Guard.Auth.Again(ctx, caller, e.GetToken())
 	}

@@ -178,9 +178,9 @@ func (j *job) markReceived(ctx context.Context, at replies.TaskIDs) error {
 	}
 	j.note.Received, j.note.Context = true, cmp.Or(at.Context, j.note.Context)
 	if j.note.Task == "" { // a bare answer leaves nothing to follow, so after a crash it counts as lost
-		return j.turn.Note(ctx, a2aconv.JSON(tasklog.Note{Context: j.note.Context, Message: j.note.Message}))
+		return j.writer.SaveSoon(ctx, &tasklog.Note{Context: j.note.Context, Message: j.note.Message})
 	}
-	return j.writer.Save(ctx, &j.note)
+	return j.writer.SaveSoon(ctx, &j.note)
 }
 
 func (j *job) send(ctx context.Context) (err error) {
@@ -223,58 +223,26 @@ func (j *job) streamOrSend(ctx context.Context) error {
 	return j.sendBy(ctx, rpc.OpSend)
 }
 
-// sendBy sends the message with an operation, and passes on the response. Until the first reply is noted the call outlasts
-// ctx, so that the server's ID of the task is not lost.
+// sendBy sends the message with an operation, and passes on the response. The call outlasts ctx until its first reply,
+// and so does the storing of the note, so that the server's ID of the task is not lost.
 func (j *job) sendBy(ctx context.Context, op rpc.Operation) error {
 	j.sending.RLock()
-	replied := sync.OnceFunc(j.sending.RUnlock)
-	defer replied()
+	r := &response{job: j, replied: sync.OnceFunc(j.sending.RUnlock)}
+	defer r.replied()
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	sending, cut := upstream.WithGrace(j.grace, ctx, idTimeout)
-	defer cut()
-	beforeSend := func() error {
-		if ctx.Err() != nil && j.note.Message == "" { // ctx ended while the input waited for memory
-			return context.Cause(ctx)
-		}
-		return j.noteMessage(sending, j.messageID())
+	lasting, stop := upstream.WithGrace(j.grace, ctx, idTimeout)
+	defer stop()
+
+	j.writer.Gathers = true
+	err := r.read(ctx, lasting, op)
+	j.writer.Gathers = false
+	unstored := j.writer.Flush(ctx)
+	if unstored != nil {
+		_ = j.writer.Flush(lasting) // of the note alone; the job ends either way
 	}
-	r := &response{job: j, in: j.remote.NewReceiver(sending, 0)}
-	defer r.in.Close()
-	holdsStream := false
-	for event, err := range j.caller.SendMessage(sending, r.in, op, j.message, beforeSend) {
-		at := replies.IDsOf(event) // even an unreadable event may give the ID needed to cancel its task
-		if err == nil && !j.note.Received || j.note.Task == "" && at.Task != "" {
-			if err := j.markReceived(sending, at); err != nil {
-				return err
-			}
-			defer context.AfterFunc(ctx, cut)()
-		}
-		if err != nil {
-			return r.end(ctx, err)
-		}
-		more, err := r.take(ctx, event)
-		if !more {
-			return err
-		}
-		if !r.holdsBack() {
-			replied()
-		}
-		if j.awaitsAuthorization() && !holdsStream {
-			select {
-			case j.streams <- struct{}{}:
-				holdsStream = true
-				defer func() { <-j.streams }()
-			default:
-				return nil
-			}
-		}
-	}
-	if !j.note.Received {
-		return upstream.Malformed("there is no reply to %s", op)
-	}
-	return r.end(ctx, nil)
+	return cmp.Or(unstored, err)
 }
 
 // newMessage returns the turn's message for the server, with the server's IDs in place of the gateway's.

@@ -125,10 +125,16 @@ func (j *job) takeMessage(ctx context.Context, m *a2aconv.Message) error {
 	if m.FromUser { // an echo of the owner's message
 		return nil
 	}
+	if err := j.writer.Flush(ctx); err != nil { // here and below, since only what is stored has a number
+		return err
+	}
 	if !j.progress.isLatest {
 		j.progress.after = j.turn.Events()
 	}
 	err := j.writer.Status(ctx, provenance.Working, m)
+	if err == nil {
+		err = j.writer.Flush(ctx)
+	}
 	j.progress.last, j.progress.isLatest = j.turn.Events(), true
 	return err
 }

@@ -68,7 +68,8 @@ func (s *session) newJob(ctx context.Context, d *client.Delivery, t *provenance.
 	j := &job{session: s, caller: s.callerFor(ctx, d), note: tasklog.ReadNote(t.Note), liveness: liveness{since: time.Now()}}
 	j.note.Context = cmp.Or(j.note.Context, tasklog.ReadNote(t.PreviousNote).Context)
 	j.writer = &tasklog.Writer{
-		Agent: s.agent, LogReads: s.logReads, MaxEnvelope: int(s.remote.MaxEnvelope.Load()), State: t.State, Unchecked: j.note.Unchecked,
+		Agent: s.agent, LogReads: s.logReads, StoreNote: s.StoreNote, State: t.State, Unchecked: j.note.Unchecked,
+		MaxEnvelope: int(s.remote.MaxEnvelope.Load()),
 	}
 	return j
 }

@@ -20,6 +20,11 @@ type response struct {
 	*job
 	in *replies.Receiver
 
+	// replied lets the bridge stop. It is called once the log and the note say enough to go on after a restart.
+	replied func()
+
+	flushBy time.Time // when the note of the first reply is stored at the latest
+
 	inTask bool
 	isBare bool
 
@@ -31,11 +36,93 @@ type response struct {
 	// completionIsFinal is false if the server has said, as it completed the task, that its stream goes on.
 	completionIsFinal bool
 
-	failed error // from passing on a held event while the next reply was being read
+	failed error // from passing on earlier events while the next reply was being read
 }
 
 // lateEvents is how long a stream that stays open may take to add to a completed task.
 const lateEvents = time.Second
+
+// Many servers answer a short call with a task, a result and a completion, within a millisecond or two. So that these share
+// one write, the note of the first reply waits this long for a message, and the first message that long for the rest.
+const noteDelay, firstMessageDelay = 10 * time.Millisecond, time.Millisecond
+
+// read sends the job's message, and passes on the response or leaves it waiting in the writer. The call is made under lasting,
+// and ends with ctx only after its first reply.
+func (r *response) read(ctx, lasting context.Context, op rpc.Operation) error {
+	sending, cut := context.WithCancel(lasting)
+	defer cut()
+	beforeSend := func() error {
+		if ctx.Err() != nil && r.note.Message == "" { // ctx ended while the input waited for memory
+			return context.Cause(ctx)
+		}
+		return r.noteMessage(sending, r.messageID())
+	}
+	r.in = r.remote.NewReceiver(sending, 0)
+	defer r.in.Close()
+	holdsStream, pause := false, func() { r.pause(ctx) }
+	for event, err := range r.caller.SendMessage(sending, r.in, op, r.message, beforeSend) {
+		at := replies.IDsOf(event) // even an unreadable event may give the ID needed to cancel its task
+		if err == nil && !r.note.Received || r.note.Task == "" && at.Task != "" {
+			if err := r.markReceived(lasting, at); err != nil {
+				return err
+			}
+			r.flushBy = time.Now().Add(noteDelay)
+			defer context.AfterFunc(ctx, cut)()
+		}
+		if err != nil {
+			return r.end(ctx, err)
+		}
+		more, err := r.take(ctx, event)
+		if !more {
+			return err
+		}
+		r.hastenFlush()
+		r.in.BeforeWait(r.flushBy, pause)
+		r.reportReplied()
+		if r.awaitsAuthorization() && !holdsStream {
+			select {
+			case r.streams <- struct{}{}:
+				holdsStream = true
+				defer func() { <-r.streams }()
+			default:
+				return nil
+			}
+		}
+	}
+	if !r.note.Received {
+		return upstream.Malformed("there is no reply to %s", op)
+	}
+	return r.end(ctx, nil)
+}
+
+// hastenFlush brings flushBy nearer once a message waits with the note. After the note, nothing waits for a later event.
+func (r *response) hastenFlush() {
+	messages, note := r.writer.Waiting()
+	if !note {
+		r.flushBy = time.Time{}
+	} else if soon := time.Now().Add(firstMessageDelay); messages && soon.Before(r.flushBy) {
+		r.flushBy = soon
+	}
+}
+
+// pause runs when the server has nothing more for now. It stores what has come, and then bounds the wait for the next event.
+func (r *response) pause(ctx context.Context) {
+	if r.failed == nil {
+		r.failed = r.writer.Flush(ctx)
+	}
+	if r.failed != nil {
+		r.in.Leave()
+		return
+	}
+	r.reportReplied()
+	r.awaitMore()
+}
+
+func (r *response) reportReplied() {
+	if _, note := r.writer.Waiting(); !note && !r.holdsBack() {
+		r.replied()
+	}
+}
 
 // holdsBack reports whether an event that has come is not yet in the log.
 func (r *response) holdsBack() bool { return r.first != nil || r.ending != nil }
@@ -51,11 +138,7 @@ func (r *response) take(ctx context.Context, event a2aconv.Event) (more bool, er
 		r.inTask, r.isBare = true, false
 		err = r.takeInTask(ctx, event)
 	}
-	more = err == nil && !r.writer.Settled && (r.ending == nil || r.ending.State == provenance.Completed)
-	if more {
-		r.awaitMore()
-	}
-	return more, err
+	return err == nil && !r.writer.Settled && (r.ending == nil || r.ending.State == provenance.Completed), err
 }
 
 func (r *response) belongsToNoTask(event a2aconv.Event) bool {
@@ -184,7 +267,7 @@ func (r *response) end(ctx context.Context, err error) error {
 	case r.isBare:
 		return r.endBare(ctx, err)
 	case r.ending != nil && (err == nil || r.in.WasLeft() || r.completionIsFinal && (!r.in.MidReply() || !upstream.IsDown(err))):
-		if lacksContent(*r.ending) || r.writer.Unchecked {
+		if r.lacksAnswer(*r.ending) || r.writer.Unchecked { // finish would poll
 			return nil
 		}
 		return r.finish(ctx)

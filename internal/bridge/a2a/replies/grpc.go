@@ -49,9 +49,11 @@ func FromGRPC(response *http.Response, in *Receiver, at cards.Endpoint, method G
 	case !strings.HasPrefix(response.Header.Get("Content-Type"), GRPCContentType):
 		return upstream.Malformed("it is not gRPC")
 	}
+	body, done := in.open(response.Body)
+	defer done()
 	for reader := newReader(at); ; {
 		var prefix [GRPCPrefixSize]byte
-		switch _, err := io.ReadFull(response.Body, prefix[:]); {
+		switch _, err := io.ReadFull(body, prefix[:]); {
 		case err == io.EOF:
 			return endOfCall(response.Trailer, false)
 		case err != nil:
@@ -59,7 +61,7 @@ func FromGRPC(response *http.Response, in *Receiver, at cards.Endpoint, method G
 		case prefix[0] != 0:
 			return upstream.Malformed("it is compressed, which the bridge has not offered")
 		}
-		wire, err := in.readSized(response.Body, int64(binary.BigEndian.Uint32(prefix[1:])))
+		wire, err := in.readSized(body, int64(binary.BigEndian.Uint32(prefix[1:])))
 		if err != nil {
 			return err
 		}

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/uaigateway/uai-gateway/internal/bridge/a2a/cards"
@@ -19,17 +20,18 @@ import (
 // FromJSON gives each reply in a response of JSON-RPC or HTTP+JSON to use, until that returns false. It returns the error
 // that has ended the response, if any. A reply is valid only until use returns.
 func FromJSON(response *http.Response, in *Receiver, at cards.Endpoint, use func(Reply) (more bool)) error {
-	var body io.Reader = response.Body
 	mediaType, _, _ := mime.ParseMediaType(response.Header.Get("Content-Type"))
 	in.IsStream = mediaType == "text/event-stream"
-	if in.IsStream {
-		ahead, stop := readAhead(response.Body)
-		defer stop()
-		body = ahead
-	} else {
+	if !in.IsStream {
 		in.expect(response.ContentLength)
 	}
-	objects, reader := newSplitter(body, in), newReader(at)
+	body, done := in.open(response.Body)
+	defer done()
+	buffered := spareReaders.Get().(*bufio.Reader)
+	buffered.Reset(body)
+	defer spareReaders.Put(buffered)
+	defer buffered.Reset(nil)
+	objects, reader := &splitter{body: buffered, in: in, isSSE: in.IsStream}, newReader(at)
 	for count := 1; ; count++ {
 		r, err := nextResult(objects, in)
 		r.reader = reader
@@ -43,21 +45,7 @@ func FromJSON(response *http.Response, in *Receiver, at cards.Endpoint, use func
 	}
 }
 
-// readAhead reads the next piece of a body while the last is worked on. So a stream's end is read with its last event, and
-// its connection can be reused. The caller must call stop, which closes the body.
-func readAhead(body io.ReadCloser) (ahead io.Reader, stop func()) {
-	out, in := io.Pipe()
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		_, err := io.CopyBuffer(in, body, make([]byte, 16<<10))
-		in.CloseWithError(err)
-	}()
-	return out, func() {
-		_, _ = body.Close(), out.Close() // which ends the reading
-		<-done
-	}
-}
+var spareReaders = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, pieceSize) }}
 
 func nextResult(objects *splitter, in *Receiver) (Reply, error) {
 	switch err := objects.next(); {
@@ -100,10 +88,6 @@ type splitter struct {
 	event   string // the name of the server-sent event at hand
 	isSSE   bool   // the content type says that the body is server-sent events
 	scan    objectScanner
-}
-
-func newSplitter(body io.Reader, in *Receiver) *splitter {
-	return &splitter{body: bufio.NewReaderSize(body, 16<<10), in: in, isSSE: in.IsStream}
 }
 
 // What servers send only to keep a stream open, or to say that it is over.

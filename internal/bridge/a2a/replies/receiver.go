@@ -68,6 +68,10 @@ type Receiver struct {
 	kept   *memory.Reservation
 	onNext func()
 
+	// These are set from [Receiver.BeforeWait] until onPause is called.
+	pauseAt time.Time
+	onPause func()
+
 	IsStream bool         // the response is a stream, and not a single reply
 	lastRead atomic.Int64 // when bytes of an HTTP body last came, in Unix nanoseconds; any goroutine may read it
 
@@ -195,6 +199,7 @@ func (in *Receiver) reserveRest() error {
 	if in.stalled != nil {
 		return nil
 	}
+	in.pause()
 	in.StopIdleTimer() // the stall timer takes over
 	if err := in.await(in.memory.Wait, in.costOf(cmp.Or(in.expected, in.maxReply))); err != nil {
 		return err

@@ -1,6 +1,7 @@
 package replies
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"fmt"
@@ -199,7 +200,7 @@ func resultsIn(body io.Reader, contentType string, in *Receiver) iter.Seq2[Reply
 }
 
 func firstResult(body string, in *Receiver) (r Reply, err error) {
-	r, err = nextResult(newSplitter(strings.NewReader(body), in), in)
+	r, err = nextResult(&splitter{body: bufio.NewReaderSize(strings.NewReader(body), pieceSize), in: in, isSSE: in.IsStream}, in)
 	r.reader = new(a2aconv.Reader)
 	return r, err
 }

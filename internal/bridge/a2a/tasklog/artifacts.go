@@ -117,8 +117,17 @@ func missingOf(whole provenance.Chunk, logged *artifactSum) (missing provenance.
 	return whole, len(whole.Parts) > 0 || !logged.isDescribedAs(&whole.Artifact)
 }
 
-// Chunk sends a chunk in as many envelopes as it takes.
+// Chunk sends a chunk in as many envelopes as it takes, or adds it to one that waits.
 func (w *Writer) Chunk(ctx context.Context, c provenance.Chunk) error {
+	whole := c.Of(c.Parts...)
+	if len(c.Parts) > 0 && len(w.queued) == 0 && w.outbox.canShare(whole, min(maxSharedSize, w.MaxEnvelope/2)) {
+		w.outbox.share(whole)
+		w.summary.recordChunk(&c)
+		if w.outbox.isFull() {
+			return w.flushMessages(ctx)
+		}
+		return nil
+	}
 	rest := c.Parts
 	if len(rest) == 0 {
 		rest = []provenance.Part{{MediaType: provenance.NoContent}}
@@ -137,14 +146,21 @@ func (w *Writer) Chunk(ctx context.Context, c provenance.Chunk) error {
 // fitting returns how many parts go into one envelope, which is at least one. Half of the envelope is left for its UAI-1
 // message, which names every part.
 func (w *Writer) fitting(parts []provenance.Part) (n int) {
-	const claimSize = 256
 	for size := 0; n < min(len(parts), provenance.MaxParts); n++ {
-		size += claimSize + (&provenance.Envelope{Parts: parts[n : n+1]}).Size()
+		size += sizeWithClaims(parts[n : n+1])
 		if n > 0 && size > w.MaxEnvelope/2 {
 			break
 		}
 	}
 	return n
+}
+
+// claimSize is the most that a message grows by for naming one more part.
+const claimSize = 256
+
+// sizeWithClaims returns the most that parts add to an envelope, with the claims that name them in its message.
+func sizeWithClaims(parts []provenance.Part) int {
+	return (&provenance.Envelope{Parts: parts}).Size() + claimSize*len(parts)
 }
 
 // BeginTurn marks the owner's message: only later chunks count as results of the turn.

@@ -89,7 +89,7 @@ func ContentDigest(s a2aconv.Status) string {
 // costs the same however long its task has grown. The caller must hold no reply's memory.
 func (w *Writer) ReadLog(ctx context.Context, known *StoredSummary, last uint64) error {
 	known = cmp.Or(known, &StoredSummary{Events: 1}) // the first event is the owner's
-	w.summary, w.Events, w.UpToDate = known.restore(), last, true
+	w.summary, w.Events, w.stored, w.UpToDate = known.restore(), last, last, true
 	own := w.Turn.Number // the turn's own message is skipped: it may be large, and is not needed
 	if err := w.recordEvents(ctx, known.Events, own-1); err != nil {
 		return err
@@ -117,14 +117,17 @@ func (w *Writer) recordEvents(ctx context.Context, after, last uint64) error {
 
 // Save stores a note with the log's summary. If the summary makes the note too large, the summary is left out and the next turn reads the log.
 func (w *Writer) Save(ctx context.Context, n *Note) error {
+	if err := w.flushMessages(ctx); err != nil {
+		return err
+	}
 	n.Unchecked = w.Unchecked
 	if w.UpToDate && w.Events > 1 {
 		n.Log = w.summary.stored(w.Events)
 	}
-	err := w.Turn.Note(ctx, a2aconv.JSON(n))
+	err := w.storeNote(ctx, a2aconv.JSON(n))
 	if errors.Is(err, uai.LimitExceeded) && n.Log != nil {
 		n.Log = nil
-		return w.Turn.Note(ctx, a2aconv.JSON(n))
+		return w.storeNote(ctx, a2aconv.JSON(n))
 	}
 	return err
 }

@@ -44,15 +44,21 @@ const outOfTurnPrefix = "after-"
 // which calls [Writer.ReadLog] before it writes.
 type Writer struct {
 	Agent       *client.Client
-	LogReads    upstream.Limiter // shared by all of a bridge's jobs
+	LogReads    upstream.Limiter                                               // shared by all of a bridge's jobs
+	StoreNote   func(ctx context.Context, task string, note []byte) *uai.Error // as in [upstream.Options]
 	Turn        *client.Turn
 	MaxEnvelope int
 
 	// OutOfTurn says that the turn has ended, so the gateway no longer keeps other replicas off the task.
 	OutOfTurn bool
 
+	// Gathers lets messages that leave the task working wait for [Writer.Flush], or for one that does not.
+	Gathers bool
+	outbox  outbox
+
 	summary  *summary
-	Events   uint64 // how many events of the log the summary covers
+	Events   uint64 // how many events the summary covers, with those that wait
+	stored   uint64 // how many of them are in the log
 	UpToDate bool   // the summary has nothing of later events
 	unnamed  int    // how many artifacts without an ID the log has, at least
 
@@ -189,6 +195,9 @@ func (w *Writer) message(ctx context.Context, state provenance.TaskState, m *a2a
 	if i := slices.IndexFunc(parts, isUAI); i >= 0 && parts[i].Kind != provenance.JSON {
 		own, err := uai.Parse(parts[i].Data)
 		if task := w.Turn.Task; err == nil && own.Sender == task.Agent && own.Receiver == task.Owner && slices.Contains(acts[state], own.Act) {
+			if err := w.flushMessages(ctx); err != nil { // so that a refusal can only be of this message
+				return err
+			}
 			e.Message, e.Parts = parts[i].Data, asContent(slices.Concat(parts[:i], parts[i+1:]))
 			err := w.send(ctx, state, own, e)
 			if _, refused := errors.AsType[*uai.Error](err); !refused || HasEnded(err) {
@@ -236,12 +245,15 @@ func (w *Writer) send(ctx context.Context, state provenance.TaskState, m *uai.Me
 	if w.OutOfTurn { // of two replicas that both follow the task, the gateway then takes each step from one
 		sent.ID = fmt.Sprint(outOfTurnPrefix, w.Events)
 	}
-	if err := w.Turn.Answer(ctx, m, sent); err != nil {
-		return err
+	w.outbox.add(client.Reply{Message: m, Envelope: sent})
+	mayWait := w.Gathers && state == provenance.Working && e.Message == nil && !w.OutOfTurn && !w.outbox.isFull()
+	if !mayWait {
+		if err := w.flushMessages(ctx); err != nil {
+			return err
+		}
 	}
 	w.summary.record(&e)
 	w.Events++
-	w.UpToDate = w.UpToDate && w.Events == w.Turn.Events() // or somebody else has written meanwhile
 	w.State, w.Settled = state, state.Settled()
 	w.queued, w.queuedSize = nil, 0
 	if w.OutOfTurn && !w.UpToDate {

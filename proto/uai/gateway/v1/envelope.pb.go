@@ -103,7 +103,14 @@ type Envelope struct {
 	Extensions []string `protobuf:"bytes,8,rep,name=extensions,proto3" json:"extensions,omitempty"`
 	// From a sender that serves many users: an access token for this envelope, in
 	// place of the call's. It is never stored or delivered.
-	Token         string `protobuf:"bytes,9,opt,name=token,proto3" json:"token,omitempty"`
+	Token string `protobuf:"bytes,9,opt,name=token,proto3" json:"token,omitempty"`
+	// In a task: the ID of an earlier envelope of the sender's in that task. This
+	// one is refused unless that one is stored, so a sender need not wait for each
+	// receipt to be sure that its answer has no gap. It is never delivered.
+	Follows string `protobuf:"bytes,12,opt,name=follows,proto3" json:"follows,omitempty"`
+	// From a task's agent: a note as in NoteTask, which is stored in the same write
+	// as the envelope. If it is empty, the task keeps the note that it has.
+	Note          []byte `protobuf:"bytes,13,opt,name=note,proto3" json:"note,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -213,6 +220,20 @@ func (x *Envelope) GetToken() string {
 		return x.Token
 	}
 	return ""
+}
+
+func (x *Envelope) GetFollows() string {
+	if x != nil {
+		return x.Follows
+	}
+	return ""
+}
+
+func (x *Envelope) GetNote() []byte {
+	if x != nil {
+		return x.Note
+	}
+	return nil
 }
 
 // One gateway's signed word on an envelope. docs/provenance.md says how to
@@ -500,7 +521,9 @@ func (x *Part) GetArtifact() *Artifact {
 }
 
 // A result of a task. Its parts in one envelope are a chunk. The first of them
-// describes that, and the others need only the ID.
+// describes that, and the others need only the ID. A later part that has append
+// begins another chunk, if neither it nor the first has last, and each of its other
+// fields is empty or the first's. A reader that overlooks this gets the same result.
 type Artifact struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	Id          string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -848,7 +871,7 @@ var File_uai_gateway_v1_envelope_proto protoreflect.FileDescriptor
 
 const file_uai_gateway_v1_envelope_proto_rawDesc = "" +
 	"\n" +
-	"\x1duai/gateway/v1/envelope.proto\x12\x0euai.gateway.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19uai/gateway/v1/task.proto\"\xe4\x02\n" +
+	"\x1duai/gateway/v1/envelope.proto\x12\x0euai.gateway.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19uai/gateway/v1/task.proto\"\x92\x03\n" +
 	"\bEnvelope\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\fR\amessage\x12*\n" +
@@ -865,7 +888,9 @@ const file_uai_gateway_v1_envelope_proto_rawDesc = "" +
 	"\n" +
 	"extensions\x18\b \x03(\tR\n" +
 	"extensions\x12\x14\n" +
-	"\x05token\x18\t \x01(\tR\x05token\"\xd6\x03\n" +
+	"\x05token\x18\t \x01(\tR\x05token\x12\x18\n" +
+	"\afollows\x18\f \x01(\tR\afollows\x12\x12\n" +
+	"\x04note\x18\r \x01(\fR\x04note\"\xd6\x03\n" +
 	"\x03Hop\x12\x18\n" +
 	"\agateway\x18\x01 \x01(\tR\agateway\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x16\n" +
