@@ -44,15 +44,15 @@ type engine struct {
 	witnessed       *progress // what witnessFile is known to say
 
 	// Buffers that each txn leaves empty.
-	batch   *pebble.Batch
-	arena   []byte // holds the runs of mail that a txn reads
-	run     []byte
-	seenRun seenRun
+	batch     *pebble.Batch
+	unindexed []byte // for each key of tableSeen that is not yet in txn.written: its length, the key and its value
+	run       []byte
+	seenRun   seenRun
 }
 
 func newEngine(o Options) *engine {
 	return &engine{
-		limits: o.Limits, fuse: newFuse(paddingFS{o.FS}), registrations: registrationTable{}, usage: map[store.Queue]store.MailUse{}, mailboxes: store.NewMailboxes(o.Limits),
+		limits: o.Limits, fuse: newFuse(tunedFS{o.FS}), registrations: registrationTable{}, usage: map[store.Queue]store.MailUse{}, mailboxes: store.NewMailboxes(o.Limits),
 		partitionStates: map[partition]*partitionState{}, sums: map[string]int64{}, floors: map[store.TaskRoom][]byte{},
 		handoff: handoff{queues: map[store.Queue]*newest{}},
 	}
@@ -126,6 +126,7 @@ func pebbleOptions(disk *fuse, log *slog.Logger) *pebble.Options {
 		Logger:                logger{log},
 		CacheSize:             64 << 20, // memtables count against it
 		MemTableSize:          16 << 20,
+		L0CompactionThreshold: 8, // twice the default, since most mail is gone if its compaction comes a little later
 		L0StopWritesThreshold: 48,
 		EventListener: &pebble.EventListener{
 			// Left alone, Pebble would try the failed work again at once and for ever.

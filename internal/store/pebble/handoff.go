@@ -79,7 +79,10 @@ func (h *handoff) add(offered map[store.Queue]*newest, start uint64) {
 		case earlier == nil:
 			h.queues[q] = n
 		case n.after == start && start > 0:
-			earlier.mail = append(earlier.mail, n.mail...)
+			if len(earlier.mail) > 0 {
+				n.mail = append(earlier.mail, n.mail...)
+			}
+			earlier.mail = n.mail
 		default: // the queue was empty, or some of its new mail was left out
 			h.drop(earlier, len(earlier.mail))
 			h.queues[q] = n
@@ -104,9 +107,8 @@ func (h *handoff) take(want store.Range) (mail []store.Mail, found bool) {
 			break
 		}
 	}
-	mail, n.stale = slices.Clone(n.mail[:count]), false
-	h.drop(n, count)
-	return mail, true
+	n.stale = false
+	return h.drop(n, count), true
 }
 
 // forget drops a queue's mail up to a piece that is being changed or removed.
@@ -139,14 +141,20 @@ func (h *handoff) dropUpTo(n *newest, seq uint64) {
 	h.drop(n, count)
 }
 
-// drop removes the first pieces of a queue's newest mail.
-func (h *handoff) drop(n *newest, count int) {
+// drop removes the first pieces of a queue's newest mail, and returns them.
+func (h *handoff) drop(n *newest, count int) (dropped []store.Mail) {
 	for i := range count {
 		n.after = n.mail[i].Seq
 		h.size -= handoffSize(len(n.mail[i].Body))
 	}
-	clear(n.mail[:count])
+	if count == len(n.mail) {
+		dropped, n.mail = n.mail, nil
+		return dropped
+	}
+	dropped = slices.Clone(n.mail[:count])
+	clear(n.mail[:count]) // or the rest would keep their bodies in memory
 	n.mail = n.mail[count:]
+	return dropped
 }
 
 // asStored returns a time as it is after a trip through the database.

@@ -1,6 +1,7 @@
 package pebble
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/binary"
 	"iter"
@@ -70,9 +71,10 @@ func (t *txn) endRun() {
 // A storedRun is a run read from the database, in which this txn settles mail.
 type storedRun struct {
 	store.Ref
-	size    int
-	pieces  []piece
-	changed uint64 // the last piece that was changed or removed, or 0
+	size     int
+	pieces   []piece
+	changed  uint64 // the last piece that was changed or removed, or 0
+	borrowed bool   // its pieces are in the memory of the txn's iterator
 }
 
 type piece struct {
@@ -80,10 +82,11 @@ type piece struct {
 	encoded []byte // nil once it is gone
 }
 
-// find returns mail with the run that it is in, or nil if it is gone.
+// find returns mail with the run that it is in, or nil if it is gone. The mail's bytes are valid until the next call.
 func (t *txn) find(ref store.Ref) (*storedRun, *piece) {
 	run := t.lastRun
 	if run == nil || run.Queue != ref.Queue || ref.Seq > run.Seq || ref.Seq < run.pieces[0].seq {
+		run.own()
 		run = t.runFrom(ref)
 		if run == nil {
 			return nil, nil
@@ -97,22 +100,48 @@ func (t *txn) find(ref store.Ref) (*storedRun, *piece) {
 	return run, &run.pieces[i]
 }
 
+// own copies what is left of a run, which may be nil, before the iterator moves on. Mostly nothing is left.
+func (run *storedRun) own() {
+	if run == nil || !run.borrowed {
+		return
+	}
+	for i := range run.pieces {
+		run.pieces[i].encoded = bytes.Clone(run.pieces[i].encoded)
+	}
+	run.borrowed = false
+}
+
+// seekMail moves the txn's iterator to the first run of a queue that does not end before a number, and reports whether there is one.
+func (t *txn) seekMail(ref store.Ref) bool {
+	if t.mail == nil {
+		it, err := t.db.NewIter(&pebble.IterOptions{LowerBound: queueKey(tableMail, ref.Queue), UpperBound: mailEnd(ref.Queue)})
+		if err != nil {
+			t.fail(err)
+			return false
+		}
+		t.mail, t.bounded = it, ref.Queue
+	}
+	if t.bounded != ref.Queue { // within the same bounds, a seek to a later key mostly takes one step
+		t.mail.SetBounds(queueKey(tableMail, ref.Queue), mailEnd(ref.Queue))
+		t.bounded = ref.Queue
+	}
+	found := t.mail.SeekGE(mailKey(ref))
+	t.fail(t.mail.Error())
+	return found
+}
+
 // runFrom returns the first run of a queue that does not end before a number, or nil.
 func (t *txn) runFrom(ref store.Ref) *storedRun {
-	at, value := t.edge(mailKey(ref), mailEnd(ref.Queue), (*pebble.Iterator).First)
-	if at == nil {
+	if !t.seekMail(ref) {
 		return nil
 	}
-	k, v := fields{rest: at[1:]}, fields{}
-	run := &storedRun{Ref: store.Ref{Queue: k.queue(), Seq: k.number()}, size: len(value)}
-	if known := t.runs[run.Ref]; known != nil {
+	k, v := fields{rest: t.mail.Key()[1:]}, fields{}
+	last := store.Ref{Queue: k.queue(), Seq: k.number()}
+	if known := t.runs[last]; known != nil {
 		return known
 	}
-	if len(value) > cap(t.arena)-len(t.arena) {
-		t.arena = make([]byte, 0, max(len(value), min(2*cap(t.arena), fullBatch)))
-	}
-	t.arena = append(t.arena, value...)
-	v.rest, run.pieces = t.arena[len(t.arena)-len(value):], make([]piece, 0, 1+len(value)/512)
+	v.rest, v.err = t.mail.ValueAndErr()
+	run := &storedRun{Ref: last, size: len(v.rest), pieces: make([]piece, 0, 1+len(v.rest)/512), borrowed: true}
 	for seq, encoded := range v.pieces() {
 		run.pieces = append(run.pieces, piece{seq, encoded})
 	}
@@ -142,5 +171,8 @@ func (t *txn) saveRuns() {
 		} else {
 			t.delete(mailKey(run.Ref), run.size)
 		}
+	}
+	if t.mail != nil {
+		t.fail(t.mail.Close())
 	}
 }

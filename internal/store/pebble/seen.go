@@ -42,11 +42,25 @@ func (t *txn) recall(q store.Queue, e *store.Entry) (digest []byte) {
 	}
 	for _, period := range slices.Backward(t.periods) {
 		s, at := partition{period, q}, t.seenKey(period, q, e)
-		if h := t.partitionState(s); bytes.Compare(at[seenHead:], h.top) <= 0 && (t.get(at, read) || h.hasRuns && t.inRuns(s, at[seenHead:], read)) {
+		h := t.partitionState(s)
+		if bytes.Compare(at[seenHead:], h.top) > 0 {
+			continue
+		}
+		t.indexSeen()
+		if t.get(at, read) || h.hasRuns && t.inRuns(s, at[seenHead:], read) {
 			break
 		}
 	}
 	return digest
+}
+
+// indexSeen lets [txn.get] find the ascending keys that this txn has added. Most txns never look for one.
+func (t *txn) indexSeen() {
+	for list := (fields{rest: t.unindexed}); len(list.rest) > 0; {
+		at := string(list.bytes(list.number()))
+		t.written[at] = bytes.Clone(list.bytes(uint64(8 + seenDigest)))
+	}
+	t.unindexed = t.unindexed[:0]
 }
 
 func (t *txn) remember(q store.Queue, e *store.Entry) {
@@ -58,12 +72,13 @@ func (t *txn) remember(q store.Queue, e *store.Entry) {
 		t.periods = append(t.periods, now)
 	}
 	s := partition{t.periods[len(t.periods)-1], q}
-	at, value := t.seenKey(s.period, q, e), append(appendNumbers(make([]byte, 0, 8+seenDigest), now), e.Digest[:seenDigest]...)
+	at, digest := t.seenKey(s.period, q, e), e.Digest[:seenDigest]
 	if h, name := t.partitionState(s), at[seenHead:]; bytes.Compare(name, h.top) > 0 {
-		h.top, t.written[string(at)] = append(h.top[:0], name...), value
-		t.extendSeen(s, name, e.Digest[:seenDigest])
+		h.top = append(h.top[:0], name...)
+		t.unindexed = append(appendNumbers(append(appendNumbers(t.unindexed, uint64(len(at))), at...), now), digest...)
+		t.extendSeen(s, name, digest)
 	} else {
-		t.set(at, value)
+		t.set(at, append(appendNumbers(make([]byte, 0, 8+seenDigest), now), digest...))
 	}
 }
 

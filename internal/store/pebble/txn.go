@@ -41,6 +41,8 @@ type txn struct {
 	growing store.Ref // the last piece of the run that is growing
 	runs    map[store.Ref]*storedRun
 	lastRun *storedRun
+	mail    *pebble.Iterator // over the runs of one queue
+	bounded store.Queue      // that queue
 	ranges  *pebble.Iterator
 
 	key, value []byte // scratch
@@ -192,7 +194,7 @@ func (t *txn) commit() error {
 		t.fail(t.batch.Commit(pebble.Sync))
 	}
 	t.batch.Reset()
-	t.arena = t.arena[:0]
+	t.unindexed = t.unindexed[:0]
 	return cmp.Or(t.fuse.err(), t.err)
 }
 
