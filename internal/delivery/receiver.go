@@ -207,7 +207,9 @@ func (r *Receiver) Answer(acks []uint64, nacks []Nack, credit uint32) {
 			r.draining = false
 			c.showPresence()
 		}
-		chans.Signal(r.wake)
+		if len(c.turns) > 0 { // or there is nothing to fetch, and new mail will wake the receiver by itself
+			chans.Signal(r.wake)
+		}
 		if len(nacks) > 0 || len(acks) > int(credit) && len(c.turns) > 0 { // a sender's share may have room that only another connection can use
 			c.wakeAll()
 		}
