@@ -232,6 +232,9 @@ func IDsOf(event a2aconv.Event) TaskIDs {
 // written, and share the object's memory.
 func Members(object []byte) iter.Seq2[string, jsontext.Value] {
 	return func(yield func(string, jsontext.Value) bool) {
+		if len(object) == 0 { // as for nearly every chunk
+			return
+		}
 		d := jsontext.NewDecoder(bytes.NewBuffer(object), jsontext.AllowDuplicateNames(true))
 		_, _ = d.ReadToken() // without the brace no name follows
 		for d.PeekKind() == '"' {
