@@ -112,7 +112,9 @@ type Pending struct {
 
 // Wait returns what [Client.Send] would.
 func (p *Pending) Wait() (provenance.Receipt, error) {
-	chans.Receive(p.ctx, p.done)
+	if !chans.Closed(p.done) { // which is far cheaper than a select
+		chans.Receive(p.ctx, p.done)
+	}
 	if chans.Closed(p.done) {
 		return p.receipt, p.err
 	}

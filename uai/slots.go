@@ -168,7 +168,10 @@ func (r *reader) signature(n int32) Signature {
 
 // id reads an ID that must be of the given kind.
 func (r *reader) id(n int32, kind Kind) ID {
-	id, ok := r.digits(n)
+	id, ok := ID(r.nodes[n].digit), r.nodes[n].isDigit
+	if !ok {
+		id, ok = r.digits(n)
+	}
 	if ok && !r.admits(kind, id) {
 		r.unknown(n, kind, id)
 	}

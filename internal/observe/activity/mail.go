@@ -123,6 +123,7 @@ const maxReason = 256
 func (r *Record) Happened(receiver uai.ID, now time.Time, events []Event) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	var found *item[Message]
 	for i := range events {
 		e := &events[i]
 		q := store.Queue{Receiver: receiver, Sender: e.Sender}
@@ -131,10 +132,11 @@ func (r *Record) Happened(receiver uai.ID, now time.Time, events []Event) {
 		if e.State == Delivered && !e.Again {
 			r.totals.Delivery.add(now.Sub(e.Accepted), 1)
 		}
-		m := r.messages.byKey[e.Key.in(q)]
-		if m == nil {
+		found = r.messages.find(e.Key.in(q), found)
+		if found == nil {
 			continue
 		}
+		m := &found.value
 		m.State, m.Changed = e.State, now
 		if e.State == Declined {
 			m.Refusals++

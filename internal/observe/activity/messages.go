@@ -86,14 +86,14 @@ func (k Key) in(q store.Queue) Key { return k ^ Key(maphash.Comparable(seed, q))
 
 type messages struct {
 	fairBuffer[Message]
-	byKey  map[Key]*Message // also has the copies that are offered to the store and not stored yet
+	byKey  map[Key]*item[Message] // also has the copies that are offered to the store and not stored yet
 	number uint64
 	spare  *item[Message] // a free list, so that a new message allocates nothing
 	spares int
 }
 
 func (m *messages) init() {
-	m.fairBuffer, m.byKey = fairBuffer[Message]{each: messagesOfEach, all: messagesOfAll, drop: m.forget}, map[Key]*Message{}
+	m.fairBuffer, m.byKey = fairBuffer[Message]{each: messagesOfEach, all: messagesOfAll, drop: m.forget}, map[Key]*item[Message]{}
 }
 
 // note returns a copy that is known by its key, and is not in the buffer yet.
@@ -102,7 +102,7 @@ func (m *messages) note(q store.Queue, body, tail []byte) *item[Message] {
 	if it == nil {
 		it = new(item[Message])
 	} else {
-		m.spare, m.spares = it.next, m.spares-1
+		m.spare, m.spares, it.next = it.next, m.spares-1, nil
 	}
 	kept := &it.value
 	m.number++
@@ -117,13 +117,22 @@ func (m *messages) note(q store.Queue, body, tail []byte) *item[Message] {
 	}
 	it.bytes = cap(kept.body) + cap(kept.tail)
 	if m.byKey[kept.key] == nil { // or it is a resend within the batch
-		m.byKey[kept.key] = kept
+		m.byKey[kept.key] = it
 	}
 	return it
 }
 
+// find returns the copy with a key, or nil. Mail is mostly delivered and answered in the order of its acceptance, so it
+// first tries the copy that follows previous, which may be nil.
+func (m *messages) find(key Key, previous *item[Message]) *item[Message] {
+	if previous != nil && previous.next != nil && previous.next.value.key == key {
+		return previous.next
+	}
+	return m.byKey[key]
+}
+
 func (m *messages) forget(it *item[Message]) {
-	if m.byKey[it.value.key] == &it.value {
+	if m.byKey[it.value.key] == it {
 		delete(m.byKey, it.value.key)
 	}
 	*it = item[Message]{}
