@@ -79,12 +79,13 @@ func serveCommand() *cobra.Command {
 // By default Go collects garbage whenever the heap has doubled. That is all the time while
 // the heap is small, and takes much memory once it is large.
 const (
-	heapGrowth   = 60 // in percent
-	heapHeadroom = 32 << 20
-	leastHeap    = 4 << 20 // the smallest heap that Go's collector reckons with
+	heapGrowth                  = 25 // in percent
+	leastHeadroom, mostHeadroom = 32 << 20, 64 << 20
+	leastHeap                   = 4 << 20 // the smallest heap that Go's collector reckons with
 )
 
-// paceCollector lets the heap grow by heapGrowth and heapHeadroom together, unless GOGC is set.
+// paceCollector lets the heap grow by heapGrowth and a headroom together, unless GOGC is set. The headroom is
+// the size of the live heap, within its bounds.
 var paceCollector = sync.OnceFunc(func() {
 	if os.Getenv("GOGC") == "" {
 		pace(struct{}{})
@@ -95,6 +96,8 @@ var paceCollector = sync.OnceFunc(func() {
 func pace(struct{}) {
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	metrics.Read(live)
-	debug.SetGCPercent(heapGrowth + int(100*heapHeadroom/max(live[0].Value.Uint64(), leastHeap)))
+	size := max(live[0].Value.Uint64(), leastHeap)
+	headroom := min(max(size, leastHeadroom), mostHeadroom)
+	debug.SetGCPercent(heapGrowth + int(100*headroom/size))
 	runtime.AddCleanup(new(*byte), pace, struct{}{})
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
@@ -17,6 +18,7 @@ import (
 	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/internal/encoding/wire"
 	"github.com/uaigateway/uai-gateway/internal/transport/listener"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
@@ -123,7 +125,7 @@ func admit(ctx context.Context, conn *listener.Conn, method string, end func(lea
 	rule, listed := rules[method]
 	if rule.token {
 		guarded.AllGrants = len(metadata.ValueFromIncomingContext(ctx, wire.AllGrantsHeader)) > 0
-		if fault := guarded.Authenticate(ctx, auth.BearerToken(metadata.ValueFromIncomingContext(ctx, "authorization"))); fault != nil {
+		if fault := authenticate(ctx, guarded, method); fault != nil {
 			return unauthenticated(fault)
 		}
 		ctx = auth.WithCaller(ctx, guarded.Caller)
@@ -143,6 +145,19 @@ func admit(ctx context.Context, conn *listener.Conn, method string, end func(lea
 		guarded.Refused(fault)
 	}
 	return err
+}
+
+// authenticate sets a call's caller by its token. For a Connect stream it uses a goroutine of its own, since verifying
+// a signature would double the stack that the handler keeps for as long as the agent stays.
+func authenticate(ctx context.Context, call *listener.Call, method string) (fault *uai.Error) {
+	token := auth.BearerToken(metadata.ValueFromIncomingContext(ctx, "authorization"))
+	if method != pb.Gateway_Connect_FullMethodName {
+		return call.Authenticate(ctx, token)
+	}
+	var verifying sync.WaitGroup
+	verifying.Go(func() { fault = call.Authenticate(ctx, token) })
+	verifying.Wait()
+	return fault
 }
 
 // audited marks a refusal that admission has recorded.
