@@ -103,7 +103,26 @@ var (
 	errTooWide  = errors.New("too many digits")
 )
 
+// digitPages has, for each 256 code points that are all digits, the value of the first. It has 0 for the others.
+var digitPages = func() (pages [256]uint16) {
+	for page := range rune(len(pages)) {
+		first, isFirst := searchDigit(page << 8)
+		last, isLast := searchDigit(page<<8 | 0xFF)
+		if isFirst && isLast && last-first == 0xFF {
+			pages[page] = first
+		}
+	}
+	return pages
+}()
+
 func digitValue(r rune) (uint16, bool) {
+	if page := uint(r) >> 8; page < 256 && digitPages[page] != 0 {
+		return digitPages[page] + uint16(r&0xFF), true
+	}
+	return searchDigit(r)
+}
+
+func searchDigit(r rune) (uint16, bool) {
 	var before rune
 	for i := range digitRuns {
 		run := &digitRuns[i]

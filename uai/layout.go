@@ -20,70 +20,100 @@ const (
 // numbers, literals, and strings without \u. It leaves anything else to the decoder, which also words every syntax error.
 func (t *tape) layOut() layout {
 	text, nodes, open := t.text, t.nodes[:0], t.open[:0]
-	at, sound, afterValue := 0, true, false
+	result, afterValue := wellFormed, false
+	at, size := 0, int32(0) // size counts what the innermost open node holds so far
 	for at < len(text) && (len(open) > 0 || len(nodes) == 0) {
-		start, kind := at, jsontext.Kind(text[at])
-		at++
-		var digit uint16
-		var isDigit, valid bool
-		switch kind {
-		case ' ', '\t', '\r', '\n':
-			continue
-		case ',', ':':
-			sound, afterValue = sound && afterValue && kind == ',', false
-			continue
-		case ']', '}':
-			if len(open) == 0 {
-				sound = false
-				continue
-			}
+		kind := jsontext.Kind(text[at])
+		if class := byteClasses[kind]; class == closing && len(open) > 0 {
 			closed := &nodes[open[len(open)-1]]
-			closed.end, closed.next, open = int32(at), int32(len(nodes)), open[:len(open)-1]
-			sound, afterValue = sound && kind == ']' && (afterValue || closed.size == 0), true
+			if kind != ']' || !afterValue && size > 0 {
+				result = unchecked
+			}
+			at, afterValue, open = at+1, true, open[:len(open)-1]
+			closed.end, closed.next, closed.size, size = int32(at), int32(len(nodes)), size, closed.size
 			continue
-		case '"':
-			var size int
-			digit, size = loneDigit(text[at:])
-			isDigit, valid = size > 0, true
-			if !isDigit {
-				size, valid = restOfString(text[at:])
+		} else if class == comma && afterValue {
+			at, afterValue = at+1, false
+			continue
+		} else if class != inValue {
+			if class != space {
+				result = unchecked
 			}
-			at += size
-		case '[', '{':
-			valid = kind == '['
-		default:
-			for at < len(text) && text[at] > ' ' && text[at] != ',' && text[at] != ']' && text[at] != '}' {
-				at++
-			}
-			if token := text[start:at]; kind <= '9' {
-				kind, valid = '0', isJSONNumber(token)
-			} else {
-				valid = token == "true" || token == "false" || token == "null"
-			}
+			at++
+			continue
 		}
-		sound, afterValue = sound && valid && !afterValue, kind != '['
-		if len(open) > 0 {
-			nodes[open[len(open)-1]].size++
-		}
-		if kind == '[' || kind == '{' {
-			open = append(open, int32(len(nodes)))
-			if len(open) > maxNesting {
-				t.brokenAt = start
-				return tooDeep
-			}
+		if afterValue {
+			result = unchecked
 		}
 		nodes = append(nodes, node{}) // and filled in place, since copying one in stalls the processor
 		n := &nodes[len(nodes)-1]
-		n.kind, n.isDigit, n.digit, n.start, n.end, n.next = kind, isDigit, digit, int32(start), int32(at), int32(len(nodes))
-		if afterValue && at < len(text) && text[at] == ',' && len(open) > 0 { // saves a round
+		n.kind, n.start, n.next = kind, int32(at), int32(len(nodes))
+		size++
+		if kind == '[' || kind == '{' {
+			if len(open) == maxNesting {
+				t.brokenAt = at
+				return tooDeep
+			}
+			if kind == '{' {
+				result = unchecked
+			}
+			open = append(open, int32(len(nodes)-1))
+			at, afterValue, n.size, size = at+1, false, size, 0 // until it is closed, it keeps the count of the node that holds it
+			continue
+		}
+		length, valid := n.readScalar(text[at:])
+		if !valid {
+			result = unchecked
+		}
+		at, afterValue = at+length, true
+		n.end = int32(at)
+		if at < len(text) && text[at] == ',' && len(open) > 0 { // saves a round
 			at, afterValue = at+1, false
 		}
 	}
 	t.nodes, t.open = nodes, open
-	if sound && len(nodes) > 0 && len(open) == 0 && at == len(text) {
-		return wellFormed
+	if len(nodes) == 0 || len(open) > 0 || at != len(text) {
+		return unchecked
 	}
-	return unchecked
+	return result
+}
+
+// The classes of bytes outside strings.
+const (
+	inValue = iota
+	space
+	comma
+	colon
+	closing
+)
+
+var byteClasses = [256]uint8{' ': space, '\t': space, '\r': space, '\n': space, ',': comma, ':': colon, ']': closing, '}': closing}
+
+// readScalar reads the string, number or literal that a text begins with. It returns the size of that, and whether it is sure to be valid.
+func (n *node) readScalar(text string) (size int, valid bool) {
+	if n.kind == '"' {
+		n.digit, size = loneDigit(text[1:])
+		if size > 0 {
+			n.isDigit = true
+			return 1 + size, true
+		}
+		size, valid = restOfString(text[1:])
+		return 1 + size, valid
+	}
+	for size < len(text) && isDecimalDigit(text[size]) {
+		size++
+	}
+	digits := size
+	size = max(size, 1)
+	for size < len(text) && text[size] > ' ' && text[size] != ',' && text[size] != ']' && text[size] != '}' {
+		size++
+	}
+	token := text[:size]
+	if n.kind > '9' {
+		return size, token == "true" || token == "false" || token == "null"
+	}
+	n.kind = '0'
+	return size, size == digits && token[0] != '0' || isJSONNumber(token)
 }
 
 // loneDigit reads what follows a string's opening quote, if that is one unescaped Radix 63404 digit and the closing quote.
