@@ -133,7 +133,7 @@ func (c *candidate) addToBatch() {
 	if body == nil {
 		body, _ = wire.MarshalEnvelope(&c.Envelope) // the checks have found its strings to be UTF-8
 	}
-	c.entry.Body, c.entry.Registrations = wire.AppendHops(body, c.Hops), b.registrations
+	c.entry.Body, c.entry.Spare, c.entry.Registrations = wire.AppendHops(body, c.Hops), true, b.registrations
 	b.entries = append(b.entries, c.entry)
 	b.labels = append(b.labels, activity.Label{Receiver: c.message.Receiver, Trace: c.message.Provenance.Trace})
 

@@ -105,6 +105,10 @@ type Entry struct {
 	Copies   []Copy
 	Deadline time.Time // or zero; one that is centuries away may be brought nearer
 
+	// Spare lets the store write into the capacity that Body has beyond its length. It can then
+	// give out the body with a tail, and need not copy it. The caller must never change Body afterwards.
+	Spare bool
+
 	Task *TaskStep  // or nil
 	From *Forwarded // or nil
 

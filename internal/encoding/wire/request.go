@@ -73,7 +73,7 @@ func (r *Request) unmarshal(encoded []byte) (err error) {
 		case f.tag != envelopes:
 			others = append(others, f.whole...)
 		case isPlain(f.content):
-			r.Sent = append(r.Sent, Sent{Plain: bytes.Clone(f.content)})
+			r.Sent = append(r.Sent, Sent{Plain: cloneWithRoom(f.content)})
 		default:
 			decoded := new(pb.Envelope)
 			envelopeErr = cmp.Or(envelopeErr, knownFields.Unmarshal(f.content, decoded))
@@ -81,6 +81,17 @@ func (r *Request) unmarshal(encoded []byte) (err error) {
 		}
 	}
 	return cmp.Or(err, envelopeErr, knownFields.Unmarshal(others, r.ConnectRequest))
+}
+
+// hopRoom is as long as most hop records. It is never written to.
+var hopRoom [640]byte
+
+// cloneWithRoom copies an envelope. A large one gets the capacity for its hop record, which saves a second copy when it is delivered.
+func cloneWithRoom(envelope []byte) []byte {
+	if len(envelope) < 4*len(hopRoom) {
+		return bytes.Clone(envelope)
+	}
+	return bytes.Join([][]byte{envelope, hopRoom[:]}, nil)[:len(envelope)] // unlike make, Join does not clear the memory first
 }
 
 // The numbers of the fields of a plain Part.

@@ -35,7 +35,7 @@ type newest struct {
 
 func handoffSize(bodySize int) int64 { return int64(bodySize) + handoffOverhead }
 
-// offer copies mail that is being added to a queue, for the handoff to get once it is synced.
+// offer keeps mail that is being added to a queue, for the handoff to get once it is synced.
 func (t *txn) offer(ref store.Ref, r *record) {
 	body := r.inline
 	if r.shared != 0 {
@@ -55,9 +55,12 @@ func (t *txn) offer(ref store.Ref, r *record) {
 		return
 	}
 	t.handoffRoom -= size
-	n.mail = append(n.mail, store.Mail{
-		Ref: ref, Body: bytes.Join([][]byte{body, r.tail}, nil), Accepted: asStored(r.accepted), Deadline: asStored(r.deadline),
-	})
+	if r.spare && cap(body)-len(body) >= len(r.tail) {
+		body, r.spare = append(body, r.tail...), false
+	} else {
+		body = bytes.Join([][]byte{body, r.tail}, nil)
+	}
+	n.mail = append(n.mail, store.Mail{Ref: ref, Body: body, Accepted: asStored(r.accepted), Deadline: asStored(r.deadline)})
 }
 
 // room returns how many more bytes the handoff takes.

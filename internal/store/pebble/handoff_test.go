@@ -3,6 +3,7 @@ package pebble
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -37,7 +38,11 @@ func TestAClaimReadsWhatTheDatabaseHas(t *testing.T) {
 			entries := make([]store.Entry, 1+random.IntN(3))
 			for i := range entries {
 				entries[i] = storetest.Entry(1, "", fmt.Sprint(step, i, strings.Repeat(".", random.IntN(2)*maxInline)), []uai.ID{2, 3}[:1+random.IntN(2)]...)
-				entries[i].Copies[0].Tail, entries[i].Deadline = []byte("tail"), time.Now().Add(time.Hour)
+				e := &entries[i]
+				e.Body, e.Spare, e.Deadline = slices.Grow(e.Body, random.IntN(100)), true, time.Now().Add(time.Hour)
+				for j := range e.Copies {
+					e.Copies[j].Tail = fmt.Append(nil, "tail ", j)
+				}
 			}
 			_, err := s.Append(t.Context(), entries)
 			require.NoError(t, err)

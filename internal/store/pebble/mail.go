@@ -17,7 +17,7 @@ func (t *txn) append(e *store.Entry, results []store.Result) []store.Result {
 	if e.Task != nil {
 		return append(results, t.step(e))
 	}
-	r := record{accepted: t.now, size: len(e.Body), inline: e.Body, deadline: e.Deadline}
+	r := record{accepted: t.now, size: len(e.Body), inline: e.Body, deadline: e.Deadline, spare: e.Spare}
 	if len(e.Body)*len(e.Copies) > maxInline {
 		r.shared, r.inline, r.body = t.next(), nil, e.Body
 	}

@@ -127,7 +127,9 @@ type record struct {
 	deadline  time.Time
 	tail      []byte
 
-	body []byte // a shared body, if it is at hand; it is not stored with the record
+	// These are for the handoff, and are not stored.
+	body  []byte // a shared body, if it is at hand
+	spare bool   // as in [store.Entry], until one copy has used the capacity
 }
 
 func (r *record) append(b []byte) []byte {
