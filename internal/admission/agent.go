@@ -13,6 +13,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/registry/directory"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/task"
+	"github.com/uaigateway/uai-gateway/internal/task/pack"
 	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -81,6 +82,9 @@ func (s *Service) accept(ctx context.Context, submissions []Submission) []decisi
 		copies += max(1, len(d.Outcomes), len(c.entry.Copies)) * max(1, b.weight)
 		if c.task != nil { // the store rewrites the whole task with each step, so a large task counts as more copies
 			copies += int(c.task.Extras() >> 10)
+		}
+		if c.task != nil && c.task.Packed > 0 { // each read in the search for a resend counts as a copy, since a reload waits for the batch
+			copies += pack.SearchedRows
 		}
 	}
 	results, err := b.commit(ctx, submissions[0].Caller.Name)

@@ -89,7 +89,8 @@ type TaskStep struct {
 	Follows string        // unless it is empty, the step is Skipped if the log lacks an entry of the same role with this key
 	IfAt    uint64        // unless it is 0, the step is Forbidden if the log has more events
 
-	// Append sets this for an entry that is Stored, a Duplicate or Forbidden. The caller must not change it.
+	// Append sets this for an entry that is Stored, a Duplicate or Forbidden, and for one that is New or Skipped in a task that exists.
+	// The caller must not change it.
 	After *task.Task
 
 	// Append sets this for an entry that is TasksFull.

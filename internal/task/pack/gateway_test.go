@@ -26,6 +26,7 @@ import (
 	gt "github.com/uaigateway/uai-gateway/internal/testkit/gatewaytest"
 	"github.com/uaigateway/uai-gateway/internal/testkit/paralleltest"
 	"github.com/uaigateway/uai-gateway/internal/testkit/pgtest"
+	pb "github.com/uaigateway/uai-gateway/proto/uai/gateway/v1"
 	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -215,6 +216,26 @@ func TestAResendOfAPackedEventGetsItsReceipt(t *testing.T) {
 			_, err := a.bob.SendEnvelope(t.Context(), e)
 			require.ErrorIs(t, err, uai.Conflict)
 		}
+	})
+}
+
+func TestAResendThatFollowsAPackedEventGetsItsReceipt(t *testing.T) {
+	onEachEngine(t, func(t *testing.T, hub, _ *gt.Hub) {
+		a := open(t, hub)
+		a.stream(30)
+		a.complete()
+		awaitPacked(t, hub)
+		stream := hub.Connect("bob", new(pb.Hello))
+		send := func(e provenance.Envelope) *pb.Receipt {
+			sent := wire.FromEnvelope(&e)
+			sent.Follows = a.sent[9].ID
+			stream.Write(&pb.ConnectRequest{Envelopes: []*pb.Envelope{sent}})
+			return stream.Read().GetReceipts()[0]
+		}
+		resent, late := a.sent[10], a.sent[10]
+		late.ID = "new"
+		assert.True(t, send(resent).GetDuplicate())
+		assert.Contains(t, send(late).GetRefusal().String(), "this one has ended")
 	})
 }
 
