@@ -33,7 +33,7 @@ const (
 	fingerprintSize = 8
 )
 
-// ErrDamaged says that a pack cannot be read.
+// ErrDamaged says that a pack cannot be read, or that a row of a log is missing.
 var ErrDamaged = errors.New("a part of the task's log is damaged in the store")
 
 // A run is an agent's events that follow each other, with their last hops apart. Those
@@ -129,6 +129,9 @@ func (h *header) unpack(first uint64) ([]store.Event, error) {
 	f, r := fields{rest: plain}, run{make([]store.Event, count), make([]provenance.Hop, count)}
 	for i := range count {
 		body := f.bytes(f.number())
+		if len(body) > maxEventSize { // decoding can take a hundred times an envelope's size, which no page has admitted
+			return nil, ErrDamaged
+		}
 		restoreDigests(body)
 		e, err := wire.ReadEnvelope(body)
 		if err != nil {

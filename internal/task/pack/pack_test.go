@@ -239,6 +239,36 @@ func TestAPackUnpacksToNoMoreThanItSays(t *testing.T) {
 	}
 }
 
+func TestAPackWithAnOversizedEventIsDamaged(t *testing.T) {
+	var r run
+	for _, e := range logOf(t, chunks(t, minRun, minRun)) {
+		body, hop, _ := wire.CutLastHop(e.Body)
+		e.Body = slices.Concat(body, bytes.Repeat([]byte("\x1a\x00"), 15_000)) // empty parts, each of which is far larger once it is decoded
+		r.events, r.hops = append(r.events, e), append(r.hops, hop)
+	}
+	seal := ownKey.Seal(r.hops)
+	pack := r.encode(&seal, maxSize, newBuilder(ownKey).deflater)
+	_, err := Read(fakeLog{{Event: task.Event{Number: pack.Last}, First: pack.First, Body: pack.Body}}, "", 0, 1, everything)
+	require.ErrorIs(t, err, ErrDamaged)
+}
+
+// Readers ask again until they have all events, so they would never get past an empty page.
+func TestAMissingRowIsDamage(t *testing.T) {
+	log := logOf(t, chunks(t, 300, 128))
+	log[128].Role = task.ByCaller
+	packed, spans, _ := log.packed()
+	require.Equal(t, []string{"1-128", "130-257", "258-300"}, spans)
+	for missing, after := range []uint64{0, 128, 129} {
+		damaged := slices.Delete(slices.Clone(packed), missing, missing+1)
+		for _, last := range []uint64{after + 1, 300} {
+			_, err := Read(damaged, "", after, last, everything)
+			require.ErrorIs(t, err, ErrDamaged, "events %d to %d", after+1, last)
+		}
+		got, _ := Read(damaged, "", 0, 300, everything)
+		requireSame(t, log[:after], got)
+	}
+}
+
 func TestAStepLeavesAGrowingRunForTheNext(t *testing.T) {
 	log := logOf(t, chunks(t, 200, 50))
 	step, err := newBuilder(ownKey).packing(new(task.Task), log, true)

@@ -1,6 +1,7 @@
 package pack
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/uaigateway/uai-gateway/internal/store"
@@ -12,14 +13,22 @@ type Log interface {
 }
 
 // Read is [store.Tasks.Events] with each pack replaced by those of its events that were asked for. The page must admit a pack
-// twice: as it is stored, and then at the size of all its events. A page that begins with a damaged pack fails with [ErrDamaged].
+// twice: as it is stored, and then at the size of all its events. A page that begins with a damaged pack or
+// a missing row fails with [ErrDamaged].
 func Read(log Log, id string, after, last uint64, page store.Page) (events []store.Event, err error) {
 	if after < last {
 		last = after + min(last-after, uint64(max(page.Count, 1))) // the store would count a pack as one
 	}
 	rows, err := log.Events(id, after, last, page)
-	if err != nil || !slices.ContainsFunc(rows, isPack) {
-		return rows, err
+	if err != nil || len(rows) == 0 {
+		return nil, err
+	}
+	if cmp.Or(rows[0].First, rows[0].Number) > after+1 {
+		return nil, ErrDamaged
+	}
+	rows = upToGap(rows)
+	if !slices.ContainsFunc(rows, isPack) {
+		return rows, nil
 	}
 	for _, row := range rows {
 		more := []store.Event{row}
@@ -42,6 +51,16 @@ func Read(log Log, id string, after, last uint64, page store.Page) (events []sto
 		return events, nil
 	}
 	return nil, err
+}
+
+// upToGap returns the first rows, as far as each begins where the one before has ended.
+func upToGap(rows []store.Event) []store.Event {
+	for i := 1; i < len(rows); i++ {
+		if cmp.Or(rows[i].First, rows[i].Number) != rows[i-1].Number+1 {
+			return rows[:i]
+		}
+	}
+	return rows
 }
 
 func isPack(row store.Event) bool { return row.First != 0 }

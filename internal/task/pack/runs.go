@@ -17,6 +17,7 @@ import (
 
 const (
 	// maxEventSize is the size of the largest event that is packed. Above it, the proof is a small share of an event.
+	// Reading holds stored packs to it, so it must never be lowered.
 	maxEventSize = 4 << 10
 
 	// minRun is the fewest events that are worth a pack.
