@@ -13,18 +13,20 @@ const packMark = math.MaxUint64
 
 // PackEvents implements store.Store.
 func (s *Store) PackEvents(ctx context.Context, p store.Packing) error {
-	return s.do(ctx, func(t *txn) {
-		applied := p.Apply(t)
-		if !applied {
-			return
+	return s.do(ctx, func(t *txn) { t.pack(&p) })
+}
+
+func (t *txn) pack(p *store.Packing) {
+	applied := p.Apply(t)
+	if !applied {
+		return
+	}
+	for _, pack := range p.Packs {
+		for n := pack.First; n <= pack.Last; n++ {
+			t.deleteLogRow(p.Task.ID, n)
 		}
-		for _, pack := range p.Packs {
-			for n := pack.First; n <= pack.Last; n++ {
-				t.deleteLogRow(p.Task.ID, n)
-			}
-			t.set(taskKey(tableEvent, p.Task.ID, pack.Last), encodePack(pack))
-		}
-	})
+		t.set(taskKey(tableEvent, p.Task.ID, pack.Last), encodePack(pack))
+	}
 }
 
 func encodePack(p store.Pack) []byte { return append(appendNumbers(nil, packMark, p.First), p.Body...) }
