@@ -24,13 +24,13 @@ type handoff struct {
 	mu     sync.Mutex
 	queues map[store.Queue]*newest
 	size   int64
+	old    uint64 // the last number at the previous call of expire
 }
 
 // newest is all the mail of a queue that follows a number.
 type newest struct {
 	after uint64
 	mail  []store.Mail
-	stale bool // nothing was taken from it since the last call of expire
 }
 
 func handoffSize(bodySize int) int64 { return int64(bodySize) + handoffOverhead }
@@ -110,7 +110,6 @@ func (h *handoff) take(want store.Range) (mail []store.Mail, found bool) {
 			break
 		}
 	}
-	n.stale = false
 	return h.drop(n, count), true
 }
 
@@ -123,17 +122,18 @@ func (h *handoff) forget(ref store.Ref) {
 	}
 }
 
-// expire drops the queues from which nothing was taken since it was last called.
-func (h *handoff) expire() {
+// expire drops the mail that was there at its previous call already, so that a slow receiver does not keep
+// the room from others. Last is the last number that has been given out.
+func (h *handoff) expire(last uint64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for q, n := range h.queues {
-		if n.stale {
-			h.drop(n, len(n.mail))
+		h.dropUpTo(n, h.old)
+		if len(n.mail) == 0 && n.after <= h.old {
 			delete(h.queues, q)
 		}
-		n.stale = true
 	}
+	h.old = last
 }
 
 func (h *handoff) dropUpTo(n *newest, seq uint64) {

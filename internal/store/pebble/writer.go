@@ -111,7 +111,7 @@ func (s *Store) serve(e *engine, owed []write) ([]write, error) {
 			case w := <-s.writes:
 				batch = append(batch, w)
 			case <-upkeep.C:
-				e.handoff.expire()
+				e.handoff.expire(e.seq)
 				e.witness(s.options)
 			case <-e.fuse.blown.Done():
 			case <-s.closing:
