@@ -1,6 +1,7 @@
 package bridge_test
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -9,8 +10,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/uaigateway/uai-gateway/capability"
+	"github.com/uaigateway/uai-gateway/internal/bridge/a2a/tasklog"
+	"github.com/uaigateway/uai-gateway/internal/bridge/upstream"
 	gt "github.com/uaigateway/uai-gateway/internal/testkit/gatewaytest"
 	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
 )
 
 // This file is about servers that say much at once, which the bridge passes on in few writes.
@@ -96,4 +101,44 @@ func TestChunksThatShareAnEnvelopeKeepWithinLowLimits(t *testing.T) {
 	task := openRemote(t, alice, "chunks")
 	gt.Outcome(t, task, provenance.Completed)
 	assert.Equal(t, strings.Join(texts, "")+"done", answerOf(task))
+}
+
+func TestAQuestionIsNotAskedAfterAChunkThatWasRefused(t *testing.T) {
+	t.Parallel()
+	asking := `{"kind": "task", "id": "$ID", "status": {"state": "input-required", "message": ` + messageJSON("Is that right?") + `}` +
+		withAnswer(strings.Repeat("x", 20<<10)) + `}`
+	scripts := map[string]script{"asks": {send: streaming(asking)}}
+	server, _, alice := startFake(t, streamingCard, "", scripts, gt.With("limits: {envelope_size: 16KiB, message_size: 4KiB}"))
+	assert.Contains(t, gt.Outcome(t, openRemote(t, alice, "asks"), provenance.Failed), "the gateway refuses a reply")
+	gt.Eventually(t, func() bool { return len(server.callsOf("asks", "tasks/cancel")) == 1 })
+}
+
+// Without the note, a restart would lose the server's task.
+func TestTheServersIDIsStoredWhileItsFirstChunkWaitsForRoom(t *testing.T) {
+	t.Parallel()
+	full := make(chan struct{})
+	server := newFakeServer(map[string]script{"waits": {send: func(c *fakeCall) {
+		c.await(full)
+		hanging(taskJSON("working", withAnswer(strings.Repeat("x", 4<<10))))(c)
+	}}})
+	hub, east := gt.PrepareSite(t, "hub", gt.Home), gt.PrepareSite(t, "east", gt.East, gt.With("limits: {mailbox_size: 32KiB}"))
+	hub.Edit(gt.WithPeers(east.Dialled("exports: [alice]")))
+	east.Edit(gt.WithPeers(hub.Entry("exports: [bob]")))
+	gt.StartLinked("east.bob", hub, east)
+	east.AwaitAgent(capability.Query{Name: "hub.alice"})
+	bridgeAsBob(east, upstream.Options{Card: gt.Scripted(t, streamingCard, server.serve)})
+	bob := east.Client("bob")
+	task := gt.OpenTask(t, hub.Client("alice"), bob.ID(), "waits")
+	gt.Eventually(t, func() bool { return len(server.callsOf("waits", "message/send")) == 1 })
+
+	hub.Stop()
+	gt.Eventually(t, func() bool {
+		_, err := bob.Send(t.Context(), gt.Numbered(bob.ID(), gt.Alice, 1))
+		return errors.Is(err, uai.Busy)
+	})
+	close(full)
+	gt.Eventually(t, func() bool {
+		now, err := bob.TaskStatus(t.Context(), task.ID)
+		return err == nil && tasklog.ReadNote(now.Note).Task == "waits"
+	})
 }

@@ -240,7 +240,7 @@ func (j *job) sendBy(ctx context.Context, op rpc.Operation) error {
 	j.writer.Gathers = false
 	unstored := j.writer.Flush(ctx)
 	if unstored != nil {
-		_ = j.writer.Flush(lasting) // of the note alone; the job ends either way
+		_ = j.writer.FlushNote(lasting) // the job ends either way
 	}
 	return cmp.Or(unstored, err)
 }
