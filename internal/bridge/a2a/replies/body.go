@@ -14,14 +14,22 @@ import (
 const (
 	pieceSize = 16 << 10 // of one read
 	maxAhead  = 64 << 10 // how much of a stream is read while its last events are worked on
+
+	// longestBurst is how long a pause is put off while a stream always has more at hand, which may be only keep-alives.
+	longestBurst = 100 * time.Millisecond
 )
 
 var sparePieces = sync.Pool{New: func() any { return new([pieceSize]byte) }}
 
 // BeforeWait has pause called once, in place of any function given before, when the next reply has not come by a time
-// or is a large one. So replies that come together can be passed on together, and none waits for a later one.
+// or must wait for memory. So replies that come together can be passed on together, and none waits for a later one.
 // A time that has passed, such as the zero time, leaves only what has come already.
-func (in *Receiver) BeforeWait(by time.Time, pause func()) { in.pauseAt, in.onPause = by, pause }
+func (in *Receiver) BeforeWait(by time.Time, pause func()) {
+	if in.onPause == nil {
+		in.burstBegan = time.Now()
+	}
+	in.pauseAt, in.onPause = by, pause
+}
 
 func (in *Receiver) pause() {
 	if call := in.onPause; call != nil {
@@ -95,6 +103,9 @@ func (s *streamBody) isFull() bool {
 }
 
 func (s *streamBody) Read(into []byte) (int, error) {
+	if time.Since(s.in.burstBegan) >= longestBurst {
+		s.in.pause()
+	}
 	for {
 		if n, err := s.take(into); n > 0 || err != nil || len(into) == 0 {
 			return n, err

@@ -69,8 +69,9 @@ type Receiver struct {
 	onNext func()
 
 	// These are set from [Receiver.BeforeWait] until onPause is called.
-	pauseAt time.Time
-	onPause func()
+	pauseAt    time.Time
+	onPause    func()
+	burstBegan time.Time // at the first call of BeforeWait since the last pause
 
 	IsStream bool         // the response is a stream, and not a single reply
 	lastRead atomic.Int64 // when bytes of an HTTP body last came, in Unix nanoseconds; any goroutine may read it
@@ -225,6 +226,10 @@ func (in *Receiver) finish() ([]byte, error) {
 	in.stopStallTimer()
 	blocks := in.blocks
 	in.blocks, in.cost = nil, in.costOf(in.size)
+	granted := in.memory.TryGrow(in.cost)
+	if !granted {
+		in.pause()
+	}
 	if err := in.await(in.memory.Wait, in.cost); err != nil { // waits only for a reply within firstPiece, which has nothing reserved yet
 		return nil, err
 	}
@@ -266,6 +271,9 @@ func (in *Receiver) admitValues(values, bytes int) error {
 	}
 	bytes += values * BytesPerValue
 	in.cost += bytes
+	if bytes > memory.Tiny { // it may have to wait
+		in.pause()
+	}
 	return in.await(in.memory.WaitToDecode, bytes)
 }
 

@@ -145,6 +145,45 @@ func TestAWaitForMemoryIsNotTheServersSilence(t *testing.T) {
 	})
 }
 
+func TestEarlierRepliesArePassedOnBeforeAWaitForMemory(t *testing.T) {
+	for name, reply := range map[string]string{
+		"within the first piece": `{"a":"` + strings.Repeat("1", firstPiece*3/4) + `"}`,
+		"past the first piece":   `{"a":"` + strings.Repeat("1", 2*firstPiece) + `"}`,
+		"of many values":         `{"a":[` + strings.Repeat("1,", 1000) + `1]}`,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			budget := memory.New(memory.LeastSize)
+			hog(t, budget)
+			for _, other := range []string{"first", "second"} {
+				require.NoError(t, budget.Account(other).Reservation().WaitToDecode(t.Context(), 1<<30))
+			}
+			in := NewReceiver(t.Context(), &upstream.Options{Memory: budget.Account("remote"), MaxTaskSize: 64 << 20, Stall: time.Hour}, 16<<20, 0)
+			defer in.Close()
+			in.BeforeWait(time.Time{}, in.Leave) // without the pause, the wait would never end
+			_, err := firstResult(reply, in)
+			assert.ErrorIs(t, err, ErrIdle, name)
+		})
+	}
+}
+
+func TestRepliesWaitForALimitedTimeBehindAFloodOfKeepAlives(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		in, paused := testReceiver(t, 4<<20), false
+		body := &streamBody{in: in}
+		body.ahead.WriteString(strings.Repeat(": ping\n", 100))
+		read := func() {
+			in.BeforeWait(time.Time{}, func() { paused = true })
+			_, err := body.Read(make([]byte, 7))
+			require.NoError(t, err)
+		}
+		read()
+		assert.False(t, paused)
+		time.Sleep(longestBurst)
+		read()
+		assert.True(t, paused)
+	})
+}
+
 func liveBytes() int {
 	var stats runtime.MemStats
 	runtime.GC()
