@@ -101,7 +101,11 @@ func (l Limits) Step(e *Entry, before *task.Task, now time.Time, ledger Ledger) 
 	after.Canceling = after.State == provenance.Canceled && slices.ContainsFunc(e.Copies, func(c Copy) bool { return c.Receiver == after.Agent })
 	charge, result := int64(len(e.Body)+len(s.Tail))+Overhead, Stored
 	after.Size, after.Relayed = after.Size+charge, after.Relayed+s.Relayed
-	if growth := Held(after) - Held(before); growth > 0 {
+	growth := Held(after) - Held(before)
+	if before != nil { // a shorter note pays for nothing, or an agent could pass every limit by lengthening it before each step
+		growth += int64(max(len(before.Note)-len(after.Note), 0))
+	}
+	if growth > 0 {
 		result = l.admitStep(e, after, charge, growth, now, ledger)
 	}
 	if after.Transit {

@@ -100,6 +100,15 @@ func stepsThatFollow(s *subject) {
 	assert.Equal(s.t, []string{"submitted: first", "working: 1", "working: 2", "working: 3", "completed: 4"}, Log(s.t, s, s.task("a")))
 }
 
+// An agent could otherwise go past every limit on a step, by lengthening its note before each.
+func aShorterNoteMakesNoRoom(s *subject) {
+	body := strings.Repeat("x", 1000)
+	s.reopen(store.Limits{Mailbox: 1 << 20, Share: 1 << 20, Task: 1000 + store.Overhead, Tasks: 1 << 20})
+	opening, answer := Open("a", "c", body), Say("a", task.ByAgent, uai.ActAssert, "1", body)
+	opening.Task.Opens.Note, answer.Task.Note = make([]byte, task.MaxNoteSize), []byte("short")
+	assert.Equal(s.t, []store.Result{store.Stored, store.TaskFull}, s.append(opening, answer))
+}
+
 func taskRace(s *subject) {
 	for i := range 20 {
 		name := fmt.Sprint(i)
