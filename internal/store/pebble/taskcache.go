@@ -29,6 +29,7 @@ type taskCache struct {
 type newEvent struct {
 	task string
 	store.Event
+	tooLarge bool // for the cache, so it has no body here
 }
 
 // get returns a cached task, which the caller must not change, or nil.
@@ -65,18 +66,22 @@ func (c *taskCache) update(added []newEvent, written map[string]*task.Task) {
 		if k == nil || k.Extras() > maxCachedTask {
 			delete(c.tasks, id)
 		}
-		if events := c.events[id]; k == nil || k.Packed > 0 || len(events) > 0 && events[len(events)-1].Number != k.Events {
+		if k == nil || k.Packed > 0 {
 			delete(c.events, id)
 		}
 	}
 }
 
 func (c *taskCache) addEvent(e newEvent) {
+	if e.tooLarge {
+		delete(c.events, e.task)
+		return
+	}
 	if c.events == nil || c.eventBytes > cachedEventBytes {
 		c.events, c.eventBytes = map[string][]store.Event{}, 0
 	}
 	events := c.events[e.task]
-	if len(events) > 0 && events[len(events)-1].Number != e.Number-1 { // an event was too large, or the task is a new one with the same ID
+	if len(events) > 0 && events[len(events)-1].Number != e.Number-1 { // the task is a new one with the same ID
 		events = nil
 	}
 	c.events[e.task], c.eventBytes = append(events, e.Event), c.eventBytes+len(e.Body)+store.Overhead

@@ -171,9 +171,11 @@ func (t *txn) addEvent(e *store.Entry, r *eventRecord) {
 	encoded := r.append(make([]byte, 0, numbersSize+len(r.key)+len(r.inline)+len(r.tail)))
 	t.set(taskKey(tableEvent, e.Task.ID, r.Number), encoded)
 	t.set(stepKey(e.Task.ID, r.Role, r.key), bytes.Clone(e.Digest[:seenDigest]))
-	if r.size+len(r.tail) <= maxCachedEvent {
-		t.newEvents = append(t.newEvents, newEvent{e.Task.ID, store.Event{Event: r.Event, Body: slices.Clip(slices.Concat(e.Body, r.tail))}})
+	added := newEvent{task: e.Task.ID, Event: store.Event{Event: r.Event}, tooLarge: r.size+len(r.tail) > maxCachedEvent}
+	if !added.tooLarge {
+		added.Body = slices.Clip(slices.Concat(e.Body, r.tail))
 	}
+	t.newEvents = append(t.newEvents, added)
 }
 
 func (t *txn) ReplaceTask(before, after *task.Task) { t.saveTask(after.ID, before, after) }

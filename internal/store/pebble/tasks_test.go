@@ -74,6 +74,26 @@ func TestAnEvictedLongLogLeavesNoKeyBehindOnceItsTimeHasCome(t *testing.T) {
 	requireNoKeys(t, s)
 }
 
+func TestATaskThatReturnsInOneBatchHasNoEventsOfTheEarlierOne(t *testing.T) {
+	s := keepOpen(t, options("store", vfs.NewMem()))
+	_, err := s.Append(t.Context(), []store.Entry{storetest.Open("a", "c", "old"), storetest.Say("a", task.ByAgent, uai.ActReport, "1", "old")})
+	require.NoError(t, err)
+	uncached := strings.Repeat("x", maxCachedEvent+1)
+	require.NoError(t, s.do(t.Context(), func(t *txn) {
+		t.ifFinal(storetest.TaskID("a"), (*txn).deleteTask)
+		t.append(new(storetest.Open("a", "c", uncached)), nil)
+		t.append(new(storetest.Say("a", task.ByCaller, uai.ActRequest, "2", uncached)), nil)
+	}))
+	kept, err := s.Task(t.Context(), storetest.TaskID("a"))
+	require.NoError(t, err)
+	assert.NotContains(t, storetest.Log(t, s, kept), "submitted: old")
+	counts, err := s.CountTasks()
+	require.NoError(t, err)
+	var want store.TaskCounts
+	want.Add(kept.State, 1)
+	assert.Equal(t, want, counts)
+}
+
 func TestMarkingAResultWaitsForNoDiskAndOutlastsAClose(t *testing.T) {
 	disk := newSlowDisk()
 	o := options("store", disk)
