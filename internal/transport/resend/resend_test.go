@@ -2,6 +2,8 @@ package resend_test
 
 import (
 	"context"
+	"fmt"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -82,5 +84,33 @@ func TestAnEnvelopeIsNotSentAgainBehindLaterMailToItsReceivers(t *testing.T) {
 		}
 		final := q.Take([]*pb.Receipt{{Refusal: &pb.Refusal{ErrorClass: uint32(uai.NotAuthorized), Revision: c.revision}}, {Outcomes: c.members}})
 		assert.Equal(t, c.sentAgain, len(final) == 0, name)
+	}
+}
+
+func TestTheRightEnvelopeIsSentAgainHoweverManyWereInFlightBefore(t *testing.T) {
+	t.Parallel()
+	var last []*pb.Envelope
+	f := &fake{send: func(frame *pb.ConnectRequest) { last = frame.GetEnvelopes() }}
+	for rounds := range 40 {
+		var again func()
+		q := resend.Start(t.Context(), resend.Stream{GRPC: f, Tokens: f, Token: &oauth2.Token{AccessToken: "old"}, Go: func(run func()) { again = run }})
+		var waiting []*pb.Envelope
+		for round := range rounds + 1 { // each leaves its last envelope without a receipt
+			frame := new(pb.ConnectRequest)
+			for i := range 1 + round*round%7 {
+				frame.Envelopes = append(frame.Envelopes, &pb.Envelope{Id: fmt.Sprint(round, ".", i)})
+			}
+			q.Send(frame)
+			waiting = append(waiting, frame.GetEnvelopes()...)
+			answered := len(waiting) - 1
+			require.Len(t, q.Take(slices.Repeat([]*pb.Receipt{{}}, answered)), answered)
+			waiting = waiting[answered:]
+		}
+
+		q.Send(&pb.ConnectRequest{Envelopes: []*pb.Envelope{{}}})
+		q.Take([]*pb.Receipt{{Refusal: &pb.Refusal{ErrorClass: uint32(uai.NotAuthorized)}}, {Refusal: &pb.Refusal{ErrorClass: uint32(uai.Malformed)}}})
+		again()
+		require.Len(t, last, 1)
+		require.Same(t, waiting[0], last[0])
 	}
 }
