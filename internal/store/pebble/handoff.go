@@ -24,6 +24,7 @@ type handoff struct {
 	mu     sync.Mutex
 	queues map[store.Queue]*newest
 	size   int64
+	last   uint64 // the last number of the last txn that was added
 	old    uint64 // the last number at the previous call of expire
 }
 
@@ -70,10 +71,11 @@ func (h *handoff) room() int64 {
 	return maxHandoff - h.size
 }
 
-// add takes what a txn has offered, which must be synced. Start is the last number before that txn.
-func (h *handoff) add(offered map[store.Queue]*newest, start uint64) {
+// add takes what a txn has offered, which must be synced. Start is the last number before that txn, and last is the last after it.
+func (h *handoff) add(offered map[store.Queue]*newest, start, last uint64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	h.last = last
 	for q, n := range offered {
 		for i := range n.mail {
 			h.size += handoffSize(len(n.mail[i].Body))
@@ -93,12 +95,13 @@ func (h *handoff) add(offered map[store.Queue]*newest, start uint64) {
 	}
 }
 
-// take is [store.Claim.Read], if the handoff has all the mail that the range could select.
-func (h *handoff) take(want store.Range) (mail []store.Mail, found bool) {
+// take is [store.Claim.Read], if the handoff has all the mail that the range could select. Synced is the last number
+// that the database shows. For a moment after each sync that is ahead of the handoff, which then would deny mail that the caller has seen.
+func (h *handoff) take(want store.Range, synced uint64) (mail []store.Mail, found bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	n := h.queues[want.Queue]
-	if n == nil || want.After < n.after || !want.AcceptedBefore.IsZero() {
+	if n == nil || h.last < synced || want.After < n.after || !want.AcceptedBefore.IsZero() {
 		return nil, false
 	}
 	h.dropUpTo(n, want.After)
@@ -123,8 +126,8 @@ func (h *handoff) forget(ref store.Ref) {
 }
 
 // expire drops the mail that was there at its previous call already, so that a slow receiver does not keep
-// the room from others. Last is the last number that has been given out.
-func (h *handoff) expire(last uint64) {
+// the room from others.
+func (h *handoff) expire() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for q, n := range h.queues {
@@ -133,7 +136,7 @@ func (h *handoff) expire(last uint64) {
 			delete(h.queues, q)
 		}
 	}
-	h.old = last
+	h.old = h.last
 }
 
 func (h *handoff) dropUpTo(n *newest, seq uint64) {

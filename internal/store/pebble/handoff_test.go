@@ -98,3 +98,28 @@ func TestMailThatAPageDoesNotAdmitIsThereForTheNext(t *testing.T) {
 		assert.Len(t, mail, int(bit(admitted)))
 	}
 }
+
+// A receiver takes mail that it cannot read again for gone, and never delivers it.
+func TestMailThatWasReadFromTheDatabaseIsThereBeforeTheHandoffHasIt(t *testing.T) {
+	for range 10 { // the writer may win the race for the lock
+		disk := newSlowDisk()
+		s := keepOpen(t, options("store", disk))
+		mustPut(t, s, "first")
+		disk.holdNextSync.Store(true)
+		confirmed := make(chan error, 1)
+		go func() {
+			_, err := put(t, s, "second")
+			confirmed <- err
+		}()
+		<-disk.held
+		s.engine.handoff.mu.Lock()
+		close(disk.release)
+		eventually(t, func() bool { return len(storetest.Bodies(t, s, queue)) == 2 })
+		s.engine.handoff.mu.Unlock()
+
+		again, err := claim{s}.Read(store.Range{Queue: queue, After: s.synced.Load() - 1, Page: store.Page{Count: 1}})
+		require.NoError(t, err)
+		require.NoError(t, <-confirmed)
+		require.Len(t, again, 1)
+	}
+}

@@ -130,7 +130,7 @@ func (claim) DeadLettered() uint64 { return 0 }
 func (c claim) Read(want store.Range) (mail []store.Mail, err error) {
 	var found bool
 	err = c.store.view(func(e *engine) error {
-		mail, found = e.handoff.take(want)
+		mail, found = e.handoff.take(want, c.store.synced.Load())
 		return nil
 	})
 	switch {

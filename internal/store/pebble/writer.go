@@ -111,7 +111,7 @@ func (s *Store) serve(e *engine, owed []write) ([]write, error) {
 			case w := <-s.writes:
 				batch = append(batch, w)
 			case <-upkeep.C:
-				e.handoff.expire(e.seq)
+				e.handoff.expire()
 				e.witness(s.options)
 			case <-e.fuse.blown.Done():
 			case <-s.closing:
@@ -157,7 +157,7 @@ func (s *Store) commit(e *engine, batch []write) ([]write, error) {
 	}
 	e.recent.update(t.newEvents, t.tasks)
 	s.synced.Store(e.seq)
-	e.handoff.add(t.offered, t.start) // only now, since mail that is taken from it may at once be read again from the database
+	e.handoff.add(t.offered, t.start, e.seq) // only now, since mail that is taken from it may at once be read again from the database
 	s.evictions.Add(t.evictions)
 	changes := store.Changes{Tasks: t.changed}
 	for q, grew := range t.touched {
