@@ -52,7 +52,7 @@ type engine struct {
 
 func newEngine(o Options) *engine {
 	return &engine{
-		limits: o.Limits, fuse: newFuse(tunedFS{o.FS}), registrations: registrationTable{}, usage: map[store.Queue]store.MailUse{}, mailboxes: store.NewMailboxes(o.Limits),
+		limits: o.Limits, fuse: newFuse(bufferingFS{o.FS}), registrations: registrationTable{}, usage: map[store.Queue]store.MailUse{}, mailboxes: store.NewMailboxes(o.Limits),
 		partitionStates: map[partition]*partitionState{}, sums: map[string]int64{}, floors: map[store.TaskRoom][]byte{},
 		handoff: handoff{queues: map[store.Queue]*newest{}},
 	}

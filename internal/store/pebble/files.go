@@ -8,65 +8,15 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// A tunedFS makes Pebble's writes cheaper for the system: it pads logs and buffers tables.
-type tunedFS struct{ vfs.FS }
+// A bufferingFS gives each new table a buffer.
+type bufferingFS struct{ vfs.FS }
 
-func (t tunedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	f, err := t.FS.Create(name, category)
-	if err != nil {
-		return nil, err
+func (b bufferingFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	f, err := b.FS.Create(name, category)
+	if err != nil || filepath.Ext(name) != ".sst" {
+		return f, err
 	}
-	switch filepath.Ext(name) {
-	case ".log":
-		return &paddedLog{File: f}, nil
-	case ".sst":
-		return &bufferedTable{f, bufio.NewWriterSize(f, tableBuffer)}, nil
-	}
-	return f, nil
-}
-
-// ReuseForWrite is called only for logs.
-func (t tunedFS) ReuseForWrite(oldname, newname string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	f, err := t.FS.ReuseForWrite(oldname, newname, category)
-	if err != nil {
-		return nil, err
-	}
-	info, err := f.Stat()
-	if err != nil {
-		return nil, errors.Join(err, f.Close())
-	}
-	return &paddedLog{File: f, size: info.Size()}, nil
-}
-
-const (
-	paddingSize = 128 << 10
-	smallWrite  = 8 << 10 // after a larger one, the zeros would be used up before they had paid off
-)
-
-// padding is never written to.
-var padding [paddingSize]byte
-
-// A paddedLog has zeros ahead of its small writes, which Pebble reads as the log's end. A sync of a file that has grown must
-// write the file's size too, which takes a second trip to the disk. Pebble avoids that by using old logs again, but
-// it has none of full size until some tens of MiB have been written since it was opened.
-type paddedLog struct {
-	vfs.File
-	written, synced, size int64
-}
-
-func (l *paddedLog) Write(p []byte) (int, error) {
-	n, err := l.File.Write(p)
-	l.written += int64(n)
-	return n, err
-}
-
-func (l *paddedLog) SyncData() error {
-	if l.written > l.size && l.written-l.synced <= smallWrite {
-		_, _ = l.WriteAt(padding[:], l.written) // the log is whole without it, as it must be on a full disk
-		l.size = l.written + paddingSize
-	}
-	l.synced = l.written
-	return l.File.SyncData()
+	return &bufferedTable{f, bufio.NewWriterSize(f, tableBuffer)}, nil
 }
 
 const tableBuffer = 128 << 10

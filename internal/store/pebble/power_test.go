@@ -258,7 +258,7 @@ func TestAPowerCutAtAnyWriteOfAStartLeavesTheStoreWhole(t *testing.T) {
 	disk := vfs.NewCrashableMem()
 	s := open(t, options("store", disk))
 	mustPut(t, s, "mail")
-	crashed := disk.CrashClone(vfs.CrashCloneCfg{}) // its log ends in padding
+	crashed := disk.CrashClone(vfs.CrashCloneCfg{}) // its log was not closed
 	closing(t, s)
 	cutAtEachWriteOfAStart(t, disk)
 	cutAtEachWriteOfAStart(t, crashed)
