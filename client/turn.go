@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 
 	"go.opentelemetry.io/otel/baggage"
@@ -113,12 +114,12 @@ func (r *Reply) settles() bool {
 // wait for the gateway's disk. None is stored unless those before it are, so a refusal leaves no gap. It returns how many
 // are known to be stored, and the error of the next. Only the last may ask a question or end the task.
 func (t *Turn) AnswerAll(ctx context.Context, replies ...Reply) (stored int, err error) {
-	envelopes := make([]provenance.Envelope, len(replies))
+	replies = slices.Clone(replies)
 	for i := range replies {
 		if replies[i].settles() && i < len(replies)-1 {
 			return 0, fmt.Errorf("reply %d of %d ends the turn, and must come last", i+1, len(replies))
 		}
-		if envelopes[i], err = t.envelopeOf(ctx, &replies[i]); err != nil {
+		if replies[i].Envelope, err = t.envelopeOf(ctx, &replies[i]); err != nil {
 			return 0, err
 		}
 	}
@@ -131,7 +132,7 @@ func (t *Turn) AnswerAll(ctx context.Context, replies ...Reply) (stored int, err
 		}
 	})()
 	for wait := firstWait; ; wait = min(2*wait, longestWait) {
-		more, err := t.sendInOrder(sending, replies[stored:], envelopes[stored:])
+		more, err := t.sendInOrder(sending, replies[stored:])
 		stored += more
 		if !errors.Is(err, uai.Busy) {
 			return stored, err
@@ -163,28 +164,25 @@ func (t *Turn) envelopeOf(ctx context.Context, r *Reply) (e provenance.Envelope,
 	return e, err
 }
 
-// sendInOrder makes one attempt to send the replies' envelopes, and returns as [Turn.AnswerAll] does.
-func (t *Turn) sendInOrder(ctx context.Context, replies []Reply, envelopes []provenance.Envelope) (stored int, err error) {
-	posted := make([]*Pending, len(envelopes))
-	for i, e := range envelopes {
-		step := &stepOptions{note: replies[i].Note}
-		if i > 0 {
-			step.follows = envelopes[i-1].ID
-		}
-		posted[i] = t.client.post(ctx, e, step)
+// sendInOrder makes one attempt to send replies whose envelopes are complete, and returns as [Turn.AnswerAll] does.
+func (t *Turn) sendInOrder(ctx context.Context, replies []Reply) (stored int, err error) {
+	posted, previous := make([]*Pending, len(replies)), ""
+	for i, r := range replies {
+		posted[i] = t.client.post(ctx, r.Envelope, &stepOptions{follows: previous, note: r.Note})
+		previous = r.Envelope.ID
 	}
-	for i, p := range posted {
-		receipt, err := p.Wait()
+	for i, r := range replies {
+		receipt, err := posted[i].Wait()
 		if err != nil {
 			return i, err
 		}
 		if receipt.Task != nil {
 			t.answered.Store(receipt.Task.Events)
 		}
-		t.settled.Store(replies[i].settles())
-		t.usedSettlingID.CompareAndSwap(false, replies[i].settles())
+		t.settled.Store(r.settles())
+		t.usedSettlingID.CompareAndSwap(false, r.settles())
 	}
-	return len(posted), nil
+	return len(replies), nil
 }
 
 // settlingID names the answer that ends a turn, so that a turn which is delivered

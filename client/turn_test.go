@@ -2,6 +2,7 @@ package client_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -209,11 +210,10 @@ func TestRepliesAfterARefusedOneAreNotStored(t *testing.T) {
 			return client.Reply{Message: capability.StandFor(turn.Message.Reply(gt.Bob, act), "", parts), Envelope: provenance.Envelope{Parts: parts}, Note: []byte(note)}
 		}
 		_, err := turn.AnswerAll(ctx, reply(uai.ActReport, "early", ""), reply(uai.ActAssert, "late", ""))
-		assert.ErrorContains(t, err, "must come last")
+		assert.Contains(t, fmt.Sprint(err), "must come last")
 		for _, refused := range []client.Reply{reply(uai.ActAssert, "not UTF-8 \xff", ""), reply(uai.ActAssert, "", strings.Repeat("x", 5000))} {
 			stored, err := turn.AnswerAll(ctx, reply(uai.ActAssert, "1", "noted"), refused, reply(uai.ActAssert, "3", "lost"), reply(uai.ActReport, "cut", ""))
-			assert.Equal(t, 1, stored)
-			assert.ErrorAs(t, err, new(*uai.Error))
+			assert.Equal(t, []any{1, true}, []any{stored, errors.As(err, new(*uai.Error))})
 		}
 		stored, err := turn.AnswerAll(ctx, reply(uai.ActAssert, "2", ""), reply(uai.ActReport, "whole", ""))
 		assert.Equal(t, []any{2, nil}, []any{stored, err})

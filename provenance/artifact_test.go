@@ -45,7 +45,7 @@ func TestAChunkWithoutPartsEndsItsArtifactAndAddsNoPart(t *testing.T) {
 }
 
 func TestChunksThatShareAnEnvelopeAddUpToWhatOneChunkWould(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2))
+	random := rand.New(rand.NewPCG(1, 2)) //nolint:gosec // seeded
 	pick := func(options ...string) string { return options[random.IntN(len(options))] }
 	shared := 0
 	for range 3000 {

@@ -27,7 +27,7 @@ func handoffUse(t *testing.T, s *Store) (size int64) {
 
 func TestAClaimReadsWhatTheDatabaseHas(t *testing.T) {
 	t.Parallel()
-	s, random := keepOpen(t, options("store", vfs.NewMem())), rand.New(rand.NewPCG(*seed, 0))
+	s, random := keepOpen(t, options("store", vfs.NewMem())), rand.New(rand.NewPCG(*seed, 0)) //nolint:gosec // seeded
 	cursors, handedOff := map[store.Queue]uint64{}, 0
 	for step := range 3000 {
 		q := store.Queue{Sender: 1, Receiver: uai.ID(2 + random.IntN(2))}

@@ -320,7 +320,7 @@ func TestPacksAreRestoredAndAChangedOneIsFoundOut(t *testing.T) {
 	}
 	a.requireWhole(restore())
 
-	copy(body[bytes.Index(body, []byte("\x2a\x03bob")):], "\x2a\x03eve") // the sender's name
+	copy(body, bytes.Replace(body, []byte("\x2a\x03bob"), []byte("\x2a\x03eve"), 1)) // the sender's name
 	_, err := restore().Task(t.Context(), a.task.ID)
 	require.ErrorIs(t, err, provenance.ErrChanged)
 

@@ -288,7 +288,7 @@ func TestAStoredPackIsReadForGood(t *testing.T) {
 	requireSame(t, events, events)
 	all := sha256.New()
 	for _, e := range events {
-		fmt.Fprintln(all, e.Number, e.Role, e.State, e.News, e.Time.UnixNano(), e.Body)
+		fmt.Fprintf(all, "%v %v %v %v %v %v\n", e.Number, e.Role, e.State, e.News, e.Time.UnixNano(), e.Body)
 	}
 	assert.Equal(t, "a29121cf2bea8e5374c1554ad8e576b57102256120c9b13413915aa6ab3ac424", fmt.Sprintf("%x", all.Sum(nil)))
 }

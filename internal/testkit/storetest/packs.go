@@ -41,8 +41,8 @@ func Packing(t require.TestingT, s store.Store, kept *task.Task, spans ...task.S
 func (s *subject) pack(p store.Packing) { assert.NoError(s.t, s.PackEvents(s.t.Context(), p)) }
 
 // rows returns each row of a range of a log as "first-number body".
-func (s *subject) rows(name string, after, last uint64) (rows []string) {
-	for _, e := range must(s.Events(TaskID(name), after, last, everything)) {
+func (s *subject) rows(after, last uint64) (rows []string) {
+	for _, e := range must(s.Events(TaskID("a"), after, last, everything)) {
 		rows = append(rows, fmt.Sprintf("%d-%d %.6s", e.First, e.Number, e.Body))
 	}
 	return rows
@@ -64,11 +64,11 @@ func packs(s *subject) {
 
 	s.reopen(Roomy)
 	packed := s.task("a")
-	assert.Equal(s.t, []string{"0-1 first", "2-5 pack 2", "0-6 chunk", "7-134 pack 7", "135-139 pack 1", "0-140 last"}, s.rows("a", 0, 140))
-	assert.Equal(s.t, []string{"0-1 first"}, s.rows("a", 0, 1))
-	assert.Equal(s.t, []string{"2-5 pack 2"}, s.rows("a", 2, 3))
-	assert.Equal(s.t, []string{"2-5 pack 2", "0-6 chunk"}, s.rows("a", 4, 6))
-	assert.Equal(s.t, []string{"7-134 pack 7"}, s.rows("a", 6, 7))
+	assert.Equal(s.t, []string{"0-1 first", "2-5 pack 2", "0-6 chunk", "7-134 pack 7", "135-139 pack 1", "0-140 last"}, s.rows(0, 140))
+	assert.Equal(s.t, []string{"0-1 first"}, s.rows(0, 1))
+	assert.Equal(s.t, []string{"2-5 pack 2"}, s.rows(2, 3))
+	assert.Equal(s.t, []string{"2-5 pack 2", "0-6 chunk"}, s.rows(4, 6))
+	assert.Equal(s.t, []string{"7-134 pack 7"}, s.rows(6, 7))
 	size := int64(len("first"+"pack 2"+"chunk"+"pack 7"+"pack 135"+"last") + 6*store.Overhead)
 	assert.Equal(s.t, []any{size, uint64(139), uint64(140)}, []any{packed.Size, packed.Packed, packed.Events})
 	assert.True(s.t, packed.Updated.Equal(ended.Updated))
@@ -82,5 +82,5 @@ func packs(s *subject) {
 	assert.Empty(s.t, must(s.TaskRooms()))
 	s.append(entries...)
 	s.pack(step)
-	assert.Len(s.t, s.rows("a", 0, 140), 140, "a later task with the ID is another")
+	assert.Len(s.t, s.rows(0, 140), 140, "a later task with the ID is another")
 }
