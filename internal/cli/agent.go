@@ -13,11 +13,12 @@ import (
 
 func agentCommand() *cobra.Command {
 	add := &cobra.Command{
-		Use:   "add NAME=ID --config FILE",
+		Use:   "add NAME[=ID] --config FILE",
 		Short: "Register one more agent",
 		Long: "Register one more agent, which may receive and discover. It gets a profile, unless --identity\n" +
-			"says that it has a certificate from elsewhere. The file keeps its comments and layout.",
-		Example: "  gateway agent add carol=9003 --config hub/gateway.yaml --callers alice,bob",
+			"says that it has a certificate from elsewhere. Without an ID it gets a free one. The file keeps\n" +
+			"its comments and layout.",
+		Example: "  gateway agent add carol --config hub/gateway.yaml --callers alice,bob",
 		Args:    cobra.ExactArgs(1),
 	}
 	var addition setup.Addition
@@ -38,6 +39,10 @@ func agentCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		ids, err := setup.IDs(*config)
+		if err != nil {
+			return err
+		}
 		known := "has the profile " + profile
 		switch {
 		case addition.Upstream != "":
@@ -47,7 +52,7 @@ func agentCommand() *cobra.Command {
 		case addition.Issuer != "":
 			known += ". If its issuer wants a client secret or scopes, add them under token in its profile.yaml"
 		}
-		return outputOf(cmd).line("%s (%d) %s.", addition.Name, addition.ID, known)
+		return outputOf(cmd).line("%s (%d) %s.", addition.Name, ids[addition.Name], known)
 	}
 	return group("agent", "Change a gateway's agents", add, purgeCommand())
 }

@@ -38,6 +38,11 @@ func AddAgent(settingsFile string, add Addition) (profile string, err error) {
 }
 
 func addAgent(settingsFile string, before *settings.Settings, add Addition) (profile string, err error) {
+	if add.ID == 0 {
+		if add.ID, err = chooseLaterID(before, add.Name); err != nil {
+			return "", err
+		}
+	}
 	entry := newEntry(trustDomain(before.Name), add.Agent)
 	// Removing an agent does not revoke its certificate, so a random suffix keeps that of an earlier agent of this name from fitting.
 	entry.Identity += "/" + strings.ToLower(rand.Text()[:10])

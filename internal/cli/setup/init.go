@@ -44,21 +44,24 @@ func refuse(format string, args ...any) error { return Refused{fmt.Errorf(format
 // An Agent is the name and ID of an agent to register.
 type Agent struct {
 	Name string
-	ID   uai.ID
+	ID   uai.ID // 0 to have a free one chosen
 }
 
-// ParseAgent reads NAME=ID.
+// ParseAgent reads NAME or NAME=ID.
 func ParseAgent(text string) (Agent, error) {
 	name, number, found := strings.Cut(text, "=")
-	if !found {
-		return Agent{}, refuse("write %q as NAME=ID, such as alice=9001", text)
-	}
 	if err := settings.CheckName(name); err != nil {
 		return Agent{}, Refused{err}
+	}
+	if !found {
+		return Agent{Name: name}, nil
 	}
 	id, err := uai.DecimalID(number)
 	if err != nil {
 		return Agent{}, Refused{err}
+	}
+	if id == 0 {
+		return Agent{}, refuse("give %s an ID above 0, or write its name alone to have one chosen", name)
 	}
 	return Agent{name, id}, nil
 }
@@ -66,10 +69,19 @@ func ParseAgent(text string) (Agent, error) {
 // ProfileDir returns where an agent's profile lies in a gateway's folder.
 func ProfileDir(dir, agent string) string { return filepath.Join(dir, agentsDir, agent) }
 
+// OntologyFile returns the name in a gateway's folder for a copy of an ontology, the first of which has the index 0.
+func OntologyFile(index int) string {
+	if index == 0 {
+		return "ontology.yaml"
+	}
+	return fmt.Sprintf("ontology-%d.yaml", index+1)
+}
+
 // A Plan describes a new gateway.
 type Plan struct {
 	Dir        string
 	Agents     []Agent
+	Grants     []string // for each agent, beside the usual ones
 	Ontologies []string // files to copy
 	Hosts      []string // under which others reach it
 	Listen     settings.Addresses
@@ -129,18 +141,16 @@ func (p Plan) draftSettings(b *bundle) (*settings.Settings, error) {
 	}
 	draft := settings.Settings{Name: trustDomain(filepath.Base(dir)), Listen: p.Listen, PublicURL: p.publicURL()}
 	drafts := map[string][]byte{}
+	ontologies := make([]*uai.Ontology, len(p.Ontologies))
 	for i, source := range p.Ontologies {
 		data, err := os.ReadFile(source)
 		if err != nil {
 			return nil, err
 		}
-		if _, err := uai.ParseOntology(source, data); err != nil {
+		if ontologies[i], err = uai.ParseOntology(source, data); err != nil {
 			return nil, Refused{err}
 		}
-		name := "ontology.yaml"
-		if i > 0 {
-			name = fmt.Sprintf("ontology-%d.yaml", i+1)
-		}
+		name := OntologyFile(i)
 		copied := filepath.Join(p.Dir, name)
 		if there, _ := os.ReadFile(copied); !bytes.Equal(there, data) { // it may be the source itself
 			b.add(copied, data, public)
@@ -148,9 +158,14 @@ func (p Plan) draftSettings(b *bundle) (*settings.Settings, error) {
 		draft.Ontologies, drafts[copied] = append(draft.Ontologies, name), data
 	}
 	draft.Agents = []settings.Agent{{Name: Operator, Identity: "spiffe://" + draft.Name + "/operator", Grants: []string{auth.ScopeAdmin}}}
-	for _, a := range p.Agents {
+	agents, err := withIDs(p.Agents, ontologies)
+	if err != nil {
+		return nil, err
+	}
+	for _, a := range agents {
 		entry := newEntry(draft.Name, a)
-		for _, other := range p.Agents {
+		entry.Grants = append(entry.Grants, p.Grants...)
+		for _, other := range agents {
 			if other != a {
 				entry.Grants = append(entry.Grants, auth.SendScope(other.Name))
 			}
