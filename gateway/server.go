@@ -78,6 +78,8 @@ type Server struct {
 	console   *console.Console
 	revoked   *revocation.List
 
+	taskWatchers []func(context.Context) // which Run runs
+
 	adminAddress string // with the port that it got
 }
 
@@ -219,6 +221,9 @@ func (s *Server) Run(ctx context.Context, listeners Listeners) error {
 	group.Go(func() error { return unlessClosed(admin.Serve(health, listeners.Admin, s.adminTLS)) })
 	beside(s.core.Run)
 	beside(s.console.Run)
+	for _, run := range s.taskWatchers {
+		beside(run)
+	}
 	beside(func(ctx context.Context) { s.housekeep(ctx, ready) })
 	if s.webhooks != nil {
 		beside(func(ctx context.Context) {

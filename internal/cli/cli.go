@@ -62,7 +62,7 @@ func newRoot() *cobra.Command {
 		return fmt.Errorf("%w; see %q", err, cmd.CommandPath()+" --help")
 	})
 	root.AddCommand(
-		demoCommand(), initCommand(), agentCommand(), checkCommand(), daemon(serveCommand()), sendCommand(), listenCommand(),
+		demoCommand(), daemon(devCommand()), initCommand(), agentCommand(), checkCommand(), daemon(serveCommand()), sendCommand(), listenCommand(),
 		daemon(sidecarCommand()), renewCommand(), rotateCommand(), revokeCommand(),
 		validateCommand(), explainCommand(), composeCommand(), verifyCommand(),
 		agentsCommand(), callCommand(), daemon(echoCommand()), idCommand(), tokenCommand(), deadLettersCommand(), tasksCommand(), versionCommand(),
@@ -113,6 +113,19 @@ func untilSignal(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)
 	return ctx, stop
+}
+
+// untilHangUp is [untilSignal] for a command with a temporary folder, which closing the terminal must remove too.
+func untilHangUp(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, stop := untilSignal(ctx)
+	if signal.Ignored(syscall.SIGHUP) {
+		return ctx, stop
+	}
+	ctx, stopToo := signal.NotifyContext(ctx, syscall.SIGHUP)
+	return ctx, func() {
+		stopToo()
+		stop()
+	}
 }
 
 // unlessOnlyStopped returns nil if Serve failed only because ctx ended while it was connecting. If it had met a

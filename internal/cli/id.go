@@ -46,7 +46,8 @@ func freeIDsCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		count := 1
 		if len(args) > 0 {
-			if count, err = strconv.Atoi(args[0]); err != nil || count < 1 {
+			count, err = strconv.Atoi(args[0])
+			if err != nil || count < 1 {
 				return fmt.Errorf("write COUNT as a whole number above 0, and not %.80q; a file goes after --ontology or --config", args[0])
 			}
 		}

@@ -60,6 +60,9 @@ type Options struct {
 	Log     *slog.Logger // calls wait for it, so it must not block
 	Tracer  trace.Tracer // or nil
 	Metrics http.Handler // answers /metrics on the admin listener; or nil
+
+	// Wrap, unless it is nil, is put around the handler of the agent's HTTP requests. It also gets those that the guards refuse.
+	Wrap func(http.Handler) http.Handler
 }
 
 type sidecar struct {
@@ -111,7 +114,11 @@ func Run(ctx context.Context, o Options, listeners Listeners) error {
 	s.setHealth(false)
 	s.running.Go(func() { s.gateway.monitor(working) })
 
-	socket, web, probes := s.socketServer(), s.httpServer(s.handler()), s.httpServer(s.adminHandler())
+	handler := s.handler()
+	if o.Wrap != nil {
+		handler = o.Wrap(handler)
+	}
+	socket, web, probes := s.socketServer(), s.httpServer(handler), s.httpServer(s.adminHandler())
 	serve := func(listener net.Listener, serve func(net.Listener) error) {
 		if listener != nil {
 			s.running.Go(func() { fail(listenerError{serve(listener)}) })

@@ -165,6 +165,8 @@ func save(drafts map[string][]byte, settingsFile string) error {
 			b.add(name, data, public)
 		}
 	}
-	b.add(settingsFile, drafts[settingsFile], public)
+	if data, changed := drafts[settingsFile]; changed {
+		b.add(settingsFile, data, public)
+	}
 	return b.replace()
 }

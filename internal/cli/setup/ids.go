@@ -74,11 +74,11 @@ func withIDs(given []Agent, ontologies []*uai.Ontology) ([]Agent, error) {
 // chooseLaterID returns the ID for an agent that is added to settings.
 func chooseLaterID(s *settings.Settings, name string) (uai.ID, error) {
 	from := leastRandomID + rand.N(mostRandomID-leastRandomID+1) //nolint:gosec // an ID is no secret
-	return chooseID(s.Registry(), name, func(id uai.ID) bool { return isTaken(s, id) }, from)
+	return chooseID(s.Registry(), name, func(id uai.ID) bool { return IsTaken(s, id) }, from)
 }
 
-// isTaken reports whether an agent, a group or a peer of the settings has an ID.
-func isTaken(s *settings.Settings, id uai.ID) bool {
+// IsTaken reports whether an agent, a group or a peer of the settings has an ID.
+func IsTaken(s *settings.Settings, id uai.ID) bool {
 	return slices.ContainsFunc(s.Agents, func(a settings.Agent) bool { return uai.ID(a.ID) == id }) ||
 		slices.ContainsFunc(s.Groups, func(g settings.Group) bool { return uai.ID(g.ID) == id }) ||
 		slices.ContainsFunc(s.Peers, func(p settings.Peer) bool {

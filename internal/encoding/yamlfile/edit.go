@@ -2,6 +2,7 @@ package yamlfile
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -53,6 +54,21 @@ func (p Place) Replace(key, item string) (Insertion, error) {
 		text = "  []" // a dash may stand right under its key, and a bracket may not
 	}
 	return Insertion{start, text, f.appendToBlock(list, item).offset - start}, nil
+}
+
+// oneLineScalar matches a quoted value that ends in its line.
+var oneLineScalar = regexp.MustCompile(`^("(\\.|[^"\\\n])*"|'(''|[^'\n])*')`)
+
+// Set returns the insertion that replaces this value, which is no list or mapping, with one line of YAML.
+func (p Place) Set(value string) (Insertion, error) {
+	if n := p.node; n != nil && n.Kind == yaml.ScalarNode && n.Anchor == "" {
+		start := p.file.offset(n)
+		written := cmp.Or(oneLineScalar.FindString(p.file.text[start:]), n.Value)
+		if strings.HasPrefix(p.file.text[start:], written) {
+			return Insertion{start, value, len(written)}, nil
+		}
+	}
+	return Insertion{}, p.Errorf("change this to %s by hand, or write it on one line without anchors", value)
 }
 
 // isPlainList reports whether a node is a list that no alias can share.

@@ -198,3 +198,26 @@ func TestReplaceKeepsTheRestOfTheFile(t *testing.T) {
 		}
 	}
 }
+
+func TestSetReplacesOneValueHoweverItIsQuoted(t *testing.T) {
+	t.Parallel()
+	for before, after := range map[string]string{
+		"name: old # é\n":                     "name: new # é\n",
+		"{é: 1, name: http://h:1/x, b: 2}\n":  "{é: 1, name: new, b: 2}\n",
+		`{name: "a \" b", b: "c"}` + "\r\n":   `{name: new, b: "c"}` + "\r\n",
+		"{name: 'it''s', b: 'c'}\n":           "{name: new, b: 'c'}\n",
+		"name: &shared old\nother: *shared\n": "",
+		"name: >-\n  old\n":                   "",
+		"name: two\n  lines\n":                "",
+	} {
+		f, err := yamlfile.Parse("f.yaml", []byte(before))
+		require.NoError(t, err)
+		insertion, err := f.Top().Key("name").Set("new")
+		if after == "" {
+			require.ErrorContains(t, err, "by hand", before)
+			continue
+		}
+		require.NoError(t, err, before)
+		assert.Equal(t, after, string(f.With(insertion)))
+	}
+}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
+	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/uai"
@@ -105,6 +106,15 @@ func openReadOnly(o Options, lock *pebble.Lock) (*pebble.DB, error) {
 	options := pebbleOptions(newFuse(o.FS), o.Log)
 	options.ReadOnly, options.Lock = true, lock
 	return pebble.Open(o.Dir, options)
+}
+
+// IsOpen reports whether another process has the store in a folder open.
+func IsOpen(dir string) bool {
+	lock, err := pebble.LockDirectory(dir, vfs.Default)
+	if err == nil {
+		_ = lock.Close() // the end of the process would release it too
+	}
+	return errors.Is(err, syscall.EAGAIN)
 }
 
 func explainOpen(err error) error {

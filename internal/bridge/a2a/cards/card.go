@@ -130,6 +130,12 @@ func examples(list *a2aconv.Field) (all []string) {
 	return all
 }
 
+// Name returns what the card calls its agent, which may be any text or none.
+func (c *Card) Name() string { return c.document.Detach().Get("name").Text() }
+
+// Location returns the URL at which the card was read.
+func (c *Card) Location() string { return c.location.String() }
+
 // maxListing bounds the JSON of the card that the bridge registers, safely below a gateway's limit.
 const maxListing = 60 << 10
 
