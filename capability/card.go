@@ -122,6 +122,9 @@ func (c *Card) Check() error {
 		if s.ID == "" || c.Skill(s.ID) != &c.Skills[i] {
 			return fmt.Errorf("skill %d needs an ID of its own", i+1)
 		}
+		if max(len(s.Required), len(s.Gives)) > maxFields {
+			return fmt.Errorf("skill %d requires or gives more than %d fields", i+1, maxFields)
+		}
 		err = cmp.Or(err, s.InputModes.Check(), s.OutputModes.Check())
 	}
 	return err

@@ -22,7 +22,14 @@ type Skill struct {
 	OutputModes Modes    `json:"output_modes,omitempty"` // none for the card's
 	Relations   []uai.ID `json:"relations,omitempty"`
 	Requires    []string `json:"requires,omitempty"`
+
+	// These are typed relations. A task of the skill must begin with the Required fields, which are among the Relations, and end with those of Gives.
+	Required []uai.ID `json:"required,omitempty"`
+	Gives    []uai.ID `json:"gives,omitempty"`
 }
+
+// SkillParameter is the parameter of the readable form's media type that names a skill.
+const SkillParameter = "skill"
 
 // Skills are all that one agent offers.
 type Skills struct {
@@ -156,4 +163,11 @@ func SaysMore(m *uai.Message) bool {
 	return slices.ContainsFunc(m.Claims, func(c uai.Claim) bool {
 		return c.Relation != uai.RelAsksForSkill && c.Relation != uai.RelCarriesPart
 	})
+}
+
+// IsStandIn reports whether a message says nothing of its own, as one of [StandFor] does, though its sender may have given that a deadline.
+func IsStandIn(m *uai.Message) bool {
+	namesPart := slices.ContainsFunc(m.Claims, func(c uai.Claim) bool { return c.Relation == uai.RelCarriesPart })
+	isAlwaysTrue := len(m.Constraints) == 1 && m.Constraints[0].Operator == uai.OpAll && m.Constraints[0].Operands == [3]uai.Operand{}
+	return !SaysMore(m) && (namesPart || isAlwaysTrue || m.Act == uai.ActDeny)
 }

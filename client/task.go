@@ -78,9 +78,14 @@ func (t *Task) Send(ctx context.Context, m *uai.Message, e provenance.Envelope) 
 }
 
 func (t *Task) say(ctx context.Context, act uai.ID, parts []provenance.Part) error {
+	return t.Send(ctx, t.standIn(act, parts), provenance.Envelope{Parts: parts})
+}
+
+// standIn returns the owner's message that only stands for parts.
+func (t *Task) standIn(act uai.ID, parts []provenance.Part) *uai.Message {
 	m := capability.StandFor(t.client.NewMessage(t.Agent, act), "", parts)
 	m.Provenance.Trace = t.trace
-	return t.Send(ctx, m, provenance.Envelope{Parts: parts})
+	return m
 }
 
 // Continue gives the agent more, such as the answer that it has asked for.

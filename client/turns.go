@@ -202,16 +202,21 @@ func (s *turns) work(ctx context.Context, turn *Turn) error {
 	if handle == nil {
 		return turn.Reject(ctx, provenance.TextPart("Ask for one of the agent's skills."))
 	}
-	switch err := handle(ctx, turn); {
+	err := handle(ctx, turn)
+	if err == nil && !turn.settled.Load() && ctx.Err() == nil {
+		err = turn.Complete(ctx)
+		if !errors.Is(err, uai.BadValue) { // which says that the skill gives fields, and no further attempt would have them
+			return err
+		}
+	}
+	switch {
 	case turn.settled.Load():
 		return nil
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	case errors.Is(err, ErrNotNow):
 		return err
-	case err != nil:
-		s.client.options.Log.Warn("a task has failed", "agent", s.client.profile.Name, "task", turn.Task.ID, "error", err)
-		return turn.Fail(ctx, provenance.TextPart("The agent has failed."))
 	}
-	return turn.Complete(ctx)
+	s.client.options.Log.Warn("a task has failed", "agent", s.client.profile.Name, "task", turn.Task.ID, "error", err)
+	return turn.Fail(ctx, provenance.TextPart("The agent has failed."))
 }

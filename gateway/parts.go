@@ -29,7 +29,7 @@ import (
 
 func coreSettings(v *loader.Snapshot) registry.Settings {
 	rules := registry.Settings{Name: v.Name, HopKey: provenance.NewSigner(v.HopKey), HopKeys: v.HopKeys, Vocabulary: v.Vocabulary, Peers: peersOf(v.Settings), Limits: coreLimits(&v.Limits)}
-	rules.Agents, rules.Groups = agentsAndGroups(v.Settings)
+	rules.Agents, rules.Groups = agentsAndGroups(v.Settings, v.Vocabulary)
 	return rules
 }
 
@@ -52,7 +52,7 @@ func storeLimits(l *Limits) store.Limits {
 	}
 }
 
-func agentsAndGroups(s *Settings) ([]*directory.Agent, []directory.Group) {
+func agentsAndGroups(s *Settings, vocabulary *uai.Registry) ([]*directory.Agent, []directory.Group) {
 	agents := make([]*directory.Agent, 0, len(s.Agents))
 	byName := make(map[string]*directory.Agent, len(s.Agents))
 	for i := range s.Agents {
@@ -65,7 +65,7 @@ func agentsAndGroups(s *Settings) ([]*directory.Agent, []directory.Group) {
 			Name: a.Name, ID: uai.ID(a.ID), Identity: settings.IdentityOf(a), Grants: grants,
 			OnlyGrants: cmp.Or(a.Issuer, s.PublicURL) == s.PublicURL, Requires: a.Requires, Settings: settings.CardOf(a), DefaultSkill: a.DefaultSkill,
 			Receives: grants.Allows(auth.ScopeReceive), TasksOnly: a.Upstream != nil,
-			CardURL: cardURL(s.PublicURL, a.Name),
+			CardURL: cardURL(s.PublicURL, a.Name), Vocabulary: vocabulary,
 		}
 		agents, byName[a.Name] = append(agents, agent), agent
 	}

@@ -6,6 +6,9 @@ const Version ID = 1
 // MediaType names a UAI-1 message in HTTP and in parts.
 const MediaType = "application/x-uai-1+json"
 
+// ReadableMediaType names the readable form of a message: JSON with labels in place of IDs, which a gateway translates.
+const ReadableMediaType = "application/x-uai-1-readable+json"
+
 const (
 	firstReserved ID = 20000
 	lastReserved  ID = 20999

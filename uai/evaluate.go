@@ -14,11 +14,15 @@ type Facts struct {
 	Signed  Verdict   // the message has a verified signature
 	Relayed Verdict   // the message goes on to another gateway
 
-	// Registry gives the bases of an ontology's types. Without it, only scalars of
-	// the built-in types are compared.
+	// Registry gives the bases of an ontology's types, and its typed relations. Without it,
+	// only scalars of the built-in types are compared.
 	Registry *Registry
 
-	// Values says what IDs stand for in equals, before, after and within.
+	// Fields says what the IDs of typed relations stand for. [Facts.Enforce] takes the
+	// message's own if this is nil, as [Registry.Fields] returns them.
+	Fields map[ID]Object
+
+	// Values says what other IDs stand for in equals, before, after and within.
 	Values map[ID]Scalar
 
 	// Decide is asked, left to right, about what is still undecided: an ID or a
@@ -54,6 +58,9 @@ func (f Facts) Enforce(m *Message) (deadline time.Time, refusal *Error) {
 
 // firstFalse returns the index of the first false constraint, or -1 and the deadline.
 func (f *Facts) firstFalse(m *Message) (index int, deadline time.Time) {
+	if f.Fields == nil && len(m.Constraints) > 0 {
+		f.Fields = f.registry().Fields(m)
+	}
 	for i := 0; i < len(m.Constraints) && m.Act != ActError; i++ {
 		c := f.constraint(&m.Constraints[i])
 		if c.now == Fails {
@@ -75,8 +82,10 @@ func (f *Facts) whyFalse(c *Constraint) string {
 	case c.Operator == OpBefore && c.Operands[0] == ConceptNow:
 		return "Give the message a later deadline: it is now " + f.Now.UTC().Format(time.RFC3339Nano) + "."
 	}
-	return "Change or remove this constraint: it is false."
+	return cmp.Or(f.whyFieldsFail(c), "Change or remove this constraint: it is false.")
 }
+
+func (f *Facts) registry() *Registry { return cmp.Or(f.Registry, builtin) }
 
 // is reports whether the constraint has this operator and this operand alone.
 func (c *Constraint) is(operator, operand ID) bool {
@@ -131,7 +140,12 @@ func (f *Facts) condition(o Operand) timeline {
 	switch o := o.(type) {
 	case *Constraint:
 		return f.constraint(o)
-	case ID, *Claim:
+	case ID:
+		if field, _ := f.Fields[o].(Scalar); f.registry().Base(field.Type) == TypeBoolean {
+			return timeline{now: VerdictOf(field.Value == Bool(true).Value)}
+		}
+		return timeline{now: f.decide(o)}
+	case *Claim:
 		return timeline{now: f.decide(o)}
 	}
 	return timeline{}
@@ -158,6 +172,50 @@ type term struct {
 	items []Object
 }
 
+// A fixedID is an ID within a field's value. It stands for nothing but itself.
+type fixedID ID
+
+func (fixedID) object()  {}
+func (fixedID) operand() {}
+
+// withFixedIDs returns a field's value with each ID as a [fixedID].
+func withFixedIDs(o Object) Object {
+	switch o := o.(type) {
+	case ID:
+		return fixedID(o)
+	case List:
+		items := make([]Object, len(o.Items))
+		for i, item := range o.Items {
+			items[i] = withFixedIDs(item)
+		}
+		return List{o.Type, items}
+	}
+	return o
+}
+
+// resolve returns the value of the field that an operand names, or else the operand.
+func (f *Facts) resolve(o Operand) Operand {
+	if id, isID := o.(ID); isID && f.Fields[id] != nil {
+		return withFixedIDs(f.Fields[id])
+	}
+	return o
+}
+
+// sameID compares a field's ID with another operand. It leaves undecided a claim, and a typed relation that has no field.
+func (f *Facts) sameID(id fixedID, other Operand) Verdict {
+	switch other := other.(type) {
+	case fixedID:
+		return VerdictOf(other == id)
+	case ID:
+		if f.registry().Typed(other) == nil {
+			return VerdictOf(other == ID(id))
+		}
+	case Scalar, List:
+		return Fails
+	}
+	return Undecided
+}
+
 func (f *Facts) term(o Operand) term {
 	switch o := o.(type) {
 	case ID:
@@ -168,7 +226,7 @@ func (f *Facts) term(o Operand) term {
 			return f.term(known)
 		}
 	case Scalar:
-		base := cmp.Or(f.Registry, builtin).Base(o.Type)
+		base := f.registry().Base(o.Type)
 		if ok, _ := o.fits(base); ok {
 			return term{base: base, Value: o.Value}
 		}
@@ -181,6 +239,13 @@ func (f *Facts) term(o Operand) term {
 func isNumeric(base ID) bool { return base == TypeInteger || base == TypeDecimal }
 
 func (f *Facts) equal(a, b Operand) timeline {
+	a, b = f.resolve(a), f.resolve(b)
+	if id, isID := a.(fixedID); isID {
+		return timeline{now: f.sameID(id, b)}
+	}
+	if id, isID := b.(fixedID); isID {
+		return timeline{now: f.sameID(id, a)}
+	}
 	x, y, same := f.term(a), f.term(b), func(order int) bool { return order == 0 }
 	switch {
 	case x.base == 0 || y.base == 0:
@@ -211,7 +276,7 @@ func (f *Facts) equalItems(a, b []Object) timeline {
 }
 
 func (f *Facts) order(a, b Operand, wanted func(order int) bool) timeline {
-	return f.compare(f.term(a), f.term(b), wanted)
+	return f.compare(f.term(f.resolve(a)), f.term(f.resolve(b)), wanted)
 }
 
 func (f *Facts) compare(x, y term, wanted func(order int) bool) timeline {

@@ -34,6 +34,9 @@ func (r *reader) claim(n int32, depth int) (c Claim) {
 	if RelFunction <= c.Relation && c.Relation <= RelPromoted && r.registry != nil {
 		r.icons = append(r.icons, iconClaim{c, n})
 	}
+	if r.registry != nil && len(r.registry.typed) > 0 {
+		r.checkType(&c, n, depth)
+	}
 	return c
 }
 

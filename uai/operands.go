@@ -1,7 +1,7 @@
 package uai
 
-// This file refuses operands that do not fit their operator. An ID or a claim
-// fits anywhere, since only the receiver knows what it stands for.
+// This file refuses operands that do not fit their operator. An ID or a claim fits anywhere, since only
+// the receiver knows what it stands for. The exception is a typed relation in a comparison, which stands for its field.
 
 // operatorForms says how each operator is written.
 var operatorForms = map[ID]struct {
@@ -36,6 +36,43 @@ func (r *reader) checkOperands(c *Constraint, nodes []int32) {
 			r.fail(stageRegistry, BadValue, nodes[i], "%s", form.revision)
 		}
 	}
+	if len(r.registry.typed) > 0 && c.Operator >= OpEquals {
+		r.checkComparedFields(c, nodes)
+	}
+}
+
+// checkComparedFields records a fault if a comparison could never be decided for a field that it names.
+func (r *reader) checkComparedFields(c *Constraint, nodes []int32) {
+	for i, operand := range c.Operands {
+		field := r.fieldNamed(operand)
+		if field == nil {
+			continue
+		}
+		if c.Operator != OpEquals && !takes(c.Operator, 0, field.Base) {
+			r.fail(stageRegistry, BadValue, nodes[i], "Use another operator than %q: %q is %s.",
+				r.registry.Label(KindOperator, c.Operator), field.Label, &field.ObjectType)
+		}
+		for j, other := range c.Operands {
+			base, isKnown := r.baseOf(other), r.baseOf(other) != 0
+			if otherField := r.fieldNamed(other); otherField != nil {
+				base, isKnown = otherField.Base, true
+			}
+			if isKnown && !areComparable(field.Base, base) {
+				r.fail(stageRegistry, BadValue, nodes[j], "Compare %q with a value of its own kind: it is %s.", field.Label, &field.ObjectType)
+			}
+		}
+	}
+}
+
+func (r *reader) fieldNamed(o Operand) *TypedRelation {
+	if id, isID := o.(ID); isID {
+		return r.registry.typed[id]
+	}
+	return nil
+}
+
+func areComparable(field, other ID) bool {
+	return field == other || isNumeric(field) && isNumeric(other) || field == TypeTimestamp && other == clockBase
 }
 
 func (r *reader) baseOf(o Operand) ID {

@@ -39,10 +39,11 @@ func (k Kind) String() string {
 
 // A definition admits the IDs from one number to another, both included.
 type definition struct {
-	from, to ID
-	label    string
-	base     ID     // of a type
-	origin   origin // in an ontology
+	from, to    ID
+	label       string
+	description string
+	base        ID     // of a type
+	origin      origin // in an ontology
 }
 
 // A Registry resolves IDs: the built-in ones and those of its ontologies. It
@@ -53,31 +54,46 @@ type Registry struct {
 	ontologies  []*Ontology
 	names       []Label                      // the names of agents that an ontology lists too
 	keys        func(ID) []ed25519.PublicKey // nil if they are not known
+
+	// The registries that are derived from this one share these.
+	typed        map[ID]*TypedRelation
+	typedByLabel map[string]*TypedRelation
 }
 
-// NewRegistry joins the ontologies with the built-in IDs. It fails if two of
-// them have one name, or define one ID of one kind.
+// NewRegistry joins the ontologies with the built-in IDs. It fails if two of them have one name or
+// define one ID of one kind, and if a typed relation names a type or a choice that none has.
 func NewRegistry(ontologies ...*Ontology) (*Registry, error) {
-	r := builtin.clone()
 	files := map[string]string{}
 	for _, o := range ontologies {
 		if other, taken := files[o.Name]; taken {
 			return nil, fmt.Errorf("%s and %s are both the ontology %q: keep one", other, o.file, o.Name)
 		}
 		files[o.Name] = o.file
+	}
+	r := join(ontologies)
+	for kind := range KindAny {
+		if err := checkDisjoint(kind, r.kinds[kind]); err != nil {
+			return nil, withFreeID(err, union(slices.Concat(r.kinds[:KindAny]...)))
+		}
+	}
+	r.index()
+	if err := r.addTypedRelations(); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+// join returns a registry of the built-in IDs and those of the ontologies, which has yet to be indexed.
+func join(ontologies []*Ontology) *Registry {
+	r := builtin.clone()
+	for _, o := range ontologies {
 		r.ontologies = append(r.ontologies, o)
 		r.constrained = append(r.constrained, o.constrained...)
 		for kind, definitions := range o.kinds {
 			r.kinds[kind] = append(r.kinds[kind], definitions...)
 		}
 	}
-	for kind := range KindAny {
-		if err := checkDisjoint(kind, r.kinds[kind]); err != nil {
-			return nil, err
-		}
-	}
-	r.index()
-	return r, nil
+	return r
 }
 
 // WithAgents returns a registry that also has these agents and groups, whether
@@ -134,6 +150,7 @@ func (r *Registry) OntologyVersions() (versions []ID) {
 
 func (r *Registry) clone() *Registry {
 	c := &Registry{constrained: slices.Clone(r.constrained), ontologies: r.Ontologies(), names: slices.Clone(r.names), keys: r.keys}
+	c.typed, c.typedByLabel = r.typed, r.typedByLabel
 	for kind := range KindAny {
 		c.kinds[kind] = slices.Clone(r.kinds[kind])
 	}
@@ -188,9 +205,9 @@ func checkDisjoint(kind Kind, definitions []definition) error {
 			continue
 		}
 		if a.origin.line == 0 || b.origin.line == 0 {
-			return fmt.Errorf("%s: %s %d is built in: choose another number", cmp.Or(a.origin, b.origin), kind, b.from)
+			return needsID{fmt.Errorf("%s: %s %d is built in: choose another number", cmp.Or(a.origin, b.origin), kind, b.from), b.from}
 		}
-		return fmt.Errorf("%s: %s %d is also defined at %s: keep one", b.origin, kind, b.from, a.origin)
+		return needsID{fmt.Errorf("%s: %s %d is also defined at %s: keep one", b.origin, kind, b.from, a.origin), b.from}
 	}
 	return nil
 }
@@ -220,6 +237,14 @@ func (r *Registry) Labels() (labels []Label) {
 func (r *Registry) Label(kind Kind, id ID) string {
 	if d := find(r.kinds[kind], id); d != nil {
 		return d.label
+	}
+	return ""
+}
+
+// Description returns what an ontology says of an ID or of its range, which may be nothing.
+func (r *Registry) Description(kind Kind, id ID) string {
+	if d := find(r.kinds[kind], id); d != nil {
+		return d.description
 	}
 	return ""
 }
@@ -271,10 +296,14 @@ func (r *Registry) Ontologies() []*Ontology { return slices.Clone(r.ontologies) 
 // Sharing returns the part of the registry that means the same to another gateway: the
 // built-in IDs, all agents, and the ontologies with these names. It has no keys.
 func (r *Registry) Sharing(names ...string) *Registry {
-	shared, _ := NewRegistry(slices.DeleteFunc(r.Ontologies(), func(o *Ontology) bool { // cannot fail: these ontologies were joined before
-		return !slices.Contains(names, o.Name)
-	})...)
+	shared := join(slices.DeleteFunc(r.Ontologies(), func(o *Ontology) bool { return !slices.Contains(names, o.Name) }))
 	shared.kinds[KindAgent], shared.constrained = slices.Clone(r.kinds[KindAgent]), slices.Clone(r.constrained)
 	shared.index()
+	shared.typed, shared.typedByLabel = map[ID]*TypedRelation{}, map[string]*TypedRelation{}
+	for id, t := range r.typed {
+		if shared.Has(KindRelation, id) {
+			shared.typed[id], shared.typedByLabel[t.Label] = t, t
+		}
+	}
 	return shared
 }

@@ -31,6 +31,7 @@ func (r *reader) message(m *Message) {
 	m.Signature = r.signature(slots[7])
 	if r.registry != nil {
 		r.checkIcons()
+		r.checkFields(m, slots[5])
 		r.enforce(m, slots[5])
 	}
 }

@@ -81,6 +81,7 @@ type reader struct {
 	enforcing bool  // the constraints are checked: there is a registry, and the act is not error
 	claims    int
 	icons     []iconClaim
+	typed     []typedClaim
 
 	fault *Error // its location is relative to the node, until conclude
 	stage stage
@@ -117,7 +118,7 @@ func (r *reader) read(data []byte) (*Message, *Error) {
 }
 
 func (r *reader) release() {
-	r.text, r.icons, r.fault = "", nil, nil
+	r.text, r.icons, r.typed, r.fault = "", nil, nil, nil
 	readers.Put(r)
 }
 

@@ -112,6 +112,8 @@ func (c *candidate) admitFromAgent(ctx context.Context) *uai.Error {
 	}
 	if c.task != nil {
 		c.completeStep(ctx)
+	} else if c.composed {
+		c.digest = c.Digest()
 	}
 	c.addToBatch()
 	c.decision.step, c.decision.offered = c.entry.Task, c.entry.Task != nil || len(c.entry.Copies) > 0
@@ -249,7 +251,7 @@ func (c *candidate) newTask(ctx context.Context) (*task.Task, *uai.Error) {
 	t := &task.Task{
 		ID: id, Context: contextID, Owner: owner, Agent: m.Receiver, Generation: generation, Skill: skill,
 		OutputModes: ref.OutputModes, Trace: m.Provenance.Trace.Digits(),
-		Native: !c.composed && (c.Act != 0 || len(c.Parts) == 0 || capability.SaysMore(m)),
+		Native: !c.composed && (c.Act != 0 || len(c.Parts) == 0 || capability.SaysMore(m)), Readable: c.draft != nil,
 	}
 	if ref.Context == "" {
 		return t, nil
@@ -271,11 +273,7 @@ func (c *candidate) continuedTask(ctx context.Context) (*task.Task, *uai.Error) 
 	if fault != nil {
 		return nil, fault
 	}
-	other, byAgent := t.Agent, c.caller.ID == t.Agent
-	if byAgent {
-		other = t.Owner.Agent
-	}
-	if c.message.Receiver != other || c.Act != 0 && byAgent {
+	if c.message.Receiver != otherParty(t, c.caller.ID) || c.Act != 0 && c.caller.ID == t.Agent {
 		return nil, task.NotFound()
 	}
 	if c.Task.Context == "" || c.Task.Context == t.Context {

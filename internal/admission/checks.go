@@ -7,6 +7,7 @@ import (
 	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/capability"
 	"github.com/uaigateway/uai-gateway/certs"
+	"github.com/uaigateway/uai-gateway/internal/encoding/readable"
 	"github.com/uaigateway/uai-gateway/internal/registry"
 	"github.com/uaigateway/uai-gateway/internal/registry/directory"
 	"github.com/uaigateway/uai-gateway/internal/store"
@@ -25,11 +26,14 @@ var checks = []func(*candidate, context.Context) *uai.Error{
 	(*candidate).validate, // sets the message
 	(*candidate).checkConstraints,
 	(*candidate).checkEnvelope,
+	(*candidate).checkNoReadablePart,
 	(*candidate).findTask, // sets the task, if the envelope is in one
 	(*candidate).checkFollowsAndNote,
 	(*candidate).findReceivers, // sets the address, and checks it against the caller's scopes
 	(*candidate).checkSharedIDs,
 	(*candidate).checkReceivers, // sets the copies
+	(*candidate).chooseSkill,
+	(*candidate).checkFields,
 	(*candidate).checkOutputModes,
 }
 
@@ -58,8 +62,9 @@ type candidate struct {
 	fromPeer      bool
 	envelopeFault *uai.Error // held back until the message is validated, so that the refusal has the message's trace ID
 	message       *uai.Message
-	signed        bool // the message's own signature has been verified
-	composed      bool // a gateway has written the message for its sender
+	signed        bool            // the message's own signature has been verified
+	composed      bool            // a gateway has written the message for its sender
+	draft         *readable.Draft // if this gateway has translated the message from the readable form
 	task          *task.Task
 	skill         string // the skill that the task asks for
 	address       *directory.Address
@@ -73,16 +78,18 @@ type candidate struct {
 
 // check runs the sequence. It returns what refuses the envelope as a whole.
 func (c *candidate) check(ctx context.Context) *uai.Error {
-	for _, check := range checks {
-		fault := check(c, ctx)
-		if fault != nil {
-			return cmp.Or(c.decision.unlessResend, fault)
-		}
-		if c.done {
-			break
-		}
+	var fault *uai.Error
+	for i := 0; i < len(checks) && fault == nil && !c.done; i++ {
+		fault = checks[i](c, ctx)
 	}
-	return nil
+	refusal := cmp.Or(c.decision.unlessResend, fault)
+	if c.draft != nil && refusal != nil {
+		c.draft.Relocate(refusal)
+	}
+	if fault == nil {
+		return nil
+	}
+	return refusal
 }
 
 // checkSize refuses at once what is too large, or is not fit to compose a message from.
@@ -100,27 +107,6 @@ func (c *candidate) checkSize(context.Context) *uai.Error {
 
 func (c *candidate) authenticate(ctx context.Context) *uai.Error {
 	return c.origin.authenticate(ctx, c)
-}
-
-func (c *candidate) needsMessage() bool { return c.Act != 0 && c.Message == nil }
-
-// compose writes the message for a caller that gave only parts, as one over A2A does.
-func (c *candidate) compose(ctx context.Context) *uai.Error {
-	if !c.needsMessage() {
-		return nil
-	}
-	m, skill := uai.NewMessage(c.caller.ID, c.To, c.Act), c.Task.Skill
-	if c.Task.ID != "" {
-		t, fault := c.Tasks.GetUnder(ctx, c.snapshot, c.caller, c.Task.ID)
-		if fault != nil {
-			return fault
-		}
-		skill = ""
-		m.Provenance.Trace, _ = uai.ParseTraceID(t.Trace) // the gateway wrote the trace ID, so it parses
-	}
-	c.Message, _ = capability.StandFor(m, skill, c.Parts).Encode() // checkSize has found the skill to be UTF-8
-	c.composed = true
-	return nil
 }
 
 func (c *candidate) validate(context.Context) (fault *uai.Error) {
@@ -142,7 +128,9 @@ func (c *candidate) checkConstraints(context.Context) *uai.Error {
 		return nil
 	}
 	m, now := c.message, c.hops.Time
-	if c.composed { // a gateway of the first release puts a deadline into what it composes; that is not the sender's, and does not count
+	// A gateway of the first release puts a deadline into the stand-ins that it composes. That is not the sender's, and does not count.
+	isStandIn := c.composed && c.draft == nil && capability.IsStandIn(m)
+	if isStandIn {
 		now = m.Provenance.Time
 	}
 	relayed := c.fromPeer || c.snapshot.PeerOf(m.Receiver) != nil || c.registrations[m.Receiver].Peer() != ""
@@ -150,7 +138,7 @@ func (c *candidate) checkConstraints(context.Context) *uai.Error {
 	if fault != nil && c.mayBeResend(fault) {
 		return c.refuseUnlessResend(fault)
 	}
-	if !c.composed {
+	if !isStandIn {
 		c.entry.Deadline = deadline
 	}
 	return fault
@@ -251,10 +239,13 @@ func (c *candidate) checkReceiver(agent *directory.Agent) *uai.Error {
 	if missing := caller.Scopes.Missing(agent.Requires); missing != nil {
 		return c.aboutReceiver(caller.Lacks("to send to "+agent.Name, missing...))
 	}
-	for use := range agent.Skills().Uses(m, skill) {
+	for use := range agent.Skills().Uses(c.withoutFieldsOf(agent, skill), skill) {
 		if missing := caller.Scopes.Missing(use.Skill.Requires); missing != nil {
 			return caller.Lacks("for "+agent.Name+"'s skill "+use.Skill.ID, missing...).At(use.Location, use.Value).About(m)
 		}
+	}
+	if fault := c.checkFieldsOfMail(agent); fault != nil {
+		return fault
 	}
 	if agent.TasksOnly && c.Task == nil {
 		return c.aboutReceiver(uai.Errorf(uai.UnsupportedCapability, "Open a task: %s is an A2A server, and takes no other mail.", agent.Name))

@@ -98,11 +98,9 @@ func (c *candidate) checkOutputModes(context.Context) *uai.Error {
 		return nil
 	}
 	agent := c.address.Agents[0]
-	if c.task.Events == 0 && c.skill == capability.Every { // whichever skill is chosen, checkReceivers has checked its scopes
-		c.skill = agent.Skills().Likeliest(c.message)
-	}
 	_, gives := agent.Enforced().Modes(c.skill)
-	if !capability.Modes(c.Task.OutputModes).Covers(uai.MediaType) && !gives.Meets(c.Task.OutputModes) {
+	accepted := capability.Modes(c.Task.OutputModes)
+	if !accepted.Covers(uai.MediaType) && !accepted.Covers(uai.ReadableMediaType) && !gives.Meets(accepted) {
 		return uai.Errorf(uai.UnsupportedCapability, "Accept one of the media types that %s gives: %s.", agent.Name, gives).About(c.message)
 	}
 	return nil

@@ -94,9 +94,11 @@ func raceDetector() bool {
 	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
+func takesUAI(card *a2a.AgentCard) { card.DefaultInputModes = []string{uai.MediaType} }
+
 func TestBridgeCarriesALargeFileAndAnExactMessage(t *testing.T) {
 	gt.OnEveryUpstreamBinding(t, func(t *testing.T, binding a2a.TransportProtocol) {
-		_, alice := gt.StartBridged(t, &gt.Upstream{Binding: binding, Execute: gt.Echo})
+		_, alice := gt.StartBridged(t, &gt.Upstream{Binding: binding, Execute: gt.Echo, EditCard: takesUAI})
 		file := provenance.Part{MediaType: "image/png", Filename: "a.png", Data: make([]byte, 10<<20)}
 		if raceDetector() || binding != a2a.TransportProtocolGRPC && binding != a2a.TransportProtocolHTTPJSON { // each takes seconds
 			file.Data = file.Data[:256<<10]
@@ -201,7 +203,7 @@ func TestBridgeShowsTheServerOnlyItsOwnIDs(t *testing.T) {
 	assert.Equal(t, theirFirst.ContextID, theirSecond.ContextID)
 	assert.NotEqual(t, theirFirst.ContextID, bobs.ContextID)
 	assert.Equal(t, []a2a.TaskID{theirFirst.TaskID}, server.Sent()[1].Message.ReferenceTasks)
-	assert.Equal(t, uai.MediaType, server.Sent()[0].Message.Parts[0].MediaType, "a message without parts is sent itself")
+	assert.Equal(t, uai.ReadableMediaType, server.Sent()[0].Message.Parts[0].MediaType, "a message without parts is sent itself")
 	seen, err := json.Marshal(server.Sent())
 	require.NoError(t, err)
 	for _, id := range []string{first.ID, first.Context, second.ID, elsewhere.ID, "own-"} {

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
 
 	"github.com/uaigateway/uai-gateway/capability"
@@ -18,7 +19,7 @@ import (
 
 func callCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "call --profile DIR --to NAME TEXT",
+		Use:   "call --profile DIR --to NAME [--fields JSON] TEXT",
 		Short: "Open a task and follow it",
 		Long: "Send an agent a text, and follow the task until it ends or asks for more; - is standard input. The\n" +
 			"result goes to standard output as it comes, and the progress to standard error. The exit status is 1\n" +
@@ -31,17 +32,21 @@ func callCommand() *cobra.Command {
 	flags.StringVar(&c.ref.Skill, "skill", "", "the `ID` of the skill to ask for")
 	flags.StringVar(&c.ref.Context, "context", "", "open the task in the context with this `ID`")
 	flags.StringVar(&c.ref.ID, "task", "", "answer in the task with this `ID`; without TEXT, only follow it")
+	flags.StringVar(&c.fields, "fields", "", "typed fields by their labels, as a `JSON` object; TEXT is then optional")
 	flags.BoolVar(&c.cancel, "cancel", false, "cancel the task that --task names")
 	cmd.MarkFlagsOneRequired("to", "task")
 	cmd.MarkFlagsMutuallyExclusive("task", "skill")
 	cmd.MarkFlagsMutuallyExclusive("task", "context")
+	cmd.MarkFlagsMutuallyExclusive("cancel", "fields")
 	addJSONFlag(cmd)
 	cmd.Args = func(_ *cobra.Command, args []string) error {
 		switch {
 		case c.cancel && (c.ref.ID == "" || len(args) > 0):
 			return errors.New("give --cancel with --task, and no text")
-		case len(args) > 1 || len(args) == 0 && c.ref.ID == "":
+		case len(args) > 1 || len(args) == 0 && c.ref.ID == "" && c.fields == "":
 			return errors.New("give the text as one argument, in quotes")
+		case c.fields != "" && !provenance.IsMetadata(jsontext.Value(c.fields)):
+			return errors.New(`give --fields a JSON object with no key twice, such as '{"seats": 2}'`)
 		}
 		return nil
 	}
@@ -71,6 +76,7 @@ type calling struct {
 	ref    provenance.TaskRef
 	cancel bool
 	parts  []provenance.Part
+	fields string // a JSON object, or empty
 
 	agent         *client.Client
 	out, progress output
@@ -101,7 +107,7 @@ func (c *calling) run(ctx context.Context, agent *client.Client) error {
 			return fmt.Errorf("task %s goes on; follow it with --task: %w", task.ID, err)
 		}
 	}
-	return c.conclude(task)
+	return c.conclude(ctx, task)
 }
 
 func (c *calling) begin(ctx context.Context) (*client.Task, error) {
@@ -113,6 +119,8 @@ func (c *calling) begin(ctx context.Context) (*client.Task, error) {
 	case err != nil:
 	case c.cancel:
 		err = task.Cancel(ctx)
+	case c.fields != "":
+		err = task.ContinueWithFields(ctx, jsontext.Value(c.fields), c.parts...)
 	case c.parts != nil:
 		err = task.Continue(ctx, c.parts...)
 	}
@@ -125,6 +133,11 @@ func (c *calling) open(ctx context.Context) (*client.Task, error) {
 		return nil, err
 	}
 	m := capability.StandFor(c.agent.NewMessage(to.ID, uai.ActRequest), c.ref.Skill, c.parts)
+	if c.fields != "" {
+		if m, err = c.agent.WithFields(ctx, m, jsontext.Value(c.fields)); err != nil {
+			return nil, err
+		}
+	}
 	task, err := c.agent.OpenTaskWith(ctx, m, provenance.Envelope{Task: &c.ref, Parts: c.parts})
 	if err == nil && to.Offline {
 		_ = c.progress.line("%s is offline; the task will wait for it", c.to) // it is only a hint
@@ -134,7 +147,7 @@ func (c *calling) open(ctx context.Context) (*client.Task, error) {
 
 // reportLog prints the events so far if the call only follows the task. Otherwise it keeps their artifacts for the end.
 func (c *calling) reportLog(task *client.Task) (err error) {
-	if c.cancel || c.parts != nil {
+	if c.cancel || c.parts != nil || c.fields != "" {
 		c.transcript.recall(task.Artifacts())
 		return nil
 	}
@@ -177,28 +190,39 @@ func (c *calling) report(task *client.Task, e *client.Event) error {
 }
 
 // finalMessage returns what the task's last event says beside artifacts, unless that event is the caller's own.
-func finalMessage(task *client.Task) []provenance.Part {
+func (c *calling) finalMessage(ctx context.Context, task *client.Task) ([]provenance.Part, error) {
 	last := task.Last()
 	if last.Message.Sender == task.Owner {
-		return nil
+		return nil, nil
 	}
 	said, _ := provenance.Split(last.Envelope.Parts)
 	if reported, ok := errors.AsType[*uai.Error](last.Err()); ok {
-		return append(said, provenance.TextPart(reported.Revision))
+		return append(said, provenance.TextPart(reported.Revision)), nil
 	}
-	if capability.SaysMore(last.Message) {
-		return append(said, provenance.JSONPart(last.Envelope.Message))
+	if !capability.SaysMore(last.Message) {
+		return said, nil
 	}
-	return said
+	var fields jsontext.Value
+	if err := c.agent.Fields(ctx, &last.Delivery, &fields); err != nil {
+		return nil, fmt.Errorf("the last message of task %s cannot be read; try again with --task: %w", task.ID, err)
+	}
+	if fields != nil {
+		return append(said, provenance.JSONPart(fields)), nil
+	}
+	return append(said, provenance.JSONPart(last.Envelope.Message)), nil
 }
 
-func (c *calling) conclude(task *client.Task) (err error) {
+func (c *calling) conclude(ctx context.Context, task *client.Task) error {
 	if !c.out.json {
-		err = c.transcript.conclude(task.State, finalMessage(task))
+		final, err := c.finalMessage(ctx, task)
+		if err == nil {
+			err = c.transcript.conclude(task.State, final)
+		}
+		if err != nil {
+			return err
+		}
 	}
 	switch {
-	case err != nil:
-		return err
 	case task.State.Interrupted():
 		return c.progress.line("answer with: gateway call --profile DIR --task %s TEXT", task.ID)
 	case task.State == provenance.Completed || c.cancel:

@@ -7,6 +7,7 @@ import (
 	"io"
 	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
 
 	"github.com/uaigateway/uai-gateway/certs"
@@ -25,6 +26,8 @@ func explainCommand() *cobra.Command {
 	}
 	e := explanation{out: cmd.OutOrStdout(), against: addRegistryFlags(cmd)}
 	cmd.Flags().BoolVar(&e.asYAML, "yaml", false, `write the YAML that "gateway compose" reads`)
+	cmd.Flags().BoolVar(&e.asJSON, "readable", false, "write the readable form as JSON, as a bridged server gets it")
+	cmd.MarkFlagsMutuallyExclusive("yaml", "readable")
 	saved := cmd.Flags().Bool("deliveries", false, `show the message of each delivery that "gateway listen --json" printed`)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if e.registry, e.limits, err = e.against.load(); err != nil {
@@ -56,19 +59,26 @@ type explanation struct {
 	out        io.Writer
 	against    *registryFlags
 	asYAML     bool
+	asJSON     bool
 	registry   *uai.Registry
 	limits     uai.Limits
 	vocabulary *readable.Vocabulary
 }
 
-func (e *explanation) show(message []byte) (err error) {
-	var text string
+func (e *explanation) show(message []byte) error {
 	if tooLarge := e.limits.CheckSize(len(message)); tooLarge != nil {
 		return tooLarge
-	} else if e.asYAML {
+	}
+	if e.asJSON {
+		form, err := e.vocabulary.JSON(message)
+		if err != nil {
+			return err
+		}
+		return output{w: e.out, json: true}.result(jsontext.Value(form), "")
+	}
+	text, err := e.vocabulary.Explain(message, time.Now())
+	if e.asYAML {
 		text, err = e.vocabulary.YAML(message)
-	} else {
-		text, err = e.vocabulary.Explain(message, time.Now())
 	}
 	if err == nil {
 		_, err = io.WriteString(e.out, text) // the text holds nothing that could drive a terminal
@@ -103,7 +113,7 @@ func composeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "compose FILE",
 		Short: "Write a message from readable YAML",
-		Long: "Write the message that a YAML file describes with labels, and validate it; - is standard input.\n" +
+		Long: "Write the message that a YAML or JSON file describes with labels, and validate it; - is standard input.\n" +
 			`"gateway explain --yaml" shows any message in that form. A small one:` + `
 
   sender: alice

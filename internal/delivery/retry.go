@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/uaigateway/uai-gateway/capability"
 	"github.com/uaigateway/uai-gateway/internal/delivery/deadletter"
 	"github.com/uaigateway/uai-gateway/internal/delivery/poison"
 	"github.com/uaigateway/uai-gateway/internal/delivery/queue"
@@ -108,14 +109,14 @@ func purgeOf(s *registry.Snapshot, q store.Queue) *deadletter.Cause {
 }
 
 // cause returns why mail has to be given up on, or nil. It does not expire a task's message that the agent is working on. It also
-// drops the deadline of a composed message, which store format 3 may hold and which no sender has set.
+// drops the deadline of a composed stand-in, which store format 3 may hold and which no sender has set.
 func (c *change) cause(p *queue.Pending, body []byte) *deadletter.Cause {
 	cause := c.likelyCause(p)
 	if cause == nil || cause.Deadline.IsZero() && !cause.Expired {
 		return cause
 	}
 	e, _ := wire.ReadEnvelope(body) // a damaged envelope is given up on
-	if !cause.Deadline.IsZero() && len(e.Hops) > 0 && e.Hops[len(e.Hops)-1].Composed {
+	if !cause.Deadline.IsZero() && isComposedStandIn(&e) {
 		p.Deadline = time.Time{}
 		cause = c.likelyCause(p)
 	}
@@ -123,6 +124,14 @@ func (c *change) cause(p *queue.Pending, body []byte) *deadletter.Cause {
 		return nil
 	}
 	return cause
+}
+
+func isComposedStandIn(e *provenance.Envelope) bool {
+	if len(e.Hops) == 0 || !e.Hops[len(e.Hops)-1].Composed {
+		return false
+	}
+	m, err := uai.Parse(e.Message)
+	return err == nil && capability.IsStandIn(m)
 }
 
 // isWorkedOn reports whether mail is a message of an open task that its agent has been given and has

@@ -84,7 +84,9 @@ func (s *state) export(name string) *wire.Export {
 	listing.CardURL, listing.Skills = "", slices.Clone(listing.Skills)
 	for i := range listing.Skills {
 		skill := &listing.Skills[i]
-		skill.Relations = slices.DeleteFunc(slices.Clone(skill.Relations), func(id uai.ID) bool { return !shared.Has(uai.KindRelation, id) })
+		for _, relations := range []*[]uai.ID{&skill.Relations, &skill.Required, &skill.Gives} {
+			*relations = slices.DeleteFunc(slices.Clone(*relations), func(id uai.ID) bool { return !shared.Has(uai.KindRelation, id) })
+		}
 	}
 	declared, limits := cmp.Or(s.snapshot.Declared(agent.ID), new(directory.Declaration)), &s.snapshot.Limits
 	m := capability.Of(shared, limits.Message).Intersect(declared.Declaration).Within(shared).Message(agent.ID, uai.Gateway, uai.ActCapability)

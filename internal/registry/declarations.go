@@ -62,14 +62,18 @@ func (r *Registry) RegisterCard(ctx context.Context, caller *auth.Caller, card c
 	if _, fault := s.OwnerOf(caller); fault != nil {
 		return listing, fault
 	}
-	agent, stored := s.Addresses.Agent(caller.ID), wire.MarshalCard(&card)
+	agent := s.Addresses.Agent(caller.ID)
 	if agent == nil || !caller.Scopes.Allows(auth.ScopeReceive) {
 		return listing, caller.Lacks("to register a card", auth.ScopeReceive)
 	}
-	if len(stored) > maxCardSize {
+	if len(wire.MarshalCard(&card)) > maxCardSize {
 		return listing, wire.Refuse(caller.ID, uai.LimitExceeded, "Keep the card within %d bytes.", maxCardSize)
 	}
-	if err := card.Check(); err != nil {
+	err := card.Check()
+	if err == nil {
+		card, err = card.WithFields(s.Vocabulary)
+	}
+	if err != nil {
 		return listing, wire.Refuse(caller.ID, uai.BadValue, "Mend the card: %v.", err)
 	}
 	for _, skill := range card.Skills {
@@ -84,7 +88,7 @@ func (r *Registry) RegisterCard(ctx context.Context, caller *auth.Caller, card c
 	d := r.declarations.Get(caller.ID)
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if err := r.store.Register(ctx, caller.ID, stored); err != nil {
+	if err := r.store.Register(ctx, caller.ID, wire.MarshalCard(&card)); err != nil {
 		fault := store.Unavailable()
 		fault.To = caller.ID
 		return listing, fault

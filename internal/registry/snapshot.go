@@ -8,6 +8,7 @@ import (
 
 	"github.com/uaigateway/uai-gateway/auth"
 	"github.com/uaigateway/uai-gateway/capability"
+	"github.com/uaigateway/uai-gateway/internal/encoding/readable"
 	"github.com/uaigateway/uai-gateway/internal/encoding/wire"
 	"github.com/uaigateway/uai-gateway/internal/registry/directory"
 	"github.com/uaigateway/uai-gateway/internal/task"
@@ -29,6 +30,10 @@ type Snapshot struct {
 
 	// Registrations is shared with the registry. Unlike the rest of the snapshot, it goes on changing.
 	Registrations *Registrations
+
+	// Ontology returns the labels and types of the vocabulary as JSON, which the caller must not change.
+	Ontology func() []byte
+	labels   func() *readable.Vocabulary // both are made when they are first needed
 
 	registry *Registry
 	peers    map[string]*Peer
@@ -59,6 +64,8 @@ func (r *Registry) adopt(settings Settings, exports map[uai.ID]*Export) {
 		Registrations: r.Registrations, registry: r, peers: map[string]*Peer{}, outdated: make(chan struct{}), groups: map[uai.ID]string{},
 		entries: make(map[uai.ID]*directory.Agent, len(settings.Agents)), identities: make(map[string][]*directory.Agent, len(settings.Agents)),
 	}
+	s.labels = sync.OnceValue(func() *readable.Vocabulary { return readable.NewVocabularyWithoutAgents(s.ValidIDs) })
+	s.Ontology = sync.OnceValue(func() []byte { return s.labels().Ontology() })
 	for _, agent := range settings.Agents {
 		s.entries[agent.ID], s.identities[agent.Identity] = agent, append(s.identities[agent.Identity], agent)
 	}

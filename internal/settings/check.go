@@ -12,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/uaigateway/uai-gateway/auth"
+	"github.com/uaigateway/uai-gateway/capability"
 	"github.com/uaigateway/uai-gateway/certs"
 	"github.com/uaigateway/uai-gateway/internal/memory"
 	"github.com/uaigateway/uai-gateway/internal/registry/directory"
@@ -242,6 +243,15 @@ func (c *checker) checkSkill(at Place, a *Agent, skill Skill) {
 		if !c.registry.Has(uai.KindRelation, uai.ID(relation)) {
 			c.fail(at.Key("relations").Index(i), "no ontology has relation %d", relation)
 		}
+	}
+	takes := skillOf(skill)
+	gives := capability.Skill{Gives: takes.Gives}
+	takes.Gives = nil
+	if err := takes.CheckFields(c.registry); err != nil {
+		c.fail(at.Key("required"), "%w", err)
+	}
+	if err := gives.CheckFields(c.registry); err != nil {
+		c.fail(at.Key("gives"), "%w", err)
 	}
 }
 

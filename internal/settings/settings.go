@@ -201,22 +201,31 @@ func GrantsOf(a *Agent) []string {
 func CardOf(a *Agent) capability.Card {
 	card := capability.Card{Description: a.Description, Version: a.Version, InputModes: a.InputModes, OutputModes: a.OutputModes}
 	for _, s := range a.Skills {
-		skill := capability.Skill{
-			ID: s.ID, Name: s.Name, Description: s.Description, Tags: s.Tags, Examples: s.Examples,
-			InputModes: s.InputModes, OutputModes: s.OutputModes, Requires: s.Requires,
-		}
-		for _, id := range s.Relations {
-			skill.Relations = append(skill.Relations, uai.ID(id))
-		}
-		card.Skills = append(card.Skills, skill)
+		card.Skills = append(card.Skills, skillOf(s))
 	}
 	return card
+}
+
+func skillOf(s Skill) capability.Skill {
+	ids := func(written []ID) (converted []uai.ID) {
+		for _, id := range written {
+			converted = append(converted, uai.ID(id))
+		}
+		return converted
+	}
+	return capability.Skill{
+		ID: s.ID, Name: s.Name, Description: s.Description, Tags: s.Tags, Examples: s.Examples,
+		InputModes: s.InputModes, OutputModes: s.OutputModes, Requires: s.Requires,
+		Relations: ids(s.Relations), Required: ids(s.Required), Gives: ids(s.Gives),
+	}
 }
 
 // A Skill is something that an agent does, and the scopes that a caller needs for it.
 type Skill struct {
 	ID        string   `yaml:"id"`
 	Relations []ID     `yaml:"relations"`
+	Required  []ID     `yaml:"required"`
+	Gives     []ID     `yaml:"gives"`
 	Requires  []string `yaml:"requires"`
 
 	Name        string   `yaml:"name"`

@@ -60,6 +60,8 @@ func (s *sidecar) handler() http.Handler {
 	}
 	handle("GET "+a2aconv.AgentsPath+"/{name}", cardRoute)
 	handle("POST "+a2aconv.AgentsPath+"/{name}", jsonrpcRoute)
+	handle("GET "+a2aconv.SchemaPattern, plainRoute)
+	handle("GET "+a2aconv.OntologyPath, plainRoute)
 	handle("GET "+a2aconv.AgentsPath, plainRoute)
 	handle("GET "+a2aconv.AgentsPath+":watch", watchRoute)
 	handle("GET /provenance/jwks", plainRoute)

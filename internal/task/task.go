@@ -37,8 +37,9 @@ type Task struct {
 	Generation  uint64   `json:"tenure,omitzero"` // the generation of Agent
 	Skill       string   `json:"skill,omitempty"`
 	OutputModes []string `json:"output_modes,omitempty"`
-	Trace       string   `json:"trace"`            // in Radix 63404
-	Native      bool     `json:"native,omitempty"` // its first message was in UAI-1, and did not only stand for parts
+	Trace       string   `json:"trace"`             // in Radix 63404
+	Native      bool     `json:"native,omitempty"`  // its first message was in UAI-1, and did not only stand for parts
+	Readable    bool     `json:"readable,omitzero"` // its first message was given in the readable form
 
 	// A task whose owner is at another gateway follows the one there, which alone decides.
 	Minted  *Generations `json:"minted,omitempty"`  // the generations there, from which its IDs were derived

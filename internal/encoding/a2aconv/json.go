@@ -9,6 +9,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
 )
 
 // This file is the JSON of A2A's answers, in versions 1.0 and 0.3.
@@ -150,6 +151,7 @@ func (w *Writer) part(p provenance.Part) {
 }
 
 func (w *Writer) legacyPart(p provenance.Part) {
+	p = withTypeInMetadata(p)
 	w.open("{")
 	switch {
 	case p.Kind == provenance.Text:
@@ -170,6 +172,14 @@ func (w *Writer) legacyPart(p provenance.Part) {
 	}
 	w.metadata(p.Metadata)
 	w.close("}")
+}
+
+// withTypeInMetadata marks a part that [ReadablePart] has made in the way of version 0.3, where only a file has a media type.
+func withTypeInMetadata(p provenance.Part) provenance.Part {
+	if p.MediaType == uai.ReadableMediaType && p.Metadata == nil {
+		p.Metadata = []byte(`{"mimeType":"` + uai.ReadableMediaType + `"}`)
+	}
+	return p
 }
 
 func markedAsWrapped(metadata []byte) []byte {
@@ -194,6 +204,7 @@ func (w *Writer) LegacyProtoMessage(m *Message, partsName string) {
 }
 
 func (w *Writer) legacyProtoPart(p provenance.Part) {
+	p = withTypeInMetadata(p)
 	w.open("{")
 	switch p.Kind {
 	case provenance.Text:

@@ -61,3 +61,9 @@ func AcceptsOnlyEvents(r *http.Request) bool {
 	accepted := strings.ToLower(strings.Join(r.Header.Values("Accept"), ","))
 	return strings.Contains(accepted, "text/event-stream") && !strings.Contains(accepted, "json")
 }
+
+// Where callers learn which fields they may write: the labels and types of all, and the JSON Schema of a skill's, as a pattern for a mux.
+const (
+	OntologyPath  = "/ontology"
+	SchemaPattern = AgentsPath + "/{name}/skills/{skill}/schema"
+)

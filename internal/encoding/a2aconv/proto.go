@@ -201,3 +201,15 @@ func checkNumbers(encoded []byte, exact func(number string, f float64) bool) err
 		}
 	}
 }
+
+// FitsDoubles reports whether a double holds each number in valid JSON exactly.
+func FitsDoubles(encoded []byte) bool { return checkNumbers(encoded, fitsDouble) == nil }
+
+// ReadablePart returns the part for a UAI-1 message in the readable form. That is data, unless gRPC would round one of its numbers, and then text.
+func ReadablePart(form []byte, overGRPC bool) provenance.Part {
+	p := provenance.ReadablePart(form)
+	if overGRPC && !FitsDoubles(form) {
+		p.Kind = provenance.Text
+	}
+	return p
+}

@@ -105,7 +105,7 @@ func (r *Reader) text(f *Field, mediaType string) []byte {
 	switch {
 	case whole:
 		return r.Lifted.text(text)
-	case IsUAI(mediaType):
+	case IsUAI(mediaType) || provenance.IsReadable(mediaType):
 		f.Fail("must be valid Unicode")
 		return nil
 	}
@@ -202,7 +202,7 @@ func Mode(written string) string {
 // MediaType returns the media type that a part means, or none if that is no single type.
 // It leaves the media type of a UAI-1 message as it is, right or wrong.
 func MediaType(written string) string {
-	if written == "" || IsUAI(written) {
+	if written == "" || IsUAI(written) || provenance.IsReadable(written) {
 		return written
 	}
 	meant := Mode(written)

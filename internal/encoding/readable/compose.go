@@ -1,61 +1,62 @@
 package readable
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/big"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
-	"go.yaml.in/yaml/v3"
 
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
-// A composer writes compact JSON, and keeps its first error.
+// The keys of the readable form, in the order of their slots.
+var (
+	messageKeys    = []string{"version", "sender", "receiver", "act", "fields", "qualifiers", "claims", "constraints", "provenance", "signature", "gloss"}
+	claimKeys      = []string{"subject", "relation", "object", "context", "truth", "confidence"}
+	qualifierKeys  = []string{"context", "confidence"}
+	provenanceKeys = []string{"source", "time", "modality", "evidence", "trace", "policy"}
+	signatureKeys  = []string{"method", "value"}
+)
+
+const (
+	jsonKey = "json" // under it any slot can be given as JSON, for what the readable form cannot spell
+	idKey   = "id"   // under it stands an ID where a bare word would be a value
+)
+
+// A composer turns the nodes of the readable form into a message's compact JSON, and keeps its first error.
 type composer struct {
 	*Vocabulary
 	Draft
-	now time.Time
-	err error
+	now     time.Time
+	maxSize int // of the message, or 0
+
+	err    error
+	failed position // where err is
 }
 
-// Compose turns readable YAML into a message, as docs/commands.md describes. An
-// error starts with the file, and where it can with the line and the column.
-func (v *Vocabulary) Compose(file string, source []byte, now time.Time) (*Draft, error) {
-	c := composer{Vocabulary: v, Draft: Draft{file: file}, now: now}
-	root, err := parse(file, source)
-	if err != nil {
-		return nil, withLikelyCause(err, source)
-	}
-	c.fail(checkPlain(root))
-	if c.err == nil {
-		c.message(root)
-	}
-	if c.err != nil {
-		return nil, withLikelyCause(c.err, source)
-	}
-	return &c.Draft, nil
-}
-
-func (c *composer) fail(n *yaml.Node, err error) {
+func (c *composer) fail(n *node, err error) {
 	if err != nil && c.err == nil {
-		c.err = c.at(n, err)
+		c.failed, c.err = n.at, err
 	}
 }
 
 // write adds a value, or the start of one, and marks the node that it is written from.
-func (c *composer) write(n *yaml.Node, json string) {
+func (c *composer) write(n *node, json string) {
 	if last := len(c.Message) - 1; last >= 0 && c.Message[last] != '[' && c.Message[last] != ':' {
 		c.Message = append(c.Message, ',')
 	}
-	c.marks, c.Message = append(c.marks, mark{len(c.Message), n}), append(c.Message, json...)
+	c.marks, c.Message = append(c.marks, mark{len(c.Message), n.at}), append(c.Message, json...)
+	if c.maxSize > 0 && len(c.Message) > c.maxSize {
+		c.fail(n, uai.Limits{Size: c.maxSize}.CheckSize(len(c.Message)))
+	}
 }
 
-func (c *composer) array(n *yaml.Node, content func()) {
+func (c *composer) array(n *node, content func()) {
 	c.write(n, "[")
 	if c.err == nil {
 		content()
@@ -64,40 +65,42 @@ func (c *composer) array(n *yaml.Node, content func()) {
 }
 
 // isJSON reports whether a node has the form {json: JSON}, which may stand in any slot.
-func isJSON(n *yaml.Node) bool {
-	return n.Kind == yaml.MappingNode && len(n.Content) == 2 && n.Content[0].Value == jsonKey
+func isJSON(n *node) bool {
+	return n.kind == mapping && len(n.content) == 2 && n.content[0].text == jsonKey
 }
 
-func (c *composer) writeJSON(n *yaml.Node) {
-	json, err := jsontext.AppendFormat(nil, c.text(n.Content[1]))
-	c.fail(n.Content[1], err)
+func (c *composer) writeJSON(n *node) {
+	json, err := jsontext.AppendFormat(nil, c.text(n.content[1]))
+	c.fail(n.content[1], err)
 	c.write(n, string(json))
 }
 
-func (c *composer) text(n *yaml.Node) string {
-	if n.Kind != yaml.ScalarNode {
+func (c *composer) text(n *node) string {
+	if !n.isSingle() {
 		c.fail(n, errors.New("write a single value here, in quotes if it starts with a bracket or has a colon"))
-	} else if isNull(n) && n.Value == "" {
+	} else if n.kind == null && n.text == "" {
 		c.fail(n, errors.New(`this is blank: give it a value, "" for empty text, or remove it`))
 	}
-	return n.Value
+	return n.text
 }
 
-// fields returns the values under a mapping's keys. A key that is left out gets its default, with the
-// mapping's line and column for errors. It is an error if defaults lacks that key.
-func (c *composer) fields(n *yaml.Node, keys []string, defaults map[string]*yaml.Node) map[string]*yaml.Node {
-	found := map[string]*yaml.Node{}
-	if n.Kind != yaml.MappingNode {
+// members returns the values under a mapping's keys. A key that is left out, or null in JSON, gets its default, with
+// the mapping's position for errors. It is an error if defaults lacks that key.
+func (c *composer) members(n *node, keys []string, defaults map[string]*node) map[string]*node {
+	found := map[string]*node{}
+	if n.kind != mapping {
 		c.fail(n, fmt.Errorf("write a mapping here, with the keys %s", strings.Join(keys, ", ")))
 	}
-	for i := 0; i+1 < len(n.Content) && c.err == nil; i += 2 {
-		switch key := n.Content[i]; {
-		case !slices.Contains(keys, key.Value):
-			c.fail(key, fmt.Errorf("there is no key %.40q here, only %s", key.Value, strings.Join(keys, ", ")))
-		case found[key.Value] != nil:
-			c.fail(key, fmt.Errorf("the key %q stands twice: keep one", key.Value))
+	for i := 0; i+1 < len(n.content) && c.err == nil; i += 2 {
+		switch key := n.content[i]; {
+		case !slices.Contains(keys, key.text):
+			c.fail(key, c.noKey(key, keys))
+		case found[key.text] != nil:
+			c.fail(key, fmt.Errorf("the key %q stands twice: keep one", key.text))
 		}
-		found[n.Content[i].Value] = n.Content[i+1]
+		if value := n.content[i+1]; value.json != "null" {
+			found[n.content[i].text] = value
+		}
 	}
 	for _, key := range keys {
 		fallback, optional := defaults[key]
@@ -105,21 +108,21 @@ func (c *composer) fields(n *yaml.Node, keys []string, defaults map[string]*yaml
 			c.fail(n, fmt.Errorf("add the key %q", key))
 		} else if found[key] == nil && fallback != nil {
 			placed := *fallback
-			placed.Line, placed.Column, found[key] = n.Line, n.Column, &placed
+			placed.at, found[key] = n.at, &placed
 		}
 	}
 	return found
 }
 
-func scalarNode(text string) *yaml.Node { return &yaml.Node{Kind: yaml.ScalarNode, Value: text} }
+func (c *composer) noKey(key *node, keys []string) error {
+	if c.fieldNamed(key) != nil && slices.Contains(keys, "fields") {
+		return fmt.Errorf(`put %q under "fields"`, key.text)
+	}
+	return fmt.Errorf("there is no key %.40q here, only %s", key.text, strings.Join(keys, ", "))
+}
 
-func idNode(id uai.ID) *yaml.Node { return scalarNode(strconv.FormatUint(uint64(id), 10)) }
-
-func (c *composer) message(n *yaml.Node) {
-	none := &yaml.Node{Kind: yaml.SequenceNode}
-	f := c.fields(n, messageKeys, map[string]*yaml.Node{
-		"version": idNode(uai.Version), "claims": none, "constraints": none, "provenance": {Kind: yaml.MappingNode}, "signature": nil, "gloss": nil,
-	})
+func (c *composer) message(n *node, d defaults) {
+	f := c.members(n, messageKeys, d.message)
 	if f["gloss"] != nil {
 		c.write(n, `{"canonical":`)
 	}
@@ -128,9 +131,12 @@ func (c *composer) message(n *yaml.Node) {
 		c.id(f["sender"], uai.KindAgent)
 		c.id(f["receiver"], uai.KindAgent)
 		c.id(f["act"], uai.KindAct)
-		c.each(f["claims"], c.claim)
+		c.array(cmp.Or(f["fields"], f["claims"]), func() {
+			c.fields(f["fields"], f["qualifiers"])
+			c.items(f["claims"], c.claim)
+		})
 		c.each(f["constraints"], c.constraint)
-		c.provenance(f["provenance"], f["sender"])
+		c.provenance(f["provenance"], f["sender"], d.provenance)
 		c.signature(n, f["signature"])
 	})
 	if gloss := f["gloss"]; gloss != nil {
@@ -140,18 +146,19 @@ func (c *composer) message(n *yaml.Node) {
 	}
 }
 
-func (c *composer) each(n *yaml.Node, item func(*yaml.Node)) {
-	if n.Kind != yaml.SequenceNode {
-		c.fail(n, errors.New("write a list here, as [a, b] or with a dash before each item"))
+// each writes a sequence as an array.
+func (c *composer) each(n *node, item func(*node)) { c.array(n, func() { c.items(n, item) }) }
+
+func (c *composer) items(n *node, item func(*node)) {
+	if n.kind != sequence {
+		c.fail(n, errors.New("write a list here, as [a, b]"))
 	}
-	c.array(n, func() {
-		for i := 0; i < len(n.Content) && c.err == nil; i++ {
-			item(n.Content[i])
-		}
-	})
+	for i := 0; i < len(n.content) && c.err == nil; i++ {
+		item(n.content[i])
+	}
 }
 
-func (c *composer) id(n *yaml.Node, slot uai.Kind) (id uai.ID) {
+func (c *composer) id(n *node, slot uai.Kind) (id uai.ID) {
 	switch {
 	case c.err != nil:
 	case isJSON(n):
@@ -165,20 +172,26 @@ func (c *composer) id(n *yaml.Node, slot uai.Kind) (id uai.ID) {
 	return id
 }
 
-func (c *composer) scalar(n *yaml.Node, base uai.ID) {
+func (c *composer) scalar(n *node, base uai.ID) {
 	if isJSON(n) {
 		c.writeJSON(n)
 		return
 	}
 	json, err := scalarJSON(base, c.text(n), c.now)
-	c.fail(n, err)
+	if err != nil {
+		c.fail(n, flaw{uai.BadValue, err})
+	}
 	c.write(n, json)
 }
 
-var claimDefaults = map[string]*yaml.Node{"truth": scalarNode("true"), "confidence": scalarNode("1")}
+var claimDefaults = map[string]*node{"truth": wordNode("true"), "confidence": wordNode("1")}
 
-func (c *composer) claim(n *yaml.Node) {
-	f := c.fields(n, claimKeys, claimDefaults)
+func (c *composer) claim(n *node) {
+	if isJSON(n) {
+		c.writeJSON(n)
+		return
+	}
+	f := c.members(n, claimKeys, claimDefaults)
 	c.array(n, func() {
 		c.id(f["subject"], uai.KindAny)
 		c.id(f["relation"], uai.KindRelation)
@@ -189,7 +202,7 @@ func (c *composer) claim(n *yaml.Node) {
 	})
 }
 
-func (c *composer) truth(n *yaml.Node) {
+func (c *composer) truth(n *node) {
 	if isJSON(n) {
 		c.writeJSON(n)
 		return
@@ -201,35 +214,35 @@ func (c *composer) truth(n *yaml.Node) {
 	c.write(n, quoteID(uai.ID(max(truth, 0))))
 }
 
-func (c *composer) constraint(n *yaml.Node) {
+func (c *composer) constraint(n *node) {
 	if isJSON(n) {
 		c.writeJSON(n)
 		return
 	}
-	if n.Kind != yaml.MappingNode || len(n.Content) != 2 {
+	if n.kind != mapping || len(n.content) != 2 {
 		c.fail(n, errors.New("write a constraint as one operator and its operands, such as before: [now, {timestamp: now+10m}]"))
 	}
 	c.array(n, func() {
-		c.id(n.Content[0], uai.KindOperator)
-		operands := n.Content[1:]
-		if operands[0].Kind == yaml.SequenceNode {
-			operands = operands[0].Content
+		operator, operands := c.id(n.content[0], uai.KindOperator), n.content[1:]
+		if operands[0].kind == sequence {
+			operands = operands[0].content
 		}
 		if len(operands) > 3 {
 			c.fail(operands[3], errors.New("an operator has at most three operands: put the rest into a further constraint"))
 		}
+		compared := c.comparedField(operator, operands)
 		for i := range 3 {
-			if i >= len(operands) || isNull(operands[i]) && operands[i].Value != "" {
+			if i >= len(operands) || operands[i].kind == null && operands[i].text != "" {
 				c.write(n, "0")
 			} else {
-				c.operand(operands[i])
+				c.constraintOperand(compared, operands[i])
 			}
 		}
 	})
 }
 
 // operand writes a constraint's operand or a claim's object. It lets a constraint pass as an object, which validation refuses later.
-func (c *composer) operand(n *yaml.Node) {
+func (c *composer) operand(n *node) {
 	if c.err != nil {
 		return
 	}
@@ -237,51 +250,58 @@ func (c *composer) operand(n *yaml.Node) {
 		c.writeJSON(n)
 		return
 	}
-	if n.Kind == yaml.ScalarNode {
+	if n.isSingle() {
 		id := c.id(n, uai.KindAny)
-		if isNumber(n.Value) && c.meantAsNumber(id) {
-			c.fail(n, fmt.Errorf("a bare number is an ID, and %d is no concept's", id))
+		if isNumber(n.text) && c.meantAsNumber(id) {
+			c.fail(n, flaw{uai.BadValue, fmt.Errorf("a bare number is an ID, and %d is no concept's", id)})
 		}
 		if c.err != nil {
-			c.err = fmt.Errorf("%w; for a value, write {%s: %.40q}", c.err, likelyType(n.Value), n.Value)
+			c.err = fmt.Errorf("%w; for a value, write {%s: %.40q}", c.err, c.asKey(likelyType(n.text)), n.text)
 		}
 		return
 	}
-	if n.Kind != yaml.MappingNode || len(n.Content) == 0 {
+	if n.kind != mapping || len(n.content) == 0 {
 		c.fail(n, errors.New("write a label, a number, a claim, or a type with its value, such as {integer: 2} or {list: [a, b]}"))
 		return
 	}
-	key := n.Content[0]
-	_, _, isOperator := c.lookUp(uai.KindOperator, key.Value)
-	types, _, _ := c.lookUp(uai.KindType, key.Value)
+	key := n.content[0]
+	_, _, isOperator := c.lookUp(uai.KindOperator, key.text)
+	types, _, _ := c.lookUp(uai.KindType, key.text)
 	switch {
-	case slices.Contains(claimKeys, key.Value):
+	case slices.Contains(claimKeys, key.text):
 		c.claim(n)
 	case isOperator:
 		c.constraint(n)
-	case len(types) == 0 && !isNumber(key.Value):
-		c.fail(key, fmt.Errorf("no type or operator has the label %.80q: the nearest are %s",
-			key.Value, candidates(c.nearest(key.Value, uai.KindType, uai.KindOperator))))
-	case len(n.Content) > 2:
-		c.fail(n.Content[2], errors.New("a type has one value: put text with a comma in quotes, and write numbers without one"))
+	case key.text == idKey && len(n.content) == 2 && c.idKeyIsFree():
+		c.id(n.content[1], uai.KindAny)
+	case len(types) == 0 && !isNumber(key.text):
+		c.fail(key, flaw{uai.UnknownID, fmt.Errorf("no type or operator has the label %.80q: the nearest are %s",
+			key.text, candidates(c.nearestOfKinds(key.text, uai.KindType, uai.KindOperator)))})
+	case len(n.content) > 2:
+		c.fail(n.content[2], errors.New("a type has one value: put text with a comma in quotes, and write numbers without one"))
 	default:
-		c.array(n, func() { c.typed(c.id(key, uai.KindType), n.Content[1]) })
+		c.array(n, func() { c.typed(c.id(key, uai.KindType), n.content[1]) })
 	}
 }
 
-func (c *composer) typed(typ uai.ID, n *yaml.Node) {
-	if n.Kind == yaml.SequenceNode {
+// asKey returns a key as the source's format has it, for the hint in an error.
+func (c *composer) asKey(key string) string {
+	if c.json != nil {
+		return `"` + key + `"`
+	}
+	return key
+}
+
+func (c *composer) typed(typ uai.ID, n *node) {
+	if n.kind == sequence {
 		c.each(n, c.operand)
 	} else {
 		c.scalar(n, c.registry.Base(typ))
 	}
 }
 
-func (c *composer) provenance(n, sender *yaml.Node) {
-	f := c.fields(n, provenanceKeys, map[string]*yaml.Node{
-		"source": nil, "time": scalarNode("now"), "modality": idNode(uai.ModalityGenerated), "evidence": {Kind: yaml.SequenceNode},
-		"trace": scalarNode(uai.NewTraceID().String()), "policy": idNode(uai.PolicyDefault),
-	})
+func (c *composer) provenance(n, sender *node, defaults map[string]*node) {
+	f := c.members(n, provenanceKeys, defaults)
 	c.array(n, func() {
 		if source := f["source"]; source != nil {
 			c.id(source, uai.KindSource)
@@ -297,13 +317,13 @@ func (c *composer) provenance(n, sender *yaml.Node) {
 			})
 		}
 		c.id(f["modality"], uai.KindModality)
-		c.each(f["evidence"], func(n *yaml.Node) { c.id(n, uai.KindEvidence) })
+		c.each(f["evidence"], func(n *node) { c.id(n, uai.KindEvidence) })
 		c.trace(f["trace"])
 		c.id(f["policy"], uai.KindPolicy)
 	})
 }
 
-func (c *composer) trace(n *yaml.Node) {
+func (c *composer) trace(n *node) {
 	const longest = 44 // the decimal digits of the largest trace ID
 	if isJSON(n) {
 		c.writeJSON(n)
@@ -320,14 +340,14 @@ func (c *composer) trace(n *yaml.Node) {
 	c.write(n, uai.Text(digits).JSON())
 }
 
-func (c *composer) signature(message, n *yaml.Node) {
+func (c *composer) signature(message, n *node) {
 	switch {
 	case n == nil:
 		c.write(message, "[]")
 	case isJSON(n):
 		c.writeJSON(n)
 	default:
-		f := c.fields(n, signatureKeys, nil)
+		f := c.members(n, signatureKeys, nil)
 		c.array(n, func() {
 			c.id(f["method"], uai.KindSignatureMethod)
 			c.scalar(f["value"], uai.TypeText)

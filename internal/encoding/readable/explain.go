@@ -26,29 +26,14 @@ func confidenceWords(confidence float64) string {
 	return "very unsure"
 }
 
-// A printer collects the text of one message.
-type printer struct {
+// An explainer writes one message as text. What nests is written in line, since
+// indenting it would cost its depth for each of its lines.
+type explainer struct {
 	*Vocabulary
 	strings.Builder
 }
 
-func (p *printer) printf(format string, args ...any) { fmt.Fprintf(p, format, args...) }
-
-// sequence prints items in brackets, with commas between them.
-func sequence[T any](p *printer, items []T, item func(T)) {
-	p.printf("[")
-	for i, v := range items {
-		if i > 0 {
-			p.printf(", ")
-		}
-		item(v)
-	}
-	p.printf("]")
-}
-
-// An explainer writes one message as text. What nests is written in line, since
-// indenting it would cost its depth for each of its lines.
-type explainer struct{ printer }
+func (e *explainer) printf(format string, args ...any) { fmt.Fprintf(e, format, args...) }
 
 // Explain returns an encoded message as lines of text, with its constraints
 // evaluated at a time. Whatever the message or a label holds that is not
@@ -58,7 +43,7 @@ func (v *Vocabulary) Explain(message []byte, now time.Time) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	e := explainer{printer{Vocabulary: v}}
+	e := explainer{Vocabulary: v}
 	e.printf("%s from %s to %s\n", e.id(uai.KindAct, m.Act), e.id(uai.KindAgent, m.Sender), e.id(uai.KindAgent, m.Receiver))
 	e.section("Claims", len(m.Claims), func(i int) { e.claim(&m.Claims[i], "\n     ") })
 	signed, signature := e.signature(message, m)
@@ -66,9 +51,10 @@ func (v *Vocabulary) Explain(message []byte, now time.Time) (string, error) {
 	for at := range m.Nodes() {
 		deep = deep || at.Depth > uai.DefaultLimits().Depth
 	}
+	facts := uai.Facts{Now: now, Signed: signed, Registry: v.registry, Fields: v.registry.Fields(m)}
 	e.section("Constraints", len(m.Constraints), func(i int) {
 		e.constraint(&m.Constraints[i])
-		e.printf("\n     %s", verdict(uai.Facts{Now: now, Signed: signed, Registry: v.registry}, m.Act, m.Constraints[i], deep))
+		e.printf("\n     %s", verdict(facts, m.Act, m.Constraints[i], deep))
 	})
 	e.provenance(&m.Provenance)
 	e.printf("Signature: %s\n", signature)
@@ -112,8 +98,14 @@ func (e *explainer) operand(o uai.Operand) {
 	case uai.Scalar:
 		e.printf("%s %s", e.typeName(o.Type), escape(o.JSON()))
 	case uai.List:
-		e.printf("%s ", e.typeName(o.Type))
-		sequence(&e.printer, o.Items, func(item uai.Object) { e.operand(item) })
+		e.printf("%s [", e.typeName(o.Type))
+		for i, item := range o.Items {
+			if i > 0 {
+				e.printf(", ")
+			}
+			e.operand(item)
+		}
+		e.printf("]")
 	case *uai.Claim:
 		e.printf("{")
 		e.claim(o, ", ")

@@ -1,11 +1,16 @@
-// Package readable turns UAI-1 messages into text and YAML for people, and that
-// YAML back into messages.
+// Package readable has UAI-1 messages as people and language models read and write them: with labels in place of IDs.
+//
+// The readable form is one shape in two formats: YAML for files (yaml.go), and JSON for calls. Both are read into nodes (node.go),
+// from which compose.go and fields.go write a message. spell.go goes the other way. explain.go describes a message in
+// words, and schema.go and ontology.go tell callers what they may write.
 package readable
 
 import (
 	"cmp"
 	"fmt"
+	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
@@ -20,6 +25,30 @@ type Vocabulary struct {
 	labels   []uai.Label
 	byText   map[string][]uai.Label
 	own      map[kindedID]string // the labels that stand for one ID
+	agents   Agents              // nil if the labels of agents are indexed like the others
+	large    chan struct{}       // has a value for each large message that is being translated
+}
+
+// Agents has the names of the agents and groups that one reader or writer may know.
+type Agents interface {
+	Name(uai.ID) string // empty for any other
+	ID(name string) (uai.ID, bool)
+}
+
+// Names are a few [Agents].
+type Names map[uai.ID]string
+
+// Name implements [Agents].
+func (n Names) Name(id uai.ID) string { return n[id] }
+
+// ID implements [Agents].
+func (n Names) ID(name string) (uai.ID, bool) {
+	for id, known := range n {
+		if known == name {
+			return id, true
+		}
+	}
+	return 0, false
 }
 
 type kindedID struct {
@@ -28,8 +57,25 @@ type kindedID struct {
 }
 
 // NewVocabulary indexes a registry's labels.
-func NewVocabulary(registry *uai.Registry) *Vocabulary {
-	v := &Vocabulary{registry, registry.Labels(), map[string][]uai.Label{}, map[kindedID]string{}}
+func NewVocabulary(registry *uai.Registry) *Vocabulary { return index(registry, registry.Labels()) }
+
+// NewVocabularyWithoutAgents is [NewVocabulary] for a gateway, where no caller may learn all names. It
+// has only the built-in agents, until [Vocabulary.With] adds others.
+func NewVocabularyWithoutAgents(registry *uai.Registry) *Vocabulary {
+	labels := slices.DeleteFunc(registry.Labels(), func(l uai.Label) bool { return l.Kind == uai.KindAgent && !l.From.Reserved() })
+	return index(registry, slices.Clone(labels)).With(Names(nil))
+}
+
+// With returns a vocabulary that knows these agents, in place of any that it was given before.
+func (v *Vocabulary) With(agents Agents) *Vocabulary {
+	wider := *v
+	wider.agents = agents
+	return &wider
+}
+
+func index(registry *uai.Registry, labels []uai.Label) *Vocabulary {
+	v := &Vocabulary{registry: registry, labels: labels, byText: map[string][]uai.Label{}, own: map[kindedID]string{}}
+	v.large = make(chan struct{}, runtime.GOMAXPROCS(0))
 	for _, l := range v.labels {
 		text := norm.NFC.String(l.Text)
 		v.byText[text] = append(v.byText[text], l)
@@ -38,6 +84,17 @@ func NewVocabulary(registry *uai.Registry) *Vocabulary {
 		}
 	}
 	return v
+}
+
+// pace lets only as many large messages be translated at once as there are processors, and returns what ends this one's turn. Their
+// nodes take up to 25 times their size, and more of them at once would finish no sooner.
+func (v *Vocabulary) pace(size int) (done func()) {
+	const small = 16 << 10
+	if size <= small {
+		return func() {}
+	}
+	v.large <- struct{}{}
+	return func() { <-v.large }
 }
 
 // fits reports whether a slot that calls for one kind takes another.
@@ -52,11 +109,63 @@ func (v *Vocabulary) labelsOf(slot uai.Kind, id uai.ID) (labels []string) {
 		if kind > uai.KindConcept && slot == uai.KindAny && (v.registry.Has(uai.KindAgent, id) || v.registry.Has(uai.KindConcept, id)) {
 			break
 		}
-		if label := cmp.Or(v.own[kindedID{kind, id}], v.registry.Label(kind, id)); fits(slot, kind) && label != "" && !slices.Contains(labels, label) {
+		if label := v.label(kind, id); fits(slot, kind) && label != "" && !slices.Contains(labels, label) {
 			labels = append(labels, label)
 		}
 	}
 	return labels
+}
+
+func (v *Vocabulary) label(kind uai.Kind, id uai.ID) string {
+	if kind == uai.KindAgent && v.agents != nil && !id.Reserved() {
+		return v.agents.Name(id)
+	}
+	return cmp.Or(v.own[kindedID{kind, id}], v.registry.Label(kind, id))
+}
+
+// name returns the label that gives an ID back, or else its number.
+func (v *Vocabulary) name(slot uai.Kind, id uai.ID) string {
+	const longest = 200 // YAML limits the length of a key
+	if labels := v.labelsOf(slot, id); len(labels) == 1 && !isNumber(labels[0]) && len(labels[0]) <= longest {
+		if _, again, ok := v.lookUp(slot, labels[0]); ok && again == id {
+			return labels[0]
+		}
+	}
+	return fmt.Sprint(id)
+}
+
+// fieldNamed returns the typed relation whose label a node is, or nil. In YAML, which editors save, any Unicode form of the label will do.
+func (v *Vocabulary) fieldNamed(n *node) *uai.TypedRelation {
+	if n.kind != word && n.kind != quoted {
+		return nil
+	}
+	if t := v.registry.TypedByLabel(n.text); t != nil || n.kind == quoted {
+		return t
+	}
+	for _, l := range v.byText[norm.NFC.String(n.text)] {
+		if t := v.registry.Typed(l.From); t != nil && l.Kind == uai.KindRelation {
+			return t
+		}
+	}
+	return nil
+}
+
+func (v *Vocabulary) noField(label string) error {
+	nearest := v.nearest(label, func(l uai.Label) bool { return l.Kind == uai.KindRelation && v.registry.Typed(l.From) != nil })
+	if len(nearest) == 0 {
+		return flaw{uai.UnknownID, fmt.Errorf("there is no field %.80q, since no ontology here has a typed relation", label)}
+	}
+	labels := make([]string, len(nearest))
+	for i, l := range nearest {
+		labels[i] = strconv.Quote(l.Text)
+	}
+	return flaw{uai.UnknownID, fmt.Errorf("there is no field %.80q: the nearest are %s", label, strings.Join(labels, ", "))}
+}
+
+// idKeyIsFree reports whether {id: WORD} is an ID, as it is unless an ontology has a type with that label.
+func (v *Vocabulary) idKeyIsFree() bool {
+	types, _, _ := v.lookUp(uai.KindType, idKey)
+	return len(types) == 0
 }
 
 func isNumber(text string) bool { return text != "" && strings.Trim(text, "0123456789") == "" }
@@ -75,8 +184,16 @@ func (v *Vocabulary) meantAsNumber(id uai.ID) bool {
 // lookUp returns the labels with this text that a slot takes, and their ID. It sets ok only if they all stand for that one ID.
 func (v *Vocabulary) lookUp(slot uai.Kind, text string) (found []uai.Label, id uai.ID, ok bool) {
 	found = slices.DeleteFunc(slices.Clone(v.byText[norm.NFC.String(text)]), func(l uai.Label) bool { return !fits(slot, l.Kind) })
+	if v.agents != nil && fits(slot, uai.KindAgent) {
+		if agent, known := v.agents.ID(text); known {
+			found = append(found, uai.Label{Text: text, Kind: uai.KindAgent, From: agent, To: agent})
+		}
+	}
 	if len(found) == 0 {
 		return nil, 0, false
+	}
+	if t := v.registry.TypedByLabel(text); t != nil && slot == uai.KindRelation { // it may be called "class" or "state", as built-in ones are
+		return found, t.ID, true
 	}
 	id = found[0].From
 	return found, id, !slices.ContainsFunc(found, func(l uai.Label) bool { return l.From != id || l.To != id })
@@ -84,6 +201,14 @@ func (v *Vocabulary) lookUp(slot uai.Kind, text string) (found []uai.Label, id u
 
 // resolve reads a decimal number or a label.
 func (v *Vocabulary) resolve(slot uai.Kind, text string) (uai.ID, error) {
+	id, err := v.find(slot, text)
+	if err != nil {
+		return 0, flaw{uai.UnknownID, err}
+	}
+	return id, nil
+}
+
+func (v *Vocabulary) find(slot uai.Kind, text string) (uai.ID, error) {
 	if isNumber(text) {
 		return uai.DecimalID(text)
 	}
@@ -94,7 +219,7 @@ func (v *Vocabulary) resolve(slot uai.Kind, text string) (uai.ID, error) {
 	case len(found) > 0:
 		return 0, fmt.Errorf("%q is ambiguous: write the number of %s", text, candidates(found))
 	}
-	if nearest := v.nearest(text, slot); len(nearest) > 0 {
+	if nearest := v.nearestOfKinds(text, slot); len(nearest) > 0 {
 		return 0, fmt.Errorf("no %s has the label %.80q%s: the nearest are %s", slot, text, v.elsewhere(text), candidates(nearest))
 	}
 	return 0, fmt.Errorf("no %s has the label %.80q%s: write a number, or give the ontology", slot, text, v.elsewhere(text))
@@ -107,14 +232,20 @@ func (v *Vocabulary) elsewhere(text string) string {
 	return ""
 }
 
-// nearest returns the few labels of these kinds that are spelled most like text.
-func (v *Vocabulary) nearest(text string, slots ...uai.Kind) []uai.Label {
+func (v *Vocabulary) nearestOfKinds(text string, slots ...uai.Kind) []uai.Label {
+	return v.nearest(text, func(l uai.Label) bool {
+		return slices.ContainsFunc(slots, func(slot uai.Kind) bool { return fits(slot, l.Kind) })
+	})
+}
+
+// nearest returns the few wanted labels that are spelled most like text.
+func (v *Vocabulary) nearest(text string, wanted func(uai.Label) bool) []uai.Label {
 	const most, compared = 5, 80
 	fold := func(s string) string { return strings.ToLower(s[:min(len(s), compared)]) }
 	var labels []uai.Label
 	distances := map[uai.Label]int{}
 	for _, l := range v.labels {
-		if slices.ContainsFunc(slots, func(slot uai.Kind) bool { return fits(slot, l.Kind) }) {
+		if wanted(l) {
 			labels, distances[l] = append(labels, l), levenshtein.ComputeDistance(fold(text), fold(l.Text))
 		}
 	}

@@ -30,6 +30,7 @@ func FromCard(c *capability.Card) *pb.Card {
 		out.Skills = append(out.Skills, &pb.Skill{
 			Id: s.ID, Name: s.Name, Description: s.Description, Tags: s.Tags, Examples: s.Examples,
 			InputModes: s.InputModes, OutputModes: s.OutputModes, Relations: ConvertIDs[uint64](s.Relations), Requires: s.Requires,
+			Required: ConvertIDs[uint64](s.Required), Gives: ConvertIDs[uint64](s.Gives),
 		})
 	}
 	return out
@@ -51,6 +52,7 @@ func ToCard(c *pb.Card) capability.Card {
 		out.Skills = append(out.Skills, capability.Skill{
 			ID: s.GetId(), Name: s.GetName(), Description: s.GetDescription(), Tags: s.GetTags(), Examples: s.GetExamples(),
 			InputModes: s.GetInputModes(), OutputModes: s.GetOutputModes(), Relations: ConvertIDs[uai.ID](s.GetRelations()), Requires: s.GetRequires(),
+			Required: ConvertIDs[uai.ID](s.GetRequired()), Gives: ConvertIDs[uai.ID](s.GetGives()),
 		})
 	}
 	return out

@@ -24,6 +24,7 @@ type Agent struct {
 	Settings     capability.Card
 	DefaultSkill string
 	CardURL      string
+	Vocabulary   *uai.Registry // which tells the typed relations on a card that it registers; may be nil
 
 	// EnforcedModes, for an agent behind a peer, has the modes that its own gateway
 	// enforces. It is nil if those are the ones in Settings.
@@ -66,6 +67,7 @@ func (a *Agent) register(registered *capability.Card) {
 	var card, modes *capability.Card
 	if registered != nil {
 		card = new(a.Settings.Over(registered))
+		a.takeFields(card, registered)
 	}
 	if registered != nil && (registered.AdvisoryModes || a.TasksOnly) {
 		modes = a.Settings.OnlyModes()
@@ -75,6 +77,26 @@ func (a *Agent) register(registered *capability.Card) {
 	}
 	a.modes.Store(modes)
 	a.card.Store(card)
+}
+
+// takeFields gives each skill of the settings that names no relation the fields that the agent has registered for it. So an
+// operator who only gives a skill scopes does not take its types away.
+func (a *Agent) takeFields(card, registered *capability.Card) {
+	for i := range a.Settings.Skills {
+		skill, theirs := &card.Skills[i], registered.Skill(card.Skills[i].ID)
+		if theirs == nil || a.Vocabulary == nil {
+			continue
+		}
+		if len(skill.Relations) == 0 {
+			skill.Relations, skill.Required = nil, theirs.Required
+			for _, t := range theirs.Takes(a.Vocabulary).Allowed {
+				skill.Relations = append(skill.Relations, t.ID)
+			}
+		}
+		if len(skill.Gives) == 0 {
+			skill.Gives = theirs.Gives
+		}
+	}
 }
 
 // Skills returns the skills on the agent's card.

@@ -55,11 +55,12 @@ var UpstreamBindings = append(slices.Clip(Bindings), Legacy)
 type Upstream struct {
 	Binding  a2a.TransportProtocol // the only one in its card; JSON-RPC if empty
 	Execute  func(*Execution)
-	Polled   bool         // it does not stream
-	Unlisted bool         // it does not list its tasks
-	TLS      *tls.Config  // nil for plain HTTP and gRPC
-	Wrap     Middleware   // may be nil
-	Refuse   func() error // may be nil; its error answers a gRPC call
+	Polled   bool                 // it does not stream
+	Unlisted bool                 // it does not list its tasks
+	TLS      *tls.Config          // nil for plain HTTP and gRPC
+	Wrap     Middleware           // may be nil
+	Refuse   func() error         // may be nil; its error answers a gRPC call
+	EditCard func(*a2a.AgentCard) // may be nil
 
 	// MaxHeaderSize is the most bytes that it takes as a gRPC call's headers, if it is not 0.
 	MaxHeaderSize uint32
@@ -198,6 +199,9 @@ func (u *Upstream) Start(t testing.TB) *Upstream {
 	default:
 		offered.ProtocolBinding = a2a.TransportProtocolJSONRPC
 		mux.Handle("/a2a", a2asrv.NewJSONRPCHandler(handler))
+	}
+	if u.EditCard != nil {
+		u.EditCard(card)
 	}
 	mux.Handle(a2asrv.WellKnownAgentCardPath, cardHandler(card))
 	u.CardURL = web.URL + a2asrv.WellKnownAgentCardPath

@@ -22,8 +22,9 @@ import (
 
 // A signedCard is an agent's card, ready to be served.
 type signedCard struct {
-	source *capability.Card
-	agent  uai.ID
+	source     *capability.Card
+	vocabulary *uai.Registry // from which its schemas are
+	agent      uai.ID
 
 	current cardDocument // with the fields of version 1.0 alone
 	legacy  cardDocument // of version 0.3, with the fields of 1.0 too: some clients of 1.0 fetch a card without naming a version
@@ -50,14 +51,10 @@ func (c *signedCard) in(version string) cardDocument {
 // serveCard answers a request for an agent card, and needs no token. It shows a card if the agent that
 // the caller's certificate names may send to the card's agent.
 func (s *Server) serveCard(w http.ResponseWriter, r *http.Request) {
-	peer := listener.CallOf(r.Context()).Peer
-	var agent *directory.Agent
-	if name := r.PathValue("name"); name != "" {
-		agent = s.agentNamed(name)
-		if agent == nil || !discovery.Sees(peer.Client, peer.Grants, agent) {
-			noAgent().writeREST(w)
-			return
-		}
+	agent := s.agentSeenBy(r)
+	if agent == nil && r.PathValue("name") != "" {
+		noAgent().writeREST(w)
+		return
 	}
 	card, f := s.cardOf(r.Context(), agent)
 	if f != nil {
@@ -70,6 +67,18 @@ func (s *Server) serveCard(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Vary", a2a.SvcParamVersion)
 	w.Header().Set("ETag", document.etag)
 	http.ServeContent(w, r, "", s.lastModified(r.Context(), card), bytes.NewReader(document.json))
+}
+
+// agentSeenBy returns the agent in a request's path, or nil unless the agent that the caller's certificate names may know of it.
+func (s *Server) agentSeenBy(r *http.Request) *directory.Agent {
+	peer, name := listener.CallOf(r.Context()).Peer, r.PathValue("name")
+	if name == "" {
+		return nil
+	}
+	if agent := s.agentNamed(name); agent != nil && discovery.Sees(peer.Client, peer.Grants, agent) {
+		return agent
+	}
+	return nil
 }
 
 // getExtendedAgentCard returns the ordinary card, since that is shown only to known callers anyway.
@@ -101,15 +110,16 @@ func (s *Server) cardOf(ctx context.Context, agent *directory.Agent) (*signedCar
 	settings.mu.Lock()
 	signed := settings.cards[id]
 	settings.mu.Unlock()
-	if signed != nil && signed.source == source {
+	vocabulary := s.Core.Registry.Current().Vocabulary
+	if signed != nil && signed.source == source && signed.vocabulary == vocabulary {
 		return signed, nil
 	}
-	signed, err := settings.sign(ctx, s.describe(&settings.Settings, agent, source))
+	signed, err := settings.sign(ctx, s.describe(&settings.Settings, agent, source, vocabulary))
 	if err != nil {
 		s.Log.Error("a card cannot be signed", "error", err)
 		return nil, fail(a2a.ErrInternalError, "Tell the operator: the card cannot be signed.")
 	}
-	signed.source, signed.agent = source, id
+	signed.source, signed.vocabulary, signed.agent = source, vocabulary, id
 	settings.mu.Lock()
 	defer settings.mu.Unlock()
 	settings.cards[id] = signed

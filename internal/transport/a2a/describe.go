@@ -29,7 +29,7 @@ const (
 
 // describe returns an agent's card, or for nil the gateway's, in the SDK's form. It gives every required field a value:
 // an empty one is left out by some verifiers and not by others, which breaks the signature.
-func (s *Server) describe(at *Settings, agent *directory.Agent, source *capability.Card) *a2a.AgentCard {
+func (s *Server) describe(at *Settings, agent *directory.Agent, source *capability.Card, vocabulary *uai.Registry) *a2a.AgentCard {
 	name, base, tenant, scopes := s.Core.Registry.Current().Name, at.PublicURL, "", []string{auth.ScopeDiscover}
 	if agent != nil {
 		name, base, tenant = agent.Name, AgentURL(at.PublicURL, agent.Name), agent.Name
@@ -39,10 +39,13 @@ func (s *Server) describe(at *Settings, agent *directory.Agent, source *capabili
 		if len(modes) == 0 {
 			modes = capability.Modes{"text/plain", "application/json", "*/*"}
 		}
-		if agent == nil || agent.TasksOnly || slices.ContainsFunc(modes, a2aconv.IsUAI) {
-			return modes
+		if agent != nil && !agent.TasksOnly && !slices.ContainsFunc(modes, a2aconv.IsUAI) {
+			modes = append(slices.Clip(modes), uai.MediaType)
 		}
-		return append(slices.Clip(modes), uai.MediaType)
+		if agent != nil && len(vocabulary.TypedRelations()) > 0 && !slices.ContainsFunc(modes, provenance.IsReadable) {
+			modes = append(slices.Clip(modes), uai.ReadableMediaType)
+		}
+		return modes
 	}
 	explained := map[string]string{}
 	requirements := func(scopes []string, purpose string) a2a.SecurityRequirementsOptions {
@@ -72,10 +75,7 @@ func (s *Server) describe(at *Settings, agent *directory.Agent, source *capabili
 			URI: e.URI, Description: e.Description, Required: e.Required, Params: a2aconv.Object(e.Params),
 		})
 	}
-	skills := source.Skills
-	if len(skills) == 0 { // A2A requires a skill, and an agent without skills is given a task for any skill
-		skills = []capability.Skill{{ID: "default", Description: "Whatever the agent does"}}
-	}
+	skills := skillsShown(source)
 	card.Skills = make([]a2a.AgentSkill, len(skills))
 	for i, skill := range skills {
 		shown := &card.Skills[i]
@@ -89,6 +89,7 @@ func (s *Server) describe(at *Settings, agent *directory.Agent, source *capabili
 			shown.SecurityRequirements = requirements(slices.Concat(scopes, skill.Requires), "Use the skill "+skill.ID)
 		}
 	}
+	addSchemas(card, skills, vocabulary, base)
 	card.SecuritySchemes = a2a.NamedSecuritySchemes{
 		certificateScheme: a2a.MutualTLSSecurityScheme{Description: "A certificate that is registered with the gateway"},
 		tokenScheme: a2a.OAuth2SecurityScheme{
@@ -100,6 +101,14 @@ func (s *Server) describe(at *Settings, agent *directory.Agent, source *capabili
 		card.SecuritySchemes[tokenScheme] = a2a.HTTPAuthSecurityScheme{Description: "An access token from the caller's issuer", Scheme: "Bearer", BearerFormat: "JWT"}
 	}
 	return card
+}
+
+// skillsShown returns a card's skills. A2A requires one, and an agent without skills is given a task for any skill.
+func skillsShown(card *capability.Card) []capability.Skill {
+	if len(card.Skills) == 0 {
+		return []capability.Skill{{ID: "default", Description: "Whatever the agent does"}}
+	}
+	return card.Skills
 }
 
 func withoutEmpty(list []string) []string {

@@ -39,6 +39,8 @@ func (s *Server) Mount(mux *http.ServeMux) {
 	}
 	handle("GET "+a2aconv.AgentsPath+"/{name}", s.serveCard)     // the Go SDK takes a URL with a path for the card's own
 	handle("POST "+a2aconv.AgentsPath+"/{name}", s.serveJSONRPC) // as clients do that are given a URL and read no card
+	handle("GET "+a2aconv.SchemaPattern, s.serveSchema)
+	handle("GET "+a2aconv.OntologyPath, s.serveOntology)
 	handle("GET "+a2aconv.AgentsPath, s.serveDiscover)
 	handle("GET "+a2aconv.AgentsPath+":watch", s.serveWatch)
 }

@@ -10,8 +10,10 @@ import (
 
 	"github.com/uaigateway/uai-gateway/capability"
 	"github.com/uaigateway/uai-gateway/internal/encoding/a2aconv"
+	"github.com/uaigateway/uai-gateway/internal/encoding/readable"
 	"github.com/uaigateway/uai-gateway/internal/encoding/wire"
 	"github.com/uaigateway/uai-gateway/internal/memory"
+	"github.com/uaigateway/uai-gateway/internal/registry"
 	"github.com/uaigateway/uai-gateway/internal/store"
 	"github.com/uaigateway/uai-gateway/internal/task"
 	"github.com/uaigateway/uai-gateway/internal/task/tasks"
@@ -25,6 +27,7 @@ import (
 // [memory.ErrShort].
 type renderer struct {
 	tasks    *tasks.Service
+	snapshot *registry.Snapshot // for the labels of the readable form
 	task     *task.Task
 	legacy   bool
 	overGRPC bool
@@ -35,7 +38,7 @@ type renderer struct {
 }
 
 func (s *Server) renderer(c *call, t *task.Task, meter *memory.Meter) *renderer {
-	return &renderer{tasks: s.Core.Tasks, task: t, legacy: c.legacy, overGRPC: c.overGRPC, meter: meter}
+	return &renderer{tasks: s.Core.Tasks, snapshot: s.Core.Registry.Current(), task: t, legacy: c.legacy, overGRPC: c.overGRPC, meter: meter}
 }
 
 // contextID returns the name that the caller gave the context, if it gave one.
@@ -98,22 +101,24 @@ func (r *renderer) each(span task.Span, messagesOnly bool, visit func(*event) er
 	return nil
 }
 
-// parts returns the parts of an event's message. The event's UAI-1 message is the first of them if the caller has asked
-// for that media type, or if it takes any type and would otherwise miss something.
+// parts returns the parts of an event's message. Its UAI-1 message comes first, in each form that the caller is to see.
 func (r *renderer) parts(e *event) []provenance.Part {
-	if e.composed {
-		return e.said
-	}
 	m, err := uai.Parse(e.Message)
-	if err != nil {
+	if err != nil || e.composed && capability.IsStandIn(m) {
 		return e.said
 	}
-	parts, modes := e.said, capability.Modes(r.task.OutputModes)
+	parts := e.said
 	reported, notAnError := uai.ReadError(m)
 	if notAnError == nil && len(parts) == 0 && e.Role != task.ByCaller {
 		parts = []provenance.Part{provenance.TextPart(reported.Revision)}
 	}
-	if slices.ContainsFunc(modes, a2aconv.IsUAI) || modes.Covers(uai.MediaType) && (r.task.Native || notAnError != nil && capability.SaysMore(m)) {
+	asUAI, asReadable := r.formsOf(e, m, notAnError == nil)
+	if asReadable {
+		s, owner, agent := r.snapshot, r.task.Owner.Agent, r.task.Agent
+		form, _ := s.Readable(readable.Names{owner: s.NameOf(owner), agent: s.NameOf(agent)}).JSON(e.Message) // it was just parsed
+		parts = append([]provenance.Part{a2aconv.ReadablePart(form, r.overGRPC)}, parts...)
+	}
+	if asUAI {
 		own := provenance.Part{Kind: provenance.Text, MediaType: uai.MediaType, Data: e.Message}
 		if r.legacy { // whose text has no media type
 			own.Kind = provenance.File
@@ -121,6 +126,25 @@ func (r *renderer) parts(e *event) []provenance.Part {
 		parts = append([]provenance.Part{own}, parts...)
 	}
 	return parts
+}
+
+// formsOf returns whether the caller is shown an event's message as it is, and in the readable form. The caller gets each form that it has
+// asked for. If it has named neither, it gets the one that it wrote in, or else the one without which it would miss something.
+func (r *renderer) formsOf(e *event, m *uai.Message, isError bool) (asUAI, asReadable bool) {
+	modes := capability.Modes(r.task.OutputModes)
+	asUAI, asReadable = slices.ContainsFunc(modes, a2aconv.IsUAI), slices.ContainsFunc(modes, provenance.IsReadable)
+	says := !isError && capability.SaysMore(m)
+	switch {
+	case e.composed && e.Role == task.ByCaller: // as the caller wrote it
+		return false, true
+	case asUAI || asReadable:
+		return asUAI, asReadable && !capability.IsStandIn(m)
+	case r.task.Native && modes.Covers(uai.MediaType):
+		return true, false
+	case r.task.Readable && says || capability.SaysMore(m) && r.snapshot.ValidIDs.Fields(m) != nil:
+		return false, true
+	}
+	return says && modes.Covers(uai.MediaType), false
 }
 
 // canHaveMessage reports false for an event that has only chunks of artifacts.
@@ -223,7 +247,7 @@ func (s *Server) Notifications(ctx context.Context, held *memory.Reservation, t 
 	}
 	size := 0
 	err = held.Run(ctx, func(meter *memory.Meter) error {
-		r := &renderer{tasks: s.Core.Tasks, task: t, legacy: hook.Legacy, meter: meter}
+		r := &renderer{tasks: s.Core.Tasks, snapshot: s.Core.Registry.Current(), task: t, legacy: hook.Legacy, meter: meter}
 		n, size = webhook.Notice{Owner: s.Core.Registry.Registrations.AccountOf(t.Owner.Agent)}, 0
 		events, trace, err := r.notified(number)
 		n.Trace = trace

@@ -33,6 +33,11 @@ var rules = map[string]rule{
 	pb.Gateway_ReadTask_FullMethodName:  {token: true, follows: true},
 	pb.Gateway_NoteTask_FullMethodName:  {token: true},
 
+	// These reveal no agent that the caller may not send to.
+	pb.Gateway_Compose_FullMethodName:     {token: true},
+	pb.Gateway_Explain_FullMethodName:     {token: true},
+	pb.Gateway_GetOntology_FullMethodName: {token: true},
+
 	pb.Gateway_ListAuthTasks_FullMethodName:  {token: true, scope: auth.ScopeReceive},
 	pb.Gateway_ReportUpstream_FullMethodName: {token: true, scope: auth.ScopeReceive, outlasts: true},
 

@@ -162,6 +162,7 @@ func (m *Monitor) useCard(ctx context.Context) error {
 			m.Log.Warn("every task needs what any skill requires, since an A2A server cannot be held to one skill: move those scopes to the agent's own requires")
 		}
 		m.remote.Name.Store(&found.Name)
+		m.remote.Card.Store(listed)
 		m.registered = listed
 	}
 	if old := m.remote.Server(); old == nil || old.Endpoint != at {

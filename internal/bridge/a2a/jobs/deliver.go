@@ -255,7 +255,11 @@ func (j *job) newMessage(ctx context.Context) (*rpc.Message, error) {
 		m.Head.ContextID = cmp.Or(j.note.Context, uuidOf("bridge context %q", j.turn.Task.Context))
 	}
 	if j.saysMore {
-		m.Head.Parts = []provenance.Part{{Kind: provenance.Text, MediaType: uai.MediaType, Data: e.Message}}
+		own, err := j.messagePart(ctx)
+		if err != nil {
+			return nil, err
+		}
+		m.Head.Parts = []provenance.Part{own}
 	}
 	for _, id := range e.Task.References {
 		t, err := j.agent.TaskStatus(ctx, id)
@@ -269,6 +273,15 @@ func (j *job) newMessage(ctx context.Context) (*rpc.Message, error) {
 		}
 	}
 	return m, nil
+}
+
+// messagePart returns the turn's UAI-1 message for the server. It is in the readable form, unless the server's card lists UAI-1 itself.
+func (j *job) messagePart(ctx context.Context) (provenance.Part, error) {
+	if j.remote.TakesUAI(j.turn.Task.Skill) {
+		return provenance.Part{Kind: provenance.Text, MediaType: uai.MediaType, Data: j.turn.Envelope.Message}, nil
+	}
+	form, err := j.agent.Explain(ctx, j.turn.Delivery)
+	return a2aconv.ReadablePart(form, j.remote.Server().Binding == a2a.TransportProtocolGRPC), err
 }
 
 // uuidOf derives an ID for the server from the gateway's, which it does not reveal.

@@ -119,6 +119,7 @@ func (j *job) afterEnding(ctx context.Context, s a2aconv.Status) (rest a2aconv.S
 type progressRun struct {
 	after, last uint64 // the event before the first of them, and the last of them
 	isLatest    bool   // nothing has followed them
+	form        []byte // the last readable form among them, or nil
 }
 
 func (j *job) takeMessage(ctx context.Context, m *a2aconv.Message) error {
@@ -129,13 +130,13 @@ func (j *job) takeMessage(ctx context.Context, m *a2aconv.Message) error {
 		return err
 	}
 	if !j.progress.isLatest {
-		j.progress.after = j.turn.Events()
+		j.progress.after, j.writer.LastForm = j.turn.Events(), nil
 	}
 	err := j.writer.Status(ctx, provenance.Working, m)
 	if err == nil {
 		err = j.writer.Flush(ctx)
 	}
-	j.progress.last, j.progress.isLatest = j.turn.Events(), true
+	j.progress.last, j.progress.isLatest, j.progress.form = j.turn.Events(), true, j.writer.LastForm
 	return err
 }
 
@@ -160,14 +161,19 @@ func (j *job) concludeWithProgress(ctx context.Context, s a2aconv.Status) error 
 			}
 			size += addProgress(answer, e, j.turn.Task)
 		}
-		if !head.Append {
-			return j.conclude(ctx, s, answer)
+		if head.Append {
+			head.Last = true
+			if err := flush(); err != nil {
+				return err
+			}
 		}
-		head.Last = true
-		if err := flush(); err != nil {
-			return err
+		if j.progress.form != nil {
+			answer.Parts = append(answer.Parts, provenance.ReadablePart(j.progress.form))
 		}
-		return j.conclude(ctx, s, nil)
+		if len(answer.Parts) == 0 && head.Append {
+			answer = nil
+		}
+		return j.conclude(ctx, s, answer)
 	})
 }
 

@@ -141,7 +141,7 @@ func (j *job) fail(ctx context.Context, err error) error {
 func (j *job) takeInput() {
 	e, m := &j.turn.Envelope, j.turn.Message
 	number, envelopeID := j.turn.Number, e.ID
-	j.saysMore = len(e.Parts) == 0 || capability.SaysMore(m)
+	j.saysMore = len(e.Parts) == 0 || capability.SaysMore(m) || j.turn.Origin.Composed && !capability.IsStandIn(m)
 	j.input = j.remote.NewInput(slices.Clone(e.Parts), func(ctx context.Context) ([]provenance.Part, error) {
 		logged, err := j.agent.TaskEvent(ctx, j.caller.Task, number)
 		if err != nil {

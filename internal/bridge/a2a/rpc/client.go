@@ -13,16 +13,19 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 
+	"github.com/uaigateway/uai-gateway/capability"
 	"github.com/uaigateway/uai-gateway/internal/bridge/a2a/cards"
 	"github.com/uaigateway/uai-gateway/internal/bridge/a2a/replies"
 	"github.com/uaigateway/uai-gateway/internal/bridge/upstream"
 	"github.com/uaigateway/uai-gateway/internal/chans"
+	"github.com/uaigateway/uai-gateway/internal/encoding/a2aconv"
 )
 
 // A Client calls one A2A server. It is safe for concurrent use.
@@ -36,6 +39,8 @@ type Client struct {
 	// the size of an envelope before the first task.
 	Name        atomic.Pointer[string]
 	MaxEnvelope atomic.Int64
+
+	Card atomic.Pointer[capability.Card] // the server's own, from before the first [Client.SetEndpoint] on
 
 	active     atomic.Pointer[Server]
 	loggedDown atomic.Bool
@@ -53,6 +58,15 @@ func NewClient(o *upstream.Options) *Client {
 
 // Server returns the endpoint that calls go to, or nil before the first [Client.SetEndpoint].
 func (c *Client) Server() *Server { return c.active.Load() }
+
+// TakesUAI reports whether the server's card names UAI-1's own media type as input: for all skills, for this one, or for any if this is none of them.
+func (c *Client) TakesUAI(skill string) bool {
+	card := c.Card.Load()
+	lists := func(s capability.Skill) bool {
+		return (s.ID == skill || card.Skill(skill) == nil) && slices.ContainsFunc(s.InputModes, a2aconv.IsUAI)
+	}
+	return slices.ContainsFunc(card.InputModes, a2aconv.IsUAI) || slices.ContainsFunc(card.Skills, lists)
+}
 
 // SetEndpoint sends later calls to an endpoint. Calls that are under way end by themselves.
 func (c *Client) SetEndpoint(at cards.Endpoint) {

@@ -67,6 +67,9 @@ func (w *Writer) recognizeUnnamed(shown []provenance.Chunk) {
 // and replaces one that differs otherwise.
 func (w *Writer) Reconcile(ctx context.Context, t *a2aconv.Task) error {
 	shown := replies.NamedArtifacts(t, replies.UnnamedID)
+	for i := range shown {
+		shown[i] = w.noteTyped(shown[i])
+	}
 	w.recognizeUnnamed(shown)
 	unfolded := w.summary.unfold(shown)
 	if !unfolded && !w.mayRepeat(shown) {
@@ -83,7 +86,7 @@ func (w *Writer) Reconcile(ctx context.Context, t *a2aconv.Task) error {
 		if !differs {
 			continue
 		}
-		if err := w.Chunk(ctx, missing); err != nil {
+		if err := w.writeChunk(ctx, missing); err != nil {
 			return err
 		}
 	}
@@ -119,6 +122,10 @@ func missingOf(whole provenance.Chunk, logged *artifactSum) (missing provenance.
 
 // Chunk sends a chunk in as many envelopes as it takes, or adds it to one that waits.
 func (w *Writer) Chunk(ctx context.Context, c provenance.Chunk) error {
+	return w.writeChunk(ctx, w.noteTyped(c))
+}
+
+func (w *Writer) writeChunk(ctx context.Context, c provenance.Chunk) error {
 	whole := c.Of(c.Parts...)
 	if len(c.Parts) > 0 && len(w.queued) == 0 && w.outbox.canShare(whole, min(maxSharedSize, w.MaxEnvelope/2)) {
 		w.outbox.share(whole)

@@ -69,6 +69,9 @@ type Writer struct {
 	Messages   int                       // how many of the server's messages were written
 	queued     map[string]jsontext.Value // of the task's metadata; goes with the next message
 	queuedSize int                       // in bytes of JSON
+
+	typed    typedArtifact
+	LastForm []byte // the readable form in the latest message of progress that had one, or nil
 }
 
 // CheckLog returns [ErrSuperseded] if the turn has ended, and another job has since added to the task's log.
@@ -169,7 +172,11 @@ func (w *Writer) Status(ctx context.Context, state provenance.TaskState, m *a2ac
 		}
 	}
 	if m == nil {
-		return w.sendParts(ctx, state, provenance.Envelope{})
+		own, err := w.typedResult(ctx, state)
+		if err != nil {
+			return err
+		}
+		return w.sendAs(ctx, state, own, provenance.Envelope{})
 	}
 	w.Messages++
 	if len(m.Parts) > provenance.MaxParts || len(m.Parts) > 1 && (&provenance.Envelope{Parts: m.Parts}).Size() > w.MaxEnvelope {
@@ -184,11 +191,15 @@ func (w *Writer) messageAsArtifact(ctx context.Context, state provenance.TaskSta
 	if err := w.Chunk(ctx, provenance.Chunk{Artifact: head, Parts: m.Parts}); err != nil {
 		return err
 	}
-	return w.sendParts(ctx, state, provenance.Envelope{ID: digestOf(m) + "-" + rand.Text()})
+	own, err := w.typedResult(ctx, state)
+	if err != nil {
+		return err
+	}
+	return w.sendAs(ctx, state, own, provenance.Envelope{ID: digestOf(m) + "-" + rand.Text()})
 }
 
 // message writes a server's message. A UAI-1 part in it becomes the envelope's own message if it is valid, goes from the
-// agent to the owner, and has an act that gives the same state.
+// agent to the owner, and has an act that gives the same state. Failing that, a part in the readable form does.
 func (w *Writer) message(ctx context.Context, state provenance.TaskState, m *a2aconv.Message) error {
 	parts := slices.Clone(m.Parts)
 	e := provenance.Envelope{ID: digestOf(m) + "-" + rand.Text(), Metadata: m.Metadata, Extensions: m.Extensions}
@@ -198,15 +209,19 @@ func (w *Writer) message(ctx context.Context, state provenance.TaskState, m *a2a
 			if err := w.flushMessages(ctx); err != nil { // so that a refusal can only be of this message
 				return err
 			}
-			e.Message, e.Parts = parts[i].Data, asContent(slices.Concat(parts[:i], parts[i+1:]))
+			e.Message, e.Parts = parts[i].Data, asPlainJSON(asContent(slices.Concat(parts[:i], parts[i+1:])))
 			err := w.send(ctx, state, own, e)
 			if _, refused := errors.AsType[*uai.Error](err); !refused || HasEnded(err) {
 				return err
 			}
 		}
 	}
+	own, parts, err := w.takeReadable(ctx, state, parts)
+	if err != nil {
+		return err
+	}
 	e.Message, e.Parts = nil, asContent(parts)
-	return w.sendParts(ctx, state, e)
+	return w.sendAs(ctx, state, own, e)
 }
 
 func isUAI(p provenance.Part) bool { return a2aconv.IsUAI(p.MediaType) }
@@ -231,6 +246,17 @@ func asContent(parts []provenance.Part) []provenance.Part {
 func (w *Writer) sendParts(ctx context.Context, state provenance.TaskState, e provenance.Envelope) error {
 	reply := w.Turn.Message.Reply(w.Turn.Task.Agent, acts[state][0])
 	return w.send(ctx, state, capability.StandFor(reply, "", e.Parts), e)
+}
+
+// sendAs sends an envelope with a message of the server's own, or for nil as [Writer.sendParts] does.
+func (w *Writer) sendAs(ctx context.Context, state provenance.TaskState, own *uai.Message, e provenance.Envelope) (err error) {
+	if own == nil {
+		return w.sendParts(ctx, state, e)
+	}
+	if e.Message, err = own.Encode(); err != nil {
+		return err
+	}
+	return w.send(ctx, state, own, e)
 }
 
 func (w *Writer) send(ctx context.Context, state provenance.TaskState, m *uai.Message, e provenance.Envelope) error {

@@ -234,7 +234,11 @@ type Skill struct {
 	// A claim with one of these uses the skill.
 	Relations []uint64 `protobuf:"varint,8,rep,packed,name=relations,proto3" json:"relations,omitempty"`
 	// The scopes that using it takes. Only the gateway's settings give any.
-	Requires      []string `protobuf:"bytes,9,rep,name=requires,proto3" json:"requires,omitempty"`
+	Requires []string `protobuf:"bytes,9,rep,name=requires,proto3" json:"requires,omitempty"`
+	// The typed relations, among its own, whose fields a task's first message must have.
+	Required []uint64 `protobuf:"varint,10,rep,packed,name=required,proto3" json:"required,omitempty"`
+	// The typed relations whose fields the message that completes a task must have.
+	Gives         []uint64 `protobuf:"varint,11,rep,packed,name=gives,proto3" json:"gives,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -328,6 +332,20 @@ func (x *Skill) GetRelations() []uint64 {
 func (x *Skill) GetRequires() []string {
 	if x != nil {
 		return x.Requires
+	}
+	return nil
+}
+
+func (x *Skill) GetRequired() []uint64 {
+	if x != nil {
+		return x.Required
+	}
+	return nil
+}
+
+func (x *Skill) GetGives() []uint64 {
+	if x != nil {
+		return x.Gives
 	}
 	return nil
 }
@@ -863,7 +881,7 @@ const file_uai_gateway_v1_discovery_proto_rawDesc = "" +
 	"\x03uri\x18\x01 \x01(\tR\x03uri\x12 \n" +
 	"\vdescription\x18\x02 \x01(\tR\vdescription\x12\x1a\n" +
 	"\brequired\x18\x03 \x01(\bR\brequired\x12\x16\n" +
-	"\x06params\x18\x04 \x01(\fR\x06params\"\xfb\x01\n" +
+	"\x06params\x18\x04 \x01(\fR\x06params\"\xad\x02\n" +
 	"\x05Skill\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12 \n" +
@@ -874,7 +892,10 @@ const file_uai_gateway_v1_discovery_proto_rawDesc = "" +
 	"inputModes\x12!\n" +
 	"\foutput_modes\x18\a \x03(\tR\voutputModes\x12\x1c\n" +
 	"\trelations\x18\b \x03(\x04R\trelations\x12\x1a\n" +
-	"\brequires\x18\t \x03(\tR\brequires\"\xc2\x01\n" +
+	"\brequires\x18\t \x03(\tR\brequires\x12\x1a\n" +
+	"\brequired\x18\n" +
+	" \x03(\x04R\brequired\x12\x14\n" +
+	"\x05gives\x18\v \x03(\x04R\x05gives\"\xc2\x01\n" +
 	"\aListing\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12\x16\n" +

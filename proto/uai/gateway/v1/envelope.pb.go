@@ -81,7 +81,8 @@ type Envelope struct {
 	// same ID within the de-duplication window is stored once. If it is empty the
 	// gateway makes one up, and cannot recognize a resend.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// The UAI-1 message, UTF-8 JSON. The receiver gets exactly these bytes.
+	// The UAI-1 message, UTF-8 JSON. The receiver gets exactly these bytes. If it is empty, the
+	// gateway writes it from a part of the type application/x-uai-1-readable+json.
 	Message []byte `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
 	// At most 1,024.
 	Parts []*Part `protobuf:"bytes,3,rep,name=parts,proto3" json:"parts,omitempty"`

@@ -1054,7 +1054,7 @@ var File_uai_gateway_v1_gateway_proto protoreflect.FileDescriptor
 
 const file_uai_gateway_v1_gateway_proto_rawDesc = "" +
 	"\n" +
-	"\x1cuai/gateway/v1/gateway.proto\x12\x0euai.gateway.v1\x1a\x1euai/gateway/v1/discovery.proto\x1a\x1duai/gateway/v1/envelope.proto\x1a\x1cuai/gateway/v1/inspect.proto\x1a\x19uai/gateway/v1/task.proto\x1a\x1duai/gateway/v1/upstream.proto\"\x88\x02\n" +
+	"\x1cuai/gateway/v1/gateway.proto\x12\x0euai.gateway.v1\x1a\x1euai/gateway/v1/discovery.proto\x1a\x1duai/gateway/v1/envelope.proto\x1a\x1cuai/gateway/v1/inspect.proto\x1a\x1duai/gateway/v1/readable.proto\x1a\x19uai/gateway/v1/task.proto\x1a\x1duai/gateway/v1/upstream.proto\"\x88\x02\n" +
 	"\x0eConnectRequest\x12+\n" +
 	"\x05hello\x18\x01 \x01(\v2\x15.uai.gateway.v1.HelloR\x05hello\x126\n" +
 	"\tenvelopes\x18\x02 \x03(\v2\x18.uai.gateway.v1.EnvelopeR\tenvelopes\x12\x12\n" +
@@ -1122,12 +1122,15 @@ const file_uai_gateway_v1_gateway_proto_rawDesc = "" +
 	"\x14ListAuthTasksRequest\x12\x14\n" +
 	"\x05after\x18\x01 \x01(\tR\x05after\")\n" +
 	"\x15ListAuthTasksResponse\x12\x10\n" +
-	"\x03ids\x18\x01 \x03(\tR\x03ids2\x83\a\n" +
+	"\x03ids\x18\x01 \x03(\tR\x03ids2\xf3\b\n" +
 	"\aGateway\x12N\n" +
 	"\aConnect\x12\x1e.uai.gateway.v1.ConnectRequest\x1a\x1f.uai.gateway.v1.ConnectResponse(\x010\x01\x12A\n" +
 	"\x04Send\x12\x1b.uai.gateway.v1.SendRequest\x1a\x1c.uai.gateway.v1.SendResponse\x12P\n" +
 	"\tNegotiate\x12 .uai.gateway.v1.NegotiateRequest\x1a!.uai.gateway.v1.NegotiateResponse\x12J\n" +
-	"\aInspect\x12\x1e.uai.gateway.v1.InspectRequest\x1a\x1f.uai.gateway.v1.InspectResponse\x12M\n" +
+	"\aInspect\x12\x1e.uai.gateway.v1.InspectRequest\x1a\x1f.uai.gateway.v1.InspectResponse\x12J\n" +
+	"\aCompose\x12\x1e.uai.gateway.v1.ComposeRequest\x1a\x1f.uai.gateway.v1.ComposeResponse\x12J\n" +
+	"\aExplain\x12\x1e.uai.gateway.v1.ExplainRequest\x1a\x1f.uai.gateway.v1.ExplainResponse\x12V\n" +
+	"\vGetOntology\x12\".uai.gateway.v1.GetOntologyRequest\x1a#.uai.gateway.v1.GetOntologyResponse\x12M\n" +
 	"\bRegister\x12\x1f.uai.gateway.v1.RegisterRequest\x1a .uai.gateway.v1.RegisterResponse\x12M\n" +
 	"\bDiscover\x12\x1f.uai.gateway.v1.DiscoverRequest\x1a .uai.gateway.v1.DiscoverResponse\x12F\n" +
 	"\x05Watch\x12\x1c.uai.gateway.v1.WatchRequest\x1a\x1d.uai.gateway.v1.WatchResponse0\x01\x12c\n" +
@@ -1172,15 +1175,21 @@ var file_uai_gateway_v1_gateway_proto_goTypes = []any{
 	(*Task)(nil),                   // 19: uai.gateway.v1.Task
 	(TaskState)(0),                 // 20: uai.gateway.v1.TaskState
 	(*InspectRequest)(nil),         // 21: uai.gateway.v1.InspectRequest
-	(*RegisterRequest)(nil),        // 22: uai.gateway.v1.RegisterRequest
-	(*DiscoverRequest)(nil),        // 23: uai.gateway.v1.DiscoverRequest
-	(*WatchRequest)(nil),           // 24: uai.gateway.v1.WatchRequest
-	(*ReportUpstreamRequest)(nil),  // 25: uai.gateway.v1.ReportUpstreamRequest
-	(*InspectResponse)(nil),        // 26: uai.gateway.v1.InspectResponse
-	(*RegisterResponse)(nil),       // 27: uai.gateway.v1.RegisterResponse
-	(*DiscoverResponse)(nil),       // 28: uai.gateway.v1.DiscoverResponse
-	(*WatchResponse)(nil),          // 29: uai.gateway.v1.WatchResponse
-	(*ReportUpstreamResponse)(nil), // 30: uai.gateway.v1.ReportUpstreamResponse
+	(*ComposeRequest)(nil),         // 22: uai.gateway.v1.ComposeRequest
+	(*ExplainRequest)(nil),         // 23: uai.gateway.v1.ExplainRequest
+	(*GetOntologyRequest)(nil),     // 24: uai.gateway.v1.GetOntologyRequest
+	(*RegisterRequest)(nil),        // 25: uai.gateway.v1.RegisterRequest
+	(*DiscoverRequest)(nil),        // 26: uai.gateway.v1.DiscoverRequest
+	(*WatchRequest)(nil),           // 27: uai.gateway.v1.WatchRequest
+	(*ReportUpstreamRequest)(nil),  // 28: uai.gateway.v1.ReportUpstreamRequest
+	(*InspectResponse)(nil),        // 29: uai.gateway.v1.InspectResponse
+	(*ComposeResponse)(nil),        // 30: uai.gateway.v1.ComposeResponse
+	(*ExplainResponse)(nil),        // 31: uai.gateway.v1.ExplainResponse
+	(*GetOntologyResponse)(nil),    // 32: uai.gateway.v1.GetOntologyResponse
+	(*RegisterResponse)(nil),       // 33: uai.gateway.v1.RegisterResponse
+	(*DiscoverResponse)(nil),       // 34: uai.gateway.v1.DiscoverResponse
+	(*WatchResponse)(nil),          // 35: uai.gateway.v1.WatchResponse
+	(*ReportUpstreamResponse)(nil), // 36: uai.gateway.v1.ReportUpstreamResponse
 }
 var file_uai_gateway_v1_gateway_proto_depIdxs = []int32{
 	1,  // 0: uai.gateway.v1.ConnectRequest.hello:type_name -> uai.gateway.v1.Hello
@@ -1201,26 +1210,32 @@ var file_uai_gateway_v1_gateway_proto_depIdxs = []int32{
 	6,  // 15: uai.gateway.v1.Gateway.Send:input_type -> uai.gateway.v1.SendRequest
 	8,  // 16: uai.gateway.v1.Gateway.Negotiate:input_type -> uai.gateway.v1.NegotiateRequest
 	21, // 17: uai.gateway.v1.Gateway.Inspect:input_type -> uai.gateway.v1.InspectRequest
-	22, // 18: uai.gateway.v1.Gateway.Register:input_type -> uai.gateway.v1.RegisterRequest
-	23, // 19: uai.gateway.v1.Gateway.Discover:input_type -> uai.gateway.v1.DiscoverRequest
-	24, // 20: uai.gateway.v1.Gateway.Watch:input_type -> uai.gateway.v1.WatchRequest
-	25, // 21: uai.gateway.v1.Gateway.ReportUpstream:input_type -> uai.gateway.v1.ReportUpstreamRequest
-	10, // 22: uai.gateway.v1.Gateway.ReadTask:input_type -> uai.gateway.v1.ReadTaskRequest
-	13, // 23: uai.gateway.v1.Gateway.NoteTask:input_type -> uai.gateway.v1.NoteTaskRequest
-	15, // 24: uai.gateway.v1.Gateway.ListAuthTasks:input_type -> uai.gateway.v1.ListAuthTasksRequest
-	3,  // 25: uai.gateway.v1.Gateway.Connect:output_type -> uai.gateway.v1.ConnectResponse
-	7,  // 26: uai.gateway.v1.Gateway.Send:output_type -> uai.gateway.v1.SendResponse
-	9,  // 27: uai.gateway.v1.Gateway.Negotiate:output_type -> uai.gateway.v1.NegotiateResponse
-	26, // 28: uai.gateway.v1.Gateway.Inspect:output_type -> uai.gateway.v1.InspectResponse
-	27, // 29: uai.gateway.v1.Gateway.Register:output_type -> uai.gateway.v1.RegisterResponse
-	28, // 30: uai.gateway.v1.Gateway.Discover:output_type -> uai.gateway.v1.DiscoverResponse
-	29, // 31: uai.gateway.v1.Gateway.Watch:output_type -> uai.gateway.v1.WatchResponse
-	30, // 32: uai.gateway.v1.Gateway.ReportUpstream:output_type -> uai.gateway.v1.ReportUpstreamResponse
-	11, // 33: uai.gateway.v1.Gateway.ReadTask:output_type -> uai.gateway.v1.ReadTaskResponse
-	14, // 34: uai.gateway.v1.Gateway.NoteTask:output_type -> uai.gateway.v1.NoteTaskResponse
-	16, // 35: uai.gateway.v1.Gateway.ListAuthTasks:output_type -> uai.gateway.v1.ListAuthTasksResponse
-	25, // [25:36] is the sub-list for method output_type
-	14, // [14:25] is the sub-list for method input_type
+	22, // 18: uai.gateway.v1.Gateway.Compose:input_type -> uai.gateway.v1.ComposeRequest
+	23, // 19: uai.gateway.v1.Gateway.Explain:input_type -> uai.gateway.v1.ExplainRequest
+	24, // 20: uai.gateway.v1.Gateway.GetOntology:input_type -> uai.gateway.v1.GetOntologyRequest
+	25, // 21: uai.gateway.v1.Gateway.Register:input_type -> uai.gateway.v1.RegisterRequest
+	26, // 22: uai.gateway.v1.Gateway.Discover:input_type -> uai.gateway.v1.DiscoverRequest
+	27, // 23: uai.gateway.v1.Gateway.Watch:input_type -> uai.gateway.v1.WatchRequest
+	28, // 24: uai.gateway.v1.Gateway.ReportUpstream:input_type -> uai.gateway.v1.ReportUpstreamRequest
+	10, // 25: uai.gateway.v1.Gateway.ReadTask:input_type -> uai.gateway.v1.ReadTaskRequest
+	13, // 26: uai.gateway.v1.Gateway.NoteTask:input_type -> uai.gateway.v1.NoteTaskRequest
+	15, // 27: uai.gateway.v1.Gateway.ListAuthTasks:input_type -> uai.gateway.v1.ListAuthTasksRequest
+	3,  // 28: uai.gateway.v1.Gateway.Connect:output_type -> uai.gateway.v1.ConnectResponse
+	7,  // 29: uai.gateway.v1.Gateway.Send:output_type -> uai.gateway.v1.SendResponse
+	9,  // 30: uai.gateway.v1.Gateway.Negotiate:output_type -> uai.gateway.v1.NegotiateResponse
+	29, // 31: uai.gateway.v1.Gateway.Inspect:output_type -> uai.gateway.v1.InspectResponse
+	30, // 32: uai.gateway.v1.Gateway.Compose:output_type -> uai.gateway.v1.ComposeResponse
+	31, // 33: uai.gateway.v1.Gateway.Explain:output_type -> uai.gateway.v1.ExplainResponse
+	32, // 34: uai.gateway.v1.Gateway.GetOntology:output_type -> uai.gateway.v1.GetOntologyResponse
+	33, // 35: uai.gateway.v1.Gateway.Register:output_type -> uai.gateway.v1.RegisterResponse
+	34, // 36: uai.gateway.v1.Gateway.Discover:output_type -> uai.gateway.v1.DiscoverResponse
+	35, // 37: uai.gateway.v1.Gateway.Watch:output_type -> uai.gateway.v1.WatchResponse
+	36, // 38: uai.gateway.v1.Gateway.ReportUpstream:output_type -> uai.gateway.v1.ReportUpstreamResponse
+	11, // 39: uai.gateway.v1.Gateway.ReadTask:output_type -> uai.gateway.v1.ReadTaskResponse
+	14, // 40: uai.gateway.v1.Gateway.NoteTask:output_type -> uai.gateway.v1.NoteTaskResponse
+	16, // 41: uai.gateway.v1.Gateway.ListAuthTasks:output_type -> uai.gateway.v1.ListAuthTasksResponse
+	28, // [28:42] is the sub-list for method output_type
+	14, // [14:28] is the sub-list for method input_type
 	14, // [14:14] is the sub-list for extension type_name
 	14, // [14:14] is the sub-list for extension extendee
 	0,  // [0:14] is the sub-list for field type_name
@@ -1234,6 +1249,7 @@ func file_uai_gateway_v1_gateway_proto_init() {
 	file_uai_gateway_v1_discovery_proto_init()
 	file_uai_gateway_v1_envelope_proto_init()
 	file_uai_gateway_v1_inspect_proto_init()
+	file_uai_gateway_v1_readable_proto_init()
 	file_uai_gateway_v1_task_proto_init()
 	file_uai_gateway_v1_upstream_proto_init()
 	type x struct{}

@@ -23,6 +23,9 @@ const (
 	Gateway_Send_FullMethodName           = "/uai.gateway.v1.Gateway/Send"
 	Gateway_Negotiate_FullMethodName      = "/uai.gateway.v1.Gateway/Negotiate"
 	Gateway_Inspect_FullMethodName        = "/uai.gateway.v1.Gateway/Inspect"
+	Gateway_Compose_FullMethodName        = "/uai.gateway.v1.Gateway/Compose"
+	Gateway_Explain_FullMethodName        = "/uai.gateway.v1.Gateway/Explain"
+	Gateway_GetOntology_FullMethodName    = "/uai.gateway.v1.Gateway/GetOntology"
 	Gateway_Register_FullMethodName       = "/uai.gateway.v1.Gateway/Register"
 	Gateway_Discover_FullMethodName       = "/uai.gateway.v1.Gateway/Discover"
 	Gateway_Watch_FullMethodName          = "/uai.gateway.v1.Gateway/Watch"
@@ -51,6 +54,12 @@ type GatewayClient interface {
 	// Says what the gateway makes of the caller's certificate and token, and what
 	// sending to a receiver would take. It sends and changes nothing.
 	Inspect(ctx context.Context, in *InspectRequest, opts ...grpc.CallOption) (*InspectResponse, error)
+	// Turns the readable form into a valid UAI-1 message. It sends nothing.
+	Compose(ctx context.Context, in *ComposeRequest, opts ...grpc.CallOption) (*ComposeResponse, error)
+	// Turns a UAI-1 message into the readable form.
+	Explain(ctx context.Context, in *ExplainRequest, opts ...grpc.CallOption) (*ExplainResponse, error)
+	// Gives the labels and types that the readable form may use.
+	GetOntology(ctx context.Context, in *GetOntologyRequest, opts ...grpc.CallOption) (*GetOntologyResponse, error)
 	// Replaces what the caller has said of itself. Its settings have the last word.
 	// It needs the scope uai:receive.
 	Register(ctx context.Context, in *RegisterRequest, opts ...grpc.CallOption) (*RegisterResponse, error)
@@ -117,6 +126,36 @@ func (c *gatewayClient) Inspect(ctx context.Context, in *InspectRequest, opts ..
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(InspectResponse)
 	err := c.cc.Invoke(ctx, Gateway_Inspect_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *gatewayClient) Compose(ctx context.Context, in *ComposeRequest, opts ...grpc.CallOption) (*ComposeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ComposeResponse)
+	err := c.cc.Invoke(ctx, Gateway_Compose_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *gatewayClient) Explain(ctx context.Context, in *ExplainRequest, opts ...grpc.CallOption) (*ExplainResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ExplainResponse)
+	err := c.cc.Invoke(ctx, Gateway_Explain_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *gatewayClient) GetOntology(ctx context.Context, in *GetOntologyRequest, opts ...grpc.CallOption) (*GetOntologyResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetOntologyResponse)
+	err := c.cc.Invoke(ctx, Gateway_GetOntology_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -233,6 +272,12 @@ type GatewayServer interface {
 	// Says what the gateway makes of the caller's certificate and token, and what
 	// sending to a receiver would take. It sends and changes nothing.
 	Inspect(context.Context, *InspectRequest) (*InspectResponse, error)
+	// Turns the readable form into a valid UAI-1 message. It sends nothing.
+	Compose(context.Context, *ComposeRequest) (*ComposeResponse, error)
+	// Turns a UAI-1 message into the readable form.
+	Explain(context.Context, *ExplainRequest) (*ExplainResponse, error)
+	// Gives the labels and types that the readable form may use.
+	GetOntology(context.Context, *GetOntologyRequest) (*GetOntologyResponse, error)
 	// Replaces what the caller has said of itself. Its settings have the last word.
 	// It needs the scope uai:receive.
 	Register(context.Context, *RegisterRequest) (*RegisterResponse, error)
@@ -273,6 +318,15 @@ func (UnimplementedGatewayServer) Negotiate(context.Context, *NegotiateRequest) 
 }
 func (UnimplementedGatewayServer) Inspect(context.Context, *InspectRequest) (*InspectResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Inspect not implemented")
+}
+func (UnimplementedGatewayServer) Compose(context.Context, *ComposeRequest) (*ComposeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Compose not implemented")
+}
+func (UnimplementedGatewayServer) Explain(context.Context, *ExplainRequest) (*ExplainResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Explain not implemented")
+}
+func (UnimplementedGatewayServer) GetOntology(context.Context, *GetOntologyRequest) (*GetOntologyResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetOntology not implemented")
 }
 func (UnimplementedGatewayServer) Register(context.Context, *RegisterRequest) (*RegisterResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Register not implemented")
@@ -373,6 +427,60 @@ func _Gateway_Inspect_Handler(srv interface{}, ctx context.Context, dec func(int
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(GatewayServer).Inspect(ctx, req.(*InspectRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Gateway_Compose_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ComposeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(GatewayServer).Compose(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Gateway_Compose_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(GatewayServer).Compose(ctx, req.(*ComposeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Gateway_Explain_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ExplainRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(GatewayServer).Explain(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Gateway_Explain_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(GatewayServer).Explain(ctx, req.(*ExplainRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Gateway_GetOntology_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetOntologyRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(GatewayServer).GetOntology(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Gateway_GetOntology_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(GatewayServer).GetOntology(ctx, req.(*GetOntologyRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -496,6 +604,18 @@ var Gateway_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Inspect",
 			Handler:    _Gateway_Inspect_Handler,
+		},
+		{
+			MethodName: "Compose",
+			Handler:    _Gateway_Compose_Handler,
+		},
+		{
+			MethodName: "Explain",
+			Handler:    _Gateway_Explain_Handler,
+		},
+		{
+			MethodName: "GetOntology",
+			Handler:    _Gateway_GetOntology_Handler,
 		},
 		{
 			MethodName: "Register",

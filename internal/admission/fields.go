@@ -1,0 +1,196 @@
+package admission
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"mime"
+	"slices"
+	"strings"
+
+	"github.com/uaigateway/uai-gateway/capability"
+	"github.com/uaigateway/uai-gateway/internal/registry/directory"
+	"github.com/uaigateway/uai-gateway/internal/task"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// This file writes messages for callers that give only parts, and holds a message's fields against the skill that it is for.
+
+func isReadable(p provenance.Part) bool { return p.ReadableType() != "" }
+
+// needsMessage reports whether the gateway is to write the envelope's message. It never does for a peer, whose envelopes are signed.
+func (c *candidate) needsMessage() bool {
+	return len(c.Message) == 0 && !c.fromPeer && (c.Act != 0 || slices.ContainsFunc(c.Parts, isReadable))
+}
+
+// compose writes the message for a caller that gave none. That is the translation of a part in the
+// readable form, which the envelope then loses, or else a message that only stands for the parts.
+func (c *candidate) compose(ctx context.Context) *uai.Error {
+	if !c.needsMessage() {
+		return nil
+	}
+	m, skill := uai.NewMessage(c.caller.ID, cmp.Or(c.To, uai.UnknownParty), cmp.Or(c.Act, uai.ActRequest)), ""
+	if c.Task != nil && c.Task.ID == "" {
+		skill = c.Task.Skill
+	} else if c.Task != nil {
+		t, fault := c.Tasks.GetUnder(ctx, c.snapshot, c.caller, c.Task.ID)
+		if fault != nil {
+			return fault
+		}
+		m.Receiver = cmp.Or(c.To, otherParty(t, c.caller.ID))
+		m.Provenance.Trace, _ = uai.ParseTraceID(t.Trace) // the gateway wrote the trace ID, so it parses
+	}
+	c.composed, c.Encoded = true, nil
+	if i := slices.IndexFunc(c.Parts, isReadable); i >= 0 {
+		return c.translate(i, m)
+	}
+	c.Message, _ = capability.StandFor(m, skill, c.Parts).Encode() // checkSize has found the skill to be UTF-8
+	return nil
+}
+
+func otherParty(t *task.Task, id uai.ID) uai.ID {
+	if id == t.Agent {
+		return t.Owner.Agent
+	}
+	return t.Agent
+}
+
+// translate makes the envelope's message of one of its parts. What the part leaves out is as in base.
+func (c *candidate) translate(part int, base *uai.Message) (fault *uai.Error) {
+	form := c.Parts[part]
+	if form.URL != "" || form.Artifact != nil {
+		return uai.Errorf(uai.Malformed, "Give the readable form as data in the message itself, not by URL or in an artifact.").About(base)
+	}
+	if fault := c.takeSkillFrom(form.ReadableType()); fault != nil {
+		return fault.About(base)
+	}
+	defaults, _ := base.Encode() // it has only IDs that the gateway knows
+	known := c.snapshot.NamesKnownTo(c.caller)
+	if c.Task != nil && base.Receiver != uai.UnknownParty { // a task's agent need not be allowed to send to its owner
+		known.Also(base.Receiver, c.snapshot.NameOf(base.Receiver))
+	}
+	c.draft, fault = c.snapshot.Readable(known).Translate(form.Data, defaults, c.snapshot.Limits.Message, c.hops.Time)
+	if fault != nil {
+		return fault.About(base)
+	}
+	c.Message, c.Parts = c.draft.Message, slices.Concat(c.Parts[:part], c.Parts[part+1:])
+	return c.Check(c.snapshot.Limits.Envelope)
+}
+
+// takeSkillFrom gives a new task the skill in the parameter of a readable part's media type, which is how a card names the skill's schema.
+func (c *candidate) takeSkillFrom(mediaType string) *uai.Error {
+	_, parameters, err := mime.ParseMediaType(mediaType)
+	skill := parameters[capability.SkillParameter]
+	switch {
+	case err != nil:
+		return uai.Errorf(uai.Malformed, "Write the readable form's media type as %s.", uai.ReadableMediaType)
+	case skill == "" || c.Task == nil || c.Task.ID != "":
+		return nil
+	case c.Task.Skill != "" && c.Task.Skill != skill:
+		return uai.Errorf(uai.BadValue, "Ask for one skill: the request names %.80q, and its part %.80q.", c.Task.Skill, skill)
+	}
+	ref := *c.Task
+	ref.Skill, c.Task = skill, &ref
+	return nil
+}
+
+// checkNoReadablePart refuses a part in the readable form beside a message. Receivers rely on such a part having been validated.
+func (c *candidate) checkNoReadablePart(context.Context) *uai.Error {
+	if slices.ContainsFunc(c.Parts, isReadable) {
+		return uai.Errorf(uai.Malformed, "Give one UAI-1 message at most: a further part in the readable form would pass for a validated one.").About(c.message)
+	}
+	return nil
+}
+
+// chooseSkill gives a new task that asks for no skill the likeliest one. Whichever that is, checkReceivers has checked its scopes.
+func (c *candidate) chooseSkill(context.Context) *uai.Error {
+	if c.task == nil || c.address == nil || c.task.Events > 0 || c.skill != capability.Every {
+		return nil
+	}
+	agent, registry := c.address.Agents[0], c.snapshot.ValidIDs
+	skills, hasFields := agent.Skills(), registry.Fields(c.message) != nil
+	c.skill = skills.Likeliest(c.message)
+	var fitting, typed []string // the skills that take the message, and those of them that name its fields
+	for i := range skills.List {
+		skill, takes := &skills.List[i], skills.List[i].Takes(registry)
+		if takes.Check(c.message, registry, "") != nil {
+			continue
+		}
+		fitting = append(fitting, skill.ID)
+		if hasFields && takes.Allowed != nil {
+			typed = append(typed, skill.ID)
+		}
+	}
+	switch {
+	case len(typed) == 1:
+		c.skill = typed[0]
+	case len(typed) > 1:
+		return c.refuseIfNew(uai.Errorf(uai.BadValue, "Ask for one skill: these fields fit %.200s.", strings.Join(typed, " and ")))
+	case len(fitting) == 0 && len(skills.List) > 0 && c.skill == capability.Every:
+		c.skill = skills.List[0].ID // so that checkFields says what that lacks
+	}
+	return nil
+}
+
+// checkFields holds a task's messages against the fields of its skill, and other mail against those of a skill that it asks for.
+func (c *candidate) checkFields(context.Context) *uai.Error {
+	if c.task == nil {
+		return nil
+	}
+	agent, registry := c.snapshot.Addresses.Agent(c.task.Agent), c.snapshot.ValidIDs
+	if agent == nil || agent.Card().Skill(c.skill) == nil || task.OnlyCancels(c.message, &c.Envelope) {
+		return nil
+	}
+	skill := agent.Card().Skill(c.skill)
+	fields, verb := skill.Takes(registry), "takes"
+	switch {
+	case c.entry.Task.Role == task.ByAgent && c.message.Act != uai.ActReport:
+		return nil
+	case c.entry.Task.Role == task.ByAgent:
+		fields, verb = skill.Result(registry), "gives"
+	case c.task.Events > 0: // an answer to a question need not repeat the request
+		fields.Required = nil
+	}
+	return c.refuseIfNew(fields.Check(c.message, registry, fmt.Sprintf("the skill %.80s %s", skill.ID, verb)))
+}
+
+// checkFieldsOfMail holds mail outside a task against the fields of the receiver's skill that it asks for, if any.
+func (c *candidate) checkFieldsOfMail(agent *directory.Agent) *uai.Error {
+	if c.task != nil || len(agent.Card().Skills) == 0 {
+		return nil
+	}
+	skill := agent.Card().Skill(capability.Skills{List: agent.Card().Skills}.For(c.message))
+	if skill == nil {
+		return nil
+	}
+	return skill.Takes(c.snapshot.ValidIDs).Check(c.message, c.snapshot.ValidIDs, fmt.Sprintf("the skill %.80s takes", skill.ID))
+}
+
+// refuseIfNew returns a fault, which may be nil, unless the envelope may be a resend from before its skill was changed.
+func (c *candidate) refuseIfNew(fault *uai.Error) *uai.Error {
+	if fault == nil || c.entry.Key == "" {
+		return fault
+	}
+	return c.refuseUnlessResend(cmp.Or(c.decision.unlessResend, fault.About(c.message)))
+}
+
+// withoutFieldsOf returns the message as far as it counts towards the scopes of an agent's other skills than the one that it is
+// for. A field of that skill does not: a search and a booking may both take a date, and only the booking need a scope.
+func (c *candidate) withoutFieldsOf(agent *directory.Agent, purpose *string) *uai.Message {
+	if purpose == nil || agent.Card().Skill(*purpose) == nil {
+		return c.message
+	}
+	own := agent.Card().Skill(*purpose).Takes(c.snapshot.ValidIDs).Allowed
+	if own == nil {
+		return c.message
+	}
+	m := *c.message
+	m.Claims = slices.Clone(m.Claims)
+	for i := range m.Claims {
+		if claim := &m.Claims[i]; claim.IsAboutMessage() && slices.Contains(own, c.snapshot.ValidIDs.Typed(claim.Relation)) {
+			claim.Relation = uai.RelCarriesPart // the claim keeps its place, so that a refusal's location holds
+		}
+	}
+	return &m
+}

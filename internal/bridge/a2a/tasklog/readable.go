@@ -1,0 +1,130 @@
+package tasklog
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/uaigateway/uai-gateway/internal/bridge/a2a/replies"
+	"github.com/uaigateway/uai-gateway/internal/bridge/upstream"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+// This file passes on what a server says in the readable form of UAI-1. In a message, such a part becomes the agent's own
+// UAI-1 message. In an artifact it stays as plain JSON, and the last one there becomes the message that completes the task.
+// No part reaches the log under that media type, which callers trust to have been validated.
+
+// A typedArtifact is the latest readable form among the server's artifacts.
+type typedArtifact struct {
+	id       string
+	form     []byte
+	isText   bool // it may be streamed in pieces
+	tooLarge bool
+}
+
+// noteTyped remembers the last readable form in a chunk, and returns the chunk with each such part as plain JSON.
+func (w *Writer) noteTyped(c provenance.Chunk) provenance.Chunk {
+	t := &w.typed
+	if !c.Append && c.ID == t.id {
+		*t = typedArtifact{}
+	}
+	for _, p := range c.Parts {
+		if p.ReadableType() == "" || p.URL != "" {
+			continue
+		}
+		isText := p.Kind != provenance.JSON
+		if !isText || !t.isText || c.ID != t.id {
+			*t = typedArtifact{id: c.ID, isText: isText}
+		}
+		t.tooLarge = t.tooLarge || len(t.form)+len(p.Data) > replies.MaxUnreserved
+		if !t.tooLarge {
+			t.form = append(t.form, p.Data...)
+		}
+	}
+	c.Parts = asPlainJSON(c.Parts)
+	return c
+}
+
+func isReadable(p provenance.Part) bool { return p.ReadableType() != "" }
+
+// asPlainJSON returns parts with none that claims to be in the readable form.
+func asPlainJSON(parts []provenance.Part) []provenance.Part {
+	if !slices.ContainsFunc(parts, isReadable) {
+		return parts
+	}
+	parts = slices.Clone(parts)
+	for i := range parts {
+		if p := &parts[i]; isReadable(*p) {
+			var members map[string]jsontext.Value
+			_ = json.Unmarshal(p.Metadata, &members) // it is an object, or nothing
+			delete(members, "mimeType")
+			delete(members, "mediaType")
+			p.MediaType, p.Metadata = "application/json", nil
+			if len(members) > 0 {
+				p.Metadata, _ = json.Marshal(members, json.Deterministic(true)) // they were just read
+			}
+		}
+	}
+	return parts
+}
+
+// takeReadable returns the agent's own message for the last readable form among the parts of a server's message, or nil
+// for none, and the other parts.
+func (w *Writer) takeReadable(ctx context.Context, state provenance.TaskState, parts []provenance.Part) (*uai.Message, []provenance.Part, error) {
+	for i, p := range slices.Backward(parts) {
+		if !isReadable(p) || p.URL != "" {
+			continue
+		}
+		own, err := w.translate(ctx, state, p.Data)
+		if own == nil {
+			return nil, asPlainJSON(parts), err
+		}
+		if state == provenance.Working {
+			w.LastForm = slices.Clone(p.Data)
+		}
+		return own, asPlainJSON(slices.Concat(parts[:i], parts[i+1:])), nil
+	}
+	own, err := w.typedResult(ctx, state)
+	return own, asPlainJSON(parts), err
+}
+
+// typedResult returns the message that completes the task with the readable form in its artifacts, or nil.
+func (w *Writer) typedResult(ctx context.Context, state provenance.TaskState) (*uai.Message, error) {
+	switch {
+	case state != provenance.Completed || w.typed.id == "":
+		return nil, nil
+	case w.typed.tooLarge:
+		return nil, upstream.ReplyTooLarge(replies.MaxUnreserved)
+	}
+	return w.translate(ctx, state, w.typed.form)
+}
+
+// translate returns the agent's message that a readable form describes, with an act that gives the state. It returns nil for a
+// form that names the task's owner as its sender, since a server may repeat what it was sent.
+func (w *Writer) translate(ctx context.Context, state provenance.TaskState, form []byte) (*uai.Message, error) {
+	task, owner := w.Turn.Task, w.Turn.Origin.SenderName
+	var head struct {
+		Sender string `json:"sender"`
+	}
+	if json.Unmarshal(form, &head) == nil && head.Sender != "" && (head.Sender == owner || head.Sender == strconv.FormatUint(uint64(task.Owner), 10)) {
+		return nil, nil
+	}
+	m, err := w.Agent.Compose(ctx, form, w.Turn.Message.Reply(task.Agent, acts[state][0]), owner)
+	if refusal, isRefusal := errors.AsType[*uai.Error](err); isRefusal && refusal.Class != uai.NotAuthorized && refusal.Class != uai.Busy {
+		return nil, &upstream.Failure{Advice: "Ask again, or tell the operator: the gateway refuses the typed answer of the agent's server. " + refusal.Revision, Cause: err}
+	} else if err != nil {
+		return nil, err
+	}
+	if m.Sender != task.Agent || m.Receiver != task.Owner {
+		return nil, &upstream.Failure{Advice: "Tell the operator: the typed answer of the agent's server names another sender or receiver than the task has."}
+	}
+	if !slices.Contains(acts[state], m.Act) {
+		m.Act = acts[state][0]
+	}
+	return m, nil
+}
