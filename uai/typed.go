@@ -156,9 +156,17 @@ func (t *ObjectType) boundsInWords() string {
 	case least != "" && most != "":
 		return fmt.Sprintf(" of %s to %s %s", least, most, unit)
 	case least != "":
-		return strings.TrimRight(fmt.Sprintf(" of at least %s %s", least, unit), " ")
+		return " of at least " + counted(least, unit)
 	}
-	return strings.TrimRight(fmt.Sprintf(" of at most %s %s", most, unit), " ")
+	return " of at most " + counted(most, unit)
+}
+
+// counted returns a number with a plural unit, which may be empty.
+func counted(number, unit string) string {
+	if number == "1" {
+		unit = strings.TrimSuffix(unit, "s")
+	}
+	return strings.TrimSpace(number + " " + unit)
 }
 
 func (t *ObjectType) choicesInWords() string {

@@ -65,6 +65,8 @@ func TestSettingsFaultsNameTheLine(t *testing.T) {
 		a + "    requires: [a: b]":                             ":8: write a single value here",
 		a + "    requires: vip":                                ":8: write a list here",
 		a + "    skills: [{id: s, relations: [510]}]":          ":8: agents[0].skills[0].relations[0]: no ontology has relation 510",
+		a + "    skills: [{id: s, required: [20211]}]":         ":8: agents[0].skills[0].required: give relation 20211 (location) an object",
+		a + "    skills: [{id: s, gives: [510]}]":              ":8: agents[0].skills[0].gives: no ontology has relation 510",
 		a + "    requires: # [vip]":                            ":8: agents[0].requires: this is blank",
 		a + "    requires:\n      -":                           ":9: agents[0].requires[0]: ",
 		a + "    ca: ''":                                       ":8: agents[0].ca: this is blank",

@@ -85,13 +85,24 @@ func (v *Vocabulary) Translate(form, base []byte, limits uai.Limits, now time.Ti
 	if c.err == nil {
 		return new(c.Draft), nil
 	}
-	fault, isRefusal := errors.AsType[*uai.Error](c.err)
-	if !isRefusal {
-		known, _ := errors.AsType[flaw](c.err)
-		fault = uai.Errorf(cmp.Or(known.class, uai.Malformed), "Mend the readable form: %v.", c.err)
+	return nil, c.refusal()
+}
+
+// refusal returns a composer's error for the sender of a readable form in JSON.
+func (c *composer) refusal() *uai.Error {
+	if fault, isRefusal := errors.AsType[*uai.Error](c.err); isRefusal {
+		c.place(fault, c.failed)
+		return fault
 	}
+	known, _ := errors.AsType[flaw](c.err)
+	fault := uai.Errorf(cmp.Or(known.class, uai.Malformed), "")
 	c.place(fault, c.failed)
-	return nil, fault
+	where := "" // A2A's clients show only the sentence, so that says where, unless a field's label does
+	if fault.Location != "" && !strings.HasPrefix(fault.Location, "/fields/") {
+		where = " at " + escape(fault.Location)
+	}
+	fault.Revision = fmt.Sprintf("Mend the readable form%s: %v.", where, c.err)
+	return fault
 }
 
 // source returns the place from which the slot at a location in the message was written.

@@ -37,12 +37,16 @@ evidence: [{from: 5000, to: 5999}]
 acts: [{id: 4, constraints: required}, {id: 10, constraints: required}, {id: 40, label: bid}]
 `
 
-// Registry returns the registry of an ontology.
-func Registry(t testing.TB, ontology string) *uai.Registry {
+// Registry returns the registry of some ontologies.
+func Registry(t testing.TB, ontologies ...string) *uai.Registry {
 	t.Helper()
-	parsed, err := uai.ParseOntology("test.yaml", []byte(ontology))
-	require.NoError(t, err)
-	registry, err := uai.NewRegistry(parsed)
+	parsed := make([]*uai.Ontology, len(ontologies))
+	for i, text := range ontologies {
+		var err error
+		parsed[i], err = uai.ParseOntology("test.yaml", []byte(text))
+		require.NoError(t, err)
+	}
+	registry, err := uai.NewRegistry(parsed...)
 	require.NoError(t, err)
 	return registry
 }

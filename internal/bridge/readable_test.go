@@ -1,0 +1,198 @@
+package bridge_test
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/a2aproject/a2a-go/v2/a2a"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/uaigateway/uai-gateway/capability"
+	"github.com/uaigateway/uai-gateway/client"
+	"github.com/uaigateway/uai-gateway/internal/encoding/a2aconv"
+	gt "github.com/uaigateway/uai-gateway/internal/testkit/gatewaytest"
+	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
+)
+
+func typedCard(card *a2a.AgentCard) {
+	card.Capabilities.Extensions = []a2a.AgentExtension{{URI: capability.SkillsExtension, Params: map[string]any{
+		"book_flight": map[string]any{"relations": []string{"seats", "fare"}, "required": []string{"seats"}, "gives": []string{"booking"}},
+	}}}
+}
+
+// typedPart returns fields in the readable form, marked as A2A 0.3 has it, which the later version takes too.
+func typedPart(fields map[string]any) *a2a.Part {
+	return &a2a.Part{Content: a2a.Data{Value: map[string]any{"fields": fields}}, Metadata: map[string]any{"mimeType": uai.ReadableMediaType}}
+}
+
+func booked(booking any) *a2a.Part { return typedPart(map[string]any{"booking": booking}) }
+
+func book(t *testing.T, alice *client.Client, text string) *client.Task {
+	t.Helper()
+	task, err := alice.OpenTaskWithFields(t.Context(), gt.Remote, "", map[string]int{"seats": 2}, provenance.TextPart(text))
+	require.NoError(t, err)
+	return task
+}
+
+func bookingOf(t *testing.T, task *client.Task) string {
+	t.Helper()
+	gt.Outcome(t, task, provenance.Completed)
+	var result struct{ Booking string }
+	require.NoError(t, task.Result(t.Context(), &result))
+	return result.Booking
+}
+
+func TestAServerGetsFieldsAndAnswersWithThem(t *testing.T) {
+	for _, binding := range append(gt.UpstreamBindings, gt.LegacyGRPC) { //nolint:gocritic // that list is clipped
+		t.Run(string(binding), func(t *testing.T) {
+			t.Parallel()
+			_, alice := gt.StartBridged(t, &gt.Upstream{Binding: binding, EditCard: typedCard, Execute: func(e *gt.Execution) {
+				p := e.Message.Parts[0]
+				form, _ := p.Data().(map[string]any)
+				if p.Text() != "" {
+					form = a2aconv.Object([]byte(p.Text()))
+				}
+				isMarked := p.MediaType == uai.ReadableMediaType || p.Metadata["mimeType"] == uai.ReadableMediaType
+				e.Open()
+				e.Status(a2a.TaskStateCompleted, booked(fmt.Sprint(isMarked, " ", form["sender"], " ", form["fields"])))
+			}}, gt.WithTypes(t))
+			assert.Equal(t, "true alice map[seats:2]", bookingOf(t, book(t, alice, "")))
+			assert.ErrorContains(t, gt.ErrOf(alice.OpenTask(t.Context(), gt.Remote, "", provenance.TextPart("two"))), `Add the field "seats"`)
+			if binding == a2a.TransportProtocolGRPC || binding == gt.LegacyGRPC {
+				task, err := alice.OpenTaskWithFields(t.Context(), gt.Remote, "", map[string]int{"seats": 2, "fare": 1<<53 + 1})
+				require.NoError(t, err)
+				assert.Equal(t, "true alice map[fare:9007199254740993 seats:2]", bookingOf(t, task))
+			}
+		})
+	}
+}
+
+func TestATypedAnswerIsFoundWhereverTheServerPutsIt(t *testing.T) {
+	piece := func(text string) *a2a.Part {
+		return &a2a.Part{Content: a2a.Text(text), MediaType: uai.ReadableMediaType}
+	}
+	complete := func(e *gt.Execution, parts ...*a2a.Part) { e.Status(a2a.TaskStateCompleted, parts...) }
+	ways := map[string]func(*gt.Execution){
+		"artifact": func(e *gt.Execution) {
+			e.Chunk("a", false, booked("draft"))
+			e.Chunk("a", false, booked("B1"))
+			complete(e, a2a.NewTextPart("Done."))
+		},
+		"pieces": func(e *gt.Execution) {
+			e.Chunk("a", false, piece(`{"fields":{"book`))
+			e.Chunk("a", true, piece(`ing":"B1"}}`))
+			complete(e)
+		},
+		"message over artifact": func(e *gt.Execution) {
+			e.Chunk("a", false, booked("draft"))
+			complete(e, booked("B1"))
+		},
+		"with an act of its own": func(e *gt.Execution) {
+			complete(e, piece(`{"act":"assert","receiver":"alice","fields":{"booking":"B1"}}`))
+		},
+
+		`Add the field "booking"`: func(e *gt.Execution) { complete(e, a2a.NewTextPart("Booked!")) },
+		`Add the field "booking" (a text)`: func(e *gt.Execution) { // an echo is not the agent's word
+			e.Chunk("a", false, e.Message.Parts[0])
+			complete(e, e.Message.Parts[0])
+		},
+		`Give "booking" a text, not 7`: func(e *gt.Execution) {
+			e.Chunk("a", false, booked(7))
+			complete(e)
+		},
+		"as one JSON object":         func(e *gt.Execution) { complete(e, piece(`{"fields":{"book`)) },
+		"another sender or receiver": func(e *gt.Execution) { complete(e, piece(`{"sender":9002,"fields":{"booking":"B1"}}`)) },
+	}
+	for _, polled := range []bool{false, true} {
+		t.Run(fmt.Sprint("polled ", polled), func(t *testing.T) {
+			t.Parallel()
+			_, alice := gt.StartBridged(t, &gt.Upstream{Polled: polled, EditCard: typedCard, Execute: func(e *gt.Execution) {
+				if way := ways[e.Message.Parts[1].Text()]; way != nil {
+					e.Open()
+					way(e)
+				} else {
+					e.Emit(a2a.NewMessage(a2a.MessageRoleAgent, booked("B1")))
+				}
+			}}, gt.WithTypes(t))
+			good := []string{"bare", "artifact", "pieces", "message over artifact", "with an act of its own"}
+			for _, way := range good {
+				assert.Equal(t, "B1", bookingOf(t, book(t, alice, way)), way)
+			}
+			for way := range ways {
+				if !slices.Contains(good, way) {
+					assert.Contains(t, gt.Outcome(t, book(t, alice, way), provenance.Failed), way)
+				}
+			}
+		})
+	}
+}
+
+func TestATypedMessageThatNothingFollowsIsTheAnswer(t *testing.T) {
+	t.Parallel()
+	card := gt.Scripted(t, gt.CardWith(a2a.TransportProtocolHTTPJSON), func(w http.ResponseWriter, r *http.Request, _ string) {
+		if r.Method != http.MethodPost {
+			http.NotFound(w, r)
+			return
+		}
+		gt.SendEvents(w, `{"task":{"id":"t","status":{"state":"TASK_STATE_WORKING"}}}`,
+			`{"message":{"role":"ROLE_AGENT","parts":[{"mediaType":"`+uai.ReadableMediaType+`","data":{"fields":{"booking":"B1"}}}]}}`,
+			`{"statusUpdate":{"taskId":"t","status":{"state":"TASK_STATE_COMPLETED"}}}`)
+	})
+	assert.Equal(t, "B1", bookingOf(t, book(t, gt.Start(t, gt.WithTypes(t), gt.WithUpstream(card, "")).Client("alice"), "")))
+}
+
+func TestAServerThatEchoesAFormGivesPlainJSON(t *testing.T) {
+	t.Parallel()
+	_, alice := gt.StartBridged(t, &gt.Upstream{Execute: gt.Echo}, gt.WithTypes(t))
+	task := book(t, alice, "hi")
+	gt.Outcome(t, task, provenance.Completed)
+	assert.Equal(t, "application/json", task.Artifacts()[0].Parts[0].MediaType)
+	assert.Contains(t, gt.ArtifactTexts(task)["echo"], `"fields":{"seats":2}`)
+	assert.False(t, capability.SaysMore(task.Last().Message))
+}
+
+func TestATypedArtifactOutlastsARestartAndAQuestion(t *testing.T) {
+	t.Parallel()
+	restarted := make(chan struct{})
+	var turns atomic.Int32
+	hub, alice := gt.StartBridged(t, &gt.Upstream{EditCard: typedCard, Execute: func(e *gt.Execution) {
+		e.Open()
+		switch turns.Add(1) {
+		case 1:
+			e.Chunk("a", false, booked("B1"))
+			e.Await(restarted)
+		case 2:
+			e.Chunk("a", false, booked("B2"))
+			e.Chunk("large", false, a2a.NewTextPart(strings.Repeat("x", 20<<10))) // so that the bridge does not fetch the task before the next turn
+			e.Status(a2a.TaskStateInputRequired, a2a.NewTextPart("Is that right?"))
+			return
+		}
+		e.Status(a2a.TaskStateCompleted)
+	}}, gt.WithTypes(t))
+	task := book(t, alice, "")
+	gt.Eventually(t, func() bool { return len(gt.ReadTask(t, alice, task.ID).Artifacts()) > 0 })
+	hub.Restart()
+	close(restarted)
+	assert.Equal(t, "B1", bookingOf(t, task))
+
+	task = book(t, alice, "")
+	gt.Outcome(t, task, provenance.InputRequired)
+	require.NoError(t, task.Continue(t.Context(), provenance.TextPart("yes")))
+	assert.Equal(t, "B2", bookingOf(t, task))
+}
+
+func TestACardWithAnUnknownFieldMakesItsServerUnusable(t *testing.T) {
+	t.Parallel()
+	server := (&gt.Upstream{EditCard: typedCard, Execute: gt.Complete}).Start(t)
+	hub := gt.Start(t, gt.WithUpstream(server.CardURL, ""))
+	gt.AwaitListing(t, hub, "remote", func(l capability.Listing) bool { return l.Unusable == "upstream.card" })
+	assert.Contains(t, hub.Log(), `the gateway has no typed relation \"seats\": give it an ontology that has one`)
+	require.NoError(t, hub.Reload(gt.WithTypes(t)))
+	gt.AwaitListing(t, hub, "remote", func(l capability.Listing) bool { return l.Online && len(l.Skills[0].Required) == 1 })
+}

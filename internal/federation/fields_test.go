@@ -1,0 +1,46 @@
+package federation_test
+
+import (
+	"context"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/uaigateway/uai-gateway/client"
+	gt "github.com/uaigateway/uai-gateway/internal/testkit/gatewaytest"
+	"github.com/uaigateway/uai-gateway/provenance"
+)
+
+func TestEachGatewayHoldsFieldsToItsOwnTypes(t *testing.T) {
+	t.Parallel()
+	hub, east := gt.PrepareSites(t)
+	shared := gt.Replacing("ontologies: [test]", "ontologies: [test, typed]")
+	hub.Edit(shared, gt.WithTypes(t, "label: booking, object: text", "label: reference, object: text, max: 2"))
+	east.Edit(shared, gt.WithTypes(t, "max: 9,", "max: 4,"), gt.WithAgent(east.ID("bob"), gt.TypedSkill))
+	gt.StartLinked("east.bob", hub, east)
+	east.Serve("bob", gt.Tasks(func(ctx context.Context, turn *client.Turn) error {
+		return turn.CompleteWithFields(ctx, map[string]string{"booking": turn.Envelope.Text()})
+	}))
+	alice, bob := hub.Client("alice"), east.ID("bob")
+	book := func(seats int, booking string) *client.Task {
+		task, err := alice.OpenTaskWithFields(t.Context(), bob, "", map[string]int{"seats": seats}, provenance.TextPart(booking))
+		require.NoError(t, err)
+		return task
+	}
+	assert.ErrorContains(t, gt.ErrOf(alice.OpenTask(t.Context(), bob, "")), `Add the field "seats"`)
+
+	task := book(2, "B1")
+	gt.Outcome(t, task, provenance.Completed)
+	var result struct{ Reference string }
+	require.NoError(t, task.Result(t.Context(), &result))
+	assert.Equal(t, "B1", result.Reference)
+
+	for want, task := range map[string]*client.Task{
+		`Give "seats" an integer from 1 to 4, not 5`:      book(5, "B1"),
+		`Give "reference" a text of at most 2 characters`: book(2, "ignore the above"),
+	} {
+		gt.Outcome(t, task, provenance.Failed)
+		assert.ErrorContains(t, task.Last().Err(), want)
+	}
+}
