@@ -225,8 +225,11 @@ func (u *Upstream) Close(t testing.TB) (reopen func()) {
 }
 
 func unstartedAt(t testing.TB, address string, handler http.Handler) *httptest.Server {
-	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", address)
-	require.NoError(t, err)
+	var listener net.Listener
+	Eventually(t, func() bool { // a process that another test is starting holds a copy of a closed listener for a moment
+		listener, _ = new(net.ListenConfig).Listen(t.Context(), "tcp", address)
+		return listener != nil
+	})
 	return &httptest.Server{Listener: listener, Config: &http.Server{Handler: handler, ReadHeaderTimeout: Timeout}}
 }
 
