@@ -40,6 +40,8 @@ type Monitor struct {
 	// These belong to the goroutine of [Monitor.Watch].
 	credentialsUntried bool // the card asks for credentials, and the endpoint has yet to accept the bridge's
 	registered         *capability.Card
+	registeredAt       time.Time
+	resolveFields      bool // a card that names fields is due to be registered again, even if it has not changed
 	reporter           Reporter
 	logged             string // the fault that was last logged, or empty
 }
@@ -68,6 +70,7 @@ func (m *Monitor) IsUnusable(ctx context.Context) bool {
 func (m *Monitor) Watch(ctx context.Context, takesTasks func(bool)) {
 	var pause upstream.Backoff
 	for asked := false; ; {
+		m.resolveFields = m.resolveFields || asked || time.Since(m.registeredAt) >= fieldsLifetime
 		found, usable := m.assess(ctx)
 		if ctx.Err() != nil {
 			return
@@ -140,6 +143,10 @@ func (m *Monitor) logCondition(h condition) {
 // shortestCheck is the pause after a check that the gateway has asked for, so that callers who ask cannot flood the server.
 const shortestCheck = 250 * time.Millisecond
 
+// fieldsLifetime is how long a card that names fields stays registered as it is. The gateway looks their labels up when
+// it takes the card, and an edit of an ontology may give them other IDs.
+const fieldsLifetime = time.Minute
+
 // useCard fetches the card, registers it with the gateway and sets the endpoint. After an error, the previous card stays in
 // use.
 func (m *Monitor) useCard(ctx context.Context) error {
@@ -151,19 +158,22 @@ func (m *Monitor) useCard(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if listed := card.Listing(); !reflect.DeepEqual(listed, m.registered) {
+	listed := card.Listing()
+	changed := !reflect.DeepEqual(listed, m.registered)
+	namesFields := slices.ContainsFunc(listed.Extensions, func(e capability.Extension) bool { return e.URI == capability.SkillsExtension })
+	if changed || namesFields && m.resolveFields {
 		found, err := m.agent.Register(ctx, *listed)
 		if errors.Is(err, uai.BadValue) || errors.Is(err, uai.LimitExceeded) {
 			return m.SettingErrorf("card", "have the card mended: the gateway does not take it: %w", err)
 		} else if err != nil {
 			return fmt.Errorf("the gateway does not register the card: %w", err)
 		}
-		if len(found.Skills) > 1 && slices.ContainsFunc(found.Skills, func(s capability.Skill) bool { return len(s.Requires) > 0 }) {
+		if changed && len(found.Skills) > 1 && slices.ContainsFunc(found.Skills, func(s capability.Skill) bool { return len(s.Requires) > 0 }) {
 			m.Log.Warn("every task needs what any skill requires, since an A2A server cannot be held to one skill: move those scopes to the agent's own requires")
 		}
 		m.remote.Name.Store(&found.Name)
 		m.remote.Card.Store(listed)
-		m.registered = listed
+		m.registered, m.registeredAt, m.resolveFields = listed, time.Now(), false
 	}
 	if old := m.remote.Server(); old == nil || old.Endpoint != at {
 		m.remote.SetEndpoint(at)
