@@ -107,7 +107,7 @@ func (d *devRun) requireExit(message string) {
 	assert.Contains(d.t, d.said(), message)
 }
 
-// A devServer is an A2A server whose card can be changed. It echoes a message, and fails the one that says "fail".
+// A devServer is an A2A server whose card can be changed. It echoes a text, and fails the one that says "fail".
 type devServer struct {
 	*gt.Upstream
 	address string
@@ -119,12 +119,15 @@ func startDevServer(t *testing.T, card string) *devServer {
 	s.card.Store(card)
 	s.Upstream = (&gt.Upstream{
 		Execute: func(e *gt.Execution) {
-			if e.Message.Parts[0].Text() != "fail" {
+			switch e.Message.Parts[0].Text() {
+			case "":
+				gt.Complete(e)
+			case "fail":
+				e.Open()
+				e.Status(a2a.TaskStateFailed, a2a.NewTextPart("no \x1b[2Jseats\nare left"))
+			default:
 				gt.Echo(e)
-				return
 			}
-			e.Open()
-			e.Status(a2a.TaskStateFailed, a2a.NewTextPart("no \x1b[2Jseats\nare left"))
 		},
 		Wrap: func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 			if r.URL.Path != "/.well-known/agent-card.json" {
@@ -327,4 +330,39 @@ func TestDevLeavesAnothersFolderAndPortAlone(t *testing.T) {
 	startDev(t, server.address, "--http", "0.0.0.0:0").await(`write a loopback address`)
 	free := gt.FreeAddresses(t).Admin
 	startDev(t, free, "--http", free).await(`needs the port`)
+}
+
+func TestDevPrintsATypedCallThatFollowsTheOntology(t *testing.T) {
+	t.Parallel()
+	const most = `name: travel
+version: 1
+concepts: [{id: 601, label: economy}]
+types: [{id: 700, label: euros, base: decimal}]
+relations:
+  - {id: 511, label: price, object: euros, max: -0.5}
+  - {id: 512, label: cabin, object: id, one_of: [economy]}
+  - {id: 513, label: "who's", object: list, items: text, min: 2}
+  - {id: 514, label: code, object: text, min: 10}
+  - {id: 515, label: when, object: timestamp, max: "2001-01-01T00:00:00Z"}
+  - {id: 516, label: key, object: bytes, max: 2}
+  - {id: 517, label: topic, object: id}
+`
+	server := startDevServer(t, `"name": "Airline", "skills": [{"id": "chat"}, {"id": "book/flight"}], "capabilities": {"extensions": [{"uri": "urn:x-uai-1:skills",
+		"params": {"book/flight": {"relations": ["seats", "price", "cabin", "who's", "code", "when", "key", "topic"], "required": ["seats"]}}}]}`)
+	startDev(t, server.address).requireExit("add --ontology FILE")
+
+	ontology := writeFile(t, filepath.Join(t.TempDir(), "travel.yaml"), most)
+	d := startDev(t, server.address, "--ontology", ontology)
+	d.await(`waiting until airline can be called: .*no typed relation "seats"`)
+	writeFile(t, ontology, most+"  - {id: 510, label: seats, object: integer, min: 2, max: 9}\n")
+	assert.Contains(t, d.paste("airline").Body, "TASK_STATE_COMPLETED")
+	d.await(`caller → airline \[\w+\] book/flight: \{.*"seats":2`)
+	assert.Contains(t, gt.Request(t, nil, http.MethodGet, d.await(`^ +schema (\S+)$`), nil, "").Body, `"maximum":9`)
+
+	// The card's label now stands for another ID.
+	writeFile(t, ontology, most+"  - {id: 530, label: seats, object: integer, min: 3, max: 4}\n")
+	d.await(`takes  seats: an integer from 3 to 4, required$`)
+	d.post(d.urlOf("airline")+"/rest/message:send", `{"message": {"parts": [{"mediaType": "application/x-uai-1-readable+json", "data": {"fields": {"seats": 9}}}]}}`)
+	d.await(`refused POST .*: Give "seats" an integer from 3 to 4, not 9.$`)
+	d.stop()
 }

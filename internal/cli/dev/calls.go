@@ -6,7 +6,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/uaigateway/uai-gateway/gateway"
+	"github.com/uaigateway/uai-gateway/internal/encoding/readable"
 	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
 )
@@ -18,6 +22,9 @@ const maxSaidSize, maxReasonSize = 160, 1000
 type callLog struct {
 	journal *journal
 	turns   map[string]*turn // by task, while its agent works on it
+
+	registry   *uai.Registry // of the last message that had fields
+	vocabulary *readable.Vocabulary
 }
 
 // A turn is a task from a message of its owner until it has ended or waits for the owner.
@@ -37,7 +44,7 @@ func (l *callLog) message(m gateway.TaskMessage) {
 		if m.Skill != "" {
 			skill = " " + brief(m.Skill, maxSaidSize)
 		}
-		l.journal.printf("%s → %s [%s]%s%s", m.Owner, m.Agent, shortID(m.Task), skill, quote(describe(m.Envelope.Parts), maxSaidSize))
+		l.journal.printf("%s → %s [%s]%s%s", m.Owner, m.Agent, shortID(m.Task), skill, quote(l.fields(m)+" "+describe(m.Envelope.Parts), maxSaidSize))
 		return
 	}
 	said, chunks := provenance.Split(m.Envelope.Parts)
@@ -53,9 +60,26 @@ func (l *callLog) message(m gateway.TaskMessage) {
 	delete(l.turns, m.Task)
 	outcome := quote(cmp.Or(describe(said), reportedError(m.Envelope.Message)), maxReasonSize)
 	if m.State == provenance.Completed {
-		outcome = quote(cmp.Or(t.results, describe(said)), maxSaidSize)
+		outcome = quote(cmp.Or(l.fields(m), t.results, describe(said)), maxSaidSize)
 	}
 	l.journal.printf("%s ← %s [%s] %s after %s%s", m.Owner, m.Agent, shortID(m.Task), m.State, m.Time.Sub(t.began).Round(time.Millisecond), outcome)
+}
+
+// fields returns a message's fields as JSON, or nothing if it has none.
+func (l *callLog) fields(m gateway.TaskMessage) string {
+	if parsed, err := uai.Parse(m.Envelope.Message); err != nil || len(m.Registry.Fields(parsed)) == 0 {
+		return ""
+	}
+	if m.Registry != l.registry {
+		l.registry, l.vocabulary = m.Registry, readable.NewVocabulary(m.Registry)
+	}
+	var form struct {
+		Fields jsontext.Value `json:"fields"`
+	}
+	if text, err := l.vocabulary.JSON(m.Envelope.Message); err != nil || json.Unmarshal(text, &form) != nil {
+		return ""
+	}
+	return string(form.Fields)
 }
 
 // shortID returns enough of a task's ID to tell it from the others in a log.

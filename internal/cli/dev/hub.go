@@ -2,11 +2,13 @@ package dev
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"time"
 
 	"github.com/uaigateway/uai-gateway/client"
 	"github.com/uaigateway/uai-gateway/gateway"
+	"github.com/uaigateway/uai-gateway/uai"
 )
 
 const (
@@ -32,6 +34,11 @@ func prepareHub(ctx context.Context, f *folder, servers []*server, ontologies []
 	earlier, err := f.earlierSettings()
 	if err != nil {
 		return nil, err
+	}
+	if len(ontologies) == 0 && (earlier == nil || len(earlier.Ontologies) == 0) {
+		if err := requireNoFields(servers); err != nil {
+			return nil, err
+		}
 	}
 	h := &hub{folder: f, log: log}
 	if err := h.listen(ctx, earlier); err != nil {
@@ -59,6 +66,18 @@ func prepareHub(ctx context.Context, f *folder, servers []*server, ontologies []
 	}
 	h.adjustSettings()
 	return h, nil
+}
+
+// requireNoFields refuses a server whose card names fields, for a gateway without an ontology. Waiting would not
+// help, as it does when there is a file to edit.
+func requireNoFields(servers []*server) error {
+	builtin, _ := uai.NewRegistry() // it fails only for ontologies that clash
+	for _, s := range servers {
+		if _, err := s.card.Listing().WithFields(builtin); err != nil {
+			return NotUsable{fmt.Errorf("add --ontology FILE, with the types of the fields that the card at %s names: %w", s.URL, err)}
+		}
+	}
+	return nil
 }
 
 // listen opens the sockets of an earlier run's settings, which may be nil, if they are on loopback and free. Otherwise it opens any on loopback.

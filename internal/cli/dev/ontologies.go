@@ -122,8 +122,9 @@ func (f *folder) copyOf(s *gateway.Settings, o ontology, claimed map[string]copy
 	return found
 }
 
-// followOntologies puts each edit of the user's files in force, until ctx ends. seen is how they stood before they were last read.
-func (f *folder) followOntologies(ctx context.Context, files []string, seen watch.State, log *journal, reload func() error) {
+// followOntologies puts each edit of the user's files in force and calls reloaded, until ctx ends. seen is how
+// they stood before they were last read.
+func (f *folder) followOntologies(ctx context.Context, files []string, seen watch.State, server *gateway.Server, log *journal, reloaded func(*uai.Registry)) {
 	for faulty := false; seen.Await(ctx); {
 		seen = watch.Look(files...)
 		ontologies, err := readOntologies(files)
@@ -134,8 +135,11 @@ func (f *folder) followOntologies(ctx context.Context, files []string, seen watc
 		switch {
 		case err != nil:
 			log.printf("the edit is not in force, and the ontology stays as it was: %v", err)
-		case (changed || faulty) && reload() == nil: // the gateway logs any fault
+		case (changed || faulty) && server.Reload(ctx) == nil: // the gateway logs any fault
 			log.printf("the edited ontology is in force")
+			if s, err := f.load(); err == nil {
+				reloaded(s.Registry())
+			}
 		}
 		faulty = err != nil
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/uaigateway/uai-gateway/internal/encoding/a2aconv"
 	"github.com/uaigateway/uai-gateway/internal/settings/watch"
 	"github.com/uaigateway/uai-gateway/internal/sidecar"
+	"github.com/uaigateway/uai-gateway/uai"
 )
 
 // run runs the gateway and the sidecar until ctx ends or one of them fails. seen is how the ontologies stood before they were read.
@@ -45,6 +46,7 @@ func (h *hub) run(ctx context.Context, o Options, front sidecar.Listeners, serve
 	checked := make(chan struct{})
 	wrap := func(next http.Handler) http.Handler { return logRefusals(withFreshCards(next, agents, checked), h.log) }
 	tell := &announcer{hub: h, operator: operator, base: "http://" + front.HTTP.Addr().String(), print: o.Print, kept: o.Dir != ""}
+	tell.registry.Store(h.settings.Registry())
 
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return server.Run(ctx, h.listeners) })
@@ -53,13 +55,7 @@ func (h *hub) run(ctx context.Context, o Options, front sidecar.Listeners, serve
 	})
 	group.Go(func() error { return tell.run(ctx, agents, checked) })
 	group.Go(func() error {
-		h.followOntologies(ctx, o.Ontologies, seen, h.log, func() error {
-			err := server.Reload(ctx)
-			for _, a := range agents { // the ontology may now have a label that a card has been refused for
-				a.check(ctx)
-			}
-			return err
-		})
+		h.followOntologies(ctx, o.Ontologies, seen, server, h.log, func(registry *uai.Registry) { tell.reloaded(ctx, agents, registry) })
 		return nil
 	})
 	return group.Wait()
