@@ -35,8 +35,9 @@ interop-tools:
 	go build -o interop/bin/ ./cmd/gateway ./examples/booking/airline
 	cd interop && npm ci --workspaces=false
 
-# The A2A JavaScript SDK, the console and the Node example against the real programs. This needs chromium on the path.
+# The A2A JavaScript SDK, the console, the Node example and the typed examples against the real programs. This needs chromium and python3 on the path.
 test-node: interop-tools
+	cd examples/typed && npm ci && npm run build
 	cd interop && npm run lint && npm test
 	cd examples/node && npm ci && PATH="$(CURDIR)/interop/bin:$$PATH" npm test
 
@@ -49,7 +50,7 @@ test-frameworks: interop-tools $(FASTA2A_PYTHON)
 picture: interop-tools
 	cd interop && npm run picture
 
-# The Python example behind a real sidecar. This alone needs Python 3.11 or later.
+# The Python example behind a real sidecar. This needs Python 3.11 or later.
 test-python: build
 	PATH="$(CURDIR)/bin:$$PATH" python3 -B examples/python/test_agent.py
 

@@ -9,6 +9,14 @@ export function say(content, { task, ...request } = {}) {
   return SendMessageRequest.fromJSON({ message, ...request });
 }
 
+export const readable = "application/x-uai-1-readable+json";
+
+/** Returns the parts of a typed call. */
+export const withFields = (fields) => [{ mediaType: readable, data: { fields } }];
+
+/** Returns the fields of a message that is given as JSON. */
+export const fieldsOf = (message) => message.parts.find((part) => part.mediaType === readable).data.fields;
+
 export const askForFlight = () => say("Oslo to Rome", { metadata: { skill: "book_flight" } });
 
 export const stateOf = (task) => Task.toJSON(task).status.state;

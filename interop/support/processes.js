@@ -12,8 +12,10 @@ import { promisify } from "node:util";
 import YAML from "yaml";
 
 const program = (name) => fileURLToPath(new URL(`../bin/${name}`, import.meta.url));
-const ontology = fileURLToPath(new URL("../../examples/quickstart/ontology.yaml", import.meta.url));
 const running = (child) => child.exitCode === null && child.signalCode === null;
+
+/** Returns the path of a file in the project's examples. */
+export const example = (path) => fileURLToPath(new URL(`../../examples/${path}`, import.meta.url));
 
 /** Runs a gateway command to its end, and returns its output. */
 export const gateway = (args, input) => execFileSync(program("gateway"), args, { input, encoding: "utf8" });
@@ -40,7 +42,11 @@ export class Processes {
   }
 
   start(name, ...args) {
-    const child = spawn(program(name), args, { stdio: ["ignore", "ignore", "inherit"] });
+    return this.#start(program(name), args);
+  }
+
+  #start(path, args) {
+    const child = spawn(path, args, { stdio: ["ignore", "ignore", "inherit"] });
     this.#children.add(child);
     return child;
   }
@@ -60,6 +66,20 @@ export class Processes {
     const env = { ...process.env, TMPDIR: this.dir };
     const { child, printed } = await this.#startAndRead(program("gateway"), ["demo", "--serve"], /gateway listen .*\n/, env);
     return { child, printed, link: printed.match(/http:\S+login\S+/)[0] };
+  }
+
+  /** Starts "gateway dev" for one server, and returns the URL of its agent once that is ready. */
+  async dev(server, ...flags) {
+    const args = ["dev", server, "--http", "127.0.0.1:0", ...flags];
+    const { printed } = await this.#startAndRead(program("gateway"), args, /Console: /, { ...process.env, TMPDIR: this.dir });
+    return printed.match(/A2A +(http:\S+)/)[1];
+  }
+
+  /** Starts a script that takes its port as its argument, and returns its URL. It may not be listening yet. */
+  async server(interpreter, path) {
+    const [address] = await freeAddresses(1);
+    this.#start(interpreter, [path, address.split(":")[1]]);
+    return `http://${address}`;
   }
 
   /** Starts a script, and returns the first line that it prints. */
@@ -87,7 +107,7 @@ export class Processes {
   }
 
   /** Makes a gateway's folder. Its settings may be changed until it is served. */
-  async init(name, agents) {
+  async init(name, agents, ontology = example("quickstart/ontology.yaml")) {
     const [grpc, https, admin] = await freeAddresses(3);
     const dir = join(this.dir, name);
     gateway(["init", dir, "--agent", agents, "--ontology", ontology, "--grpc", grpc, "--https", https, "--admin", admin]);
