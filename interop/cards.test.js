@@ -1,5 +1,7 @@
 // The SDK's verifier and the gateway's signatures on cards.
 import assert from "node:assert/strict";
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { before, describe, test } from "node:test";
 import { AgentCard, verifyAgentCardSignature } from "@a2a-js/sdk";
 import { DefaultAgentCardResolver } from "@a2a-js/sdk/client";
@@ -8,7 +10,27 @@ import { bindings } from "./support/caller.js";
 import { useHub } from "./support/hub.js";
 import { register } from "./support/register.js";
 
-const hub = useHub();
+// The schema of these fields has what verifiers leave out or respell: null, false, 0, fractions, exponents and empty text.
+const ontology = `
+name: odd
+version: 1
+concepts:
+  - {id: 4601, label: Tromsø}
+relations:
+  - {id: 4510, label: count, object: integer, min: 0, max: 9007199254740991}
+  - {id: 4511, label: ratio, object: decimal, min: 0.0000001, max: 1.50}
+  - {id: 4512, label: place, object: id, one_of: [Tromsø], description: "<where> & 🛫"}
+  - {id: 4513, label: note, object: text, one_of: ["", a]}
+  - {id: 4514, label: sizes, object: list, items: decimal, one_of: [0, 2.0, 1e21], min: 0}
+  - {id: 4515, label: anything, object: list}
+  - {id: 4516, label: urgent, object: boolean}
+`;
+
+const hub = useHub((settings, { dir, agent }) => {
+  writeFileSync(join(dir, "odd.yaml"), ontology);
+  settings.ontologies.push("odd.yaml");
+  agent("echo").skills = [{ id: "echo", relations: [4510, 4511, 4512, 4513, 4514, 4515, 4516] }];
+});
 
 // It has what JSON encoders write in different ways, and what verifiers leave out.
 const params = { empty: ["", null, [], {}, { inner: "" }], kept: [false, 0, 1.5, 1e21, 1e-7], "\uff5e": 1, "🛫": 2 };
@@ -52,7 +74,7 @@ async function assertSigned(t, card) {
   }
 }
 
-const kinds = { rich: "a rich card", airline: "a card with a skill's scopes", plain: "an empty card", "": "the gateway's own card" };
+const kinds = { rich: "a rich card", airline: "a card with a skill's scopes", echo: "a card with schemas", plain: "an empty card", "": "the gateway's own card" };
 
 describe("cards", () => {
   before(() => register(hub.rich, hub.grpc, rich));
@@ -64,6 +86,12 @@ describe("cards", () => {
     assert.deepEqual(card.capabilities.extensions[1].params, params);
     assert.equal(card.securitySchemes.oauth.scheme.value.flows.flow.value.tokenUrl, `${hub.assistant.url}/oauth/token`);
     assert.deepEqual(card.securityRequirements, [{ schemes: { mtls: { list: [] }, oauth: { list: ["uai:send:rich"] } } }]);
+  });
+
+  test("the SDK reads a skill's schema", async () => {
+    const [{ schema }] = (await resolve("echo")).capabilities.extensions[0].params.schemas;
+    const { additionalProperties, properties } = schema.properties.fields;
+    assert.deepEqual([additionalProperties, properties.ratio.maximum, properties.note.enum], [false, 1.5, ["", "a", null]]);
   });
 
   for (const [agent, kind] of Object.entries(kinds)) {

@@ -5,7 +5,7 @@ import { before, describe, test } from "node:test";
 import { Task } from "@a2a-js/sdk";
 
 import { bindings } from "../support/caller.js";
-import { collect, say } from "../support/messages.js";
+import { collect, fieldsOf, say, withFields } from "../support/messages.js";
 import { following, send, textOf, textsOf, useBridge } from "./bridge.js";
 
 const bridge = useBridge(process.execPath, "adk/agent.js");
@@ -84,3 +84,19 @@ for (const binding of bindings) {
     });
   });
 }
+
+describe("an ADK agent with a typed skill", () => {
+  const book = async (fields) => send(await bridge.assistant.client("typed", "JSONRPC"), withFields(fields));
+
+  test("shows its model the fields as JSON text, and gives a result as a file", async () => {
+    const task = await book({ seats: 2 });
+    assert.equal(task.status.state, "TASK_STATE_COMPLETED", textOf(task.status.message));
+    assert.deepEqual(fieldsOf(task.status.message), { booking: "UA42-2" });
+  });
+
+  test("fails its task if its model answers in words", async () => {
+    const task = await book({ seats: 2, cabin: "business" });
+    assert.equal(task.status.state, "TASK_STATE_FAILED");
+    assert.match(textOf(task.status.message), /Add the field "booking"/);
+  });
+});

@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { before, describe, test } from "node:test";
 
 import { bindings } from "../support/caller.js";
-import { collect, say } from "../support/messages.js";
+import { collect, fieldsOf, say, withFields } from "../support/messages.js";
 import { following, send, textOf, textsOf, useBridge } from "./bridge.js";
 
 const bridge = useBridge(process.env.FASTA2A_PYTHON ?? "python3", "fasta2a/agent.py");
@@ -53,3 +53,9 @@ for (const binding of bindings) {
     });
   });
 }
+
+test("a fasta2a agent with a typed skill takes fields, and gives them in an artifact", async () => {
+  const task = await send(await bridge.assistant.client("typed", "JSONRPC"), withFields({ seats: 2 }));
+  assert.equal(task.status.state, "TASK_STATE_COMPLETED", textOf(task.status.message));
+  assert.deepEqual(fieldsOf(task.status.message), { booking: "UA42-2" });
+});

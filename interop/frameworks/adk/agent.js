@@ -23,6 +23,9 @@ class ScriptedModel extends BaseLlm {
     } else if (text.startsWith("Refund ")) {
       yield* stream("That needs your approval.");
       yield { content: content({ functionCall: { name: "refund", args: { order: text.slice("Refund ".length), cents: 1250 } } }) };
+    } else if (text.startsWith("{")) {
+      const { seats, cabin } = JSON.parse(text).fields;
+      yield { content: content({ text: cabin ? `There is no ${cabin} cabin.` : JSON.stringify({ booking: `UA42-${seats}` }) }) };
     } else if (text === "Break") {
       yield { content: content({ text: "Let me " }), partial: true };
       throw new Error("the model is overloaded");
@@ -52,8 +55,17 @@ class ConfirmableRunner extends Runner {
   }
 }
 
+/** Marks a model's JSON as the fields of a result. ADK gives a media type only to a file. */
+function afterModelCallback({ response }) {
+  const text = response.content?.parts[0].text;
+  if (!text?.startsWith("{")) return undefined;
+  const data = Buffer.from(`{"fields": ${text}}`).toString("base64");
+  return { content: content({ inlineData: { mimeType: "application/x-uai-1-readable+json", data } }) };
+}
+
 setLogger(null);
-const agent = new LlmAgent({ name: "shop", description: "Refunds orders.", model: new ScriptedModel({ model: "scripted" }), tools: [refund] });
+const model = new ScriptedModel({ model: "scripted" });
+const agent = new LlmAgent({ name: "shop", description: "Refunds orders.", model, tools: [refund], afterModelCallback });
 const runner = new ConfirmableRunner({ agent, appName: agent.name, sessionService: new InMemorySessionService() });
 
 const app = express();

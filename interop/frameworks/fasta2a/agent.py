@@ -10,8 +10,10 @@ from contextlib import asynccontextmanager
 import uvicorn
 from fasta2a import FastA2A, Worker
 from fasta2a.broker import InMemoryBroker
-from fasta2a.schema import Artifact, Message, TaskIdParams, TaskSendParams, TextPart
+from fasta2a.schema import Artifact, DataPart, Message, TaskIdParams, TaskSendParams, TextPart
 from fasta2a.storage import InMemoryStorage
+
+READABLE = "application/x-uai-1-readable+json"
 
 
 def scripted_model(heard: list[str]) -> str:
@@ -29,6 +31,9 @@ class ModelWorker(Worker[list[Message]]):
     async def run_task(self, params: TaskSendParams) -> None:
         task, context = params["id"], params["context_id"]
         await self.storage.update_task(task, state="working")
+        for part in params["message"]["parts"]:
+            if part.get("metadata", {}).get("mimeType") == READABLE:
+                return await self.book(task, **part["data"]["fields"])
         conversation = [*(await self.storage.load_context(context) or []), params["message"]]
         text = scripted_model(self.build_message_history(conversation))
         reply = Message(kind="message", message_id=str(uuid.uuid4()), role="agent", parts=[TextPart(kind="text", text=text)])
@@ -37,6 +42,10 @@ class ModelWorker(Worker[list[Message]]):
             await self.storage.update_task(task, state="input-required", new_messages=[reply])
         else:
             await self.storage.update_task(task, state="completed", new_messages=[reply], new_artifacts=self.build_artifacts(text))
+
+    async def book(self, task: str, seats: int) -> None:
+        result = DataPart(kind="data", data={"fields": {"booking": f"UA42-{seats}"}}, metadata={"mimeType": READABLE})
+        await self.storage.update_task(task, state="completed", new_artifacts=[Artifact(artifact_id=str(uuid.uuid4()), parts=[result])])
 
     async def cancel_task(self, params: TaskIdParams) -> None:
         await self.storage.update_task(params["id"], state="canceled")
