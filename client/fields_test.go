@@ -43,7 +43,7 @@ func TestFieldsGoFromOneStructToAnother(t *testing.T) {
 	var got flight
 	require.NoError(t, bob.Fields(t.Context(), d, &got))
 	assert.Equal(t, sent, got)
-	assert.ErrorContains(t, bob.Fields(t.Context(), d, new(map[string]any)), "a float64 would round 3626777458843887524118528")
+	require.ErrorContains(t, bob.Fields(t.Context(), d, new(map[string]any)), "a float64 would round 3626777458843887524118528")
 	d.Message.Claims = d.Message.Claims[5:]
 	assert.Equal(t, string(gt.Encode(t, base)), string(gt.Encode(t, d.Message)), "all else is kept")
 

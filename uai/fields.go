@@ -176,6 +176,6 @@ func (f *Facts) whyFieldsFail(c *Constraint) string {
 }
 
 // comparisonForms says what each comparison demands of its first operand, with $1 and $2 for the others.
-var comparisonForms = map[ID]string{
+var comparisonForms = map[ID]string{ //nolint:gosec // these are no credentials
 	OpEquals: "the value $1", OpBefore: "a time before $1", OpAfter: "a time after $1", OpWithin: "a value from $1 to $2",
 }

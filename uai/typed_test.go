@@ -2,6 +2,7 @@ package uai_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -120,7 +121,7 @@ func hidingPlaces(claim, act string, others ...string) (messages []message) {
 	} {
 		messages = append(messages,
 			message{act: act, claims: listOf(append([]string{claims}, others...)...), constraints: listOf(maybe)},
-			message{act: act, claims: listOf(append(others[:len(others):len(others)], claims)...), constraints: listOf(maybe)})
+			message{act: act, claims: listOf(append(slices.Clip(others), claims)...), constraints: listOf(maybe)})
 	}
 	return append(messages, message{act: act, claims: listOf(others...), constraints: `[[#3,[#9,` + claim + `,0,0],0,0]]`})
 }

@@ -52,7 +52,7 @@ func TestTheGatewayWritesMailFromTheReadableForm(t *testing.T) {
 		`{"receiver":"bob","constraints":[{"before":["now",{"timestamp":"2020-01-02T00:00:00Z"}]}],"provenance":{"time":"2020-01-01T00:00:00Z"}}`: "later deadline",
 	} {
 		_, err := send("", form("%s", readable))
-		assert.ErrorContains(t, err, want, readable)
+		require.ErrorContains(t, err, want, readable)
 	}
 	gt.NothingFrom(t, alice, bob)
 }
@@ -110,7 +110,7 @@ func TestATaskIsHeldToTheFieldsOfItsSkill(t *testing.T) {
 		`"claims":[` + fmt.Sprintf(seats, "this message", "hypothetical") + `]`: `Add the field "seats"`,
 	} {
 		_, err := inTask(t, alice, provenance.TaskRef{}, `{"receiver":"bob",`+readable+`}`)
-		assert.ErrorContains(t, err, want)
+		require.ErrorContains(t, err, want)
 	}
 	_, err := alice.OpenTask(t.Context(), gt.Bob, "", provenance.TextPart("two seats"))
 	gt.Refused(t, err, uai.BadValue, uai.AtClaims)
@@ -147,7 +147,7 @@ func TestAResendOutlastsAChangeOfItsSkill(t *testing.T) {
 	require.NoError(t, hub.Reload(gt.Replacing("required: [610]", "required: [610, 611]")))
 	assert.True(t, gt.SendEnvelope(t, alice, e).Duplicate)
 	e.ID = "two"
-	assert.ErrorContains(t, gt.ErrOf(alice.SendEnvelope(t.Context(), e)), `Add the field "price"`)
+	require.ErrorContains(t, gt.ErrOf(alice.SendEnvelope(t.Context(), e)), `Add the field "price"`)
 }
 
 func TestFieldsChooseASkillAndSkillsMayShareThem(t *testing.T) {
@@ -161,8 +161,8 @@ func TestFieldsChooseASkillAndSkillsMayShareThem(t *testing.T) {
 		assert.Equal(t, want, opened.Skill)
 	}
 	const seats = `{"receiver":"bob","fields":{"seats":2}}`
-	assert.ErrorContains(t, gt.ErrOf(inTask(t, alice, provenance.TaskRef{}, seats)), "these fields fit quote and book")
-	assert.ErrorContains(t, gt.ErrOf(inTask(t, alice, provenance.TaskRef{}, `{"receiver":"bob"}`)), `Add the field "seats"`)
+	require.ErrorContains(t, gt.ErrOf(inTask(t, alice, provenance.TaskRef{}, seats)), "these fields fit quote and book")
+	require.ErrorContains(t, gt.ErrOf(inTask(t, alice, provenance.TaskRef{}, `{"receiver":"bob"}`)), `Add the field "seats"`)
 
 	require.NoError(t, gt.ErrOf(inTask(t, carol, provenance.TaskRef{Skill: "quote"}, seats)))
 	for skill, readable := range map[string]string{"book": seats, "": seats, "quote": `{"receiver":"bob","fields":{"seats":2,"price":1}}`} {
@@ -183,9 +183,9 @@ func TestACardGivesItsSkillsFields(t *testing.T) {
 		`{"book":{"gives":[510]}}`:         "no typed relation 510",
 		`{"book":{"required":["seats"]}}`:  "list relation 610 (seats) under relations too",
 		`{"book":{"requires":["seats"]}}`:  "write the params as",
-		`{"boook":{}}`:                     `which has none with the ID "boook"`,
+		`{"other":{}}`:                     `which has none with the ID "other"`,
 	} {
-		assert.ErrorContains(t, gt.ErrOf(register(params)), want)
+		require.ErrorContains(t, gt.ErrOf(register(params)), want)
 	}
 	listing, err := register(`{"book":{"relations":["seats",611.0],"required":["610"],"gives":["booking"]}}`)
 	require.NoError(t, err)

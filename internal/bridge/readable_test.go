@@ -49,7 +49,7 @@ func bookingOf(t *testing.T, task *client.Task) string {
 }
 
 func TestAServerGetsFieldsAndAnswersWithThem(t *testing.T) {
-	for _, binding := range append(gt.UpstreamBindings, gt.LegacyGRPC) { //nolint:gocritic // that list is clipped
+	for _, binding := range append(gt.UpstreamBindings, gt.LegacyGRPC) {
 		t.Run(string(binding), func(t *testing.T) {
 			t.Parallel()
 			_, alice := gt.StartBridged(t, &gt.Upstream{Binding: binding, EditCard: typedCard, Execute: func(e *gt.Execution) {
@@ -63,7 +63,7 @@ func TestAServerGetsFieldsAndAnswersWithThem(t *testing.T) {
 				e.Status(a2a.TaskStateCompleted, booked(fmt.Sprint(isMarked, " ", form["sender"], " ", form["fields"])))
 			}}, gt.WithTypes(t))
 			assert.Equal(t, "true alice map[seats:2]", bookingOf(t, book(t, alice, "")))
-			assert.ErrorContains(t, gt.ErrOf(alice.OpenTask(t.Context(), gt.Remote, "", provenance.TextPart("two"))), `Add the field "seats"`)
+			require.ErrorContains(t, gt.ErrOf(alice.OpenTask(t.Context(), gt.Remote, "", provenance.TextPart("two"))), `Add the field "seats"`)
 			if binding == a2a.TransportProtocolGRPC || binding == gt.LegacyGRPC {
 				task, err := alice.OpenTaskWithFields(t.Context(), gt.Remote, "", map[string]int{"seats": 2, "fare": 1<<53 + 1})
 				require.NoError(t, err)

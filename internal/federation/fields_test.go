@@ -28,7 +28,7 @@ func TestEachGatewayHoldsFieldsToItsOwnTypes(t *testing.T) {
 		require.NoError(t, err)
 		return task
 	}
-	assert.ErrorContains(t, gt.ErrOf(alice.OpenTask(t.Context(), bob, "")), `Add the field "seats"`)
+	require.ErrorContains(t, gt.ErrOf(alice.OpenTask(t.Context(), bob, "")), `Add the field "seats"`)
 
 	task := book(2, "B1")
 	gt.Outcome(t, task, provenance.Completed)
@@ -41,6 +41,6 @@ func TestEachGatewayHoldsFieldsToItsOwnTypes(t *testing.T) {
 		`Give "reference" a text of at most 2 characters`: book(2, "ignore the above"),
 	} {
 		gt.Outcome(t, task, provenance.Failed)
-		assert.ErrorContains(t, task.Last().Err(), want)
+		require.ErrorContains(t, task.Last().Err(), want)
 	}
 }

@@ -59,7 +59,7 @@ func (s Schema) field(t *uai.TypedRelation, isRequired bool) *node {
 	}
 	description := t.Description
 	if s.needsWords(&t.ObjectType) {
-		description = strings.TrimSpace(description + " (" + t.ObjectType.String() + ")")
+		description = strings.TrimSpace(description + " (" + t.String() + ")")
 	}
 	if description == "" {
 		return schema

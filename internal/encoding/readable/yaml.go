@@ -85,36 +85,36 @@ func (v *Vocabulary) YAML(message []byte) (string, error) {
 	for member := range slices.Chunk(root.content, 2) {
 		switch key, value := member[0].text, member[1]; key {
 		case "claims", "constraints":
-			w.WriteString(key + ":\n")
+			w.text.WriteString(key + ":\n")
 			for _, item := range value.content {
-				w.WriteString("  - ")
+				w.text.WriteString("  - ")
 				w.members(item, "\n    ")
-				w.WriteString("\n")
+				w.text.WriteString("\n")
 			}
 		case "provenance":
-			w.WriteString(key + ":\n  ")
+			w.text.WriteString(key + ":\n  ")
 			w.members(value, "\n  ")
-			w.WriteString("\n")
+			w.text.WriteString("\n")
 		case "gloss":
-			w.WriteString("# Unverified, and no part of the meaning.\n")
+			w.text.WriteString("# Unverified, and no part of the meaning.\n")
 			fallthrough
 		default:
 			w.members(&node{content: member}, "")
-			w.WriteString("\n")
+			w.text.WriteString("\n")
 		}
 	}
-	return w.String(), nil
+	return w.text.String(), nil
 }
 
-type yamlWriter struct{ strings.Builder }
+type yamlWriter struct{ text strings.Builder }
 
 func (w *yamlWriter) members(n *node, separator string) {
 	for i := 0; i < len(n.content); i += 2 {
 		if i > 0 {
-			w.WriteString(separator)
+			w.text.WriteString(separator)
 		}
 		w.value(n.content[i])
-		w.WriteString(": ")
+		w.text.WriteString(": ")
 		w.value(n.content[i+1])
 	}
 }
@@ -123,24 +123,24 @@ func (w *yamlWriter) members(n *node, separator string) {
 func (w *yamlWriter) value(n *node) {
 	switch n.kind {
 	case word:
-		w.WriteString(quote(n.text))
+		w.text.WriteString(quote(n.text))
 	case quoted:
-		w.WriteString(strconv.Quote(n.text))
+		w.text.WriteString(strconv.Quote(n.text))
 	case mapping:
-		w.WriteString("{")
+		w.text.WriteString("{")
 		w.members(n, ", ")
-		w.WriteString("}")
+		w.text.WriteString("}")
 	case sequence:
-		w.WriteString("[")
+		w.text.WriteString("[")
 		for i, item := range n.content {
 			if i > 0 {
-				w.WriteString(", ")
+				w.text.WriteString(", ")
 			}
 			w.value(item)
 		}
-		w.WriteString("]")
+		w.text.WriteString("]")
 	default:
-		w.WriteString(n.text)
+		w.text.WriteString(n.text)
 	}
 }
 

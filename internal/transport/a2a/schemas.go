@@ -29,7 +29,7 @@ func (s *Server) serveOntology(w http.ResponseWriter, r *http.Request) {
 
 func writeDocument(w http.ResponseWriter, mediaType string, document []byte) {
 	w.Header().Set("Content-Type", mediaType)
-	_, _ = w.Write(document) //nolint:gosec // it is JSON; an error means that the caller has gone
+	_, _ = w.Write(document) // the caller has gone
 }
 
 // serveSchema gives the JSON Schema of a skill's fields to those who may see the agent's card, which has it too.
