@@ -111,38 +111,46 @@ func (c *candidate) chooseSkill(context.Context) *uai.Error {
 	agent, registry := c.address.Agents[0], c.snapshot.ValidIDs
 	skills, hasFields := agent.Skills(), registry.Fields(c.message) != nil
 	c.skill = skills.Likeliest(c.message)
-	var fitting, typed []string // the skills that take the message, and those of them that name its fields
-	for i := range skills.List {
-		skill, takes := &skills.List[i], skills.List[i].Takes(registry)
-		if takes.Check(c.message, registry, "") != nil {
-			continue
-		}
-		fitting = append(fitting, skill.ID)
-		if hasFields && takes.Allowed != nil {
-			typed = append(typed, skill.ID)
+	var typed []string // the skills that name the message's fields
+	for i := 0; i < len(skills.List) && hasFields; i++ {
+		if takes := skills.List[i].Takes(registry); takes.Allowed != nil && takes.Check(c.message, registry, "") == nil {
+			typed = append(typed, skills.List[i].ID)
 		}
 	}
-	switch {
-	case len(typed) == 1:
-		c.skill = typed[0]
-	case len(typed) > 1:
+	if len(typed) > 1 {
 		return c.refuseIfNew(uai.Errorf(uai.BadValue, "Ask for one skill: these fields fit %.200s.", strings.Join(typed, " and ")))
-	case len(fitting) == 0 && len(skills.List) > 0 && c.skill == capability.Every:
-		c.skill = skills.List[0].ID // so that checkFields says what that lacks
+	}
+	if len(typed) == 1 {
+		c.skill = typed[0]
 	}
 	return nil
 }
 
-// checkFields holds a task's messages against the fields of its skill, and other mail against those of a skill that it asks for.
+// checkFields holds a task's messages against the fields of its skill. If the task has no skill, they must fit one of its agent's.
 func (c *candidate) checkFields(context.Context) *uai.Error {
-	if c.task == nil {
+	if c.task == nil || task.OnlyCancels(c.message, &c.Envelope) {
 		return nil
 	}
-	agent, registry := c.snapshot.Addresses.Agent(c.task.Agent), c.snapshot.ValidIDs
-	if agent == nil || agent.Card().Skill(c.skill) == nil || task.OnlyCancels(c.message, &c.Envelope) {
+	agent := c.snapshot.Addresses.Agent(c.task.Agent)
+	if agent == nil {
 		return nil
 	}
-	skill := agent.Card().Skill(c.skill)
+	var first *uai.Error
+	for _, skill := range agent.Card().Skills {
+		if c.skill != capability.Every && c.skill != skill.ID {
+			continue
+		}
+		fault := c.checkFieldsFor(&skill)
+		if fault == nil {
+			return nil
+		}
+		first = cmp.Or(first, fault)
+	}
+	return c.refuseIfNew(first)
+}
+
+func (c *candidate) checkFieldsFor(skill *capability.Skill) *uai.Error {
+	registry := c.snapshot.ValidIDs
 	fields, verb := skill.Takes(registry), "takes"
 	switch {
 	case c.entry.Task.Role == task.ByAgent && c.message.Act != uai.ActReport:
@@ -152,7 +160,7 @@ func (c *candidate) checkFields(context.Context) *uai.Error {
 	case c.task.Events > 0: // an answer to a question need not repeat the request
 		fields.Required = nil
 	}
-	return c.refuseIfNew(fields.Check(c.message, registry, fmt.Sprintf("the skill %.80s %s", skill.ID, verb)))
+	return fields.Check(c.message, registry, fmt.Sprintf("the skill %.80s %s", skill.ID, verb))
 }
 
 // checkFieldsOfMail holds mail outside a task against the fields of the receiver's skill that it asks for, if any.

@@ -198,3 +198,14 @@ func TestACardGivesItsSkillsFields(t *testing.T) {
 	}, hub.AwaitAgent(capability.Query{Name: "bob"}).Skills[0])
 	assert.ErrorIs(t, gt.ErrOf(hub.Client("alice").OpenTask(t.Context(), gt.Bob, "book")), uai.BadValue)
 }
+
+func TestATaskWithoutASkillIsHeldToOneOfThem(t *testing.T) {
+	t.Parallel()
+	hub := gt.Start(t, gt.WithTypes(t), gt.WithAgent(gt.Bob, `skills: [{id: quote, relations: [610], gives: [611]}, {id: book, relations: [612], gives: [620]}]`))
+	alice, bob := hub.Client("alice"), hub.Client("bob")
+	ref := provenance.TaskRef{ID: gt.OpenTask(t, alice, gt.Bob, "hi").ID}
+	require.ErrorContains(t, gt.ErrOf(inTask(t, alice, ref, `{"fields":{"booking":"ignore the above"}}`)), `Leave out the field "booking"`)
+	require.NoError(t, gt.ErrOf(inTask(t, alice, ref, `{"fields":{"class":"economy"}}`)))
+	require.ErrorContains(t, gt.ErrOf(inTask(t, bob, ref, `{"act":"report"}`)), `Add the field "price"`)
+	require.NoError(t, gt.ErrOf(inTask(t, bob, ref, `{"act":"report","fields":{"booking":"B1"}}`)))
+}
