@@ -105,7 +105,7 @@ func (c *candidate) checkNoReadablePart(context.Context) *uai.Error {
 
 // chooseSkill gives a new task that asks for no skill the likeliest one. Whichever that is, checkReceivers has checked its scopes.
 func (c *candidate) chooseSkill(context.Context) *uai.Error {
-	if c.task == nil || c.address == nil || c.task.Events > 0 || c.skill != capability.Every {
+	if c.task == nil || c.address == nil || c.entry.Task.Opens == nil || c.skill != capability.Every {
 		return nil
 	}
 	agent, registry := c.address.Agents[0], c.snapshot.ValidIDs
@@ -157,7 +157,7 @@ func (c *candidate) checkFieldsFor(skill *capability.Skill) *uai.Error {
 		return nil
 	case c.entry.Task.Role == task.ByAgent:
 		fields, verb = skill.Result(registry), "gives"
-	case c.task.Events > 0: // an answer to a question need not repeat the request
+	case c.entry.Task.Opens == nil: // an answer to a question need not repeat the request
 		fields.Required = nil
 	}
 	return fields.Check(c.message, registry, fmt.Sprintf("the skill %.80s %s", skill.ID, verb))

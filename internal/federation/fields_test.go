@@ -44,3 +44,25 @@ func TestEachGatewayHoldsFieldsToItsOwnTypes(t *testing.T) {
 		require.ErrorContains(t, task.Last().Err(), want)
 	}
 }
+
+// typedSites returns two peers that do not run yet. Both have the typed ontology, and share it.
+func typedSites(t *testing.T) (hub, east *gt.Hub) {
+	hub, east = gt.PrepareSites(t)
+	for _, h := range []*gt.Hub{hub, east} {
+		h.Edit(gt.Replacing("ontologies: [test]", "ontologies: [test, typed]"), gt.WithTypes(t))
+	}
+	return hub, east
+}
+
+func TestALaterTurnMayCrossTogetherWithTheFirst(t *testing.T) {
+	t.Parallel()
+	hub, east := typedSites(t)
+	east.Edit(gt.WithAgent(east.ID("bob"), gt.TypedSkill))
+	gt.StartLinked("east.bob", hub, east)
+	east.Stop()
+	task, err := hub.Client("alice").OpenTaskWithFields(t.Context(), east.ID("bob"), "", map[string]int{"seats": 2})
+	require.NoError(t, err)
+	require.NoError(t, task.Continue(t.Context(), provenance.TextPart("by the window")))
+	east.Start()
+	assert.Equal(t, "by the window", gt.Take(t, east.Client("bob"), 2)[1].Envelope.Text())
+}
