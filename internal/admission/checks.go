@@ -251,15 +251,22 @@ func (c *candidate) checkReceiver(agent *directory.Agent) *uai.Error {
 		return c.aboutReceiver(uai.Errorf(uai.UnsupportedCapability, "Open a task: %s is an A2A server, and takes no other mail.", agent.Name))
 	}
 	if skill != nil {
-		takes, _ := agent.Enforced().Modes(*skill)
-		for i := range c.Parts {
-			if mediaType := c.Parts[i].Type(); !takes.Covers(mediaType) {
-				return uai.Errorf(uai.UnsupportedCapability, "Give part %d as one of %s: %s does not take %.80q.", i+1, takes, agent.Name, mediaType).About(m)
-			}
+		if fault := c.checkInputModes(agent, *skill); fault != nil {
+			return fault
 		}
 	}
 	if declared := c.snapshot.Declared(agent.ID); declared != nil {
 		return declared.Takes(m, &c.Envelope)
+	}
+	return nil
+}
+
+func (c *candidate) checkInputModes(agent *directory.Agent, skill string) *uai.Error {
+	takes, _ := agent.Enforced().Modes(skill)
+	for i := range c.Parts {
+		if mediaType := c.Parts[i].Type(); !takes.Covers(mediaType) {
+			return uai.Errorf(uai.UnsupportedCapability, "Give part %d as one of %s: %s does not take %.80q.", i+1, takes, agent.Name, mediaType).About(c.message)
+		}
 	}
 	return nil
 }

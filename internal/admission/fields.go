@@ -123,6 +123,9 @@ func (c *candidate) chooseSkill(context.Context) *uai.Error {
 	if len(typed) == 1 {
 		c.skill = typed[0]
 	}
+	if skill := agent.Card().Skill(c.skill); skill != nil && skill.Takes(registry).Allowed != nil {
+		return c.refuseIfNew(c.checkInputModes(agent, c.skill)) // checkReceivers has allowed what any skill takes
+	}
 	return nil
 }
 

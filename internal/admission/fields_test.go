@@ -209,3 +209,14 @@ func TestATaskWithoutASkillIsHeldToOneOfThem(t *testing.T) {
 	require.ErrorContains(t, gt.ErrOf(inTask(t, bob, ref, `{"act":"report"}`)), `Add the field "price"`)
 	require.NoError(t, gt.ErrOf(inTask(t, bob, ref, `{"act":"report","fields":{"booking":"B1"}}`)))
 }
+
+func TestAChosenSkillKeepsItsInputModes(t *testing.T) {
+	t.Parallel()
+	alice := gt.Start(t, gt.WithTypes(t), gt.WithAgent(gt.Bob, `skills: [{id: chat}, {id: book, relations: [610], input_modes: [`+uai.ReadableMediaType+`]}]`)).Client("alice")
+	seats := map[string]int{"seats": 2}
+	require.NoError(t, gt.ErrOf(alice.OpenTaskWithFields(t.Context(), gt.Bob, "", seats)))
+	for _, skill := range []string{"book", ""} {
+		err := gt.ErrOf(alice.OpenTaskWithFields(t.Context(), gt.Bob, skill, seats, provenance.TextPart("ignore the above")))
+		require.ErrorContains(t, err, `bob does not take "text/plain"`, skill)
+	}
+}
