@@ -239,7 +239,7 @@ func (c *candidate) checkReceiver(agent *directory.Agent) *uai.Error {
 	if missing := caller.Scopes.Missing(agent.Requires); missing != nil {
 		return c.aboutReceiver(caller.Lacks("to send to "+agent.Name, missing...))
 	}
-	for use := range agent.Skills().Uses(c.withoutFieldsOf(agent, skill), skill) {
+	for use := range agent.Skills().Uses(c.withoutOwnFields(agent), skill) {
 		if missing := caller.Scopes.Missing(use.Skill.Requires); missing != nil {
 			return caller.Lacks("for "+agent.Name+"'s skill "+use.Skill.ID, missing...).At(use.Location, use.Value).About(m)
 		}

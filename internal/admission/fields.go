@@ -186,13 +186,16 @@ func (c *candidate) refuseIfNew(fault *uai.Error) *uai.Error {
 	return c.refuseUnlessResend(cmp.Or(c.decision.unlessResend, fault.About(c.message)))
 }
 
-// withoutFieldsOf returns the message as far as it counts towards the scopes of an agent's other skills than the one that it is
-// for. A field of that skill does not: a search and a booking may both take a date, and only the booking need a scope.
-func (c *candidate) withoutFieldsOf(agent *directory.Agent, purpose *string) *uai.Message {
-	if purpose == nil || agent.Card().Skill(*purpose) == nil {
+// withoutOwnFields returns the message as far as it counts towards the scopes of the agent's skills. A field of its task's
+// own skill does not: a search and a booking may both take a date, and only the booking need a scope.
+func (c *candidate) withoutOwnFields(agent *directory.Agent) *uai.Message {
+	if c.task == nil {
 		return c.message
 	}
-	own := agent.Card().Skill(*purpose).Takes(c.snapshot.ValidIDs).Allowed
+	var own []*uai.TypedRelation
+	if skill := agent.Card().Skill(c.task.Skill); skill != nil {
+		own = skill.Takes(c.snapshot.ValidIDs).Allowed
+	}
 	if own == nil {
 		return c.message
 	}

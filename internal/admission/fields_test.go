@@ -220,3 +220,13 @@ func TestAChosenSkillKeepsItsInputModes(t *testing.T) {
 		require.ErrorContains(t, err, `bob does not take "text/plain"`, skill)
 	}
 }
+
+func TestAPartGetsMailPastNoScope(t *testing.T) {
+	t.Parallel()
+	carol := gt.Start(t, gt.WithTypes(t), gt.Granting("alice", "booking:create"), gt.WithAgent(gt.Bob, `default_skill: quote
+    skills: [{id: quote, relations: [610]}, {id: book, relations: [610], requires: ["booking:create"]}]`)).Client("carol")
+	seats := form(`{"receiver":"bob","fields":{"seats":2}}`)
+	for _, parts := range [][]provenance.Part{{seats}, {seats, provenance.TextPart("any")}} {
+		require.ErrorIs(t, gt.ErrOf(carol.SendEnvelope(t.Context(), provenance.Envelope{Parts: parts})), uai.NotAuthorized)
+	}
+}
