@@ -163,7 +163,25 @@ func (c *candidate) checkFieldsFor(skill *capability.Skill) *uai.Error {
 	case c.entry.Task.Opens == nil: // an answer to a question need not repeat the request
 		fields.Required = nil
 	}
-	return fields.Check(c.message, registry, fmt.Sprintf("the skill %.80s %s", skill.ID, verb))
+	return c.holdTo(fields, skill, verb)
+}
+
+// holdTo refuses a message that does not have the fields which a skill takes or gives. The refusal names none
+// of them if the other party is behind a peer from which one is kept, since it may be passed on there.
+func (c *candidate) holdTo(fields capability.FieldSet, skill *capability.Skill, verb string) *uai.Error {
+	fault := fields.Check(c.message, c.snapshot.ValidIDs, fmt.Sprintf("the skill %.80s %s", skill.ID, verb))
+	if fault == nil {
+		return nil
+	}
+	peer := cmp.Or(c.snapshot.PeerOf(c.message.Sender), c.snapshot.PeerOf(c.message.Receiver))
+	if peer == nil {
+		return fault
+	}
+	isUnshared := func(id uai.ID) bool { return !peer.Shared.Has(uai.KindRelation, id) }
+	if slices.ContainsFunc(fields.Required, isUnshared) || slices.ContainsFunc(fields.Allowed, func(t *uai.TypedRelation) bool { return isUnshared(t.ID) }) {
+		fault.Revision = fmt.Sprintf("Keep to the fields that the skill %.80s %s, or have the operators share the ontologies of all of them.", skill.ID, verb)
+	}
+	return fault
 }
 
 // checkFieldsOfMail holds mail outside a task against the fields of the receiver's skill that it asks for, if any.
@@ -175,7 +193,7 @@ func (c *candidate) checkFieldsOfMail(agent *directory.Agent) *uai.Error {
 	if skill == nil {
 		return nil
 	}
-	return skill.Takes(c.snapshot.ValidIDs).Check(c.message, c.snapshot.ValidIDs, fmt.Sprintf("the skill %.80s takes", skill.ID))
+	return c.holdTo(skill.Takes(c.snapshot.ValidIDs), skill, "takes")
 }
 
 // refuseIfNew returns a fault, which may be nil, unless the envelope may be a resend from before its skill was changed.

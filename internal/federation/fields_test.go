@@ -2,14 +2,18 @@ package federation_test
 
 import (
 	"context"
+	"fmt"
 	"testing"
 
+	"github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/uaigateway/uai-gateway/capability"
 	"github.com/uaigateway/uai-gateway/client"
 	gt "github.com/uaigateway/uai-gateway/internal/testkit/gatewaytest"
 	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
 )
 
 func TestEachGatewayHoldsFieldsToItsOwnTypes(t *testing.T) {
@@ -65,4 +69,27 @@ func TestALaterTurnMayCrossTogetherWithTheFirst(t *testing.T) {
 	require.NoError(t, task.Continue(t.Context(), provenance.TextPart("by the window")))
 	east.Start()
 	assert.Equal(t, "by the window", gt.Take(t, east.Client("bob"), 2)[1].Envelope.Text())
+}
+
+func TestAPeerLearnsNothingOfFieldsThatAreNotShared(t *testing.T) {
+	t.Parallel()
+	server := (&gt.Upstream{Execute: func(e *gt.Execution) {
+		e.Open()
+		e.Status(a2a.TaskStateCompleted, &a2a.Part{Content: a2a.Text(`{"fields":{"seets":2}}`), MediaType: uai.ReadableMediaType})
+	}}).Start(t)
+	hub, east := gt.PrepareSites(t)
+	east.Edit(gt.WithTypes(t), gt.WithAgent(east.ID("bob"), gt.TypedSkill), gt.Replacing("exports: [bob, carol]", "exports: [bob, remote]"),
+		gt.Replacing("\nagents:\n", fmt.Sprintf("\nagents:\n  - {name: remote, id: %d, upstream: {card: %q}}\n", gt.East+4, server.CardURL)))
+	gt.StartLinked("east.bob", hub, east)
+	hub.AwaitAgent(capability.Query{Name: "east.remote"})
+	alice := hub.Client("alice")
+
+	task := gt.OpenTask(t, alice, east.ID("bob"), "hi")
+	gt.Outcome(t, task, provenance.Failed)
+	require.ErrorContains(t, task.Last().Err(), "share the ontologies")
+	assert.NotContains(t, task.Last().Err().Error(), "seats")
+
+	reason := gt.Outcome(t, gt.OpenTask(t, alice, gt.East+4, "hi"), provenance.Failed)
+	assert.Contains(t, reason, "refuses the typed answer")
+	assert.NotContains(t, reason, "seats")
 }
