@@ -1,6 +1,7 @@
 package provenance
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -41,4 +42,26 @@ func (p *Part) ReadableType() string {
 func IsReadable(mediaType string) bool {
 	name, _, _ := strings.Cut(mediaType, ";")
 	return strings.EqualFold(strings.TrimSpace(name), uai.ReadableMediaType)
+}
+
+// AsPlainJSON returns the parts with none that claims to be in the readable form, for parts that no gateway has validated as that.
+func AsPlainJSON(parts []Part) []Part {
+	isReadable := func(p Part) bool { return p.ReadableType() != "" }
+	if !slices.ContainsFunc(parts, isReadable) {
+		return parts
+	}
+	parts = slices.Clone(parts)
+	for i := range parts {
+		if p := &parts[i]; isReadable(*p) {
+			var members map[string]jsontext.Value
+			_ = json.Unmarshal(p.Metadata, &members) // it is an object, or nothing
+			delete(members, "mimeType")
+			delete(members, "mediaType")
+			p.MediaType, p.Metadata = "application/json", nil
+			if len(members) > 0 {
+				p.Metadata, _ = json.Marshal(members, json.Deterministic(true)) // they were just read
+			}
+		}
+	}
+	return parts
 }

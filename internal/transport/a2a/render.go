@@ -60,6 +60,7 @@ func decode(stored store.Event) (*event, error) {
 	}
 	hops := envelope.GetHops()
 	e := &event{Event: stored.Event, Envelope: wire.ToEnvelope(envelope), composed: len(hops) > 0 && hops[0].GetComposed()}
+	e.Parts = provenance.AsPlainJSON(e.Parts) // an earlier release has stored parts of any media type
 	e.said = e.Parts
 	if e.Role == task.ByAgent {
 		e.said, e.chunks = provenance.Split(e.Parts)

@@ -13,6 +13,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/uaigateway/uai-gateway/internal/encoding/a2aconv"
 	"github.com/uaigateway/uai-gateway/internal/encoding/wire"
@@ -200,4 +201,18 @@ func TestAnAnswerOfTooManyPartsIsRefused(t *testing.T) {
 	r.items = maxItems - 10 // as if it had that many already
 	_, err := r.show(nil, true)
 	assert.ErrorContains(t, err, "at most 524288 parts")
+}
+
+func TestAStoredPartDoesNotPassForAValidatedOne(t *testing.T) {
+	t.Parallel()
+	form := provenance.ReadablePart([]byte(`{"fields":{"seats":12}}`))
+	marked := provenance.Part{Kind: provenance.JSON, Data: form.Data, Metadata: []byte(`{"mimeType":"` + form.MediaType + `"}`)}
+	body, err := proto.Marshal(wire.FromEnvelope(&provenance.Envelope{Parts: append(provenance.Artifact{ID: "a"}.Of(marked), form)}))
+	require.NoError(t, err)
+	e, err := decode(store.Event{Event: task.Event{Role: task.ByAgent}, Body: body})
+	require.NoError(t, err)
+	for _, p := range []provenance.Part{e.said[0], e.chunks[0].Parts[0]} {
+		require.Empty(t, p.ReadableType())
+		require.Equal(t, form.Data, p.Data)
+	}
 }

@@ -35,7 +35,7 @@ type Message struct {
 // with returns the message as it is sent, given the parts of its input.
 func (m *Message) with(parts []provenance.Part) *a2aconv.Message {
 	whole := m.Head
-	whole.Parts = slices.Concat(m.Head.Parts, parts)
+	whole.Parts = slices.Concat(m.Head.Parts, provenance.AsPlainJSON(parts)) // an earlier release has stored parts of any media type
 	return &whole
 }
 

@@ -7,7 +7,6 @@ import (
 	"strconv"
 
 	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/uaigateway/uai-gateway/internal/bridge/a2a/replies"
 	"github.com/uaigateway/uai-gateway/internal/bridge/upstream"
@@ -46,51 +45,28 @@ func (w *Writer) noteTyped(c provenance.Chunk) provenance.Chunk {
 			t.form = append(t.form, p.Data...)
 		}
 	}
-	c.Parts = asPlainJSON(c.Parts)
+	c.Parts = provenance.AsPlainJSON(c.Parts)
 	return c
-}
-
-func isReadable(p provenance.Part) bool { return p.ReadableType() != "" }
-
-// asPlainJSON returns parts with none that claims to be in the readable form.
-func asPlainJSON(parts []provenance.Part) []provenance.Part {
-	if !slices.ContainsFunc(parts, isReadable) {
-		return parts
-	}
-	parts = slices.Clone(parts)
-	for i := range parts {
-		if p := &parts[i]; isReadable(*p) {
-			var members map[string]jsontext.Value
-			_ = json.Unmarshal(p.Metadata, &members) // it is an object, or nothing
-			delete(members, "mimeType")
-			delete(members, "mediaType")
-			p.MediaType, p.Metadata = "application/json", nil
-			if len(members) > 0 {
-				p.Metadata, _ = json.Marshal(members, json.Deterministic(true)) // they were just read
-			}
-		}
-	}
-	return parts
 }
 
 // takeReadable returns the agent's own message for the last readable form among the parts of a server's message, or nil
 // for none, and the other parts.
 func (w *Writer) takeReadable(ctx context.Context, state provenance.TaskState, parts []provenance.Part) (*uai.Message, []provenance.Part, error) {
 	for i, p := range slices.Backward(parts) {
-		if !isReadable(p) || p.URL != "" {
+		if p.ReadableType() == "" || p.URL != "" {
 			continue
 		}
 		own, err := w.translate(ctx, state, p.Data)
 		if own == nil {
-			return nil, asPlainJSON(parts), err
+			return nil, provenance.AsPlainJSON(parts), err
 		}
 		if state == provenance.Working {
 			w.LastForm = slices.Clone(p.Data)
 		}
-		return own, asPlainJSON(slices.Concat(parts[:i], parts[i+1:])), nil
+		return own, provenance.AsPlainJSON(slices.Concat(parts[:i], parts[i+1:])), nil
 	}
 	own, err := w.typedResult(ctx, state)
-	return own, asPlainJSON(parts), err
+	return own, provenance.AsPlainJSON(parts), err
 }
 
 // typedResult returns the message that completes the task with the readable form in its artifacts, or nil.

@@ -209,7 +209,7 @@ func (w *Writer) message(ctx context.Context, state provenance.TaskState, m *a2a
 			if err := w.flushMessages(ctx); err != nil { // so that a refusal can only be of this message
 				return err
 			}
-			e.Message, e.Parts = parts[i].Data, asPlainJSON(asContent(slices.Concat(parts[:i], parts[i+1:])))
+			e.Message, e.Parts = parts[i].Data, provenance.AsPlainJSON(asContent(slices.Concat(parts[:i], parts[i+1:])))
 			err := w.send(ctx, state, own, e)
 			if _, refused := errors.AsType[*uai.Error](err); !refused || HasEnded(err) {
 				return err
