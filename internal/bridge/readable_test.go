@@ -78,6 +78,7 @@ func TestATypedAnswerIsFoundWhereverTheServerPutsIt(t *testing.T) {
 		return &a2a.Part{Content: a2a.Text(text), MediaType: uai.ReadableMediaType}
 	}
 	complete := func(e *gt.Execution, parts ...*a2a.Part) { e.Status(a2a.TaskStateCompleted, parts...) }
+	byURL := &a2a.Part{Content: a2a.URL("https://example.test/answer"), MediaType: uai.ReadableMediaType}
 	ways := map[string]func(*gt.Execution){
 		"artifact": func(e *gt.Execution) {
 			e.Chunk("a", false, booked("draft"))
@@ -93,6 +94,17 @@ func TestATypedAnswerIsFoundWhereverTheServerPutsIt(t *testing.T) {
 			e.Chunk("a", false, booked("draft"))
 			complete(e, booked("B1"))
 		},
+		"two whole texts": func(e *gt.Execution) {
+			e.Chunk("a", false, piece(`{"fields":{"booking":"draft"}}`))
+			e.Chunk("a", true, piece(`{"fields":{"booking":"B1"}}`))
+			complete(e)
+		},
+		"before an echo": func(e *gt.Execution) { complete(e, booked("B1"), e.Message.Parts[0]) },
+		"artifact before echoes": func(e *gt.Execution) {
+			e.Chunk("a", false, booked("B1"))
+			e.Chunk("b", false, e.Message.Parts[0])
+			complete(e, e.Message.Parts[0])
+		},
 		"with an act of its own": func(e *gt.Execution) {
 			complete(e, piece(`{"act":"assert","receiver":"alice","fields":{"booking":"B1"}}`))
 		},
@@ -104,6 +116,20 @@ func TestATypedAnswerIsFoundWhereverTheServerPutsIt(t *testing.T) {
 		},
 		`Give "booking" a text, not 7`: func(e *gt.Execution) {
 			e.Chunk("a", false, booked(7))
+			complete(e)
+		},
+		`Add the field "booking" (a`: func(e *gt.Execution) { // a draft does not stand in for an answer that is elsewhere
+			e.Chunk("a", false, booked("draft"))
+			e.Chunk("b", false, byURL)
+			complete(e)
+		},
+		`Add the field "booking" (`: func(e *gt.Execution) {
+			e.Chunk("a", false, booked("draft"))
+			complete(e, byURL)
+		},
+		"unexpected EOF": func(e *gt.Execution) {
+			e.Chunk("a", false, piece(`{"fields":{"booking":"draft"}}`))
+			e.Chunk("a", true, piece(`{"fields":{"book`))
 			complete(e)
 		},
 		"as one JSON object":         func(e *gt.Execution) { complete(e, piece(`{"fields":{"book`)) },
@@ -120,7 +146,7 @@ func TestATypedAnswerIsFoundWhereverTheServerPutsIt(t *testing.T) {
 					e.Emit(a2a.NewMessage(a2a.MessageRoleAgent, booked("B1")))
 				}
 			}}, gt.WithTypes(t))
-			good := []string{"bare", "artifact", "pieces", "message over artifact", "with an act of its own"}
+			good := []string{"bare", "artifact", "pieces", "message over artifact", "with an act of its own", "two whole texts", "before an echo", "artifact before echoes"}
 			for _, way := range good {
 				assert.Equal(t, "B1", bookingOf(t, book(t, alice, way)), way)
 			}

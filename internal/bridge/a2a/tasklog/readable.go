@@ -1,12 +1,14 @@
 package tasklog
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"slices"
 	"strconv"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/uaigateway/uai-gateway/internal/bridge/a2a/replies"
 	"github.com/uaigateway/uai-gateway/internal/bridge/upstream"
@@ -33,7 +35,11 @@ func (w *Writer) noteTyped(c provenance.Chunk) provenance.Chunk {
 		*t = typedArtifact{}
 	}
 	for _, p := range c.Parts {
-		if p.ReadableType() == "" || p.URL != "" {
+		if p.ReadableType() == "" || w.isEcho(p.Data) {
+			continue
+		}
+		if p.URL != "" { // the bridge does not fetch it, and it has replaced any earlier form
+			*t = typedArtifact{}
 			continue
 		}
 		isText := p.Kind != provenance.JSON
@@ -53,12 +59,15 @@ func (w *Writer) noteTyped(c provenance.Chunk) provenance.Chunk {
 // for none, and the other parts.
 func (w *Writer) takeReadable(ctx context.Context, state provenance.TaskState, parts []provenance.Part) (*uai.Message, []provenance.Part, error) {
 	for i, p := range slices.Backward(parts) {
-		if p.ReadableType() == "" || p.URL != "" {
+		if p.ReadableType() == "" || w.isEcho(p.Data) {
 			continue
 		}
+		if p.URL != "" {
+			return nil, provenance.AsPlainJSON(parts), nil
+		}
 		own, err := w.translate(ctx, state, p.Data)
-		if own == nil {
-			return nil, provenance.AsPlainJSON(parts), err
+		if err != nil {
+			return nil, nil, err
 		}
 		if state == provenance.Working {
 			w.LastForm = slices.Clone(p.Data)
@@ -77,19 +86,38 @@ func (w *Writer) typedResult(ctx context.Context, state provenance.TaskState) (*
 	case w.typed.tooLarge:
 		return nil, upstream.ReplyTooLarge(replies.MaxUnreserved)
 	}
-	return w.translate(ctx, state, w.typed.form)
+	form := lastValue(w.typed.form)
+	if w.isEcho(form) { // which came in pieces
+		return nil, nil
+	}
+	return w.translate(ctx, state, form)
 }
 
-// translate returns the agent's message that a readable form describes, with an act that gives the state. It returns nil for a
-// form that names the task's owner as its sender, since a server may repeat what it was sent.
-func (w *Writer) translate(ctx context.Context, state provenance.TaskState, form []byte) (*uai.Message, error) {
-	task, owner := w.Turn.Task, w.Turn.Origin.SenderName
+// lastValue returns the last of several JSON values in a text. If that is cut or malformed, it returns the rest of the text from there.
+func lastValue(text []byte) []byte {
+	d := jsontext.NewDecoder(bytes.NewBuffer(text))
+	for {
+		rest := text[d.InputOffset():]
+		if d.SkipValue() != nil || len(bytes.TrimSpace(text[d.InputOffset():])) == 0 {
+			return rest
+		}
+	}
+}
+
+// isEcho reports whether a form names the task's owner as its sender. A server may repeat what it was sent, and that is not its answer.
+func (w *Writer) isEcho(form []byte) bool {
 	var head struct {
 		Sender string `json:"sender"`
 	}
-	if json.Unmarshal(form, &head) == nil && head.Sender != "" && (head.Sender == owner || head.Sender == strconv.FormatUint(uint64(task.Owner), 10)) {
-		return nil, nil
+	if json.Unmarshal(form, &head) != nil || head.Sender == "" {
+		return false
 	}
+	return head.Sender == w.Turn.Origin.SenderName || head.Sender == strconv.FormatUint(uint64(w.Turn.Task.Owner), 10)
+}
+
+// translate returns the agent's message that a readable form describes, with an act that gives the state.
+func (w *Writer) translate(ctx context.Context, state provenance.TaskState, form []byte) (*uai.Message, error) {
+	task, owner := w.Turn.Task, w.Turn.Origin.SenderName
 	m, err := w.Agent.Compose(ctx, form, w.Turn.Message.Reply(task.Agent, acts[state][0]), owner)
 	if refusal, isRefusal := errors.AsType[*uai.Error](err); isRefusal && refusal.Class != uai.NotAuthorized && refusal.Class != uai.Busy {
 		reason := refusal.Revision
