@@ -34,6 +34,7 @@ type composer struct {
 	Draft
 	now     time.Time
 	maxSize int // of the message, or 0
+	grown   int // how many bytes longer the plain values are in the message than in the source
 
 	err    error
 	failed position // where err is

@@ -113,8 +113,19 @@ func (c *composer) fieldValue(field *uai.TypedRelation, t *uai.ObjectType, item 
 		if err != nil {
 			refuse()
 		}
-		c.write(n, "["+quoteID(t.Type)+","+json+"]")
+		c.writePlain(n, "["+quoteID(t.Type)+","+json+"]")
 	}
+}
+
+// writePlain writes the object for a plain value. An integer with an exponent is written out in full, so this
+// bounds what all of them add: the memory for a request is reserved by the size of its form.
+func (c *composer) writePlain(n *node, json string) {
+	const usual, allowance = 48, 2 << 10 // what any value may add, and what all may add beyond the form's own size
+	c.grown += max(len(json)-len(n.json)-usual, 0)
+	if c.maxSize > 0 && c.grown > allowance+len(c.json) {
+		c.fail(n, uai.Errorf(uai.LimitExceeded, "Write this integer without an exponent: the form has too many large ones."))
+	}
+	c.write(n, json)
 }
 
 // choice returns the ID among a type's choices that a node names. YAML may also have its number, or another Unicode form of its label.
@@ -203,7 +214,7 @@ func (c *composer) constraintOperand(compared *uai.TypedRelation, n *node) {
 	}
 	if compared != nil && n.isSingle() && n.kind != null {
 		if json, isValue := comparedValue(compared, n.text, c.now); isValue {
-			c.write(n, json)
+			c.writePlain(n, json)
 			return
 		}
 	}

@@ -321,3 +321,12 @@ func FuzzTranslate(f *testing.F) {
 		}
 	})
 }
+
+func TestExponentsDoNotMultiplyAForm(t *testing.T) {
+	tr := newTranslator(t)
+	_, _, fault := tr.translate(`{"fields":{"fare":1e308},"constraints":[{"within":["fare",-1e308,1e308]}]}`)
+	require.Nil(t, fault)
+	_, _, fault = tr.translate(`{"constraints":[` + strings.Repeat(`{"within":["fare",1e999,1e999]},`, 400) + `{"all":[]}]}`)
+	require.NotNil(t, fault)
+	assert.Contains(t, fault.Error(), "(20413) at /constraints/7/within/2: Write this integer without an exponent")
+}
