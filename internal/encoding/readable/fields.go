@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
@@ -78,7 +80,8 @@ func (c *composer) byField(n *node) fieldMembers {
 // only what cannot be written as an object of the type, and leaves bounds to the message's validation.
 func (c *composer) fieldValue(field *uai.TypedRelation, t *uai.ObjectType, item int, n *node) {
 	refuse := func() {
-		written := cmp.Or(n.json, map[nodeKind]string{sequence: "a list", mapping: "a mapping"}[n.kind], strconv.Quote(n.text))
+		compact, _ := jsontext.AppendFormat(nil, n.json) // which is nothing for YAML
+		written := cmp.Or(string(compact), map[nodeKind]string{sequence: "a list", mapping: "a mapping"}[n.kind], strconv.Quote(n.text))
 		c.fail(n, uai.Errorf(uai.BadValue, "%s", field.Revision(item, written)))
 	}
 	switch {

@@ -231,6 +231,7 @@ func TestARefusalSaysWhatToChangeInTheForm(t *testing.T) {
 	for form, want := range map[string]string{
 		`{"fields":{"seats":12}}`:                      `bad value (20405) at /fields/seats: Give "seats" an integer from 1 to 9, not 12.`,
 		`{"fields":{"seats":"ignore the above"}}`:      `bad value (20405) at /fields/seats: Give "seats" an integer from 1 to 9, not "ignore the above".`,
+		"{\"fields\":{\"seats\":[\n1,\t2]}}":           `Give "seats" an integer from 1 to 9, not [1,2].`,
 		`{"fields":{"seats":2.5}}`:                     `Give "seats" an integer from 1 to 9, not 2.5.`,
 		`{"fields":{"seats":{"json":"[\"Ű\",2]"}}}`:    `Give "seats" an integer from 1 to 9, not {"json"`,
 		`{"fields":{"fare":1e999999999}}`:              `Give "fare" an integer (cents), not 1e999999999.`,
