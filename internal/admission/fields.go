@@ -70,7 +70,7 @@ func (c *candidate) translate(part int, base *uai.Message) (fault *uai.Error) {
 	if c.Task != nil && base.Receiver != uai.UnknownParty { // a task's agent need not be allowed to send to its owner
 		known.Also(base.Receiver, c.snapshot.NameOf(base.Receiver))
 	}
-	c.draft, fault = c.snapshot.Readable(known).Translate(form.Data, defaults, c.snapshot.Limits.Message, c.hops.Time)
+	c.draft, fault = c.snapshot.Readable(c.caller.ID, known).Translate(form.Data, defaults, c.snapshot.Limits.Message, c.hops.Time)
 	if fault != nil {
 		return fault.About(base)
 	}

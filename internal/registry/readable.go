@@ -6,9 +6,9 @@ import (
 	"github.com/uaigateway/uai-gateway/uai"
 )
 
-// Readable returns the snapshot's vocabulary for the readable form, with only these agents' names.
-func (s *Snapshot) Readable(agents readable.Agents) *readable.Vocabulary {
-	return s.labels().With(agents)
+// Readable returns the snapshot's vocabulary for one caller's readable forms, with only these agents' names.
+func (s *Snapshot) Readable(caller uai.ID, agents readable.Agents) *readable.Vocabulary {
+	return s.labels().With(agents).For(caller)
 }
 
 // KnownNames are the names of the agents and groups that one caller may use in the readable form: its

@@ -72,7 +72,7 @@ func (v *Vocabulary) Translate(form, base []byte, limits uai.Limits, now time.Ti
 	if _, err := uai.Parse(base); err != nil {
 		return nil, uai.Errorf(uai.Malformed, "Mend the message that gives the defaults: %v", err)
 	}
-	defer v.pace(len(form))()
+	defer v.pacer.wait(v.caller, len(form))()
 	root, err := readJSON(form, limits.Size/leastPerValue)
 	if errors.Is(err, errTooManyValues) {
 		return nil, limits.CheckSize(limits.Size + 1)

@@ -23,7 +23,7 @@ type speller struct {
 // JSON returns an encoded message in the readable form that [Vocabulary.Translate] reads. That gives the same
 // message again, with its fields as its first claims. A non-nil error is a [*uai.Error].
 func (v *Vocabulary) JSON(message []byte) ([]byte, error) {
-	defer v.pace(len(message))()
+	defer v.pacer.wait(v.caller, len(message))()
 	root, err := (&speller{v, true}).message(message)
 	if err != nil {
 		return nil, err

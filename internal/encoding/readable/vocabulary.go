@@ -8,7 +8,6 @@ package readable
 import (
 	"cmp"
 	"fmt"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,7 +25,8 @@ type Vocabulary struct {
 	byText   map[string][]uai.Label
 	own      map[kindedID]string // the labels that stand for one ID
 	agents   Agents              // nil if the labels of agents are indexed like the others
-	large    chan struct{}       // has a value for each large message that is being translated
+	pacer    *pacer
+	caller   uai.ID // whose turns the translations take
 }
 
 // Agents has the names of the agents and groups that one reader or writer may know.
@@ -73,9 +73,15 @@ func (v *Vocabulary) With(agents Agents) *Vocabulary {
 	return &wider
 }
 
+// For returns a vocabulary that translates for one caller, whose large messages then wait for each other and not for all.
+func (v *Vocabulary) For(caller uai.ID) *Vocabulary {
+	own := *v
+	own.caller = caller
+	return &own
+}
+
 func index(registry *uai.Registry, labels []uai.Label) *Vocabulary {
-	v := &Vocabulary{registry: registry, labels: labels, byText: map[string][]uai.Label{}, own: map[kindedID]string{}}
-	v.large = make(chan struct{}, runtime.GOMAXPROCS(0))
+	v := &Vocabulary{registry: registry, labels: labels, byText: map[string][]uai.Label{}, own: map[kindedID]string{}, pacer: newPacer()}
 	for _, l := range v.labels {
 		text := norm.NFC.String(l.Text)
 		v.byText[text] = append(v.byText[text], l)
@@ -84,17 +90,6 @@ func index(registry *uai.Registry, labels []uai.Label) *Vocabulary {
 		}
 	}
 	return v
-}
-
-// pace lets only as many large messages be translated at once as there are processors, and returns what ends this one's turn. Their
-// nodes take up to 25 times their size, and more of them at once would finish no sooner.
-func (v *Vocabulary) pace(size int) (done func()) {
-	const small = 16 << 10
-	if size <= small {
-		return func() {}
-	}
-	v.large <- struct{}{}
-	return func() { <-v.large }
 }
 
 // fits reports whether a slot that calls for one kind takes another.

@@ -116,7 +116,7 @@ func (r *renderer) parts(e *event) []provenance.Part {
 	asUAI, asReadable := r.formsOf(e, m, notAnError == nil)
 	if asReadable {
 		s, owner, agent := r.snapshot, r.task.Owner.Agent, r.task.Agent
-		form, _ := s.Readable(readable.Names{owner: s.NameOf(owner), agent: s.NameOf(agent)}).JSON(e.Message) // it was just parsed
+		form, _ := s.Readable(owner, readable.Names{owner: s.NameOf(owner), agent: s.NameOf(agent)}).JSON(e.Message) // it was just parsed
 		parts = append([]provenance.Part{a2aconv.ReadablePart(form, r.overGRPC)}, parts...)
 	}
 	if asUAI {

@@ -16,15 +16,15 @@ import (
 // agent needs no copy of the ontologies, and always has the labels that are in force.
 
 func (g *gatewayService) Compose(ctx context.Context, r *pb.ComposeRequest) (*pb.ComposeResponse, error) {
-	snapshot := g.server.Core.Registry.Current()
-	known, limits := snapshot.NamesKnownTo(auth.CallerOf(ctx)), snapshot.Limits.Message
+	snapshot, caller := g.server.Core.Registry.Current(), auth.CallerOf(ctx)
+	known, limits := snapshot.NamesKnownTo(caller), snapshot.Limits.Message
 	base, fault := parseWithin(r.GetBase(), r.GetReceiverName(), limits)
 	if fault != nil {
 		fault.Revision = "Mend the base. " + fault.Revision
 		return nil, wire.Status(fault)
 	}
 	known.Also(base.Receiver, r.GetReceiverName())
-	draft, fault := snapshot.Readable(known).Translate(r.GetReadable(), r.GetBase(), limits, time.Now())
+	draft, fault := snapshot.Readable(caller.ID, known).Translate(r.GetReadable(), r.GetBase(), limits, time.Now())
 	if fault != nil {
 		return nil, wire.Status(fault.About(base))
 	}
@@ -36,15 +36,15 @@ func (g *gatewayService) Compose(ctx context.Context, r *pb.ComposeRequest) (*pb
 }
 
 func (g *gatewayService) Explain(ctx context.Context, r *pb.ExplainRequest) (*pb.ExplainResponse, error) {
-	snapshot := g.server.Core.Registry.Current()
-	known, limits := snapshot.NamesKnownTo(auth.CallerOf(ctx)), snapshot.Limits.Message
+	snapshot, caller := g.server.Core.Registry.Current(), auth.CallerOf(ctx)
+	known, limits := snapshot.NamesKnownTo(caller), snapshot.Limits.Message
 	limits.Size = max(limits.Size, uai.DefaultLimits().Size) // the limit may have been lowered since the message was accepted
 	m, fault := parseWithin(r.GetMessage(), r.GetSenderName(), limits)
 	if fault != nil {
 		return nil, wire.Status(fault)
 	}
 	known.Also(m.Sender, r.GetSenderName())
-	form, _ := snapshot.Readable(known).JSON(r.GetMessage()) // it was just parsed
+	form, _ := snapshot.Readable(caller.ID, known).JSON(r.GetMessage()) // it was just parsed
 	return &pb.ExplainResponse{Readable: form}, nil
 }
 
