@@ -331,3 +331,24 @@ func TestExponentsDoNotMultiplyAForm(t *testing.T) {
 	require.NotNil(t, fault)
 	assert.Contains(t, fault.Error(), "(20413) at /constraints/7/within/2: Write this integer without an exponent")
 }
+
+func TestAWrongLabelCostsNoMoreInALargeOntology(t *testing.T) {
+	base := newTranslator(t).base
+	allocated := func(labels int) float64 {
+		var ontology strings.Builder
+		for i := range labels {
+			fmt.Fprintf(&ontology, "\n  - {id: %d, label: field%dx, object: text}", 30_000+i, i)
+		}
+		v := readable.NewVocabulary(messagetest.Registry(t, "name: large\nversion: 1\nrelations:"+ontology.String()))
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		for _, form := range []string{`{"fields":{"field777y":""}}`, `{"constraints":[{"not":"Field777y"}]}`} {
+			_, fault := v.Translate([]byte(form), base, uai.DefaultLimits(), noon)
+			require.NotNil(t, fault)
+			assert.Contains(t, fault.Revision, `the nearest are "field777x"`)
+		}
+		runtime.ReadMemStats(&after)
+		return float64(after.TotalAlloc - before.TotalAlloc)
+	}
+	assert.Less(t, allocated(10_000)/allocated(1000), 3.0)
+}

@@ -12,7 +12,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/agnivade/levenshtein"
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/uaigateway/uai-gateway/uai"
@@ -25,8 +24,13 @@ type Vocabulary struct {
 	byText   map[string][]uai.Label
 	own      map[kindedID]string // the labels that stand for one ID
 	agents   Agents              // nil if the labels of agents are indexed like the others
-	pacer    *pacer
-	caller   uai.ID // whose turns the translations take
+
+	// These have the labels in alphabetical order, for [Vocabulary.nearest].
+	sorted       [uai.KindAny][]foldedLabel
+	sortedFields []foldedLabel
+
+	pacer  *pacer
+	caller uai.ID // whose turns the translations take
 }
 
 // Agents has the names of the agents and groups that one reader or writer may know.
@@ -89,6 +93,7 @@ func index(registry *uai.Registry, labels []uai.Label) *Vocabulary {
 			v.own[at] = cmp.Or(v.own[at], l.Text)
 		}
 	}
+	v.sortLabels()
 	return v
 }
 
@@ -146,7 +151,7 @@ func (v *Vocabulary) fieldNamed(n *node) *uai.TypedRelation {
 }
 
 func (v *Vocabulary) noField(label string) error {
-	nearest := v.nearest(label, func(l uai.Label) bool { return l.Kind == uai.KindRelation && v.registry.Typed(l.From) != nil })
+	nearest := v.nearest(label, v.sortedFields)
 	if len(nearest) == 0 {
 		return flaw{uai.UnknownID, fmt.Errorf("there is no field %.80q, since no ontology here has a typed relation", label)}
 	}
@@ -225,27 +230,6 @@ func (v *Vocabulary) elsewhere(text string) string {
 		return ", which is that of " + candidates(others)
 	}
 	return ""
-}
-
-func (v *Vocabulary) nearestOfKinds(text string, slots ...uai.Kind) []uai.Label {
-	return v.nearest(text, func(l uai.Label) bool {
-		return slices.ContainsFunc(slots, func(slot uai.Kind) bool { return fits(slot, l.Kind) })
-	})
-}
-
-// nearest returns the few wanted labels that are spelled most like text.
-func (v *Vocabulary) nearest(text string, wanted func(uai.Label) bool) []uai.Label {
-	const most, compared = 5, 80
-	fold := func(s string) string { return strings.ToLower(s[:min(len(s), compared)]) }
-	var labels []uai.Label
-	distances := map[uai.Label]int{}
-	for _, l := range v.labels {
-		if wanted(l) {
-			labels, distances[l] = append(labels, l), levenshtein.ComputeDistance(fold(text), fold(l.Text))
-		}
-	}
-	slices.SortStableFunc(labels, func(a, b uai.Label) int { return cmp.Compare(distances[a], distances[b]) })
-	return labels[:min(len(labels), most)]
 }
 
 func candidates(labels []uai.Label) string {
