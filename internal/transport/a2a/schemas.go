@@ -81,7 +81,7 @@ func (s *Server) schemaAskedBy(r *http.Request) (schema readable.Schema, _ *fail
 // schemasExtension is A2A's experimental extension by which a card gives a schema for each of its media types.
 const schemasExtension = "https://a2a-protocol.org/extensions/media-type-schemas/v1"
 
-// maxInlineSchemas bounds the bytes of the schemas that one card holds. It gives any others by URL.
+// maxInlineSchemas bounds the bytes of the schemas that are built for one card. It gives the rest by URL.
 const maxInlineSchemas = 64 << 10
 
 // addSchemas gives each of a card's skills that has fields a media type of its own, and that media type its schema.
@@ -98,11 +98,14 @@ func addSchemas(card *a2a.AgentCard, skills []capability.Skill, registry *uai.Re
 		if len(shown.InputModes) == 0 {
 			modes = slices.DeleteFunc(slices.Clone(card.DefaultInputModes), provenance.IsReadable)
 		}
-		shown.InputModes = append(modes, uai.ReadableMediaType, mediaType)
+		shown.InputModes = slices.Concat(modes, []string{uai.ReadableMediaType, mediaType})
 		entry := map[string]any{"mediaType": mediaType, "url": agentURL + "/skills/" + url.PathEscape(skills[i].ID) + "/schema?of=part"}
-		// A verifier of the card's signature may round a number that no double holds.
-		if schema := (readable.Schema{Fields: fields.Allowed, Required: fields.Required, WholeForm: true}).JSON(); len(schema) <= room && a2aconv.FitsDoubles(schema) {
-			entry, room = map[string]any{"mediaType": mediaType, "schema": a2aconv.Value(schema)}, room-len(schema)
+		if room > 0 {
+			schema := readable.Schema{Fields: fields.Allowed, Required: fields.Required, WholeForm: true}.JSON()
+			room -= len(schema)
+			if room >= 0 && a2aconv.FitsDoubles(schema) { // a verifier of the card's signature may round a number that no double holds
+				entry = map[string]any{"mediaType": mediaType, "schema": a2aconv.Value(schema)}
+			}
 		}
 		entries = append(entries, entry)
 	}
