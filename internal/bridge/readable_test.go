@@ -105,6 +105,13 @@ func TestATypedAnswerIsFoundWhereverTheServerPutsIt(t *testing.T) {
 			e.Chunk("b", false, e.Message.Parts[0])
 			complete(e, e.Message.Parts[0])
 		},
+		"plain text": func(e *gt.Execution) {
+			e.Chunk("a", false, a2a.NewTextPart("\n"), a2a.NewTextPart(`{"book`))
+			e.Chunk("a", true, a2a.NewTextPart(`ing": "B1"}`))
+			complete(e, a2a.NewTextPart("Done."))
+		},
+		"plain data":       func(e *gt.Execution) { complete(e, a2a.NewDataPart(map[string]any{"booking": "B1"})) },
+		"an unmarked form": func(e *gt.Execution) { complete(e, &a2a.Part{Content: booked("B1").Content}) },
 		"with an act of its own": func(e *gt.Execution) {
 			complete(e, piece(`{"act":"assert","receiver":"alice","fields":{"booking":"B1"}}`))
 		},
@@ -127,6 +134,12 @@ func TestATypedAnswerIsFoundWhereverTheServerPutsIt(t *testing.T) {
 			e.Chunk("a", false, booked("draft"))
 			complete(e, byURL)
 		},
+		`Give "booking" a text, not 8`: func(e *gt.Execution) { complete(e, a2a.NewTextPart(`{"booking": 8}`)) },
+		`Add the field "booking" `: func(e *gt.Execution) { // only the last artifact can be the result
+			e.Chunk("a", false, a2a.NewTextPart(`{"booking": "draft"}`))
+			e.Chunk("b", false, a2a.NewTextPart("On second thoughts, no."))
+			complete(e)
+		},
 		"unexpected EOF": func(e *gt.Execution) {
 			e.Chunk("a", false, piece(`{"fields":{"booking":"draft"}}`))
 			e.Chunk("a", true, piece(`{"fields":{"book`))
@@ -147,6 +160,7 @@ func TestATypedAnswerIsFoundWhereverTheServerPutsIt(t *testing.T) {
 				}
 			}}, gt.WithTypes(t))
 			good := []string{"bare", "artifact", "pieces", "message over artifact", "with an act of its own", "two whole texts", "before an echo", "artifact before echoes"}
+			good = append(good, "plain text", "plain data", "an unmarked form")
 			for _, way := range good {
 				assert.Equal(t, "B1", bookingOf(t, book(t, alice, way)), way)
 			}

@@ -88,7 +88,7 @@ for (const binding of bindings) {
 describe("an ADK agent with a typed skill", () => {
   const book = async (fields) => send(await bridge.assistant.client("typed", "JSONRPC"), withFields(fields));
 
-  test("shows its model the fields as JSON text, and gives a result as a file", async () => {
+  test("shows its model the fields as JSON text, and has that model's JSON taken as the result", async () => {
     const task = await book({ seats: 2 });
     assert.equal(task.status.state, "TASK_STATE_COMPLETED", textOf(task.status.message));
     assert.deepEqual(fieldsOf(task.status.message), { booking: "UA42-2" });

@@ -55,17 +55,9 @@ class ConfirmableRunner extends Runner {
   }
 }
 
-/** Marks a model's JSON as the fields of a result. ADK gives a media type only to a file. */
-function afterModelCallback({ response }) {
-  const text = response.content?.parts[0].text;
-  if (!text?.startsWith("{")) return undefined;
-  const data = Buffer.from(`{"fields": ${text}}`).toString("base64");
-  return { content: content({ inlineData: { mimeType: "application/x-uai-1-readable+json", data } }) };
-}
-
 setLogger(null);
 const model = new ScriptedModel({ model: "scripted" });
-const agent = new LlmAgent({ name: "shop", description: "Refunds orders.", model, tools: [refund], afterModelCallback });
+const agent = new LlmAgent({ name: "shop", description: "Refunds orders.", model, tools: [refund] });
 const runner = new ConfirmableRunner({ agent, appName: agent.name, sessionService: new InMemorySessionService() });
 
 const app = express();

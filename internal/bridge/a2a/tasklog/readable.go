@@ -30,6 +30,7 @@ type typedArtifact struct {
 
 // noteTyped remembers the last readable form in a chunk, and returns the chunk with each such part as plain JSON.
 func (w *Writer) noteTyped(c provenance.Chunk) provenance.Chunk {
+	w.plain.noteChunk(c)
 	t := &w.typed
 	if !c.Append && c.ID == t.id {
 		*t = typedArtifact{}

@@ -71,7 +71,8 @@ type Writer struct {
 	queuedSize int                       // in bytes of JSON
 
 	typed    typedArtifact
-	LastForm []byte // the readable form in the latest message of progress that had one, or nil
+	plain    plainObject // of the latest artifact
+	LastForm []byte      // the readable form in the latest message of progress that had one, or nil
 }
 
 // CheckLog returns [ErrSuperseded] if the turn has ended, and another job has since added to the task's log.
@@ -251,7 +252,18 @@ func (w *Writer) sendParts(ctx context.Context, state provenance.TaskState, e pr
 // sendAs sends an envelope with a message of the server's own, or for nil as [Writer.sendParts] does.
 func (w *Writer) sendAs(ctx context.Context, state provenance.TaskState, own *uai.Message, e provenance.Envelope) (err error) {
 	if own == nil {
-		return w.sendParts(ctx, state, e)
+		err = w.sendParts(ctx, state, e)
+		lacksFields := state == provenance.Completed && errors.Is(err, uai.BadValue)
+		if !lacksFields {
+			return err
+		}
+		form := w.plainResult(e.Parts)
+		if form == nil {
+			return err
+		}
+		if own, err = w.translate(ctx, state, form); err != nil {
+			return err
+		}
 	}
 	if e.Message, err = own.Encode(); err != nil {
 		return err
