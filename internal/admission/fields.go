@@ -173,6 +173,10 @@ func (c *candidate) holdTo(fields capability.FieldSet, skill *capability.Skill, 
 	if fault == nil {
 		return nil
 	}
+	if c.composed && c.draft == nil { // the caller may well have sent the fields, in a part without the media type
+		fault.Revision = fmt.Sprintf(`%s: send {"fields": {…}} as a data part whose mediaType, or in A2A 0.3 whose metadata.mimeType, is %s.`,
+			strings.TrimSuffix(fault.Revision, "."), uai.ReadableMediaType)
+	}
 	peer := cmp.Or(c.snapshot.PeerOf(c.message.Sender), c.snapshot.PeerOf(c.message.Receiver))
 	if peer == nil {
 		return fault

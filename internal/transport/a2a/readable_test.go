@@ -146,6 +146,8 @@ func TestSchemasAreServedAndOnCards(t *testing.T) {
 	assert.JSONEq(t, whole, get("alice", path+"?of=part").Body)
 	assert.Contains(t, card.Skills[0].InputModes, mediaType)
 
+	unmarked := w.alice(t, legacy).send(give(`{"data":{"fields":{"seats":2}}}`)).refused("INVALID_PARAMS")
+	assert.Contains(t, unmarked.Message, "whose metadata.mimeType, is "+uai.ReadableMediaType)
 	m := give(`{"text":"hold"}`, `{"data":{"fields":{"seats":2}},"mediaType":"`+mediaType+`"}`)
 	m.metadata = `"skill":"other"`
 	assert.Contains(t, w.alice(t, rest).send(m).refused("INVALID_PARAMS").Message, "Ask for one skill")

@@ -163,8 +163,8 @@ func (m *Monitor) useCard(ctx context.Context) error {
 	namesFields := slices.ContainsFunc(listed.Extensions, func(e capability.Extension) bool { return e.URI == capability.SkillsExtension })
 	if changed || namesFields && m.resolveFields {
 		found, err := m.agent.Register(ctx, *listed)
-		if errors.Is(err, uai.BadValue) || errors.Is(err, uai.LimitExceeded) {
-			return m.SettingErrorf("card", "have the card mended: the gateway does not take it: %w", err)
+		if refusal, ok := errors.AsType[*uai.Error](err); ok && (refusal.Class == uai.BadValue || refusal.Class == uai.LimitExceeded) {
+			return m.SettingErrorf("card", "the gateway does not take it. %s", refusal.Revision)
 		} else if err != nil {
 			return fmt.Errorf("the gateway does not register the card: %w", err)
 		}

@@ -121,12 +121,13 @@ func (w *Writer) translate(ctx context.Context, state provenance.TaskState, form
 	task, owner := w.Turn.Task, w.Turn.Origin.SenderName
 	m, err := w.Agent.Compose(ctx, form, w.Turn.Message.Reply(task.Agent, acts[state][0]), owner)
 	if refusal, isRefusal := errors.AsType[*uai.Error](err); isRefusal && refusal.Class != uai.NotAuthorized && refusal.Class != uai.Busy {
-		reason := refusal.Revision
-		if len(w.Turn.Envelope.Hops) > 1 { // the owner is behind a peer, and the revision may name labels that are not shared with that
-			reason = "The log of the agent's bridge says why."
+		const advice = "Ask again, or tell the operator: the gateway refuses the typed answer of the agent's server. "
+		if len(w.Turn.Envelope.Hops) <= 1 {
+			return nil, &upstream.Failure{Advice: advice + refusal.Revision}
 		}
-		// The cause is not wrapped, or the job would tell the owner of that in place of the advice.
-		return nil, &upstream.Failure{Advice: "Ask again, or tell the operator: the gateway refuses the typed answer of the agent's server. " + reason, Cause: errors.New(err.Error())}
+		// The owner is behind a peer, and the revision may name labels that are not shared with that. The
+		// cause is not wrapped, or the job would tell the owner of it in place of the advice.
+		return nil, &upstream.Failure{Advice: advice + "The log of the agent's bridge says why.", Cause: errors.New(refusal.Revision)}
 	} else if err != nil {
 		return nil, err
 	}
