@@ -173,6 +173,83 @@ func TestATypedAnswerIsFoundWhereverTheServerPutsIt(t *testing.T) {
 	}
 }
 
+func TestAPlainAnswerIsTheSameStreamedAndPolled(t *testing.T) {
+	const draft, answer = `{"booking": "draft"}`, `{"booking": "B1"}`
+	text := a2a.NewTextPart
+	data := func(booking string) *a2a.Part { return a2a.NewDataPart(map[string]any{"booking": booking}) }
+	afterDraft := func(parts ...*a2a.Part) func(*gt.Execution) {
+		return func(e *gt.Execution) {
+			e.Chunk("a", false, text(draft))
+			e.Status(a2a.TaskStateCompleted, parts...)
+		}
+	}
+	chunks := func(idsAndTexts ...string) func(*gt.Execution) {
+		return func(e *gt.Execution) {
+			begun := map[string]bool{}
+			for c := range slices.Chunk(idsAndTexts, 2) {
+				e.Chunk(a2a.ArtifactID(c[0]), begun[c[0]], text(c[1]))
+				begun[c[0]] = true
+			}
+			e.Status(a2a.TaskStateCompleted)
+		}
+	}
+	ways := map[string]struct {
+		run     func(*gt.Execution)
+		failure string // empty if the booking is B1
+	}{
+		"fenced":                 {run: afterDraft(text("```json\n" + answer + "\n```\n"))},
+		"fenced in pieces":       {run: chunks("a", "", "a", "`", "a", "``\n{", "a", answer[1:]+"``", "a", "`")},
+		"data beside words":      {run: afterDraft(text("Here it is."), data("B1"), text("Bye."))},
+		"text beside a file":     {run: afterDraft(text(answer), a2a.NewRawPart([]byte("ticket")))},
+		"an earlier one goes on": {run: chunks("log", "Booking", "a", answer[:5], "log", "...", "a", answer[5:], "log", draft)},
+		"before code in words": {run: func(e *gt.Execution) {
+			e.Chunk("a", false, text(answer))
+			e.Status(a2a.TaskStateCompleted, text("`B1` is yours."))
+		}},
+		"before an echo": {run: func(e *gt.Execution) { afterDraft(text(answer), e.Message.Parts[0])(e) }},
+
+		"cut":             {afterDraft(text(answer[:14])), "unexpected EOF"},
+		"cut in a fence":  {afterDraft(text("```json\n" + answer[:14])), "unexpected EOF"},
+		"a repeated key":  {afterDraft(text(`{"booking": 7, "booking": "B1"}`)), `duplicate object member name "booking"`},
+		"more members":    {afterDraft(text(answer + `, "gloss": "x"`)), "more after the first value"},
+		"two objects":     {afterDraft(data("B1"), data("B2")), "more after the first value"},
+		"too large":       {afterDraft(text(`{"booking": "` + strings.Repeat("x", 1<<20) + `"}`)), "is over 1048576 bytes"},
+		"elsewhere":       {afterDraft(&a2a.Part{Content: a2a.URL("https://example.test/answer"), MediaType: uai.ReadableMediaType}), "Add the field"},
+		"the end of text": {chunks("a", "I could not get ", "log", "...", "a", draft), "Add the field"},
+	}
+	for _, polled := range []bool{false, true} {
+		t.Run(fmt.Sprint("polled ", polled), func(t *testing.T) {
+			t.Parallel()
+			_, alice := gt.StartBridged(t, &gt.Upstream{Polled: polled, EditCard: typedCard, Execute: func(e *gt.Execution) {
+				e.Open()
+				ways[e.Message.Parts[1].Text()].run(e)
+			}}, gt.WithTypes(t))
+			for name, way := range ways {
+				t.Run(name, func(t *testing.T) {
+					task := book(t, alice, name)
+					if way.failure == "" {
+						assert.Equal(t, "B1", bookingOf(t, task))
+					} else {
+						assert.Contains(t, gt.Outcome(t, task, provenance.Failed), way.failure)
+					}
+				})
+			}
+		})
+	}
+}
+
+func TestAPlainDraftThatTheServerHasEmptiedIsNoAnswer(t *testing.T) {
+	t.Parallel()
+	typed := strings.Replace(gt.CardWith(a2a.TransportProtocolHTTPJSON), `"capabilities": {`,
+		`"skills": [{"id": "book"}], "capabilities": {"extensions": [{"uri": "urn:x-uai-1:skills", "params": {"book": {"gives": ["booking"]}}}], `, 1)
+	card := gt.Scripted(t, typed, func(w http.ResponseWriter, _ *http.Request, _ string) {
+		gt.SendEvents(w, `{"task":{"id":"t","status":{"state":"TASK_STATE_WORKING"},"artifacts":[{"artifactId":"a","parts":[{"data":{"booking":"draft"}}]}]}}`,
+			`{"task":{"id":"t","status":{"state":"TASK_STATE_COMPLETED"},"artifacts":[{"artifactId":"a","parts":[{"text":""}]}]}}`)
+	})
+	task := book(t, gt.Start(t, gt.WithTypes(t), gt.WithUpstream(card, "")).Client("alice"), "")
+	assert.Contains(t, gt.Outcome(t, task, provenance.Failed), "Add the field")
+}
+
 func TestATypedMessageThatNothingFollowsIsTheAnswer(t *testing.T) {
 	t.Parallel()
 	card := gt.Scripted(t, gt.CardWith(a2a.TransportProtocolHTTPJSON), func(w http.ResponseWriter, r *http.Request, _ string) {

@@ -67,6 +67,9 @@ func (w *Writer) recognizeUnnamed(shown []provenance.Chunk) {
 // and replaces one that differs otherwise.
 func (w *Writer) Reconcile(ctx context.Context, t *a2aconv.Task) error {
 	shown := replies.NamedArtifacts(t, replies.UnnamedID)
+	if len(shown) > 0 {
+		w.plain = lastArtifact{}
+	}
 	for i := range shown {
 		shown[i] = w.noteTyped(shown[i])
 	}

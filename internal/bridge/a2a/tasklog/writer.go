@@ -5,6 +5,7 @@
 package tasklog
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -71,8 +72,8 @@ type Writer struct {
 	queuedSize int                       // in bytes of JSON
 
 	typed    typedArtifact
-	plain    plainObject // of the latest artifact
-	LastForm []byte      // the readable form in the latest message of progress that had one, or nil
+	plain    lastArtifact
+	LastForm []byte // the readable form in the latest message of progress that had one, or nil
 }
 
 // CheckLog returns [ErrSuperseded] if the turn has ended, and another job has since added to the task's log.
@@ -257,9 +258,9 @@ func (w *Writer) sendAs(ctx context.Context, state provenance.TaskState, own *ua
 		if !lacksFields {
 			return err
 		}
-		form := w.plainResult(e.Parts)
+		form, fault := w.plainResult(e.Parts)
 		if form == nil {
-			return err
+			return cmp.Or(fault, err)
 		}
 		if own, err = w.translate(ctx, state, form); err != nil {
 			return err
