@@ -15,6 +15,7 @@ import (
 	"github.com/uaigateway/uai-gateway/capability"
 	"github.com/uaigateway/uai-gateway/client"
 	"github.com/uaigateway/uai-gateway/internal/encoding/a2aconv"
+	"github.com/uaigateway/uai-gateway/internal/observe/audit"
 	gt "github.com/uaigateway/uai-gateway/internal/testkit/gatewaytest"
 	"github.com/uaigateway/uai-gateway/provenance"
 	"github.com/uaigateway/uai-gateway/uai"
@@ -236,6 +237,27 @@ func TestAPlainAnswerIsTheSameStreamedAndPolled(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestARightPlainAnswerIsNotAuditedAsRefused(t *testing.T) {
+	t.Parallel()
+	hub, alice := gt.StartBridged(t, &gt.Upstream{EditCard: typedCard, Execute: func(e *gt.Execution) {
+		e.Emit(a2a.NewMessage(a2a.MessageRoleAgent, a2a.NewTextPart(`{"booking": "B1"}`)))
+	}}, gt.WithTypes(t))
+	assert.Equal(t, "B1", bookingOf(t, book(t, alice, "")))
+	require.Error(t, gt.ErrOf(alice.OpenTask(t.Context(), gt.Remote, "", provenance.TextPart("no seats"))))
+	hub.AwaitAudit(audit.Refused, func(e audit.Event) bool { return e.Agent == "alice" })
+	assert.False(t, slices.ContainsFunc(hub.Audit(), func(e audit.Event) bool { return e.Kind == audit.Refused && e.Agent == "remote" }))
+}
+
+func TestPlainJSONIsTakenForFieldsOnceTheSettingsGiveThem(t *testing.T) {
+	t.Parallel()
+	hub, alice := gt.StartBridged(t, &gt.Upstream{Execute: func(e *gt.Execution) {
+		e.Emit(a2a.NewMessage(a2a.MessageRoleAgent, a2a.NewTextPart(`{"booking": "B1"}`)))
+	}}, gt.WithTypes(t))
+	assert.Empty(t, bookingOf(t, book(t, alice, "")))
+	require.NoError(t, hub.Reload(gt.Replacing("name: remote,", "name: remote, skills: [{id: book_flight, gives: [620]}],")))
+	assert.Equal(t, "B1", bookingOf(t, book(t, alice, "")))
 }
 
 func TestAPlainDraftThatTheServerHasEmptiedIsNoAnswer(t *testing.T) {

@@ -173,6 +173,7 @@ func (m *Monitor) useCard(ctx context.Context) error {
 		}
 		m.remote.Name.Store(&found.Name)
 		m.remote.Card.Store(listed)
+		m.remote.Listed.Store(&found.Card)
 		m.registered, m.registeredAt, m.resolveFields = listed, time.Now(), false
 	}
 	if old := m.remote.Server(); old == nil || old.Endpoint != at {

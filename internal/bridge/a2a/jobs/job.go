@@ -69,7 +69,7 @@ func (s *session) newJob(ctx context.Context, d *client.Delivery, t *provenance.
 	j.note.Context = cmp.Or(j.note.Context, tasklog.ReadNote(t.PreviousNote).Context)
 	j.writer = &tasklog.Writer{
 		Agent: s.agent, LogReads: s.logReads, StoreNote: s.StoreNote, State: t.State, Unchecked: j.note.Unchecked,
-		MaxEnvelope: int(s.remote.MaxEnvelope.Load()),
+		MaxEnvelope: int(s.remote.MaxEnvelope.Load()), Listed: s.remote.Listed.Load(),
 	}
 	return j
 }

@@ -42,6 +42,9 @@ type Client struct {
 
 	Card atomic.Pointer[capability.Card] // the server's own, from before the first [Client.SetEndpoint] on
 
+	// Listed is the agent's card with what the gateway's settings add, as of the last time that the server's was registered.
+	Listed atomic.Pointer[capability.Card]
+
 	active     atomic.Pointer[Server]
 	loggedDown atomic.Bool
 

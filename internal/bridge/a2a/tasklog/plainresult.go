@@ -2,14 +2,17 @@ package tasklog
 
 import (
 	"bytes"
+	"context"
 	"slices"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/uaigateway/uai-gateway/capability"
 	"github.com/uaigateway/uai-gateway/internal/bridge/a2a/replies"
 	"github.com/uaigateway/uai-gateway/internal/bridge/upstream"
 	"github.com/uaigateway/uai-gateway/provenance"
+	"github.com/uaigateway/uai-gateway/uai"
 )
 
 // A model's structured output is a JSON object as text or data, and few frameworks can give that a media type. So where
@@ -70,12 +73,14 @@ func (o *plainObject) form() ([]byte, error) {
 	var members struct {
 		Fields jsontext.Value `json:"fields"`
 	}
-	switch content := o.content(); {
+	content := o.content()
+	isObject := json.Unmarshal(content, &members) == nil
+	switch {
 	case o.tooLarge:
 		return nil, upstream.ReplyTooLarge(replies.MaxUnreserved)
 	case o.inFile || len(content) == 0:
 		return nil, nil
-	case json.Unmarshal(content, &members) != nil || members.Fields.Kind() == '{':
+	case !isObject || members.Fields.Kind() == '{':
 		return content, nil
 	default:
 		return slices.Concat([]byte(`{"fields":`), content, []byte("}")), nil
@@ -107,17 +112,21 @@ func (a *lastArtifact) noteChunk(c provenance.Chunk) {
 	a.add(c.Parts)
 }
 
-// plainResult returns the readable form for the parts of a task's final message, or nil. Only if those have no JSON is it
-// that of the last artifact, which may be a draft and so must not stand in for a faulty answer.
-func (w *Writer) plainResult(parts []provenance.Part) ([]byte, error) {
+// plainResult returns the agent's message for the parts of a task's final message, or nil. Only if those have no JSON is it
+// made of the last artifact, which may be a draft and so must not stand in for a faulty answer.
+func (w *Writer) plainResult(ctx context.Context, parts []provenance.Part) (*uai.Message, error) {
 	var said plainObject
 	said.add(slices.DeleteFunc(slices.Clone(parts), func(p provenance.Part) bool { return w.isEcho(p.Data) }))
 	form, err := said.form()
 	if form == nil && err == nil && !said.inFile {
 		form, err = w.plain.form()
 	}
-	if w.isEcho(form) {
-		return nil, nil
+	if form == nil || w.isEcho(form) {
+		return nil, err
 	}
-	return form, err
+	return w.translate(ctx, provenance.Completed, form)
+}
+
+func (w *Writer) seemsToGiveFields() bool {
+	return w.Listed != nil && slices.ContainsFunc(w.Listed.Skills, func(s capability.Skill) bool { return s.ID == w.Turn.Task.Skill && len(s.Gives) > 0 })
 }

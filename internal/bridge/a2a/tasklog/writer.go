@@ -49,6 +49,7 @@ type Writer struct {
 	StoreNote   func(ctx context.Context, task string, note []byte) *uai.Error // as in [upstream.Options]
 	Turn        *client.Turn
 	MaxEnvelope int
+	Listed      *capability.Card // the agent's, which may be outdated or nil
 
 	// OutOfTurn says that the turn has ended, so the gateway no longer keeps other replicas off the task.
 	OutOfTurn bool
@@ -252,18 +253,18 @@ func (w *Writer) sendParts(ctx context.Context, state provenance.TaskState, e pr
 
 // sendAs sends an envelope with a message of the server's own, or for nil as [Writer.sendParts] does.
 func (w *Writer) sendAs(ctx context.Context, state provenance.TaskState, own *uai.Message, e provenance.Envelope) (err error) {
+	if own == nil && state == provenance.Completed && w.seemsToGiveFields() { // which spares the audit log a refusal
+		own, _ = w.plainResult(ctx, e.Parts) // a fault counts only if the gateway asks for fields below
+	}
 	if own == nil {
-		err = w.sendParts(ctx, state, e)
-		lacksFields := state == provenance.Completed && errors.Is(err, uai.BadValue)
+		refusal := w.sendParts(ctx, state, e)
+		lacksFields := state == provenance.Completed && errors.Is(refusal, uai.BadValue)
 		if !lacksFields {
-			return err
+			return refusal
 		}
-		form, fault := w.plainResult(e.Parts)
-		if form == nil {
-			return cmp.Or(fault, err)
-		}
-		if own, err = w.translate(ctx, state, form); err != nil {
-			return err
+		own, err = w.plainResult(ctx, e.Parts)
+		if own == nil {
+			return cmp.Or(err, refusal)
 		}
 	}
 	if e.Message, err = own.Encode(); err != nil {
