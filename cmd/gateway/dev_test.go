@@ -3,6 +3,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net"
@@ -107,7 +108,7 @@ func (d *devRun) requireExit(message string) {
 	assert.Contains(d.t, d.said(), message)
 }
 
-// A devServer is an A2A server whose card can be changed. It echoes a text, and fails the one that says "fail".
+// A devServer is an A2A server whose card can be changed. It echoes a text, but fails at "fail" and never answers "wait".
 type devServer struct {
 	*gt.Upstream
 	address string
@@ -122,6 +123,9 @@ func startDevServer(t *testing.T, card string) *devServer {
 			switch e.Message.Parts[0].Text() {
 			case "":
 				gt.Complete(e)
+			case "wait":
+				e.Open()
+				e.Await(nil)
 			case "fail":
 				e.Open()
 				e.Status(a2a.TaskStateFailed, a2a.NewTextPart("no \x1b[2Jseats\nare left"))
@@ -171,6 +175,26 @@ func TestDevServesWhatItPrintsAndLogsEachCall(t *testing.T) {
 	d.stop()
 	assert.NotContains(t, d.said(), "level=")
 	assert.False(t, strings.ContainsAny(d.said(), "\x1b\u009b"))
+}
+
+func TestDevLogsNoRefusalForACallerWhoHangsUp(t *testing.T) {
+	t.Parallel()
+	server := startDevServer(t, `"name": "Any"`)
+	d := startDev(t, server.address)
+	url := d.urlOf("any")
+	ctx, hangUp := context.WithCancel(t.Context())
+	defer hangUp()
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, url+"/rest/message:send", strings.NewReader(`{"message": {"parts": [{"text": "wait"}]}}`))
+	require.NoError(t, err)
+	request.Header = http.Header{"Content-Type": {"application/json"}, "A2a-Version": {"1.0"}}
+	ended := make(chan error, 1)
+	go func() { ended <- gt.ErrOf(http.DefaultClient.Do(request)) }() //nolint:bodyclose // no response comes
+	d.await(`caller → any .*: wait$`)
+	hangUp()
+	require.ErrorIs(t, <-ended, context.Canceled)
+	d.await(`the caller has hung up on POST /agents/any/rest/message:send$`)
+	d.stop()
+	assert.NotContains(t, d.said(), "refused")
 }
 
 func TestDevWaitsForAServerAndFollowsItsRestarts(t *testing.T) {
@@ -365,4 +389,22 @@ relations:
 	d.post(d.urlOf("airline")+"/rest/message:send", `{"message": {"parts": [{"mediaType": "application/x-uai-1-readable+json", "data": {"fields": {"seats": 9}}}]}}`)
 	d.await(`refused POST .*: Give "seats" an integer from 3 to 4, not 9.$`)
 	d.stop()
+}
+
+func TestDevFollowsTheCopyOfAnOntologyAndNamesTheFileThatClashesWithIt(t *testing.T) {
+	t.Parallel()
+	seats := func(name string, most int) string {
+		return fmt.Sprintf("name: %s\nversion: 1\nrelations: [{id: 510, label: seats, object: integer, min: 1, max: %d}]\n", name, most)
+	}
+	server := startDevServer(t, `"name": "Airline", "skills": [{"id": "book"}],
+		"capabilities": {"extensions": [{"uri": "urn:x-uai-1:skills", "params": {"book": {"relations": ["seats"]}}}]}`)
+	dir, own := t.TempDir(), t.TempDir()
+	d := startDev(t, server.address, "--dir", dir, "--ontology", writeFile(t, filepath.Join(own, "travel.yaml"), seats("travel", 9)))
+	d.await("^Console")
+	writeFile(t, filepath.Join(dir, "ontology.yaml"), seats("travel", 4))
+	d.await(`takes  seats: an integer from 1 to 4$`)
+	d.stop()
+
+	other := writeFile(t, filepath.Join(own, "trips.yaml"), seats("trips", 9))
+	startDev(t, server.address, "--dir", dir, "--ontology", other).requireExit(other + ":3: relation 510 is also defined at " + filepath.Join(dir, "ontology.yaml"))
 }

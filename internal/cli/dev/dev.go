@@ -74,6 +74,7 @@ func run(ctx context.Context, o Options) (err error) {
 		return err
 	}
 	defer h.listeners.Close()
+	seen.Look(h.settings.Ontologies...)
 	return h.run(ctx, o, front, servers, seen)
 }
 

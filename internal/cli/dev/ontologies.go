@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/uaigateway/uai-gateway/gateway"
 	"github.com/uaigateway/uai-gateway/internal/cli/setup"
@@ -68,6 +69,7 @@ func (f *folder) copyOntologies(ontologies []ontology, log *journal) (changed bo
 		return false, err
 	}
 	var copies []setup.OntologyCopy
+	var renames []string // of each new copy to its source, since an error is to name the file that the user edits
 	records := map[string]copyRecord{}
 	for _, o := range ontologies {
 		if slices.ContainsFunc(s.Ontologies, func(listed string) bool { return secrets.SameFile(listed, o.source) }) {
@@ -81,6 +83,7 @@ func (f *folder) copyOntologies(ontologies []ontology, log *journal) (changed bo
 			return false, err
 		case missing, digest(held) == was.SHA256 && !bytes.Equal(held, o.text):
 			copies = append(copies, setup.OntologyCopy{Name: name, Text: o.text})
+			renames = append(renames, f.path(name)+":", o.source+":")
 		case bytes.Equal(held, o.text):
 		case now.SHA256 == was.SHA256:
 			log.printf("%s has edits of its own, and is used in place of %s", f.path(name), o.source)
@@ -89,7 +92,9 @@ func (f *folder) copyOntologies(ontologies []ontology, log *journal) (changed bo
 		}
 		records[name] = now
 	}
-	if err := setup.PutOntologies(f.settingsFile(), copies); err != nil {
+	if err := setup.PutOntologies(f.settingsFile(), copies); err != nil && len(copies) > 0 {
+		return false, NotUsable{errors.New(strings.NewReplacer(renames...).Replace(err.Error()))}
+	} else if err != nil {
 		return false, err
 	}
 	maps.Copy(f.record.Ontologies, records)
@@ -122,22 +127,25 @@ func (f *folder) copyOf(s *gateway.Settings, o ontology, claimed map[string]copy
 	return found
 }
 
-// followOntologies puts each edit of the user's files in force and calls reloaded, until ctx ends. seen is how
-// they stood before they were last read.
-func (f *folder) followOntologies(ctx context.Context, files []string, seen watch.State, server *gateway.Server, log *journal, reloaded func(*uai.Registry)) {
+// followOntologies puts each edit of the user's files or of the folder's in force and calls reloaded, until ctx
+// ends. seen is how they all stood before they were last read.
+func (h *hub) followOntologies(ctx context.Context, files []string, seen watch.State, server *gateway.Server, reloaded func(*uai.Registry)) {
 	for faulty := false; seen.Await(ctx); {
+		before := seen
 		seen = watch.Look(files...)
 		ontologies, err := readOntologies(files)
 		changed := false
 		if err == nil {
-			changed, err = f.copyOntologies(ontologies, log)
+			changed, err = h.copyOntologies(ontologies, h.log)
 		}
+		seen.Look(h.settings.Ontologies...)
+		changed = changed || !seen.Same(before, h.settings.Ontologies...)
 		switch {
 		case err != nil:
-			log.printf("the edit is not in force, and the ontology stays as it was: %v", err)
+			h.log.printf("the edit is not in force, and the ontology stays as it was: %v", err)
 		case (changed || faulty) && server.Reload(ctx) == nil: // the gateway logs any fault
-			log.printf("the edited ontology is in force")
-			if s, err := f.load(); err == nil {
+			h.log.printf("the edited ontology is in force")
+			if s, err := h.load(); err == nil {
 				reloaded(s.Registry())
 			}
 		}

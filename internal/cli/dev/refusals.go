@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"net/http"
 
+	"github.com/uaigateway/uai-gateway/internal/chans"
 	"github.com/uaigateway/uai-gateway/internal/encoding/a2aerror"
 )
 
@@ -14,10 +15,17 @@ const maxRefusalSize = 256 << 10
 // finds the refusals of the sidecar and of every layer of the gateway alike, in the words that the caller gets.
 func logRefusals(next http.Handler, log *journal) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		response := &recorder{ResponseWriter: w}
+		response := &recorder{ResponseWriter: w, cut: r.Context().Done()}
 		next.ServeHTTP(response, r)
-		if refusal := a2aerror.Read(bytes.TrimPrefix(response.head, []byte(a2aerror.EventLine))); refusal.Code != 0 {
-			log.printf("refused %s %s: %s", brief(r.Method, maxSaidSize), brief(r.URL.EscapedPath(), maxSaidSize), refusal.Text)
+		refusal := a2aerror.Read(bytes.TrimPrefix(response.head, []byte(a2aerror.EventLine)))
+		if refusal.Code == 0 {
+			return
+		}
+		call := brief(r.Method, maxSaidSize) + " " + brief(r.URL.EscapedPath(), maxSaidSize)
+		if !response.unread {
+			log.printf("refused %s: %s", call, refusal.Text)
+		} else if !chans.Closed(log.stopping) { // the error only says that the call was cut
+			log.printf("the caller has hung up on %s", call)
 		}
 	})
 }
@@ -25,10 +33,13 @@ func logRefusals(next http.Handler, log *journal) http.Handler {
 // A recorder keeps the start of a response.
 type recorder struct {
 	http.ResponseWriter
-	head []byte
+	cut    <-chan struct{} // closed once the caller is gone
+	head   []byte
+	unread bool // the caller was gone before the response began
 }
 
 func (r *recorder) Write(data []byte) (int, error) {
+	r.unread = r.unread || len(r.head) == 0 && chans.Closed(r.cut)
 	r.head = append(r.head, data[:min(len(data), maxRefusalSize-len(r.head))]...)
 	return r.ResponseWriter.Write(data)
 }

@@ -55,7 +55,7 @@ func (h *hub) run(ctx context.Context, o Options, front sidecar.Listeners, serve
 	})
 	group.Go(func() error { return tell.run(ctx, agents, checked) })
 	group.Go(func() error {
-		h.followOntologies(ctx, o.Ontologies, seen, server, h.log, func(registry *uai.Registry) { tell.reloaded(ctx, agents, registry) })
+		h.followOntologies(ctx, o.Ontologies, seen, server, func(registry *uai.Registry) { tell.reloaded(ctx, agents, registry) })
 		return nil
 	})
 	return group.Wait()
