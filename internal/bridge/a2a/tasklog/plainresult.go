@@ -127,6 +127,14 @@ func (w *Writer) plainResult(ctx context.Context, parts []provenance.Part) (*uai
 	return w.translate(ctx, provenance.Completed, form)
 }
 
+// seemsToGiveFields reports whether the task's skill gives fields. A task that is older than the card has no skill, and then all must.
 func (w *Writer) seemsToGiveFields() bool {
-	return w.Listed != nil && slices.ContainsFunc(w.Listed.Skills, func(s capability.Skill) bool { return s.ID == w.Turn.Task.Skill && len(s.Gives) > 0 })
+	if w.Listed == nil {
+		return false
+	}
+	if skill := w.Listed.Skill(w.Turn.Task.Skill); skill != nil {
+		return len(skill.Gives) > 0
+	}
+	givesNone := func(s capability.Skill) bool { return len(s.Gives) == 0 }
+	return w.Turn.Task.Skill == "" && len(w.Listed.Skills) > 0 && !slices.ContainsFunc(w.Listed.Skills, givesNone)
 }
